@@ -2,9 +2,11 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::mem::offset_of;
 use std::path::Path;
 
 use inscio_address::Address;
+use inscio_agent::layout::{SHARED, Shared, TANKS};
 use inscio_binary::{Binary, Options};
 use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{
@@ -62,6 +64,17 @@ fn a_program_that_overwrites_the_agents_memory_costs_one_run() {
     let ended = statuses(&mut snapshot, &["x", "w", "d"]);
     assert!(!ended[1].is_clean(), "{ended:?}");
     assert_eq!([&ended[0], &ended[2]], [&Status::Exited(0), &Status::Exited(3)]);
+}
+
+#[test]
+fn a_run_that_forges_the_agents_progress_is_still_ended() {
+    let program = program!("meddler.c");
+    let mut snapshot = Snapshot::new(&target(&program), Limits::default()).unwrap();
+    let [completed, fuel] = [offset_of!(Shared, completed), offset_of!(Shared, cpu.fuel)]
+        .map(|offset| SHARED.start + offset as u64);
+    let input = [completed, fuel, TANKS as u64].map(u64::to_le_bytes).concat();
+    assert_eq!(snapshot.run(&input).unwrap().status, Status::Hung);
+    assert_eq!(statuses(&mut snapshot, &[""]), [Status::Exited(0)]);
 }
 
 #[test]

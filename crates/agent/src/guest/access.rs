@@ -1,30 +1,65 @@
 //! Reading and writing the program's memory as the kernel would: a bad address is an error.
+//!
+//! An address becomes a slice in two steps. The agent checks a range against the program's mappings,
+//! which never include the agent's own memory, and gets a [`Readable`] or a [`Writable`] for it.
+//! [`ProgramMemory`] turns that into a slice, whose borrow keeps any other from overlapping it.
 
 use super::Agent;
 use super::calls::Stop;
 use super::memory::{page_down, page_up};
 use super::pages::Origin;
+use super::plain::{self, Plain};
 use super::regions::Region;
 use super::sys::{EFAULT, ENAMETOOLONG, PROT_WRITE};
-use crate::layout::{EventKind, MAX_PATH, PAGE, WRITES};
+use crate::layout::{EventKind, INPUTS, MAX_PATH, PAGE, WRITES};
 
-/// Memory that the agent knows to be readable.
-pub fn raw<'a>(address: u64, length: u64) -> &'a [u8] {
-    if length == 0 {
-        return &[];
-    }
-    // SAFETY: callers pass checked program memory, a batch or a file's storage, and the program
-    // does not run while they hold the slice.
-    unsafe { core::slice::from_raw_parts(address as *const u8, length as usize) }
+/// Bytes of the program's, or of the batch, that were found readable.
+#[derive(Clone, Copy)]
+pub struct Readable {
+    address: u64,
+    length: u64,
 }
 
-/// Memory that the agent knows to be writable.
-pub fn raw_mut<'a>(address: u64, length: u64) -> &'a mut [u8] {
-    if length == 0 {
-        return &mut [];
+/// Bytes of the program's that were found writable.
+pub struct Writable(Readable);
+
+impl Readable {
+    pub const EMPTY: Self = Self { address: 0, length: 0 };
+
+    /// Part of the inputs that the host has handed over.
+    pub fn in_batch(address: u64, length: u64) -> Self {
+        assert!(address >= INPUTS.start && length <= INPUTS.end.saturating_sub(address));
+        Self { address, length }
     }
-    // SAFETY: as in `raw`.
-    unsafe { core::slice::from_raw_parts_mut(address as *mut u8, length as usize) }
+
+    fn as_pointer(self) -> *mut [u8] {
+        let start = if self.length == 0 { core::ptr::dangling_mut() } else { self.address as _ };
+        core::ptr::slice_from_raw_parts_mut(start, self.length as usize)
+    }
+}
+
+/// Stands for all of the program's memory. There is one, and the program runs only while nothing
+/// borrows it. A range that has been unmapped since it was checked faults, which ends the process.
+pub struct ProgramMemory(());
+
+impl ProgramMemory {
+    pub fn get(&self, range: Readable) -> &[u8] {
+        // SAFETY: the range holds no Rust value, and nothing writes it while `self` is borrowed.
+        unsafe { &*range.as_pointer() }
+    }
+
+    pub fn get_mut(&mut self, range: Writable) -> &mut [u8] {
+        // SAFETY: as in `get`, and nothing else reads it either.
+        unsafe { &mut *range.0.as_pointer() }
+    }
+
+    /// Fills `to` from `from`, which is as long. They may overlap.
+    pub fn copy(&mut self, from: Readable, Writable(to): Writable) {
+        assert!(from.length == to.length);
+        let (from, into) = (from.as_pointer().cast::<u8>(), to.as_pointer().cast());
+        // SAFETY: neither range holds a Rust value, or is borrowed.
+        unsafe { core::ptr::copy(from, into, to.length as usize) }
+    }
 }
 
 impl Agent {
@@ -35,7 +70,7 @@ impl Agent {
     }
 
     /// Checks a range, and lifts the protection that only tracks it.
-    fn prepare(&mut self, address: u64, length: u64, write: bool) -> Result<(), Stop> {
+    fn prepare(&mut self, address: u64, length: u64, write: bool) -> Result<Readable, Stop> {
         let end = address.checked_add(length).ok_or(EFAULT)?;
         let mut next = address;
         while next < end {
@@ -52,41 +87,43 @@ impl Agent {
             }
             next = last;
         }
-        Ok(())
+        Ok(Readable { address, length })
     }
 
-    pub fn bytes<'a>(&mut self, address: u64, length: u64) -> Result<&'a [u8], Stop> {
-        self.prepare(address, length, false).map(|()| raw(address, length))
+    pub fn for_reading(&mut self, address: u64, length: u64) -> Result<Readable, Stop> {
+        self.prepare(address, length, false)
     }
 
     /// Memory to fill. In a trace it loses its markings, unless a later event gives it some.
-    pub fn bytes_mut<'a>(&mut self, address: u64, length: u64) -> Result<&'a mut [u8], Stop> {
-        self.prepare(address, length, true)?;
+    pub fn for_writing(&mut self, address: u64, length: u64) -> Result<Writable, Stop> {
+        let range = self.prepare(address, length, true)?;
         self.record(EventKind::Overwritten, [address, length, 0]);
-        Ok(raw_mut(address, length))
+        Ok(Writable(range))
     }
 
-    /// Reads a `T`, which must be a C structure that any bytes are valid for.
-    pub fn read<T: Copy>(&mut self, address: u64) -> Result<T, Stop> {
-        let bytes = self.bytes(address, size_of::<T>() as u64)?;
-        // SAFETY: the bytes are readable, and only plain integers and arrays of them are read.
-        Ok(unsafe { bytes.as_ptr().cast::<T>().read_unaligned() })
+    pub fn bytes(&mut self, address: u64, length: u64) -> Result<&[u8], Stop> {
+        self.for_reading(address, length).map(|range| self.memory.get(range))
+    }
+
+    pub fn bytes_mut(&mut self, address: u64, length: u64) -> Result<&mut [u8], Stop> {
+        self.for_writing(address, length).map(|range| self.memory.get_mut(range))
+    }
+
+    pub fn read<T: Plain>(&mut self, address: u64) -> Result<T, Stop> {
+        self.bytes(address, size_of::<T>() as u64).map(plain::from_bytes)
     }
 
     /// As `read`, for a pointer that may be null.
-    pub fn read_optional<T: Copy>(&mut self, address: u64) -> Result<Option<T>, Stop> {
+    pub fn read_optional<T: Plain>(&mut self, address: u64) -> Result<Option<T>, Stop> {
         if address == 0 { Ok(None) } else { self.read(address).map(Some) }
     }
 
-    pub fn write<T: Copy>(&mut self, address: u64, value: T) -> Result<(), Stop> {
-        let bytes = self.bytes_mut(address, size_of::<T>() as u64)?;
-        // SAFETY: the bytes are writable, and as many as a `T` has.
-        unsafe { bytes.as_mut_ptr().cast::<T>().write_unaligned(value) };
-        Ok(())
+    pub fn write<T: Plain>(&mut self, address: u64, value: T) -> Result<(), Stop> {
+        self.write_bytes(address, plain::bytes_of(&value))
     }
 
     /// As `write`, for a pointer that may be null.
-    pub fn write_optional<T: Copy>(&mut self, address: u64, value: T) -> Result<(), Stop> {
+    pub fn write_optional<T: Plain>(&mut self, address: u64, value: T) -> Result<(), Stop> {
         if address == 0 { Ok(()) } else { self.write(address, value) }
     }
 
@@ -94,11 +131,22 @@ impl Agent {
         self.bytes_mut(address, bytes.len() as u64).map(|into| into.copy_from_slice(bytes))
     }
 
-    /// Copies from readable memory into the program's, with the markings.
+    /// Copies checked bytes into the program's memory, without markings.
+    pub fn write_from(&mut self, from: Readable, to: u64) -> Result<(), Stop> {
+        self.for_writing(to, from.length).map(|to| self.memory.copy(from, to))
+    }
+
+    /// Copies within the program's memory, with the markings.
     pub fn copy_out(&mut self, from: u64, to: u64, length: u64) -> Result<(), Stop> {
-        self.write_bytes(to, raw(from, length))?;
+        let source = self.for_reading(from, length)?;
+        self.write_from(source, to)?;
         self.record(EventKind::Copied, [from, to, length]);
         Ok(())
+    }
+
+    /// The input from `offset` on.
+    pub fn input_from(&self, offset: u64) -> &[u8] {
+        self.memory.get(Readable::in_batch(self.input.0 + offset, self.input.1 - offset))
     }
 
     /// Hands the program `length` bytes of the input from `offset` on.
@@ -106,20 +154,20 @@ impl Agent {
         if length > 0 {
             self.note_input_taken()?;
             self.check(to, length, WRITES).map_err(Stop::End)?;
-            self.write_bytes(to, raw(self.input.0 + offset, length))?;
+            self.write_from(Readable::in_batch(self.input.0 + offset, length), to)?;
             self.record(EventKind::Input, [to, offset, length]);
         }
         Ok(())
     }
 
-    /// A string of at most a path's length, without its terminator.
-    pub fn c_string<'a>(&mut self, address: u64) -> Result<&'a [u8], Stop> {
+    /// A string that is shorter than the longest path, without its terminator.
+    pub fn c_string(&mut self, address: u64) -> Result<Readable, Stop> {
         let mut length = 0;
         while length < MAX_PATH as u64 {
             let at = address.wrapping_add(length);
-            let rest_of_page = self.bytes(at, PAGE - at % PAGE)?;
+            let rest_of_page = self.bytes(at, (PAGE - at % PAGE).min(MAX_PATH as u64 - length))?;
             if let Some(end) = rest_of_page.iter().position(|&byte| byte == 0) {
-                return Ok(raw(address, length + end as u64));
+                return Ok(Readable { address, length: length + end as u64 });
             }
             length += rest_of_page.len() as u64;
         }

@@ -6,7 +6,6 @@
 use core::ops::Range;
 
 use super::Agent;
-use super::access::raw;
 use super::calls::Stop;
 use super::list::{Full, List};
 use super::memory::{page_down, page_up};
@@ -266,7 +265,6 @@ impl Agent {
             Backing::Input => self.copy_input(offset, to, length)?,
             Backing::Real(descriptor) => return self.read_real(descriptor, offset, to, length),
             Backing::Own if length > 0 => {
-                self.bytes(contents(node) + offset, length)?;
                 self.copy_out(contents(node) + offset, to, length)?;
             }
             Backing::Own => {}
@@ -279,9 +277,7 @@ impl Agent {
         let stat = sys::fstat(real.into())?;
         let length =
             if stat.size == 0 { length } else { length.min(stat.size.saturating_sub(offset)) };
-        self.bytes_mut(to, length)?;
-        // SAFETY: it writes only the program's buffer, which was just checked.
-        Ok(unsafe { sys::call(nr::PREAD, [real.into(), to, length, offset]) }?)
+        Ok(sys::fill(nr::PREAD, [real.into(), 0, 0, offset], self.bytes_mut(to, length)?)?)
     }
 
     pub fn write_node(
@@ -317,11 +313,11 @@ impl Agent {
     /// Keeps what the program writes to standard output or error, if the host asked for that.
     pub fn keep_output(&mut self, stream: u8, from: u64, length: u64) -> Result<(), Stop> {
         if self.job.keep_output != 0 {
-            self.bytes(from, length)?;
+            let bytes = self.for_reading(from, length)?;
             let output = &mut self.host.output[usize::from(stream)];
             let room = output.bytes.get_mut(output.length as usize..).unwrap_or_default();
             let kept = room.len().min(length as usize);
-            room[..kept].copy_from_slice(raw(from, kept as u64));
+            room[..kept].copy_from_slice(&self.memory.get(bytes)[..kept]);
             output.length += kept as u64;
         }
         Ok(())

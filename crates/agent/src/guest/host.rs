@@ -7,7 +7,7 @@ use super::sys::{self, nr};
 use super::{Agent, End};
 use crate::layout::{
     AGENTS_TURN, Ending, EventKind, EventRecord, HOSTS_TURN, Job, Request, RunResult, SHARED,
-    Shared, WINDOW,
+    Shared, WINDOW, WINDOW_SLACK,
 };
 
 /// The way to the [`Shared`] structure.
@@ -53,13 +53,26 @@ impl Host {
         self.request = request as u32;
         self.arguments = arguments;
         self.completed = COMPLETED.load(Ordering::Relaxed);
-        self.turn.store(HOSTS_TURN, Ordering::Release);
-        let turn = self.turn.as_ptr() as u64;
-        let _ = sys::plain(nr::FUTEX, [turn, WAKE, 1]);
-        while self.turn.load(Ordering::Acquire) != AGENTS_TURN {
-            let _ = sys::plain(nr::FUTEX, [turn, WAIT, HOSTS_TURN.into(), 0]);
+        // SAFETY: it is mapped. This borrows the atomic alone, as the host is about to write the rest.
+        let turn = unsafe { &(*(SHARED.start as *const Shared)).turn };
+        // SAFETY: waiting and waking only read the word.
+        let futex =
+            |how, value| unsafe { sys::call(nr::FUTEX, [turn.as_ptr() as u64, how, value]) };
+        turn.store(HOSTS_TURN, Ordering::Release);
+        let _ = futex(WAKE, 1);
+        while turn.load(Ordering::Acquire) != AGENTS_TURN {
+            let _ = futex(WAIT, HOSTS_TURN.into());
         }
         self.arguments[0]
+    }
+
+    /// Takes the next `length` bytes of the window, which must not be full.
+    pub fn next_record(&mut self, length: usize) -> &mut [u8] {
+        let at = self.cpu.cursor;
+        assert!(WINDOW.contains(&at) && length as u64 <= WINDOW_SLACK);
+        self.cpu.cursor += length as u64;
+        // SAFETY: the window and its slack are mapped, and only translated code writes them besides.
+        unsafe { core::slice::from_raw_parts_mut(at as *mut u8, length) }
     }
 
     /// Reports that the agent cannot go on. The host ends the process.

@@ -62,9 +62,7 @@ impl Path {
     }
 
     pub fn read_link(&self, into: &mut [u8]) -> Result<usize, Errno> {
-        let arguments = [self.pointer(), into.as_mut_ptr() as u64, into.len() as u64];
-        // SAFETY: it writes only `into`.
-        unsafe { sys::call(nr::READLINK, arguments) }.map(|length| length as usize)
+        sys::fill(nr::READLINK, [self.pointer()], into).map(|length| length as usize)
     }
 }
 
@@ -110,8 +108,7 @@ impl Lookups {
     }
 
     pub fn stat(&mut self, path: &Path, follow: bool) -> Result<Stat, Errno> {
-        let ask =
-            || sys::fetch(if follow { nr::STAT } else { nr::LSTAT }, |to| [path.pointer(), to]);
+        let ask = || sys::fetch(if follow { nr::STAT } else { nr::LSTAT }, [path.pointer()]);
         match self.answers(path) {
             Some(answers) => *answers.stats[usize::from(follow)].get_or_insert_with(ask),
             None => ask(),
@@ -162,14 +159,15 @@ impl Agent {
     /// The path at `pointer` in the program's memory, taken from the descriptor `folder`.
     pub fn path(&mut self, folder: u64, pointer: u64) -> Result<Path, Stop> {
         let given = self.c_string(pointer)?;
-        if given.is_empty() {
+        let text = self.memory.get(given);
+        if text.is_empty() {
             Err(ENOENT.into())
-        } else if given.starts_with(b"/") {
-            Path::new(b"", given)
+        } else if text.starts_with(b"/") {
+            Path::new(b"", text)
         } else if folder as u32 == AT_FDCWD as u32 {
-            Path::new(&self.world.files.working_folder, given)
+            Path::new(&self.world.files.working_folder, text)
         } else {
-            Path::new(self.path_of(folder)?.text(), given)
+            Path::new(self.path_of(folder)?.text(), self.memory.get(given))
         }
     }
 

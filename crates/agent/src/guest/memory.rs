@@ -144,6 +144,7 @@ impl Agent {
         }
         sys::protect(part.range(), changed.real_protection())?;
         if is_loaded_by_wine && protection == PROT_READ | PROT_EXEC {
+            self.world.regions.insert(changed)?;
             changed.is_constant = self.is_same_code(part.range());
         }
         self.world.regions.insert(changed)

@@ -15,6 +15,7 @@ mod lookup;
 mod memory;
 mod network;
 mod pages;
+mod plain;
 mod regions;
 mod run;
 #[cfg(inscio_guest)]
@@ -30,7 +31,7 @@ mod world;
 
 use core::mem::MaybeUninit;
 
-use crate::layout::{Command, Ending, INPUTS, Job, MAX_BATCH, Request, RunResult};
+use crate::layout::{Command, Ending, INPUTS, Job, MAX_BATCH, MAX_JOB_EFFORT, Request, RunResult};
 use host::Host;
 use world::World;
 
@@ -44,6 +45,7 @@ struct Agent {
     at_snapshot: World,
     /// `world` at the site, while `site.entered`.
     at_site: World,
+    memory: access::ProgramMemory,
     pages: pages::Pages,
     mappings: memory::Mappings,
     heap: heap::Heap,
@@ -89,11 +91,13 @@ impl Agent {
     }
 
     fn run_batch(&mut self, run: fn(&mut Self, (u64, u64)) -> End) {
+        let mut effort = 0_u64;
         for index in self.job.first as usize..MAX_BATCH.min(self.job.end as usize) {
             let end = run(self, self.item(index));
             let needs_host = self.report(end);
+            effort = effort.saturating_add(self.fuel_used()).saturating_add(self.pages.upkeep());
             self.restore();
-            if needs_host {
+            if needs_host || effort >= MAX_JOB_EFFORT {
                 break;
             }
         }

@@ -4,7 +4,6 @@
 //! and has nothing left to do. After the last message it hangs up.
 
 use super::Agent;
-use super::access::raw;
 use super::calls::Stop;
 use super::files::Object;
 use super::sys::{POLLIN, POLLRDHUP};
@@ -43,7 +42,7 @@ impl Network {
 
 impl Agent {
     fn deliver_message(&mut self, start: u64) {
-        let rest = raw(self.input.0 + start, self.input.1 - start);
+        let rest = self.input_from(start);
         let is_separator = |at: &usize| rest[*at] == b'\n' && rest[*at..].starts_with(NEXT_MESSAGE);
         let end = start + (0..rest.len()).find(is_separator).unwrap_or(rest.len()) as u64;
         let has_datagrams = self.world.files.in_use().any(|file| file.object == Object::Datagrams);

@@ -182,7 +182,8 @@ impl Pages {
                 let _ = sys::protect(page.address..page.address + PAGE, READ_WRITE);
                 page.state = State::Writable;
             }
-            copy_back(page.address, PRISTINE);
+            // SAFETY: it is a writable page of the set.
+            unsafe { copy_back(page.address, PRISTINE) };
         });
     }
 
@@ -194,10 +195,9 @@ impl Pages {
             if page.state == State::Closed {
                 let _ = sys::protect(page.address..page.address + PAGE, READ_WRITE);
             }
-            // SAFETY: the processor has AVX2, and between runs the vector registers are ours.
-            let copy_widely = || unsafe { copy_back_with_avx2(page.address, page.source) };
-            let copy =
-                || if has_avx2 { copy_widely() } else { copy_back(page.address, page.source) };
+            let copy_back = if has_avx2 { copy_back_with_avx2 } else { copy_back };
+            // SAFETY: it is a writable page of the set. Between runs the vector registers are ours.
+            let copy = || unsafe { copy_back(page.address, page.source) };
             if page.state != State::Clean && copy() {
                 page.patience = page.renewal;
                 page.renewal = PATIENCE.min(page.renewal * 2);
@@ -232,7 +232,8 @@ impl Pages {
                 sys::protect(page.address..page.address + PAGE, READ_WRITE)?;
             }
             let copy = AT_SITE + u64::from(self.site_count) * PAGE;
-            copy_back(copy, page.address);
+            // SAFETY: the copy is a writable page of the store.
+            unsafe { copy_back(copy, page.address) };
             page.source = copy;
             self.site_count += 1;
         }
@@ -298,7 +299,8 @@ fn save(address: u64, store: u64, count: &mut u32) -> Result<u64, Full> {
     }
     let copy = store + u64::from(*count) * PAGE;
     sys::protect(copy..copy + PAGE, READ_WRITE)?;
-    copy_back(copy, address);
+    // SAFETY: the copy is a writable page of the store, and the other is one of the program's.
+    unsafe { copy_back(copy, address) };
     sys::protect(copy..copy + PAGE, PROT_READ)?;
     *count += 1;
     Ok(copy)
@@ -306,10 +308,13 @@ fn save(address: u64, store: u64, count: &mut u32) -> Result<u64, Full> {
 
 /// Makes the page at `address` equal to that at `source`, and says whether it differed.
 /// Most of a dirty page is unchanged, and reading is cheaper than writing.
-fn copy_back(address: u64, source: u64) -> bool {
+///
+/// # Safety
+/// Both must be whole, distinct pages of the program's or of a store, and the first writable.
+unsafe fn copy_back(address: u64, source: u64) -> bool {
     type Chunk = [__m128i; 8];
     const CHUNKS: usize = PAGE as usize / size_of::<Chunk>();
-    // SAFETY: both are whole, distinct pages that hold no Rust value; callers made the first writable.
+    // SAFETY: such pages hold no Rust value, and the caller vouches for the rest.
     let (page, source) =
         unsafe { (&mut *(address as *mut [Chunk; CHUNKS]), &*(source as *const [Chunk; CHUNKS])) };
     let mut differed = false;
@@ -329,8 +334,10 @@ fn copy_back(address: u64, source: u64) -> bool {
     differed
 }
 
+/// # Safety
+/// As for [`copy_back`], and the processor must have AVX2.
 #[target_feature(enable = "avx2")]
-fn copy_back_with_avx2(address: u64, source: u64) -> bool {
+unsafe fn copy_back_with_avx2(address: u64, source: u64) -> bool {
     type Chunk = [__m256i; 8];
     const CHUNKS: usize = PAGE as usize / size_of::<Chunk>();
     // SAFETY: as in `copy_back`.

@@ -1,19 +1,22 @@
 //! One run: entering translated code, and serving it until the program ends.
 
-use super::access::{raw, raw_mut};
 use super::calls::Stop;
 use super::memory::page_up;
+use super::plain::{self, Plain};
 use super::switch::{self, Fault};
 use super::sys::{PROT_EXEC, SIGILL, SIGSEGV, SIGTRAP};
 use super::{Agent, End};
 use crate::layout::{
-    CALL_BYTES, ComparisonRecord, Ending, ExitKind, ExitRecord, Request, WINDOW, reg,
+    CACHE, CALL_BYTES, ComparisonRecord, Ending, ExitKind, ExitRecord, Request, WINDOW, reg,
 };
 
 /// What a new page costs, in fuel. It is not taken from the fuel, which would then depend on earlier
 /// runs, but a run whose new pages alone cost more than its limit is over that limit.
 const PAGE_COST: u64 = 10_000;
 const FREE_PAGES: u64 = 4096;
+
+// SAFETY: it is a packed structure of integers.
+unsafe impl Plain for ComparisonRecord {}
 
 /// Where the running thread goes on.
 pub enum Next {
@@ -45,7 +48,7 @@ impl Agent {
     }
 
     fn pass_input_as_argument(&mut self) -> Result<(), Stop> {
-        let bytes = raw(self.input.0, self.input.1);
+        let bytes = self.input_from(0);
         let length = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()) as u64;
         let argument = self.map_lazily(page_up(length + 1))?;
         self.copy_input(0, argument, length)?;
@@ -144,7 +147,10 @@ impl Agent {
     /// Checks code that can change against the bytes that were translated.
     fn verify(&mut self, address: u64, translated: u64, length: u64) -> Result<Next, End> {
         let is_code = self.world.regions.at(address).is_some_and(|r| r.protection & PROT_EXEC != 0);
-        if is_code && self.bytes(address, length).is_ok_and(|now| now == raw(translated, length)) {
+        assert!(CACHE.contains(&translated) && CACHE.contains(&(translated + length)));
+        // SAFETY: the cache is mapped, and the host writes it only when it is asked to, below.
+        let then = unsafe { core::slice::from_raw_parts(translated as *const u8, length as usize) };
+        if is_code && self.bytes(address, length).is_ok_and(|now| now == then) {
             return Ok(Next::Cached(translated + length));
         }
         self.host.ask(Request::CodeChanged, [address, address + length, 0, 0]);
@@ -182,21 +188,20 @@ impl Agent {
             if self.machine.is_windows { [reg::RCX, reg::RDX] } else { [reg::RDI, reg::RSI] };
         let pointers = registers.map(|index| self.host.cpu.context.general[index]);
         let values = pointers.map(|pointer| self.readable(pointer, CALL_BYTES as u64));
-        let (Ok(first @ [_, ..]), Ok(second @ [_, ..])) =
-            (self.bytes(pointers[0], values[0]), self.bytes(pointers[1], values[1]))
-        else {
+        let sides = [0, 1].map(|side| self.for_reading(pointers[side], values[side]));
+        let ([Ok(first), Ok(second)], false) = (sides, values.contains(&0)) else {
             return Ok(());
         };
         if self.host.cpu.cursor >= WINDOW.end {
             self.drain_window()?;
         }
-        let at = self.host.cpu.cursor;
-        // SAFETY: the cursor is within the window, which has slack behind it.
-        unsafe { (at as *mut ComparisonRecord).write(ComparisonRecord { id, values }) };
-        let at = at + size_of::<ComparisonRecord>() as u64;
-        raw_mut(at, values[0]).copy_from_slice(first);
-        raw_mut(at + CALL_BYTES as u64, values[1]).copy_from_slice(second);
-        self.host.cpu.cursor = at + 2 * CALL_BYTES as u64;
+        let record = self.host.next_record(size_of::<ComparisonRecord>() + 2 * CALL_BYTES);
+        let (head, rest) = record.split_at_mut(size_of::<ComparisonRecord>());
+        head.copy_from_slice(plain::bytes_of(&ComparisonRecord { id, values }));
+        for (room, side) in rest.chunks_mut(CALL_BYTES).zip([first, second]) {
+            let side = self.memory.get(side);
+            room[..side.len()].copy_from_slice(side);
+        }
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Delivering signals as the kernel does, with the program's own addresses in the frame.
 
 use super::calls::Stop;
+use super::plain::Plain;
 use super::run::Next;
 use super::switch::{self, Fault, SignalContext};
 use super::sys::{
@@ -42,6 +43,9 @@ pub struct Action {
     pub mask: u64,
 }
 
+// SAFETY: it is a C structure of integers, with no padding.
+unsafe impl Plain for Action {}
+
 /// The crash whose handler a thread is in: the frame's address, or 0, and the signal.
 #[derive(Clone, Copy, Default)]
 pub struct Handling(u64, u32);
@@ -53,6 +57,9 @@ struct Frame {
     context: SignalContext,
     info: [u64; 16],
 }
+
+// SAFETY: it is a C structure of integers, with no padding.
+unsafe impl Plain for Frame {}
 
 impl Agent {
     fn action(&mut self, signal: u32) -> &mut Action {

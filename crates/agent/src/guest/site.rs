@@ -1,6 +1,6 @@
 //! In-memory runs: a second snapshot inside a run, and the payload that is put in there.
 
-use super::access::raw;
+use super::access::Readable;
 use super::calls::Stop;
 use super::memory::page_up;
 use super::switch;
@@ -60,7 +60,8 @@ impl Agent {
         let mut length = self.read_slots()?;
         self.host.output[0].bytes[..length].copy_from_slice(&self.site.original[..length]);
         if let Some(pointer) = self.register(self.host.site.pointer_in) {
-            let buffer = self.bytes(pointer, self.host.site.length.into())?;
+            let buffer = self.for_reading(pointer, self.host.site.length.into())?;
+            let buffer = self.memory.get(buffer);
             let room = self.host.output[0].bytes.get_mut(length..length + buffer.len());
             room.ok_or(Stop::Unsupported)?.copy_from_slice(buffer);
             length += buffer.len();
@@ -168,9 +169,10 @@ impl Agent {
         while let Some(PayloadSlot { place, length, address }) = self.slot(index) {
             let (register, first) = (address as usize / 32 % 16, address as usize % 32);
             let memory = match Place::from_code(place) {
-                Some(Place::Memory) => self.bytes(address, length.into())?,
-                _ => &[],
+                Some(Place::Memory) => self.for_reading(address, length.into())?,
+                _ => Readable::EMPTY,
             };
+            let memory = self.memory.get(memory);
             let general = self.host.cpu.context.general[register].to_le_bytes();
             let room = self.site.original.get_mut(offset..offset + length as usize);
             for (at, byte) in room.ok_or(Stop::Unsupported)?.iter_mut().enumerate() {
@@ -189,16 +191,18 @@ impl Agent {
     /// Returns the offset of the rest.
     fn each_filled_slot(
         &mut self,
-        mut visit: impl FnMut(&mut Self, PayloadSlot, usize, &[u8]) -> Result<(), Stop>,
+        mut visit: impl FnMut(&mut Self, PayloadSlot, usize, Readable) -> Result<(), Stop>,
     ) -> Result<usize, Stop> {
-        let payload = raw(self.site.payload.0, self.site.payload.1);
+        let (payload, size) = self.site.payload;
         let (mut index, mut offset) = (0, 0);
         while let Some(slot) = self.slot(index) {
-            let Some(bytes) = payload.get(offset..offset + slot.length as usize) else {
-                return Ok(payload.len());
-            };
+            let end = offset + slot.length as usize;
+            if end as u64 > size {
+                return Ok(size as usize);
+            }
+            let bytes = Readable::in_batch(payload + offset as u64, slot.length.into());
             visit(self, slot, offset, bytes)?;
-            (index, offset) = (index + 1, offset + bytes.len());
+            (index, offset) = (index + 1, end);
         }
         Ok(offset)
     }
@@ -215,7 +219,8 @@ impl Agent {
         Ok(())
     }
 
-    fn fill_slot(&mut self, slot: PayloadSlot, offset: usize, bytes: &[u8]) -> Result<(), Stop> {
+    fn fill_slot(&mut self, slot: PayloadSlot, offset: usize, new: Readable) -> Result<(), Stop> {
+        let bytes = self.memory.get(new);
         let (register, first) = (slot.address as usize / 32 % 16, slot.address as usize % 32);
         let event = match Place::from_code(slot.place) {
             Some(Place::General) => {
@@ -236,23 +241,28 @@ impl Agent {
                 EventKind::InputInVector
             }
             _ => {
-                self.overwrite(slot.address, bytes)?;
+                self.overwrite(slot.address, |agent| agent.write_from(new, slot.address))?;
                 EventKind::Input
             }
         };
-        self.record(event, [slot.address, self.input.1 + offset as u64, bytes.len() as u64]);
+        self.record(event, [slot.address, self.input.1 + offset as u64, slot.length.into()]);
         Ok(())
     }
 
-    /// Writes even where the program may only read, such as an input file that it has mapped.
-    fn overwrite(&mut self, address: u64, bytes: &[u8]) -> Result<(), Stop> {
-        if self.write_bytes(address, bytes).is_ok() {
+    /// Has `write` write at `address` even if the program may only read there, as in an input file
+    /// that it has mapped.
+    fn overwrite(
+        &mut self,
+        address: u64,
+        write: impl Fn(&mut Self) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        if write(self).is_ok() {
             return Ok(());
         }
         let region = self.world.regions.at(address).ok_or(Stop::Unsupported)?;
         let writable = super::regions::Region { protection: super::sys::READ_WRITE, ..region };
         self.world.regions.insert(writable)?;
-        self.write_bytes(address, bytes)?;
+        write(self)?;
         Ok(self.world.regions.insert(region)?)
     }
 
@@ -265,7 +275,7 @@ impl Agent {
         let end = self.machine.guarded_end;
         self.add_lazy(end - mapping..end)?;
         let new = end - size;
-        self.write_bytes(new, raw(self.site.payload.0 + offset, length))?;
+        self.write_from(Readable::in_batch(self.site.payload.0 + offset, length), new)?;
         self.record(EventKind::Input, [new, self.input.1 + offset, length]);
         self.site.buffers = (old, new, length);
         let site = &self.host.site;
@@ -284,13 +294,16 @@ impl Agent {
         let rest = self.each_filled_slot(|agent, slot, offset, mutated| {
             // The function may have freed the memory.
             let now = match Place::from_code(slot.place) {
-                Some(Place::Memory) => agent.bytes(slot.address, slot.length.into()).unwrap_or(&[]),
-                _ => &[],
+                Some(Place::Memory) => agent.for_reading(slot.address, slot.length.into()).ok(),
+                _ => None,
             };
-            for at in 0..now.len() {
-                let original = agent.site.original[offset + at];
-                if now[at] == mutated[at] && original != mutated[at] {
-                    agent.overwrite(slot.address + at as u64, &[original])?;
+            let Some(now) = now else { return Ok(()) };
+            for at in 0..slot.length as usize {
+                let (original, mutated) =
+                    (agent.site.original[offset + at], agent.memory.get(mutated)[at]);
+                if agent.memory.get(now)[at] == mutated && original != mutated {
+                    let address = slot.address + at as u64;
+                    agent.overwrite(address, |agent| agent.write(address, original))?;
                 }
             }
             Ok(())
@@ -300,10 +313,13 @@ impl Agent {
         }
         let (old, new, length) = self.site.buffers;
         let old_length = u64::from(self.host.site.length);
-        let mutated = raw(self.site.payload.0 + rest as u64, length.min(old_length));
-        let now = self.bytes(new, mutated.len() as u64)?;
-        for at in (0..now.len()).filter(|&at| now[at] != mutated[at]) {
-            let _ = self.copy_out(new + at as u64, old + at as u64, 1);
+        let common = length.min(old_length);
+        let mutated = Readable::in_batch(self.site.payload.0 + rest as u64, common);
+        let now = self.for_reading(new, common)?;
+        for at in 0..common as usize {
+            if self.memory.get(now)[at] != self.memory.get(mutated)[at] {
+                let _ = self.copy_out(new + at as u64, old + at as u64, 1);
+            }
         }
         // A parser often returns how far it got.
         let position = self.host.cpu.context.general[reg::RAX].wrapping_sub(new);

@@ -73,10 +73,10 @@ impl Agent {
         /// `WNOHANG | WEXITED | WNOWAIT`.
         const ONLY_LOOK: u64 = 0x100_0005;
         for (index, action) in self.world.state.actions.iter_mut().enumerate() {
-            *action = sys::fetch(nr::RT_SIGACTION, |old| [index as u64 + 1, 0, old, 8])?;
+            *action = sys::fetch(nr::RT_SIGACTION, [index as u64 + 1, 0, 0, 8])?;
         }
         switch::catch_faults()?;
-        let [interval, left] = sys::fetch::<[[u64; 2]; 2], _>(nr::GETITIMER, |timer| [0, timer])?
+        let [interval, left] = sys::fetch::<[[u64; 2]; 2], _>(nr::GETITIMER, [0])?
             .map(|[seconds, microseconds]| seconds * 1_000_000_000 + microseconds * 1000);
         self.world.state.alarm = (left, interval);
         self.world.state.umask = sys::plain(nr::UMASK, [0])? as u32;
@@ -93,18 +93,18 @@ impl Agent {
         // SAFETY: reading the time stamp counter has no effect.
         machine.timestamp = unsafe { _rdtsc() };
         for (id, clock) in machine.clocks.iter_mut().enumerate() {
-            let [seconds, nanoseconds]: [u64; 2] =
-                sys::fetch(nr::CLOCK_GETTIME, |time| [id as u64, time])?;
+            let [seconds, nanoseconds]: [u64; 2] = sys::fetch(nr::CLOCK_GETTIME, [id as u64])?;
             *clock = 1_000_000_000 * seconds + nanoseconds;
         }
         machine.date = match self.host.setup.date {
             0 => machine.clocks[0],
             seconds => seconds.saturating_mul(1_000_000_000),
         };
-        machine.info = sys::fetch(nr::SYSINFO, |info| [info])?;
+        machine.info = sys::fetch(nr::SYSINFO, [])?;
         machine.largest_mapping = machine.info[4] + machine.info[8];
         machine.outputs = [None; 2];
-        let child = sys::fetch::<[u64; 16], _>(nr::WAITID, |info| [0, 0, info, ONLY_LOOK, 0]);
+        // SAFETY: it is given nowhere to write.
+        let child = unsafe { sys::call(nr::WAITID, [0, 0, 0, ONLY_LOOK, 0]) };
         machine.has_children = child.is_ok();
         Ok(())
     }
@@ -154,7 +154,7 @@ impl Agent {
             let origin = Some(Origin::Snapshot);
             let region = Region { start, end, protection, origin, has_file, is_constant };
             if is_stack != 0 {
-                let [limit, _]: [u64; 2] = sys::fetch(nr::GETRLIMIT, |limit| [STACK_LIMIT, limit])?;
+                let [limit, _]: [u64; 2] = sys::fetch(nr::GETRLIMIT, [STACK_LIMIT])?;
                 let below = self.world.regions.0.last().map_or(0, |region| region.end + PAGE);
                 let lowest = below.max(end - page_down(limit.min(LARGEST_STACK)));
                 self.machine.stack = lowest..end;
@@ -168,7 +168,8 @@ impl Agent {
             }
             self.world.regions.insert(region)?;
         }
-        self.world.state.program_break = sys::plain(nr::BRK, [0])?;
+        // SAFETY: with 0 it only tells where the break is.
+        self.world.state.program_break = unsafe { sys::call(nr::BRK, [0]) }?;
         let start = page_up(self.world.state.program_break);
         let above = self.world.regions.first_in(start..start + LARGEST_HEAP);
         self.machine.heap = start..above.map_or(start + LARGEST_HEAP, |region| region.start);
@@ -181,9 +182,7 @@ impl Agent {
     fn adopt_files(&mut self) -> Result<(), Stop> {
         let files = &mut self.world.files;
         let mut folder = [0; MAX_PATH];
-        // SAFETY: it writes only `folder`.
-        let length =
-            unsafe { sys::call(nr::GETCWD, [folder.as_mut_ptr() as u64, MAX_PATH as u64]) }?;
+        let length = sys::fill(nr::GETCWD, [], &mut folder)?;
         files.working_folder.extend(&folder[..length as usize - 1])?;
 
         let path = self.host.setup.input_path.split(|&byte| byte == 0).next().unwrap_or_default();

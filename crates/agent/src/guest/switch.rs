@@ -5,6 +5,7 @@ use core::mem::offset_of;
 
 use super::Agent;
 use super::host::Host;
+use super::plain::Plain;
 use super::sys::{self, nr};
 use crate::layout::{CACHE, Context, Cpu, ExitKind, ExitRecord, SHARED, Shared, VectorState, reg};
 
@@ -134,6 +135,9 @@ pub struct SignalContext {
     pub blocked: u64,
 }
 
+// SAFETY: it is a C structure of integers, with no padding.
+unsafe impl Plain for SignalContext {}
+
 impl SignalContext {
     /// The processor's index of each register in `general`.
     pub const ORDER: [usize; 16] = [8, 9, 10, 11, 12, 13, 14, 15, 7, 6, 5, 3, 2, 0, 1, 4];
@@ -187,15 +191,20 @@ pub fn catch_faults() -> Result<(), sys::Errno> {
     static mut STACK: Stack = Stack([0; STACK_SIZE]);
     const SET_MASK: u64 = 2;
     let stack = [&raw mut STACK as u64, 0, STACK_SIZE as u64];
-    sys::plain(nr::SIGALTSTACK, [&raw const stack as u64, 0])?;
+    // SAFETY: the kernel writes only that stack, which nothing else uses.
+    unsafe { sys::call(nr::SIGALTSTACK, [&raw const stack as u64, 0]) }?;
     let flags = sys::SA_SIGINFO | sys::SA_ONSTACK | sys::SA_RESTORER;
     let action = [on_fault as *const () as u64, flags, return_from_handler as *const () as u64, 0];
     let mut blocked = u64::MAX;
     for signal in [sys::SIGSEGV, sys::SIGBUS, sys::SIGILL, sys::SIGFPE, sys::SIGTRAP] {
-        sys::plain(nr::RT_SIGACTION, [signal.into(), &raw const action as u64, 0, 8])?;
+        sys::fetch::<[u64; 4], _>(
+            nr::RT_SIGACTION,
+            [signal.into(), &raw const action as u64, 0, 8],
+        )?;
         blocked &= !(1 << (signal - 1));
     }
-    sys::plain(nr::RT_SIGPROCMASK, [SET_MASK, &raw const blocked as u64, 0, 8]).map(drop)
+    // SAFETY: it is not asked for the old mask, so it writes nothing.
+    unsafe { sys::call(nr::RT_SIGPROCMASK, [SET_MASK, &raw const blocked as u64, 0, 8]) }.map(drop)
 }
 
 impl Agent {
@@ -228,8 +237,10 @@ impl Agent {
         } else if core::mem::replace(&mut self.machine.bases, [fs_base, gs_base])
             != [fs_base, gs_base]
         {
-            let _ = sys::plain(nr::ARCH_PRCTL, [SET_FS, fs_base]);
-            let _ = sys::plain(nr::ARCH_PRCTL, [SET_GS, gs_base]);
+            for arguments in [[SET_FS, fs_base], [SET_GS, gs_base]] {
+                // SAFETY: it writes no memory, and the agent uses neither segment.
+                let _ = unsafe { sys::call(nr::ARCH_PRCTL, arguments) };
+            }
         }
     }
 

@@ -3,6 +3,9 @@
 use core::arch::asm;
 use core::ops::Range;
 
+use super::plain::{self, Plain};
+use crate::layout::{STORAGE, ZONE};
+
 /// An error number.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Errno(pub u16);
@@ -103,6 +106,9 @@ pub struct Stat {
     pub unused: [u64; 3],
 }
 
+// SAFETY: it is a C structure of integers, with no padding.
+unsafe impl Plain for Stat {}
+
 impl Stat {
     pub fn kind(&self) -> u32 {
         self.mode & S_IFMT
@@ -130,42 +136,98 @@ pub unsafe fn call<const N: usize>(number: u64, given: [u64; N]) -> Result<u64, 
     if result > -4096_i64 as u64 { Err(Errno(result.wrapping_neg() as u16)) } else { Ok(result) }
 }
 
-/// Makes a call that writes nothing but one `T`, whose address `arguments` is given.
-pub fn fetch<T: Default, const N: usize>(
-    number: u64,
-    arguments: impl FnOnce(u64) -> [u64; N],
-) -> Result<T, Errno> {
-    let mut value = T::default();
-    // SAFETY: the call writes only `value`, a plain C structure.
-    unsafe { call(number, arguments(&raw mut value as u64)) }.map(|_| value)
+/// How large the buffer is that a call fills.
+enum Room {
+    Fixed(usize),
+    /// As the argument with this index says.
+    InArgument(usize),
 }
 
-/// Makes a call that writes no memory.
+/// Makes a call whose only effect on memory is to fill one buffer. The arguments that describe the
+/// buffer are set here, so the caller gives 0 for them.
+#[inline]
+pub fn fill<const N: usize>(number: u64, given: [u64; N], into: &mut [u8]) -> Result<u64, Errno> {
+    use Room::{Fixed, InArgument};
+    let (pointer, room) = match number {
+        nr::STAT | nr::LSTAT | nr::FSTAT => (1, Fixed(size_of::<Stat>())),
+        nr::STATFS | nr::FSTATFS => (1, Fixed(120)),
+        nr::RT_SIGACTION => (2, Fixed(32)),
+        nr::GETITIMER => (1, Fixed(32)),
+        nr::CLOCK_GETTIME | nr::GETRLIMIT => (1, Fixed(16)),
+        nr::SYSINFO => (0, Fixed(112)),
+        nr::READ | nr::PREAD | nr::READLINK | nr::GETDENTS64 => (1, InArgument(2)),
+        nr::GETCWD => (0, InArgument(1)),
+        _ => unreachable!(),
+    };
+    let mut arguments: [u64; 6] = core::array::from_fn(|at| given.get(at).copied().unwrap_or(0));
+    arguments[pointer] = into.as_mut_ptr() as u64;
+    match room {
+        Fixed(size) => assert!(into.len() == size),
+        InArgument(index) => arguments[index] = into.len() as u64,
+    }
+    // SAFETY: each of these calls writes only its buffer, which is `into`.
+    unsafe { call(number, arguments) }
+}
+
+/// As [`fill`], for a buffer that is one `T`.
+#[inline]
+pub fn fetch<T: Plain, const N: usize>(number: u64, given: [u64; N]) -> Result<T, Errno> {
+    let mut value = plain::zeroed();
+    fill(number, given, plain::bytes_of_mut(&mut value)).map(|_| value)
+}
+
+/// Makes a call that has no effect on memory, whatever its arguments are.
+#[inline]
 pub fn plain<const N: usize>(number: u64, arguments: [u64; N]) -> Result<u64, Errno> {
-    // SAFETY: it is used only for calls that leave memory alone.
+    use nr::{ACCESS, CLOSE, GETPID, LSEEK, OPEN, UMASK, WRITE};
+    assert!(matches!(number, ACCESS | CLOSE | GETPID | LSEEK | OPEN | UMASK | WRITE));
+    // SAFETY: none of these writes, maps or unmaps memory.
     unsafe { call(number, arguments) }
 }
 
 pub fn fstat(descriptor: u64) -> Result<Stat, Errno> {
-    fetch(nr::FSTAT, |stat| [descriptor, stat])
+    fetch(nr::FSTAT, [descriptor])
 }
 
-// The four below change the program's memory or the agent's raw storage, never a Rust value.
+/// Makes a call that changes what is mapped in `range`, which must not hold the agent's own values.
+fn change_mapping(number: u64, range: Range<u64>, rest: [u64; 4]) -> Result<u64, Errno> {
+    assert!(range.end <= ZONE || range.start >= STORAGE);
+    let [third, fourth, fifth, sixth] = rest;
+    // SAFETY: the range is the program's memory or the agent's raw storage, never a Rust value.
+    unsafe { call(number, [range.start, range.end - range.start, third, fourth, fifth, sixth]) }
+}
 
 pub fn protect(range: Range<u64>, protection: u8) -> Result<u64, Errno> {
-    plain(nr::MPROTECT, [range.start, range.end - range.start, protection.into()])
+    change_mapping(nr::MPROTECT, range, [protection.into(), 0, 0, 0])
 }
 
 pub fn unmap(range: Range<u64>) {
-    let _ = plain(nr::MUNMAP, [range.start, range.end - range.start]);
+    let _ = change_mapping(nr::MUNMAP, range, [0; 4]);
 }
 
 pub fn discard(range: Range<u64>) {
-    let _ = plain(nr::MADVISE, [range.start, range.end - range.start, MADV_DONTNEED]);
+    let _ = change_mapping(nr::MADVISE, range, [MADV_DONTNEED, 0, 0, 0]);
+}
+
+/// Maps zeroes, or a real descriptor from an offset on. Where the agent is, it finds no room.
+pub fn map(
+    range: Range<u64>,
+    protection: u8,
+    placement: u64,
+    file: Option<(u32, u64)>,
+) -> Result<u64, Errno> {
+    if range.end > ZONE && range.start < STORAGE {
+        return Err(EEXIST);
+    }
+    let flags = MAP_PRIVATE | MAP_NORESERVE | placement;
+    let (flags, real, offset) = match file {
+        Some((real, offset)) => (flags, real.into(), offset),
+        None => (flags | MAP_ANONYMOUS, u64::MAX, 0),
+    };
+    change_mapping(nr::MMAP, range, [protection.into(), flags, real, offset])
 }
 
 /// Maps zeroes that take no memory until they are touched, where nothing is mapped yet.
 pub fn reserve(range: Range<u64>, protection: u8) -> Result<u64, Errno> {
-    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED_NOREPLACE;
-    plain(nr::MMAP, [range.start, range.end - range.start, protection.into(), flags, u64::MAX, 0])
+    map(range, protection, MAP_FIXED_NOREPLACE, None)
 }

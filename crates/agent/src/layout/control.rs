@@ -6,6 +6,9 @@ use super::{Cpu, HeapChecks, Setup, VectorState, coded};
 
 /// The most inputs in one batch.
 pub const MAX_BATCH: usize = 4096;
+/// A job ends after the run with which its fuel and upkeep reach this sum. So only its last run can
+/// take long or add much memory, and the host can limit that without knowing which run it is.
+pub const MAX_JOB_EFFORT: u64 = 25_000_000;
 /// The most edge probes, and the most block probes.
 pub const MAX_PROBES: usize = 1 << 21;
 /// The most slots in a payload.
@@ -20,7 +23,7 @@ pub const AGENTS_TURN: u32 = 0;
 /// `Shared::turn` while the host works.
 pub const HOSTS_TURN: u32 = 1;
 
-/// All that host and agent both write. They take turns, so neither sees the other mid-write.
+/// All that host and agent both write. They take turns.
 #[repr(C)]
 pub struct Shared {
     /// The running thread.

@@ -91,6 +91,7 @@ coded! {
 }
 
 /// The cells of heap checking.
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct HeapChecks {
     /// Whether this process checks its heap.

@@ -9,8 +9,8 @@ const OVERHEAD: u64 = 128 << 20;
 
 pub struct Appetite {
     limit: u64,
-    /// The run that was last looked at, and the bytes that the process may have during it.
-    ceiling: Option<(u32, u64)>,
+    /// The bytes that the process may have during the job.
+    ceiling: Option<u64>,
 }
 
 impl Default for Appetite {
@@ -21,21 +21,15 @@ impl Default for Appetite {
 }
 
 impl Appetite {
-    /// For runs that may each add `limit` bytes.
+    /// For a job whose runs may each add `limit` bytes.
     pub fn new(limit: u64) -> Self {
         Self { limit, ceiling: None }
     }
 
-    /// Whether `process` has grown too much since this was first asked during `run`.
-    pub fn is_excessive(&mut self, process: i32, run: u32) -> bool {
+    /// Whether `process` has grown too much since this was first asked.
+    pub fn is_excessive(&mut self, process: i32) -> bool {
         let bytes = touched_memory(process);
-        match self.ceiling {
-            Some((known, ceiling)) if known == run => bytes > ceiling,
-            _ => {
-                let ceiling = bytes.saturating_add(self.limit).saturating_add(OVERHEAD);
-                self.ceiling = Some((run, ceiling));
-                false
-            }
-        }
+        bytes
+            > *self.ceiling.get_or_insert(bytes.saturating_add(self.limit).saturating_add(OVERHEAD))
     }
 }

@@ -3,6 +3,7 @@
 use inscio_address::{Address, Location};
 use inscio_agent::layout::{Command, HeapEvent};
 
+use super::remote::field;
 use super::session::{Session, Task};
 use super::translate::Level;
 use super::{Snapshot, too_large};
@@ -38,7 +39,7 @@ impl Snapshot {
         let plain = |outcome| Checked { outcome, news: Vec::new(), bad_return: None };
         while runs.len() < batch.len() {
             let (start, (session, _)) = (runs.len(), self.session()?);
-            session.shared().heap.watched = watched;
+            field!(session.shared(), heap.watched).set(watched);
             let loaded = session.load((start..batch.len()).map(|index| batch.get(index)));
             if loaded == 0 {
                 runs.push(plain(too_large()));
@@ -68,7 +69,8 @@ impl Snapshot {
     }
 
     pub(crate) fn has_taken_input(&mut self) -> bool {
-        self.session.as_mut().is_some_and(|session| session.shared().heap.has_taken_input != 0)
+        let has_taken = |session: &Session| field!(session.shared(), heap.has_taken_input).get();
+        self.session.as_ref().is_some_and(|session| has_taken(session) != 0)
     }
 
     pub(crate) fn missing_allocator(&mut self) -> Result<Option<String>> {
@@ -77,7 +79,7 @@ impl Snapshot {
 }
 
 /// The last `ret`, and where it went.
-fn last_return_of(session: &mut Session) -> Option<(Location, u64)> {
-    let [place, target] = session.shared().heap.last_return;
+fn last_return_of(session: &Session) -> Option<(Location, u64)> {
+    let [place, target] = field!(session.shared(), heap.last_return).get();
     Some((session.cache.code().modules.locate(Address(place))?, target))
 }

@@ -21,6 +21,7 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, RelocationFlags};
 
 use super::descriptors;
+use super::remote::{Remote, field};
 use super::zone::Zone;
 use crate::{Error, Result, Source, Target};
 
@@ -43,12 +44,12 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     let is_windows = target.platform.wine().is_some();
     let open = descriptors::describe(process, is_windows)?;
     let entry = load_agent(process)?;
-    let mut zone = map_zone(process)?;
+    let zone = map_zone(process)?;
     let threads = process.threads().to_vec();
     let adopted =
         threads.iter().map(|&thread| adopt(process, thread)).collect::<Result<Vec<_>>>()?;
 
-    let setup = &mut zone.shared().setup;
+    let setup = field!(zone.shared(), setup);
     let mut regions: Vec<_> = mappings.iter().filter_map(region).collect();
     if is_windows {
         // Wine reads most sections into anonymous memory. Their code lasts like any file's.
@@ -56,19 +57,32 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         let is_image = |start| modules.at(Address(start)).is_some_and(|it| it.format == Format::Pe);
         regions.iter_mut().for_each(|region| region.has_file |= u32::from(is_image(region.start)));
     }
-    setup.is_windows = is_windows.into();
-    setup.region_count = fill(&mut setup.regions, &regions, "mappings")?;
-    setup.thread_count = fill(&mut setup.threads, &adopted, "threads")?;
-    setup.descriptor_count = fill(&mut setup.descriptors, &open.descriptors, "open files")?;
-    setup.watch_count = fill(&mut setup.watches, &open.watches, "files watched by epoll")?;
-    fill(&mut setup.input_path, process.input_path().as_os_str().as_bytes(), "bytes in a path")?;
-    setup.first_thread = threads.iter().position(|&t| t == process.toucher()).unwrap_or(0) as u32;
+    field!(setup, is_windows).set(is_windows.into());
+    field!(setup, region_count).set(fill(field!(setup, regions), &regions, "mappings")?);
+    field!(setup, thread_count).set(fill(field!(setup, threads), &adopted, "threads")?);
+    field!(setup, descriptor_count).set(fill(
+        field!(setup, descriptors),
+        &open.descriptors,
+        "open files",
+    )?);
+    field!(setup, watch_count).set(fill(
+        field!(setup, watches),
+        &open.watches,
+        "files watched by epoll",
+    )?);
+    fill(
+        field!(setup, input_path),
+        process.input_path().as_os_str().as_bytes(),
+        "bytes in a path",
+    )?;
+    field!(setup, first_thread)
+        .set(threads.iter().position(|&t| t == process.toucher()).unwrap_or(0) as u32);
     if target.source == Source::Argv {
-        setup.input_argument = input_argument(process, target)?;
+        field!(setup, input_argument).set(input_argument(process, target)?);
     }
-    setup.has_avx2 = is_x86_feature_detected!("avx2").into();
+    field!(setup, has_avx2).set(is_x86_feature_detected!("avx2").into());
     // SAFETY: it only reads this process's auxiliary vector.
-    setup.has_fsgsbase = (unsafe { libc::getauxval(libc::AT_HWCAP2) } & 2 != 0).into();
+    field!(setup, has_fsgsbase).set((unsafe { libc::getauxval(libc::AT_HWCAP2) } & 2 != 0).into());
 
     // The first kernel thread runs the agent, and the others exit: the agent has their contexts.
     for (index, thread) in threads.into_iter().enumerate() {
@@ -99,13 +113,17 @@ fn input_argument(process: &Stopped, target: &Target) -> Result<u64> {
     }
 }
 
-fn fill<T: Copy>(table: &mut [T], items: &[T], what: &str) -> Result<u32> {
+fn fill<T: Copy, const N: usize>(
+    table: Remote<'_, [T; N]>,
+    items: &[T],
+    what: &str,
+) -> Result<u32> {
     // Half the room is kept for what runs add.
-    let most = table.len() / 2;
+    let most = N / 2;
     if items.len() > most {
         return Err(Error::NoSnapshot(format!("it has more than {most} {what}")));
     }
-    table[..items.len()].copy_from_slice(items);
+    table.set_first(items);
     Ok(items.len() as u32)
 }
 

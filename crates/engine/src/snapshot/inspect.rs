@@ -2,12 +2,13 @@
 
 use inscio_address::Address;
 use inscio_agent::layout::{
-    Command, Ending, MAX_OUTPUT, MAX_SLOTS, NO_REGISTER, PayloadSlot, Place, SiteLayout,
+    Command, Ending, MAX_SLOTS, NO_REGISTER, PayloadSlot, Place, SiteLayout,
 };
 use inscio_trace::{SnapshotMemory, Trace};
 
 use super::Snapshot;
 use super::recording::Recording;
+use super::remote::{Remote, field};
 use super::session::Task;
 use super::translate::Level;
 use crate::{
@@ -55,7 +56,7 @@ impl Snapshot {
         let Some((entered, session)) = self.entered.as_ref().zip(self.session.as_mut()) else {
             return Ok(None);
         };
-        describe(entered, &mut session.shared().site);
+        describe(entered, field!(session.shared(), site));
         let undo_at = entered.undo_at.filter(|_| with_return);
         session
             .cache
@@ -69,10 +70,9 @@ impl Snapshot {
         let (task, mut found) = (self.task(Command::Enter)?, None);
         self.work_once(task, &[&input], |session| {
             let shared = session.shared();
-            if shared.completed == 1 && shared.results[0].ending == Ending::AtSite as u32 {
-                let payload = &shared.output[0];
-                let payload = payload.bytes[..MAX_OUTPUT.min(payload.length as usize)].to_vec();
-                found = Some((payload, shared.site.return_address));
+            let ending = field!(shared, results).at(0).get().ending;
+            if session.completed() == 1 && ending == Ending::AtSite as u32 {
+                found = Some((session.output(0), field!(shared, site.return_address).get()));
             }
         })?;
         let Some((entered, session)) = self.entered.as_mut().zip(self.session.as_mut()) else {
@@ -107,20 +107,21 @@ impl Snapshot {
     }
 }
 
-fn describe(entered: &Entered, site: &mut SiteLayout) {
+fn describe(entered: &Entered, site: Remote<'_, SiteLayout>) {
     let Entered { site: Site { address, occurrence }, layout, .. } = entered;
     let register = |index: Option<u8>| index.map_or(NO_REGISTER, u32::from);
-    (site.address, site.occurrence) = (address.0, *occurrence);
-    site.return_address = entered.undo_at.unwrap_or(0);
-    site.undo_at_return = layout.undo_at_return.into();
-    site.stop_at_input = layout.stop_at_input.into();
-    site.pointer_in = register(layout.buffer.map(|buffer| buffer.pointer));
-    site.length_in = register(layout.buffer.and_then(|buffer| buffer.length_in));
-    site.end_in = register(layout.buffer.and_then(|buffer| buffer.end_in));
-    site.length = layout.buffer.map_or(0, |buffer| buffer.length);
-    site.terminated = layout.buffer.is_some_and(|buffer| buffer.terminated).into();
-    site.slot_count = layout.slots.len() as u32;
-    for (shared, &slot) in site.slots.iter_mut().zip(&layout.slots) {
+    field!(site, address).set(address.0);
+    field!(site, occurrence).set(*occurrence);
+    field!(site, return_address).set(entered.undo_at.unwrap_or(0));
+    field!(site, undo_at_return).set(layout.undo_at_return.into());
+    field!(site, stop_at_input).set(layout.stop_at_input.into());
+    field!(site, pointer_in).set(register(layout.buffer.map(|buffer| buffer.pointer)));
+    field!(site, length_in).set(register(layout.buffer.and_then(|buffer| buffer.length_in)));
+    field!(site, end_in).set(register(layout.buffer.and_then(|buffer| buffer.end_in)));
+    field!(site, length).set(layout.buffer.map_or(0, |buffer| buffer.length));
+    field!(site, terminated).set(layout.buffer.is_some_and(|buffer| buffer.terminated).into());
+    field!(site, slot_count).set(layout.slots.len() as u32);
+    for (index, &slot) in layout.slots.iter().enumerate() {
         let (place, address) = match slot {
             Slot::General { index, offset, .. } => {
                 (Place::General, u64::from(index) * 32 + u64::from(offset))
@@ -130,7 +131,8 @@ fn describe(entered: &Entered, site: &mut SiteLayout) {
             }
             Slot::Memory { address, .. } => (Place::Memory, address.0),
         };
-        *shared = PayloadSlot { place: place as u32, length: slot.length() as u32, address };
+        let slot = PayloadSlot { place: place as u32, length: slot.length() as u32, address };
+        field!(site, slots).at(index).set(slot);
     }
 }
 

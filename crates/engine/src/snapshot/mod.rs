@@ -11,6 +11,7 @@ mod inspect;
 mod probes;
 mod recording;
 mod release;
+mod remote;
 mod session;
 mod translate;
 mod zone;
@@ -18,7 +19,7 @@ mod zone;
 use std::ops::Range;
 
 use inscio_address::ModuleMap;
-use inscio_agent::layout::{Command, MAX_OUTPUT, MAX_PROBES};
+use inscio_agent::layout::Command;
 use inscio_process::Launcher;
 
 use crate::debugger::Debugger;
@@ -29,6 +30,7 @@ use crate::{
 pub(crate) use checks::HeapNews;
 use inspect::Entered;
 use probes::{Edge, Judge, Probes};
+use remote::field;
 pub(crate) use session::Start;
 use session::{Lost, Session, Task};
 use translate::{BlockProbes, Level};
@@ -163,8 +165,10 @@ impl Snapshot {
         let (session, probes) = self.session()?;
         let done = session.work(task, range.start, range.end, probes);
         look(session);
-        let completed = (session.shared().completed as usize).clamp(range.start, range.end);
-        if !probes.is_intact(&session.shared().coverage) {
+        // A process that is lost was in some run, whatever it says.
+        let last = range.end - usize::from(done.is_err());
+        let completed = session.completed().clamp(range.start, last);
+        if !probes.is_intact(field!(session.shared(), coverage)) {
             // Any of the runs may have done it, and none of their results can be trusted.
             let status = self.lose(Lost::Broken("a write to the agent's memory".into()))?;
             let runs = (completed - range.start).max(1);
@@ -172,15 +176,15 @@ impl Snapshot {
             return Ok(());
         }
         for index in range.start..completed {
-            let result = session.shared().results[index];
+            let result = field!(session.shared(), results).at(index).get();
             effort::spend(
                 (result.fuel / 10).saturating_mul(slowness).saturating_add(result.upkeep),
             );
             let mut outcome = Outcome::new(session.status(result), result.fuel);
             outcome.blocks_hit = before.saturating_add(result.blocks);
             if result.probes_kept != 0 {
-                let coverage = &mut session.shared().coverage;
-                coverage.blocks[..MAX_PROBES.min(coverage.block_probes as usize)].fill(0);
+                let coverage = field!(session.shared(), coverage);
+                field!(coverage, blocks).clear_first(field!(coverage, block_probes).get() as usize);
                 let reading = probes.read(coverage, judge, remembers && outcome.status.is_clean());
                 reading.spent.into_iter().for_each(|probe| session.cache.remove_probe(probe));
                 outcome.novelty = reading.novelty;
@@ -196,9 +200,7 @@ impl Snapshot {
             Err(lost) => lost,
         };
         let status = self.lose(lost)?;
-        if completed < range.end {
-            outcomes.push(Outcome::new(status, self.limits.fuel));
-        }
+        outcomes.push(Outcome::new(status, self.limits.fuel));
         Ok(())
     }
 
@@ -278,8 +280,8 @@ impl Executor for Snapshot {
         let (mut streams, mut hit) = (<[Vec<u8>; 2]>::default(), blocks.1);
         let outcome = self.work_once(task, &[input], |session| {
             streams = session.printed.clone();
-            for (stream, output) in streams.iter_mut().zip(&session.shared().output) {
-                stream.extend(&output.bytes[..MAX_OUTPUT.min(output.length as usize)]);
+            for (index, stream) in streams.iter_mut().enumerate() {
+                stream.extend(session.output(index));
                 stream.truncate(Observation::OUTPUT_LIMIT);
             }
             hit = session.cache.blocks_hit();

@@ -3,6 +3,7 @@
 use inscio_agent::layout::{Coverage, MAX_PROBES, bucket};
 use rustc_hash::FxHashMap;
 
+use super::remote::{Remote, field};
 use crate::{Novelty, ProbeId};
 
 /// The bucket of counts from 128 up. Above it a count wraps round and means nothing.
@@ -73,34 +74,43 @@ impl Probes {
     }
 
     /// Tells a new agent what has been seen.
-    pub fn share(&self, coverage: &mut Coverage) {
-        coverage.edge_probes = self.count() as u32;
-        for (id, seen) in self.seen.iter().enumerate() {
-            [coverage.seen[0][id], coverage.seen[1][id]] = *seen;
+    pub fn share(&self, coverage: Remote<'_, Coverage>) {
+        field!(coverage, edge_probes).set(self.count() as u32);
+        (0..self.count()).for_each(|id| self.share_one(coverage, id));
+    }
+
+    fn share_one(&self, coverage: Remote<'_, Coverage>, id: usize) {
+        for (judge, buckets) in self.seen[id].into_iter().enumerate() {
+            field!(coverage, seen).at(judge).at(id).set(buckets);
         }
     }
 
     /// Whether the agent's tables are as they should be. If a wild write went unnoticed, no run would
     /// seem new again, or every probe would seem spent. Each call looks at a few entries, in turn.
-    pub fn is_intact(&mut self, coverage: &Coverage) -> bool {
+    pub fn is_intact(&mut self, coverage: Remote<'_, Coverage>) -> bool {
         const AT_A_TIME: usize = 32;
         let start = if self.inspected < self.count() { self.inspected } else { 0 };
         self.inspected = self.count().min(start + AT_A_TIME);
-        let is_ours = |id: usize| [coverage.seen[0][id], coverage.seen[1][id]] == self.seen[id];
-        let mut unused = coverage.counts[self.count()..].iter().take(AT_A_TIME);
-        coverage.edge_probes as usize <= self.count()
+        let (seen, counts) = (field!(coverage, seen), field!(coverage, counts));
+        let is_ours = |id: usize| [0, 1].map(|judge| seen.at(judge).at(id).get()) == self.seen[id];
+        let mut unused = (self.count()..MAX_PROBES).take(AT_A_TIME);
+        field!(coverage, edge_probes).get() as usize <= self.count()
             && (start..self.inspected).all(is_ours)
-            && unused.all(|&count| count == 0)
+            && unused.all(|id| counts.at(id).get() == 0)
     }
 
     /// Reads and clears the counts that a run left. With `remember`, they are seen from now on.
-    pub fn read(&mut self, coverage: &mut Coverage, judge: Judge, remember: bool) -> Reading {
+    pub fn read(
+        &mut self,
+        coverage: Remote<'_, Coverage>,
+        judge: Judge,
+        remember: bool,
+    ) -> Reading {
         let mut reading = Reading { novelty: Novelty::None, hit: Vec::new(), spent: Vec::new() };
-        for id in 0..self.count() {
-            if coverage.counts[id] == 0 {
-                continue;
-            }
-            let mut buckets = bucket(std::mem::take(&mut coverage.counts[id]));
+        let counts = field!(coverage, counts).first(self.count());
+        field!(coverage, counts).clear_first(self.count());
+        for (id, count) in counts.into_iter().enumerate().filter(|&(_, count)| count != 0) {
+            let mut buckets = bucket(count);
             if buckets & self.last_news[id] != 0 {
                 buckets = u8::MAX;
             }
@@ -113,7 +123,7 @@ impl Probes {
                 reading.novelty.max(if seen == 0 { Novelty::Code } else { Novelty::Count });
             if remember {
                 self.seen[id][judge as usize..].iter_mut().for_each(|seen| *seen |= buckets);
-                [coverage.seen[0][id], coverage.seen[1][id]] = self.seen[id];
+                self.share_one(coverage, id);
                 self.seen_by_real_runs += usize::from(judge == Judge::RealRuns && seen == 0);
                 if self.is_spent(id) {
                     reading.spent.push(id as ProbeId);

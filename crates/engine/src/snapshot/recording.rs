@@ -2,11 +2,12 @@
 
 use inscio_address::Address;
 use inscio_agent::layout::{
-    CALL_BYTES, ComparisonRecord, EventKind, EventRecord, VectorState, WINDOW, WINDOW_SLACK,
+    CALL_BYTES, ComparisonRecord, EventKind, EventRecord, VectorState, WINDOW,
 };
 use inscio_trace::{Event, Registers, Trace};
 use rustc_hash::FxHashMap;
 
+use super::remote::field;
 use super::translate::{Cache, ComparisonSite};
 use crate::{Comparison, Operands};
 
@@ -27,41 +28,42 @@ pub struct Comparisons {
 
 impl Recording {
     /// Empties the window. Returns whether the run should go on.
-    pub fn drain(&mut self, cache: &mut Cache) -> bool {
-        let shared = cache.zone().shared();
-        let end = std::mem::replace(&mut shared.cpu.cursor, WINDOW.start);
-        let length = (end.clamp(WINDOW.start, WINDOW.end + WINDOW_SLACK) - WINDOW.start) as usize;
-        let count = std::mem::take(&mut shared.events.count) as usize;
+    pub fn drain(&mut self, cache: &Cache) -> bool {
+        let (shared, window) = (cache.zone().shared(), cache.zone().window());
+        let end = field!(shared, cpu.cursor).replace(WINDOW.start);
+        let length = end.saturating_sub(WINDOW.start) as usize;
+        let count = field!(shared, events.count).replace(0) as usize;
         match self {
             Self::Trace { trace, .. } if trace.cut => false,
             Self::Trace { trace, room } => {
-                let records = shared.events.records.iter().take(count);
+                let records = field!(shared, events.records).first(count);
                 let start = trace.records.len();
+                window.append_to(&mut trace.records, length);
+                let (length, count) = (trace.records.len() - start, records.len());
                 let position = |record: &EventRecord| start + length.min(record.position as usize);
-                trace
-                    .events
-                    .extend(records.filter_map(|record| Some((position(record), event(record)?))));
-                trace.records.extend_from_slice(cache.zone().bytes(WINDOW.start, length));
+                trace.events.extend(
+                    records.iter().filter_map(|record| Some((position(record), event(record)?))),
+                );
                 *room = room.saturating_sub(length + count * size_of::<(usize, Event)>());
                 trace.cut = *room == 0;
                 !trace.cut
             }
             Self::Comparisons(comparisons) => {
-                let sites = std::mem::take(&mut cache.comparison_sites);
-                let mut rest = &*cache.zone().bytes(WINDOW.start, length);
-                while let Some(after) = comparisons.take_record(rest, &sites) {
+                let records = window.first(length);
+                let mut rest = &records[..];
+                while let Some(after) = comparisons.take_record(rest, &cache.comparison_sites) {
                     rest = after;
                 }
-                cache.comparison_sites = sites;
                 true
             }
         }
     }
 
-    pub fn add_registers(&mut self, cache: &mut Cache) {
+    pub fn add_registers(&mut self, cache: &Cache) {
         let (true, Self::Trace { trace, room }) = (self.drain(cache), self) else { return };
         let shared = cache.zone().shared();
-        let (context, mut vectors) = (shared.cpu.context, shared.vectors);
+        let (context, mut vectors) =
+            (field!(shared, cpu.context).get(), field!(shared, vectors).get());
         vectors.materialise();
         let registers = Registers {
             general: context.general,
@@ -77,7 +79,7 @@ impl Recording {
     }
 
     /// Notes that the last record, of `size` bytes, got only as far as `completed` instructions.
-    pub fn add_fault(&mut self, cache: &mut Cache, (size, completed): (u16, u16)) {
+    pub fn add_fault(&mut self, cache: &Cache, (size, completed): (u16, u16)) {
         let was_cut = matches!(self, Self::Trace { trace, .. } if trace.cut);
         self.drain(cache);
         if let (false, Self::Trace { trace, .. }) = (was_cut, self) {

@@ -16,6 +16,7 @@ use super::appetite::Appetite;
 use super::inject::inject;
 use super::probes::Probes;
 use super::recording::Recording;
+use super::remote::{Remote, field};
 use super::translate::{Cache, Code, Level, Region};
 use crate::heap::Routines;
 use crate::{Error, Fault, Limits, Result, Status, Unwinder, effort, interrupt_flag, windows};
@@ -78,7 +79,7 @@ pub struct Session {
     /// The last fault that may have ended a run.
     fault: Option<Box<Fault>>,
     /// The run of this job that last had a fault, and its stack pointer then.
-    last_fault: Option<(u32, u64)>,
+    last_fault: Option<(usize, u64)>,
     /// What the agent has told of the heap, each with its run's place in the batch.
     pub heap_news: Vec<(usize, HeapNews)>,
     appetite: Appetite,
@@ -100,18 +101,19 @@ impl Session {
         let printed = [process.stdout(), process.stderr()];
         let leader = process.threads()[0].id();
         let code = Code::new(leader, Memory::open(leader)?, process.modules()?);
-        let mut zone = inject(&mut process, launcher.target()).map_err(|error| match error {
+        let zone = inject(&mut process, launcher.target()).map_err(|error| match error {
             // Such as a seccomp filter of the program's own that forbids the calls made for us.
             Error::Process(inscio_process::Error::Io(cause)) | Error::Io(cause) => {
                 Error::NoSnapshot(format!("the agent cannot be put into it: {cause}"))
             }
             other => other,
         })?;
-        probes.share(&mut zone.shared().coverage);
-        zone.shared().setup.date = date.unwrap_or(0);
-        zone.shared().setup.closing_request = launcher.closing_request().unwrap_or(u32::MAX);
+        let shared = zone.shared();
+        probes.share(field!(shared, coverage));
+        field!(shared, setup.date).set(date.unwrap_or(0));
+        field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
         let is_checked = start != Start::AtInput;
-        zone.shared().heap.is_on = is_checked.into();
+        field!(shared, heap.is_on).set(is_checked.into());
         let routines = is_checked.then(|| Routines::find(&code.modules, &code.memory));
         process.detach()?;
         let scope = launcher.target().scope.clone();
@@ -129,8 +131,23 @@ impl Session {
         }
     }
 
-    pub fn shared(&mut self) -> &mut Shared {
+    pub fn shared(&self) -> Remote<'_, Shared> {
         self.cache.zone().shared()
+    }
+
+    /// The place in the batch of the run that the agent says it is at. It may be any number.
+    pub fn completed(&self) -> usize {
+        field!(self.shared(), completed).get() as usize
+    }
+
+    /// What the agent has kept of standard output, or with `stream` 1 of standard error.
+    pub fn output(&self, stream: usize) -> Vec<u8> {
+        let output = field!(self.shared(), output).at(stream);
+        field!(output, bytes).first(field!(output, length).get() as usize)
+    }
+
+    fn context(&self) -> Context {
+        field!(self.shared(), cpu.context).get()
     }
 
     /// Hands over as many of `inputs` as there is room for, and returns their number.
@@ -140,9 +157,9 @@ impl Session {
             if (end + input.len()) as u64 > INPUTS.end - INPUTS.start {
                 break;
             }
-            self.cache.zone().write(INPUTS.start + end as u64, input);
+            self.cache.zone_mut().write(INPUTS.start + end as u64, input);
             end += input.len();
-            self.shared().ends[count] = end as u32;
+            field!(self.shared(), ends).at(count).set(end as u32);
             count += 1;
         }
         count
@@ -169,8 +186,11 @@ impl Session {
         };
         self.last_fault = None;
         let shared = self.shared();
-        (shared.job, shared.completed) = (job, job.first);
-        shared.output.iter_mut().for_each(|output| output.length = 0);
+        field!(shared, job).set(job);
+        field!(shared, completed).set(job.first);
+        for stream in 0..2 {
+            field!(field!(shared, output).at(stream), length).set(0);
+        }
         self.appetite = Appetite::new(task.limits.memory);
         self.cache.zone().give_turn();
         self.serve(GRACE.saturating_add(task.limits.time), probes, task.recording)
@@ -182,16 +202,16 @@ impl Session {
         probes: &mut Probes,
         mut recording: Option<&mut Recording>,
     ) -> Result<(), Lost> {
-        let mut run = (self.shared().completed, Instant::now());
+        let started = Instant::now();
         loop {
-            self.wait(patience, &mut run)?;
+            self.wait(patience, started)?;
             effort::spend(REQUEST_EFFORT);
-            let (request, arguments) = (self.shared().request, self.shared().arguments);
-            let [first, second, third, fourth] = arguments;
+            let request = field!(self.shared(), request).get();
+            let [first, second, third, fourth] = field!(self.shared(), arguments).get();
             let nonsense = || Lost::Broken("the program overwrote the agent's memory".into());
             let answer = match Request::from_code(request).ok_or_else(nonsense)? {
                 Request::Idle => {
-                    recording.map(|recording| recording.drain(&mut self.cache));
+                    recording.map(|recording| recording.drain(&self.cache));
                     return Ok(());
                 }
                 Request::Translate => {
@@ -226,10 +246,10 @@ impl Session {
                     0
                 }
                 Request::Drain => {
-                    recording.as_mut().ok_or_else(nonsense)?.drain(&mut self.cache).into()
+                    recording.as_mut().ok_or_else(nonsense)?.drain(&self.cache).into()
                 }
                 Request::Registers => {
-                    recording.as_mut().ok_or_else(nonsense)?.add_registers(&mut self.cache);
+                    recording.as_mut().ok_or_else(nonsense)?.add_registers(&self.cache);
                     0
                 }
                 Request::Broken if first == 0 => {
@@ -244,26 +264,25 @@ impl Session {
                     )));
                 }
             };
-            self.shared().arguments[0] = answer;
+            field!(self.shared(), arguments).at(0).set(answer);
             self.cache.zone().give_turn();
         }
     }
 
-    /// Waits for the agent's next request. `run` is the run that it was last seen in, and since when.
-    fn wait(&mut self, patience: Duration, run: &mut (u32, Instant)) -> Result<(), Lost> {
+    /// Waits for the agent's next request, in a job that was `started` then.
+    ///
+    /// The tested program can overwrite whatever tells which run the agent is at, so the limits hold
+    /// for the whole job. The agent ends a job after `MAX_JOB_EFFORT`, which is far below them.
+    fn wait(&mut self, patience: Duration, started: Instant) -> Result<(), Lost> {
         loop {
             let has_turn = self.cache.zone().wait_for_turn(TICK);
-            let completed = self.shared().completed;
-            if completed != run.0 {
-                *run = (completed, Instant::now());
-            }
             if !has_turn && interrupt_flag().load(Ordering::Relaxed) {
                 return Err(Lost::Interrupted);
             } else if !has_turn && !self.process.is_alive() {
                 return Err(Lost::Broken("the process died".into()));
-            } else if !has_turn && self.appetite.is_excessive(self.process.pid(), completed) {
+            } else if !has_turn && self.appetite.is_excessive(self.process.pid()) {
                 return Err(Lost::OutOfMemory);
-            } else if run.1.elapsed() > patience {
+            } else if started.elapsed() > patience {
                 return Err(Lost::Stuck);
             } else if has_turn {
                 return Ok(());
@@ -274,25 +293,27 @@ impl Session {
     /// Turns the state at a fault in the cache into the program's own.
     fn locate(&mut self, at: u64, recording: Option<&mut Recording>) -> Option<u64> {
         let spot = self.cache.locate(at)?;
-        let cpu = &mut self.shared().cpu;
-        cpu.context.rip = spot.address;
-        let stack = &mut cpu.context.general[reg::RSP];
+        let mut context = Context { rip: spot.address, ..self.context() };
+        let stack = &mut context.general[reg::RSP];
         *stack = stack.wrapping_add(8 * u64::from(spot.has_pushed));
-        for (register, value) in spot.spilled.into_iter().zip(cpu.spill) {
+        for (register, value) in
+            spot.spilled.into_iter().zip(field!(self.shared(), cpu.spill).get())
+        {
             if let Some(register) = register {
-                cpu.context.general[register.number()] = value;
+                context.general[register.number()] = value;
             }
         }
+        field!(self.shared(), cpu.context).set(context);
         if let Some((recording, progress)) = recording.zip(spot.progress) {
-            recording.add_fault(&mut self.cache, progress);
+            recording.add_fault(&self.cache, progress);
         }
         Some(spot.address)
     }
 
     fn take_stack(&mut self, signal: i32, address: u64) {
         let fault = Fault { signal, address, frames: self.frames(), exception: None };
-        let Context { rip, general, .. } = self.shared().cpu.context;
-        let now = (self.shared().completed, general[reg::RSP]);
+        let Context { rip, general, .. } = self.context();
+        let now = (self.completed(), general[reg::RSP]);
         let earlier = self.last_fault.replace(now).filter(|earlier| earlier.0 == now.0);
         if earlier.is_some_and(|earlier| windows::is_in_dispatch(&fault.frames, now.1, earlier.1)) {
             return;
@@ -307,7 +328,7 @@ impl Session {
     /// Takes note of the exception that `routine` is entered with, and gives its code, or 0.
     fn take_exception(&mut self, routine: WindowsRoutine) -> u64 {
         effort::spend(UNWINDING_EFFORT);
-        let (context, code) = (self.shared().cpu.context, self.cache.code());
+        let (context, code) = (self.context(), self.cache.code());
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
         let place = (context.rip, context.general);
         let fault =
@@ -318,16 +339,17 @@ impl Session {
     }
 
     fn hear_of_heap(&mut self, event: HeapEvent) {
-        let HeapChecks { access, length, block, size, offset, .. } = self.shared().heap;
+        let HeapChecks { access, length, block, size, offset, .. } =
+            field!(self.shared(), heap).get();
         let news = HeapNews { event, access, length, block, size, offset, frames: self.frames() };
-        let run = self.shared().completed as usize;
+        let run = self.completed();
         self.heap_news.push((run, news));
     }
 
     /// The running thread's stack.
     fn frames(&mut self) -> Vec<Location> {
         effort::spend(UNWINDING_EFFORT);
-        let context = self.shared().cpu.context;
+        let context = self.context();
         let code = self.cache.code();
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
         self.unwinder.frames(context.rip, &context.general, &mut read, &code.modules)

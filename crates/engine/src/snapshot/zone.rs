@@ -4,11 +4,17 @@ use std::fs::File;
 use std::io;
 use std::num::NonZeroUsize;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use inscio_agent::layout::{AGENTS_TURN, HOSTS_TURN, SHARED, Shared, ZONE, ZONE_SIZE};
+use inscio_agent::layout::{
+    AGENTS_TURN, CACHE, HOSTS_TURN, INPUTS, SHARED, Shared, WINDOW, WINDOW_SLACK, ZONE, ZONE_SIZE,
+};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::remote::{Remote, field};
+
+const WINDOW_SIZE: usize = (WINDOW.end + WINDOW_SLACK - WINDOW.start) as usize;
 
 /// The whole zone, writable, addressed as the tested process addresses it.
 #[derive(Debug)]
@@ -24,34 +30,48 @@ impl Zone {
         Ok(Self(start.cast()))
     }
 
-    /// Panics if the range is not in the zone: addresses from the agent are checked before.
+    /// Part of the inputs, the tables or the cache, which the tested process can only read.
+    /// Panics if the range lies elsewhere: addresses from the agent are checked before.
     pub fn bytes(&mut self, address: u64, length: usize) -> &mut [u8] {
-        let offset = address.wrapping_sub(ZONE);
-        assert!(offset <= ZONE_SIZE && length as u64 <= ZONE_SIZE - offset);
-        // SAFETY: the range is mapped, and the agent does not run while the host has the turn.
-        unsafe { std::slice::from_raw_parts_mut(self.0.as_ptr().add(offset as usize), length) }
+        assert!(address >= INPUTS.start && length as u64 <= CACHE.end.saturating_sub(address));
+        // SAFETY: the range is mapped, and nothing but this borrow can write it.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer_to(address), length) }
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) {
         self.bytes(address, bytes.len()).copy_from_slice(bytes);
     }
 
-    pub fn shared(&mut self) -> &mut Shared {
-        let bytes = self.bytes(SHARED.start, size_of::<Shared>());
-        // SAFETY: the bytes are page-aligned, and any are valid for a structure of integers.
-        unsafe { &mut *bytes.as_mut_ptr().cast() }
+    pub fn shared(&self) -> Remote<'_, Shared> {
+        // SAFETY: it is mapped and page-aligned, and holds nothing but integers.
+        unsafe { Remote::new(self.pointer_to(SHARED.start).cast()) }
+    }
+
+    /// The records that translated code has written.
+    pub fn window(&self) -> Remote<'_, [u8; WINDOW_SIZE]> {
+        // SAFETY: these are mapped bytes.
+        unsafe { Remote::new(self.pointer_to(WINDOW.start).cast()) }
+    }
+
+    fn pointer_to(&self, address: u64) -> *mut u8 {
+        self.0.as_ptr().wrapping_add((address - ZONE) as usize)
+    }
+
+    fn turn(&self) -> &AtomicU32 {
+        // SAFETY: it is mapped while `self` lives, and an atomic may change behind a reference.
+        unsafe { &*field!(self.shared(), turn).pointer() }
     }
 
     /// Lets the agent go on.
-    pub fn give_turn(&mut self) {
-        self.shared().turn.store(AGENTS_TURN, Ordering::Release);
+    pub fn give_turn(&self) {
+        self.turn().store(AGENTS_TURN, Ordering::Release);
         // SAFETY: the kernel only uses the word's address.
-        unsafe { libc::syscall(libc::SYS_futex, self.shared().turn.as_ptr(), libc::FUTEX_WAKE, 1) };
+        unsafe { libc::syscall(libc::SYS_futex, self.turn().as_ptr(), libc::FUTEX_WAKE, 1) };
     }
 
     /// Waits up to `patience`, which is less than a second, and says whether the host has the turn.
-    pub fn wait_for_turn(&mut self, patience: Duration) -> bool {
-        let turn = &self.shared().turn;
+    pub fn wait_for_turn(&self, patience: Duration) -> bool {
+        let turn = self.turn();
         let seen = turn.load(Ordering::Acquire);
         if seen != HOSTS_TURN {
             let timeout = libc::timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };

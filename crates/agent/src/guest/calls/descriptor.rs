@@ -232,20 +232,16 @@ impl Agent {
         }
         let file = *self.world.files.get(number)?;
         let real = file.real.ok_or(ENOTDIR)?.into();
-        self.bytes_mut(to, length.into())?;
         sys::plain(nr::LSEEK, [real, file.offset, 0])?;
-        // SAFETY: it writes only the buffer that was just checked.
-        let written = unsafe { sys::call(nr::GETDENTS64, [real, to, length.into()]) }?;
+        let written = sys::fill(nr::GETDENTS64, [real], self.bytes_mut(to, length.into())?)?;
         self.world.files.get(number)?.offset = sys::plain(nr::LSEEK, [real, 0, 1])?;
         Ok(written)
     }
 
     fn file_system_of(&mut self, number: u64, to: u64) -> Reply {
         let answer: [u64; 15] = match self.world.files.get(number)?.real {
-            Some(real) => sys::fetch(nr::FSTATFS, |answer| [real.into(), answer])?,
-            None => sys::fetch(nr::STATFS, |answer| {
-                [self.host.setup.input_path.as_ptr() as u64, answer]
-            })?,
+            Some(real) => sys::fetch(nr::FSTATFS, [real.into()])?,
+            None => sys::fetch(nr::STATFS, [self.host.setup.input_path.as_ptr() as u64])?,
         };
         self.write(to, answer).map(|()| 0)
     }

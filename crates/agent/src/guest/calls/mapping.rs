@@ -8,8 +8,8 @@ use super::super::pages::Origin;
 use super::super::regions::Region;
 use super::super::sys::{
     self, EACCES, EEXIST, EFAULT, EINVAL, ENODEV, ENOMEM, MADV_DONTNEED, MAP_32BIT, MAP_ANONYMOUS,
-    MAP_DENYWRITE, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED,
-    O_ACCMODE, O_RDWR, PROT_EXEC, PROT_WRITE, READ_WRITE, nr,
+    MAP_DENYWRITE, MAP_FIXED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_SHARED, O_ACCMODE, O_RDWR,
+    PROT_EXEC, PROT_WRITE, READ_WRITE, nr,
 };
 use super::super::{Agent, End};
 use super::{Arguments, Reply, Stop};
@@ -189,13 +189,8 @@ impl Agent {
         // Anywhere but over this run's own mappings, the kernel must refuse to replace anything.
         let is_ours =
             self.world.regions.extent(start, range.end, |r| r.origin.is_none()) >= range.end;
-        let flags =
-            MAP_PRIVATE | MAP_NORESERVE | if is_ours { MAP_FIXED } else { MAP_FIXED_NOREPLACE };
-        let (flags, real, offset) = match file {
-            Some((real, offset)) => (flags, real.into(), offset),
-            None => (flags | MAP_ANONYMOUS, u64::MAX, 0),
-        };
-        sys::plain(nr::MMAP, [start, length, protection.into(), flags, real, offset])
+        let placement = if is_ours { MAP_FIXED } else { MAP_FIXED_NOREPLACE };
+        sys::map(range.clone(), protection, placement, file)
             .map_err(|errno| if errno == EEXIST { Stop::Unsupported } else { errno.into() })?;
         self.mappings.mapped.add(range.clone()).inspect_err(|_| sys::unmap(range.clone()))?;
         self.record(EventKind::Overwritten, [start, length, 0]);
@@ -296,7 +291,6 @@ impl Agent {
             return Err(ENOMEM.into());
         }
         let (moved, kept) = (self.map_lazily(new.end - address)?, old.end - address);
-        self.bytes(address, kept)?;
         self.copy_out(address, moved, kept)?;
         self.unmap(old)?;
         self.world.state.mapped += kept as i64;

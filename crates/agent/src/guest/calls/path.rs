@@ -3,6 +3,7 @@
 use super::super::Agent;
 use super::super::files::{Backing, Object, OpenFile};
 use super::super::lookup::{Found, Path};
+use super::super::plain::Plain;
 use super::super::sys::{
     self, AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, EACCES, EEXIST, EINVAL,
     EISDIR, ENODATA, ENOENT, ENOSYS, ENOTDIR, ENXIO, ERANGE, O_ACCMODE, O_CREAT, O_DIRECTORY,
@@ -132,7 +133,7 @@ impl Agent {
         Ok(node)
     }
 
-    fn stat<T: Copy>(
+    fn stat<T: Plain>(
         &mut self,
         folder: u64,
         pointer: u64,
@@ -140,14 +141,14 @@ impl Agent {
         to: u64,
         shape: fn(Stat) -> T,
     ) -> Reply {
-        let stat =
-            if flags & AT_EMPTY_PATH != 0 && (pointer == 0 || self.c_string(pointer)?.is_empty()) {
-                self.fstat(folder)?
-            } else {
-                let path = self.path(folder, pointer)?;
-                let found = self.find(&path, flags & AT_SYMLINK_NOFOLLOW == 0)?;
-                self.stat_of(found)
-            };
+        let stat = if flags & AT_EMPTY_PATH != 0 && (pointer == 0 || self.read::<u8>(pointer)? == 0)
+        {
+            self.fstat(folder)?
+        } else {
+            let path = self.path(folder, pointer)?;
+            let found = self.find(&path, flags & AT_SYMLINK_NOFOLLOW == 0)?;
+            self.stat_of(found)
+        };
         self.write(to, shape(stat)).map(|()| 0)
     }
 
@@ -156,7 +157,7 @@ impl Agent {
         while matches!(self.find(&path, true)?, Found::Node(_)) {
             path = path.parent()?;
         }
-        let answer: [u64; 15] = sys::fetch(nr::STATFS, |answer| [path.pointer(), answer])?;
+        let answer: [u64; 15] = sys::fetch(nr::STATFS, [path.pointer()])?;
         self.write(to, answer).map(|()| 0)
     }
 

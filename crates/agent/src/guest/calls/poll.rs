@@ -3,6 +3,7 @@
 use super::super::Agent;
 use super::super::files::{Object, OpenFile};
 use super::super::network::Peer;
+use super::super::plain::Plain;
 use super::super::sys::{
     EEXIST, EINVAL, ENOENT, EPERM, O_CLOEXEC, O_RDWR, POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT,
     nr,
@@ -22,6 +23,9 @@ struct EpollEvent {
     events: u32,
     data: u64,
 }
+
+// SAFETY: it is a packed structure of integers.
+unsafe impl Plain for EpollEvent {}
 
 fn milliseconds(timeout: u64) -> Option<u64> {
     u64::try_from(timeout as i32).ok().map(|milliseconds| milliseconds * 1_000_000)
@@ -137,7 +141,8 @@ impl Agent {
         let mut results = [[0_u8; MAX_DESCRIPTORS / 8]; 3];
         let mut ready = 0;
         for which in (0..3).filter(|&which| sets[which] != 0) {
-            let wanted = self.bytes(sets[which], length as u64)?;
+            let mut wanted = [0; MAX_DESCRIPTORS / 8];
+            wanted[..length].copy_from_slice(self.bytes(sets[which], length as u64)?);
             for descriptor in
                 (0..count).filter(|number| wanted[number / 8] >> (number % 8) & 1 != 0)
             {

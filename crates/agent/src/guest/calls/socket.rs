@@ -3,6 +3,7 @@
 use super::super::Agent;
 use super::super::files::{Object, OpenFile};
 use super::super::network::Peer;
+use super::super::plain::Plain;
 use super::super::sys::{
     self, EAGAIN, ECONNREFUSED, EINVAL, ENETUNREACH, ENOENT, ENOTCONN, ENOTSOCK, O_CLOEXEC,
     O_NONBLOCK, O_RDWR, S_IFSOCK, nr,
@@ -66,6 +67,9 @@ struct Message {
     control_length: u64,
     flags: u64,
 }
+
+// SAFETY: it is a C structure of integers, with no padding.
+unsafe impl Plain for Message {}
 
 impl Agent {
     pub(super) fn socket_call(&mut self, number: u64, arguments: Arguments) -> Option<Reply> {

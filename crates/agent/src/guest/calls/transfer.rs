@@ -250,8 +250,8 @@ impl Agent {
     }
 
     pub(super) fn get_random(&mut self, to: u64, length: u64) -> Reply {
-        let bytes = self.bytes_mut(to, length)?;
-        self.world.fill_randomly(bytes);
+        let bytes = self.for_writing(to, length)?;
+        self.world.fill_randomly(self.memory.get_mut(bytes));
         Ok(length)
     }
 }

@@ -115,8 +115,8 @@ impl Agent {
             let length = size.min(self.heap.blocks[index].size);
             self.burn((length / 8) as i64);
             self.refuel()?;
-            let old = self.bytes(pointer, length).map_err(|_| out_of_memory)?;
-            self.write_bytes(moved, old).map_err(|_| out_of_memory)?;
+            let old = self.for_reading(pointer, length).map_err(|_| out_of_memory)?;
+            self.write_from(old, moved).map_err(|_| out_of_memory)?;
         }
         self.free(index);
         Ok(moved)

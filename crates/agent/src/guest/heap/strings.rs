@@ -69,7 +69,10 @@ impl Agent {
         while done < most {
             let [a, b] = pointers.map(|pointer| pointer.wrapping_add(done));
             let length = (PAGE - (a % PAGE).max(b % PAGE)).min(most - done);
-            let (Ok(a), Ok(b)) = (self.bytes(a, length), self.bytes(b, length)) else { break };
+            let (Ok(a), Ok(b)) = (self.for_reading(a, length), self.for_reading(b, length)) else {
+                break;
+            };
+            let (a, b) = (self.memory.get(a), self.memory.get(b));
             if let Some(at) = a.iter().zip(b).position(|(&a, &b)| stops(a, b)) {
                 return done + at as u64 + 1;
             }

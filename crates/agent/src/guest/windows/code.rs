@@ -4,7 +4,6 @@
 use core::ops::Range;
 
 use super::super::Agent;
-use super::super::access::raw;
 use super::super::list::List;
 use crate::layout::Request;
 
@@ -15,7 +14,8 @@ impl Agent {
     /// Whether `range`, which has just become read-only code, has held this code whenever it had any.
     pub fn is_same_code(&mut self, Range { start, end }: Range<u64>) -> bool {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
-        let words = raw(start, end - start).as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let Ok(code) = self.bytes(start, end - start) else { return false };
+        let words = code.as_chunks().0.iter().copied().map(u64::from_le_bytes);
         let now = (
             start,
             end,

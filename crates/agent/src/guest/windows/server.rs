@@ -91,9 +91,8 @@ impl Answers {
         let mut left = HEAD;
         while left > 0 {
             let mut piece = [0; 4096];
-            let arguments = [from.into(), piece.as_mut_ptr() as u64, left.min(piece.len()) as u64];
-            // SAFETY: it writes only `piece`.
-            let length = unsafe { sys::call(nr::READ, arguments) }? as usize;
+            let wanted = left.min(piece.len());
+            let length = sys::fill(nr::READ, [from.into()], &mut piece[..wanted])? as usize;
             // Without its server the process is of no more use.
             assert!(length > 0 && self.draft.extend(&piece[..length]).is_ok());
             left = HEAD + word(&self.draft, 1) as usize - self.draft.len();
@@ -140,8 +139,8 @@ impl Agent {
         self.answers.draft.truncate(0);
         for index in 0..parts {
             let [address, length] = part(self, index)?;
-            let bytes = self.bytes(address, length)?;
-            self.answers.draft.extend(bytes)?;
+            let bytes = self.for_reading(address, length)?;
+            self.answers.draft.extend(self.memory.get(bytes))?;
         }
         // A reply that is too long to keep could not be left unread either.
         if word(&self.answers.draft, 2) as usize > LONGEST - HEAD {
@@ -167,8 +166,8 @@ impl Agent {
         }
         let start = if talk.is_asking { start } else { end - talk.unread };
         let length = length.min((end - start).into()) as u32;
-        let into = self.bytes_mut(to, length.into())?;
-        into.copy_from_slice(self.answers.text((start, start + length)));
+        let into = self.for_writing(to, length.into())?;
+        self.memory.get_mut(into).copy_from_slice(self.answers.text((start, start + length)));
         self.world.state.windows.conversation =
             Conversation { unread: end - start - length, is_asking: false, ..talk };
         Ok(length.into())
@@ -243,8 +242,9 @@ impl Agent {
     /// Gives the program a descriptor for the file behind a real one.
     fn adopt_passed(&mut self, real: u32) -> Reply {
         const GET_FLAGS: u64 = 3;
-        let (stat, flags) =
-            (sys::fstat(real.into())?, sys::plain(nr::FCNTL, [real.into(), GET_FLAGS])? as u32);
+        let stat = sys::fstat(real.into())?;
+        // SAFETY: this command takes no pointer.
+        let flags = unsafe { sys::call(nr::FCNTL, [real.into(), GET_FLAGS]) }? as u32;
         let node =
             self.world.files.nodes.iter().position(|it| it.stat.identity() == stat.identity());
         let is_output = |output: &Option<(_, u32)>| {

@@ -23,6 +23,7 @@ use inscio_trace::Block;
 use rustc_hash::FxHashMap;
 
 use super::probes::Probes;
+use super::remote::field;
 use super::zone::Zone;
 use crate::heap::Routines;
 use crate::windows::Entries;
@@ -126,7 +127,11 @@ impl Cache {
         }
     }
 
-    pub fn zone(&mut self) -> &mut Zone {
+    pub fn zone(&self) -> &Zone {
+        &self.asm.zone
+    }
+
+    pub fn zone_mut(&mut self) -> &mut Zone {
         &mut self.asm.zone
     }
 
@@ -172,9 +177,9 @@ impl Cache {
             }
             _ => arrival.unwrap_or(entry),
         };
-        let coverage = &mut self.asm.zone.shared().coverage;
-        (coverage.edge_probes, coverage.block_probes) =
-            (probes.count() as u32, self.block_probes.count() as u32);
+        let coverage = field!(self.zone().shared(), coverage);
+        field!(coverage, edge_probes).set(probes.count() as u32);
+        field!(coverage, block_probes).set(self.block_probes.count() as u32);
         resume
     }
 
@@ -220,12 +225,13 @@ impl Cache {
     pub fn set_block_probes(&mut self, probes: BlockProbes) {
         self.block_probes = probes;
         self.links[Level::Blocks as usize].clear(&mut self.asm);
-        self.asm.zone.shared().coverage.block_probes = 0;
+        field!(self.zone().shared(), coverage.block_probes).set(0);
     }
 
     /// The blocks of the run that has just ended, from the program's start.
-    pub fn blocks_hit(&mut self) -> BlocksHit {
-        self.block_probes.hit(&self.asm.zone.shared().coverage.blocks)
+    pub fn blocks_hit(&self) -> BlocksHit {
+        let probes = field!(self.zone().shared(), coverage.blocks);
+        self.block_probes.hit(&probes.first(self.block_probes.count()))
     }
 
     /// The spot that holds the cache address `at`.
