@@ -58,8 +58,9 @@ impl Zone {
     }
 
     fn turn(&self) -> &AtomicU32 {
+        let turn = field!(self.shared(), turn);
         // SAFETY: it is mapped while `self` lives, and an atomic may change behind a reference.
-        unsafe { &*field!(self.shared(), turn).pointer() }
+        unsafe { &*turn.pointer() }
     }
 
     /// Lets the agent go on.
