@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use inscio_address::FileAddress;
 use inscio_binary::Binary;
 
 use crate::shared::{Shared, lock};
@@ -31,20 +32,30 @@ impl Binaries {
         if !path.is_absolute() {
             return None;
         }
-        let analysis =
-            lock(&self.analyses).entry(path.to_owned()).or_insert_with(|| start(path)).clone();
         let has_other_work = shared.options.mode == Mode::Auto && !shared.options.repeats;
-        while analysis.result.get().is_none() {
-            if shared.should_stop() || has_other_work && analysis.started.elapsed() > PATIENCE {
-                return None;
-            }
-            thread::sleep(Duration::from_millis(2));
-        }
+        let analysis = self.wait_for(shared, path, has_other_work);
         let warn = |cause: &String| {
             let subject = format!("the functions of {} cannot be ranked", path.display());
             shared.tell_once(&subject, || Event::Warning(format!("{subject}\n{cause}")));
         };
         analysis.result.get()?.as_ref().inspect_err(|cause| warn(cause)).ok().cloned()
+    }
+
+    /// Where the module's blocks start: nowhere if its analysis failed, `None` if that is not done.
+    pub fn block_starts(&self, shared: &Shared, path: &Path) -> Option<Arc<[FileAddress]>> {
+        let analysis = self.wait_for(shared, path, true);
+        Some(analysis.result.get()?.as_ref().map(|it| it.block_starts()).unwrap_or_default())
+    }
+
+    fn wait_for(&self, shared: &Shared, path: &Path, has_other_work: bool) -> Arc<Analysis> {
+        let analysis =
+            lock(&self.analyses).entry(path.to_owned()).or_insert_with(|| start(path)).clone();
+        let gives_up =
+            || shared.should_stop() || has_other_work && analysis.started.elapsed() > PATIENCE;
+        while analysis.result.get().is_none() && !gives_up() {
+            thread::sleep(Duration::from_millis(2));
+        }
+        analysis
     }
 }
 

@@ -18,6 +18,7 @@ mod recovery;
 mod runner;
 mod samples;
 mod schedule;
+mod self_check;
 mod shared;
 mod shares;
 mod sharing;

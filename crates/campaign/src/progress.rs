@@ -1,7 +1,9 @@
 //! What a running campaign tells its caller.
 
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use inscio_engine::Diversion;
 use inscio_findings::{Counts, Finding};
 
 use crate::Cluster;
@@ -26,12 +28,26 @@ pub enum Event {
 pub struct Progress {
     /// Time spent fuzzing.
     pub elapsed: Duration,
-    /// `snapshot` or `debugger`; empty until the program has started.
+    /// `snapshot` or `debugger`, whichever takes more time; empty until the program has started.
     pub executor: &'static str,
     /// What one run may take.
     pub time_limit: Duration,
-    /// Runs of a whole input.
+    /// Runs of a whole input, of which the program took at least a byte.
     pub runs: u64,
+    /// Those of them on the debugger executor.
+    pub debugger_runs: u64,
+    /// Runs since this start in which the program took none of its input.
+    pub unread_runs: u64,
+    /// The time of the runs on the snapshot executor since this start, summed over the workers.
+    pub snapshot_time: Duration,
+    /// That of the runs on the debugger executor.
+    pub debugger_time: Duration,
+    /// Inputs whose run from the snapshot was compared with plain runs.
+    pub self_checks: u64,
+    /// Those of them on which the two really disagreed.
+    pub self_check_failures: u64,
+    /// A sentence that quotes what the program prints to standard error for a sample, not escaped.
+    pub sample_stderr: Option<String>,
     /// Runs from a mutation in memory.
     pub memory_runs: u64,
     /// Edges reached on the snapshot executor, blocks on the debugger executor.
@@ -74,6 +90,18 @@ pub struct Progress {
     pub halting: Option<Halting>,
     /// How it stands with its store, if it has one.
     pub cluster: Option<Cluster>,
+    /// The inputs that self-checks have moved to the debugger executor.
+    pub(crate) diversion: Arc<Diversion>,
+    /// Whether they have moved all.
+    pub(crate) has_left_snapshot: bool,
+}
+
+impl Progress {
+    /// The debugger executor's share of the time of all runs since this start, from 0 to 1.
+    pub fn debugger_share(&self) -> f64 {
+        let total = self.snapshot_time + self.debugger_time;
+        if total.is_zero() { 0.0 } else { self.debugger_time.div_duration_f64(total) }
+    }
 }
 
 /// A function that is mutated in memory.

@@ -3,10 +3,13 @@
 use std::ops::Sub;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use inscio_carry::Carrier;
 use inscio_engine::heap::CheckedRun;
-use inscio_engine::{Batch, Executor, Limits, Novelty, Outcome, ProbeId, Status, effort};
+use inscio_engine::{
+    Batch, Diversion, Executor, Limits, Novelty, Outcome, ProbeId, Status, effort,
+};
 use inscio_findings::{Confirmer, Finding, Kind};
 use rustc_hash::FxHashSet;
 
@@ -16,6 +19,7 @@ use crate::mutator::Mutator;
 use crate::progress::unix_time;
 use crate::queue::{Entry, Origin};
 use crate::schedule::Schedule;
+use crate::self_check::SelfChecks;
 use crate::shared::{Shared, lock};
 use crate::{Event, Result};
 
@@ -90,6 +94,10 @@ pub(crate) struct Runner {
     pub carrier: Carrier,
     pub repairs: Repairs,
     pub confirmer: Confirmer,
+    /// The first worker has these.
+    pub self_checks: Option<SelfChecks>,
+    /// The inputs that the executor has been told to pass to the debugger executor.
+    diversion: Arc<Diversion>,
     limits: Limits,
     outcomes: Vec<Outcome>,
     /// How much of the queue the schedule knows of.
@@ -117,6 +125,8 @@ impl Runner {
             carrier: Carrier::new(shared.options.post_process.clone()),
             repairs: Repairs::default(),
             confirmer: if checks_heap { confirmer } else { confirmer.without_heap_checker() },
+            self_checks: None,
+            diversion: Arc::default(),
             shared,
             executor,
             schedule: Schedule::default(),
@@ -146,6 +156,21 @@ impl Runner {
         }
         self.tokens.extend_from_slice(&lock(&self.shared.dictionary).tokens()[self.tokens.len()..]);
         Ok(())
+    }
+
+    /// Acts on what self-checks have found. False if this worker must leave the snapshot executor.
+    pub fn follow_self_checks(&mut self) -> Result<bool> {
+        while let Some((input, fault)) =
+            self.self_checks.as_ref().and_then(SelfChecks::next_hidden_crash)
+        {
+            self.report(&input, &Outcome::new(Status::Crashed(fault), 0))?;
+        }
+        let progress = lock(&self.shared.progress);
+        if !Arc::ptr_eq(&self.diversion, &progress.diversion) {
+            self.diversion = progress.diversion.clone();
+            self.executor.divert(&self.diversion);
+        }
+        Ok(!progress.has_left_snapshot || self.executor.inspector().is_none())
     }
 
     fn take_in(&mut self, entry: Arc<Entry>, input: &[u8]) -> Result<()> {
@@ -204,11 +229,15 @@ impl Runner {
     /// Runs on from the site that was entered with each of `payloads`, and gives the work spent.
     pub fn run_in_memory(&mut self, payloads: &Batch, outcomes: &mut Vec<Outcome>) -> Result<Work> {
         outcomes.clear();
+        let started = Instant::now();
         if let Some(inspector) = self.executor.inspector() {
             inspector.run_in_memory(payloads, outcomes)?;
         }
         self.shared.runs.fetch_add(outcomes.len() as u64, Ordering::Relaxed);
-        lock(&self.shared.progress).memory_runs += outcomes.len() as u64;
+        let mut progress = lock(&self.shared.progress);
+        progress.memory_runs += outcomes.len() as u64;
+        progress.snapshot_time += started.elapsed();
+        drop(progress);
         let work = payloads
             .iter()
             .zip(&*outcomes)
@@ -227,8 +256,10 @@ impl Runner {
         }
         let mut outcomes = std::mem::take(&mut self.outcomes);
         outcomes.clear();
-        self.executor.run_batch(batch, &mut outcomes)?;
-        self.count_runs(outcomes.len());
+        self.execute(batch.len(), |executor| executor.run_batch(batch, &mut outcomes))?;
+        if let Some(checks) = &mut self.self_checks {
+            checks.offer(batch, &outcomes);
+        }
         let mut cut_off = 0.0;
         for (input, outcome) in batch.iter().zip(&outcomes) {
             self.tally.work += work_of(input, outcome);
@@ -244,8 +275,7 @@ impl Runner {
 
     /// Runs one input and lists its probes. The caller must judge it, as its novelty is spent.
     pub fn run(&mut self, input: &[u8]) -> Result<Outcome> {
-        let outcome = self.executor.run(input)?;
-        self.count_runs(1);
+        let outcome = self.execute(1, |executor| executor.run(input))?;
         self.tally.work += outcome.cost + 10 * RUN_OVERHEAD;
         Ok(outcome)
     }
@@ -313,10 +343,25 @@ impl Runner {
         run: &CheckedRun,
         is_sample: bool,
     ) -> Result<()> {
+        if !run.errors.is_empty() && self.is_diverted(input)? {
+            return Ok(());
+        }
         let (findings, limits) = (&self.shared.findings, self.allowance.generous);
         let found = findings.report_checked(&mut self.confirmer, input, run, is_sample, limits)?;
         found.into_iter().for_each(|finding| self.announce(finding));
         Ok(())
+    }
+
+    /// Whether `input` is one that self-checks have moved. The heap checker runs from a snapshot
+    /// too, so what it sees of such an input is no evidence.
+    fn is_diverted(&mut self, input: &[u8]) -> Result<bool> {
+        if *self.diversion == Diversion::default() {
+            return Ok(false);
+        }
+        let detours = |runner: &Self| runner.executor.detours().map_or(0, |detours| detours.count);
+        let before = detours(self);
+        self.executor.observe(input, &[])?;
+        Ok(detours(self) > before)
     }
 
     fn announce(&mut self, finding: Finding) {
@@ -370,10 +415,45 @@ impl Runner {
         }
     }
 
-    pub fn count_runs(&self, runs: usize) {
+    /// Has the executor make `runs` runs, and books them and their time.
+    fn execute<T>(
+        &mut self,
+        runs: usize,
+        work: impl FnOnce(&mut dyn Executor) -> inscio_engine::Result<T>,
+    ) -> Result<T> {
+        let (started, before) = (Instant::now(), self.executor.run_counts());
+        let result = work(&mut *self.executor)?;
+        let (time, after) = (started.elapsed(), self.executor.run_counts());
+        let unread = (after.unread - before.unread).min(runs as u64);
+        let debugger_time = after.debugger_time - before.debugger_time;
+        let has_snapshot = self.executor.inspector().is_some();
+        self.spend_runs(runs);
+
+        let mut progress = lock(&self.shared.progress);
+        progress.runs += runs as u64 - unread;
+        progress.unread_runs += unread;
+        progress.debugger_runs += after.on_debugger - before.on_debugger;
+        progress.debugger_time += debugger_time;
+        if has_snapshot {
+            progress.snapshot_time += time.saturating_sub(debugger_time);
+        }
+        let is_mostly_debugger = progress.debugger_time > progress.snapshot_time;
+        progress.executor =
+            if is_mostly_debugger || !has_snapshot { "debugger" } else { "snapshot" };
+        Ok(result)
+    }
+
+    /// Books `runs` runs that the heap checker has made since `started`.
+    pub fn count_checked_runs(&self, runs: usize, started: Instant) {
+        self.spend_runs(runs);
+        let mut progress = lock(&self.shared.progress);
+        progress.runs += runs as u64;
+        progress.snapshot_time += started.elapsed();
+    }
+
+    fn spend_runs(&self, runs: usize) {
         effort::spend(runs as Work * MUTATION_EFFORT);
         self.shared.runs.fetch_add(runs as u64, Ordering::Relaxed);
-        lock(&self.shared.progress).runs += runs as u64;
     }
 }
 

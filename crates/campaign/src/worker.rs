@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use inscio_engine::{Status, effort};
+use inscio_engine::{Choice, Status, effort};
 use inscio_triage::Socket;
 
 use crate::allowance::Allowance;
 use crate::queue::{Origin, Task};
 use crate::runner::{MILLISECOND, Runner, Tally, Work};
+use crate::self_check::SelfChecks;
 use crate::shared::{Message, Place, Shared, lock};
 use crate::shares::Shares;
 use crate::sharing::Importer;
@@ -25,6 +26,9 @@ const TURNS_IN_A_CYCLE: u64 = 16;
 /// most of all runs.
 const MANY_DETOURS: u64 = 100;
 
+/// Fewer runs than this that leave the input unread may be the odd mutant's doing.
+const MIN_UNREAD_RUNS: u64 = 100;
+
 /// However slow the program, every stage gets its first turn within some seconds.
 const LONGEST_DELAY: Work = 3000 * MILLISECOND;
 
@@ -36,13 +40,42 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
         shared.send(Message::Socket(socket));
     }
     recovery::crashes(&mut runner)?;
+    let mut measured = measure(&mut runner, samples);
+    if shared.should_stop() || !matches!(measured, Ok(()) | Err(Error::NoGoodSample { .. })) {
+        return measured;
+    }
+    let checks = start_self_checks(&mut runner, samples)?;
+    // Otherwise fuzzing starts at once, and moves to the debugger executor later if it must.
+    if measured.is_err() || shared.options.repeats || shared.options.runs.is_some() {
+        checks.wait_for_samples(&shared);
+    }
+    if !runner.follow_self_checks()? {
+        runner = restart(runner, Place::default())?;
+        measured = measure(&mut runner, samples);
+    }
+    measured?;
+    if shared.should_stop() {
+        return Ok(());
+    }
+    recovery::overruns(&mut runner)?;
+    shared.send(Message::Measured(runner.allowance));
+    while fuzz(&mut runner, true)? == Stop::LeavesSnapshot {
+        runner = restart(runner, Place::default())?;
+        measure(&mut runner, samples)?;
+    }
+    Ok(())
+}
+
+/// Takes in the queue and `samples`, and fits the limits to them.
+fn measure(runner: &mut Runner, samples: &[PathBuf]) -> Result<()> {
+    let shared = runner.shared.clone();
     runner.catch_up()?;
     for path in samples.iter().take_while(|_| !shared.should_stop()) {
         let input = fs::read(path).map_err(|cause| Error::Samples { path: path.clone(), cause })?;
         if shared.queue.contains(&input) {
             continue;
         }
-        if let Some(ending) = try_sample(&mut runner, &input, path)? {
+        if let Some(ending) = try_sample(runner, &input, path)? {
             let warning =
                 format!("not mutating the sample {}: the program {ending}", path.display());
             shared.tell(Event::Warning(warning));
@@ -54,7 +87,7 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
     if runner.schedule.len() == 0 {
         shared.tell(Event::Note("no good sample, so starting from a line of text".into()));
         let blank = &samples::BLANK[..samples::BLANK.len().min(shared.max_input())];
-        if let Some(ending) = try_sample(&mut runner, blank, Path::new("nothing"))? {
+        if let Some(ending) = try_sample(runner, blank, Path::new("nothing"))? {
             return Err(Error::NoGoodSample { ending });
         }
     }
@@ -68,14 +101,37 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
     runner.allowance.fit(&mut costs, &shared.options);
     lock(&shared.progress).time_limit = runner.allowance.generous.time;
     shared.note_modules(runner.executor.modules());
-    recovery::overruns(&mut runner)?;
-    shared.send(Message::Measured(runner.allowance));
-    fuzz(runner, true)
+    Ok(())
 }
 
 /// Any other worker, and any that replaces one.
 pub(crate) fn follow(shared: Arc<Shared>, allowance: Allowance, place: Place) -> Result<()> {
-    fuzz(start(shared, allowance, place)?, place.number == 0)
+    let (mut runner, is_lead) = (start(shared, allowance, place)?, place.number == 0);
+    if is_lead {
+        start_self_checks(&mut runner, &[])?;
+    }
+    while fuzz(&mut runner, is_lead)? == Stop::LeavesSnapshot {
+        runner = restart(runner, place)?;
+    }
+    Ok(())
+}
+
+fn start_self_checks<'a>(runner: &'a mut Runner, samples: &[PathBuf]) -> Result<&'a SelfChecks> {
+    let (limits, uses_snapshot) =
+        (runner.allowance.generous, runner.executor.inspector().is_some());
+    let checks = SelfChecks::start(runner.shared.clone(), samples, limits, uses_snapshot)?;
+    Ok(runner.self_checks.insert(checks))
+}
+
+/// Starts the worker afresh on the debugger executor, where coverage is counted in blocks.
+fn restart(mut runner: Runner, place: Place) -> Result<Runner> {
+    let (shared, allowance) = (runner.shared.clone(), runner.allowance);
+    let self_checks = runner.self_checks.take();
+    drop(runner);
+    lock(&shared.progress).probes = 0;
+    let mut runner = start(shared, allowance, place)?;
+    runner.self_checks = self_checks;
+    Ok(runner)
 }
 
 fn start(shared: Arc<Shared>, allowance: Allowance, place: Place) -> Result<Runner> {
@@ -83,15 +139,14 @@ fn start(shared: Arc<Shared>, allowance: Allowance, place: Place) -> Result<Runn
     if options.repeats {
         effort::count();
     }
-    let (mut executor, fallback) =
-        inscio_engine::open(&options.target, allowance.generous, options.executor)?;
+    let has_left_snapshot = lock(&shared.progress).has_left_snapshot;
+    let choice = if has_left_snapshot { Choice::Debugger } else { options.executor };
+    let (executor, fallback) = inscio_engine::open(&options.target, allowance.generous, choice)?;
     if let Some(reason) = fallback {
         let warning =
             format!("using the debugger executor, which is slower and checks no heap: {reason}");
         shared.tell_once("fallback", || Event::Warning(warning));
     }
-    let has_snapshot = executor.inspector().is_some();
-    lock(&shared.progress).executor = if has_snapshot { "snapshot" } else { "debugger" };
     // A replacement must not walk into the same end.
     let seed = options.seed ^ (place.number as u64) << 48 ^ u64::from(place.failures) << 32;
     Ok(Runner::new(shared, executor, allowance, seed))
@@ -122,17 +177,26 @@ fn try_sample(runner: &mut Runner, input: &[u8], path: &Path) -> Result<Option<S
     }))
 }
 
-fn fuzz(mut runner: Runner, is_lead: bool) -> Result<()> {
+/// Why a worker stops taking turns.
+#[derive(PartialEq, Eq)]
+enum Stop {
+    Done,
+    /// Self-checks have moved all inputs to the debugger executor.
+    LeavesSnapshot,
+}
+
+fn fuzz(runner: &mut Runner, is_lead: bool) -> Result<Stop> {
     let shared = runner.shared.clone();
     runner.catch_up()?;
     if runner.schedule.len() == 0 {
-        return Ok(());
+        return Ok(Stop::Done);
     }
     let mut importer = is_lead.then(Importer::new);
     if shared.options.sharing.only_catches_up {
-        return importer.map_or(Ok(()), |mut importer| importer.catch_up(&mut runner));
+        importer.map_or(Ok(()), |mut importer| importer.catch_up(runner))?;
+        return Ok(Stop::Done);
     }
-    let mut stages = stages::for_mode(&mut runner)?;
+    let mut stages = stages::for_mode(runner)?;
     let mut shares = Shares::new(stages.len());
     for (index, stage) in stages.iter().enumerate() {
         shares.delay(index, (stage.entry_fee() * runner.schedule.at(0).cost).min(LONGEST_DELAY));
@@ -147,7 +211,7 @@ fn fuzz(mut runner: Runner, is_lead: bool) -> Result<()> {
             continue;
         }
         let (before, started) = (runner.tally, Instant::now());
-        let turn = stages[index].turn(&mut runner)?;
+        let turn = stages[index].turn(runner)?;
         let (tally, time) = (runner.tally - before, started.elapsed());
         let work = effort::now() - now;
         rests_until[index] = now + work * (1 + stages[index].rest());
@@ -156,16 +220,19 @@ fn fuzz(mut runner: Runner, is_lead: bool) -> Result<()> {
             Turn::Prepared => shares.lend(index, stages[index].claim(), work, tally.gain),
             Turn::Idle => shares.pass(index),
         }
-        publish(&runner, stages[index].name(), tally, time);
+        publish(runner, stages[index].name(), tally, time);
         if is_lead {
-            census.update(&runner);
+            census.update(runner);
+        }
+        if !runner.follow_self_checks()? {
+            return Ok(Stop::LeavesSnapshot);
         }
         runner.catch_up()?;
         if let Some(importer) = &mut importer {
-            importer.turn(&mut runner)?;
+            importer.turn(runner)?;
         }
     }
-    Ok(())
+    Ok(Stop::Done)
 }
 
 fn publish(runner: &Runner, name: &'static str, tally: Tally, time: Duration) {
@@ -178,6 +245,17 @@ fn publish(runner: &Runner, name: &'static str, tally: Tally, time: Duration) {
     }
     runner.shared.note_modules(runner.executor.modules());
     let mut progress = lock(&runner.shared.progress);
+    let (unread, all) = (progress.unread_runs, runner.shared.runs.load(Ordering::Relaxed));
+    if unread >= MIN_UNREAD_RUNS && unread > all.saturating_sub(unread) {
+        runner.shared.tell_once("unread", || {
+            let stderr = progress.sample_stderr.iter().map(|text| format!("{text}\n"));
+            Event::Warning(format!(
+                "the program took none of its input in {unread} of {all} runs, which are not \
+                 counted\n{}Check its options, and whether it wants a certain name (-e) or size.",
+                stderr.collect::<String>()
+            ))
+        });
+    }
     progress.probes = progress.probes.max(runner.executor.probes_seen());
     let index = progress.stages.iter().position(|stage| stage.name == name).unwrap_or_else(|| {
         progress.stages.push(StageYield { name, ..StageYield::default() });

@@ -1,12 +1,14 @@
 //! Choosing an executor, for the program and then for each input.
 
+use std::collections::HashSet;
+
 use inscio_address::ModuleMap;
 
 use crate::debugger::Debugger;
 use crate::snapshot::Snapshot;
 use crate::{
-    Batch, BlockMap, Error, Executor, Inspector, Limits, Observation, Outcome, Result, Status,
-    Target,
+    Batch, BlockMap, Diversion, Error, Executor, Inspector, Limits, Observation, Outcome, Result,
+    RunCounts, Status, Target,
 };
 
 /// Which executor to use.
@@ -41,8 +43,9 @@ pub fn open(
                     return Ok((Box::new(debugger), Some(reason.into())));
                 }
             }
-            let target = target.clone();
-            (Box::new(Auto { snapshot, debugger: None, target, limits, detours: None }), None)
+            let (target, debugger, detours, diverted) =
+                (target.clone(), None, None, HashSet::new());
+            (Box::new(Auto { snapshot, debugger, target, limits, detours, diverted }), None)
         }
         (Err(Error::NoSnapshot(reason)), Choice::Auto) => {
             (Box::new(Debugger::new(target, limits)?), Some(reason))
@@ -67,13 +70,19 @@ struct Auto {
     target: Target,
     limits: Limits,
     detours: Option<Detours>,
+    /// Inputs on which the snapshot executor is known to disagree with a plain run.
+    diverted: HashSet<Vec<u8>>,
 }
 
 impl Auto {
-    /// The debugger executor, if a run that ended with `status` has to be made again there.
-    fn detour(&mut self, status: &Status) -> Result<Option<&mut Debugger>> {
-        let Status::Unsupported(reason) = status else { return Ok(None) };
-        self.detours.get_or_insert_with(|| Detours { count: 0, reason: reason.clone() }).count += 1;
+    /// The debugger executor, if the run of `input` that ended with `status` has to be made again.
+    fn detour(&mut self, input: &[u8], status: &Status) -> Result<Option<&mut Debugger>> {
+        let reason = match status {
+            Status::Unsupported(reason) => reason,
+            _ if self.diverted.contains(input) => "a failed self-check",
+            _ => return Ok(None),
+        };
+        self.detours.get_or_insert_with(|| Detours { count: 0, reason: reason.into() }).count += 1;
         if self.debugger.is_none() {
             self.debugger = Some(Debugger::new(&self.target, self.limits)?);
         }
@@ -82,7 +91,7 @@ impl Auto {
 
     /// Puts the debugger executor's outcome in place of an unsupported one.
     fn settle(&mut self, input: &[u8], outcome: &mut Outcome, list_probes: bool) -> Result<()> {
-        let Some(debugger) = self.detour(&outcome.status)? else { return Ok(()) };
+        let Some(debugger) = self.detour(input, &outcome.status)? else { return Ok(()) };
         let mut outcomes = Vec::new();
         if list_probes {
             outcomes.push(debugger.run(input)?);
@@ -115,7 +124,7 @@ impl Executor for Auto {
 
     fn observe(&mut self, input: &[u8], blocks: &BlockMap) -> Result<Observation> {
         let observation = self.snapshot.observe(input, blocks)?;
-        self.detour(&observation.status)?
+        self.detour(input, &observation.status)?
             .map_or(Ok(observation), |debugger| debugger.observe(input, blocks))
     }
 
@@ -139,5 +148,15 @@ impl Executor for Auto {
 
     fn detours(&self) -> Option<&Detours> {
         self.detours.as_ref()
+    }
+
+    fn run_counts(&self) -> RunCounts {
+        let counts = self.debugger.as_ref().map(Debugger::run_counts).unwrap_or_default();
+        RunCounts { unread: counts.unread + self.snapshot.run_counts().unread, ..counts }
+    }
+
+    fn divert(&mut self, diversion: &Diversion) {
+        diversion.calls.iter().for_each(|&number| self.snapshot.refuse_call(number));
+        self.diverted.clone_from(&diversion.inputs);
     }
 }

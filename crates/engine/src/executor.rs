@@ -1,5 +1,8 @@
 //! What both executors do.
 
+use std::collections::{BTreeSet, HashSet};
+use std::time::Duration;
+
 use inscio_address::{Location, ModuleMap};
 
 use crate::{BlockMap, BlocksHit, Detours, Inspector, Limits, Result};
@@ -34,6 +37,38 @@ pub trait Executor {
     fn detours(&self) -> Option<&Detours> {
         None
     }
+
+    /// What has become of its runs so far.
+    #[doc(hidden)]
+    fn run_counts(&self) -> RunCounts {
+        RunCounts::default()
+    }
+
+    /// Passes these inputs to the debugger executor from now on, if it has one beside its snapshot.
+    #[doc(hidden)]
+    fn divert(&mut self, _diversion: &Diversion) {}
+}
+
+/// What has become of an executor's runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RunCounts {
+    /// The runs in which the program took none of its input.
+    pub unread: u64,
+    /// The runs on the debugger executor in which it took some.
+    pub on_debugger: u64,
+    /// The real time of all runs there.
+    pub debugger_time: Duration,
+}
+
+/// The inputs that the snapshot executor is known to run wrongly.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Diversion {
+    /// Every input that leads to a system call with one of these numbers.
+    pub calls: BTreeSet<i64>,
+    /// These very inputs.
+    pub inputs: HashSet<Vec<u8>>,
 }
 
 /// Inputs laid end to end, so that filling a batch again allocates nothing.

@@ -4,6 +4,8 @@
 
 mod auto;
 mod blocks;
+#[doc(hidden)]
+pub mod check;
 pub mod debugger;
 mod error;
 mod executor;
@@ -17,6 +19,8 @@ pub use auto::{Choice, Detours, open};
 pub use blocks::{BlockMap, BlocksHit, ModuleBlocks};
 pub use error::{Error, Result};
 pub use executor::{Batch, Executor, Fault, Novelty, Observation, Outcome, ProbeId, Status};
+#[doc(hidden)]
+pub use executor::{Diversion, RunCounts};
 pub use inscio_process::{Limits, Platform, Scope, Source, Target, interrupt_flag};
 pub use inscio_trace::effort;
 pub use inspector::{Buffer, Comparison, Entry, Inspector, Layout, Operands, Site, Slot};

@@ -52,8 +52,16 @@ impl Folder {
 
     /// Adds the runs of another instance, and the inputs that only it has. The history stays.
     pub fn add(&mut self, other: Self) {
-        let sums = ["execs_done", "in_memory_execs"]
-            .map(|key| (key, self.count(key).saturating_add(other.count(key))));
+        let sums = [
+            "execs_done",
+            "in_memory_execs",
+            "debugger_execs",
+            "debugger_ms",
+            "snapshot_ms",
+            "self_checks",
+            "self_check_failures",
+        ]
+        .map(|key| (key, self.count(key).saturating_add(other.count(key))));
         let highest =
             ["run_time", "edges_found"].map(|key| (key, self.count(key).max(other.count(key))));
         let counts = sums.into_iter().chain(highest);
@@ -72,6 +80,22 @@ impl Folder {
 
     pub fn count(&self, key: &str) -> u64 {
         self.stat(key).and_then(|value| value.parse().ok()).unwrap_or(0)
+    }
+
+    /// The executor that takes most of the time, with its share if both ran.
+    pub fn executor(&self) -> Option<String> {
+        let [debugger, snapshot] = ["debugger_ms", "snapshot_ms"].map(|key| self.count(key) as f64);
+        let share = (100.0 * debugger / (debugger + snapshot).max(1.0)).round();
+        Some(match self.stat("target_mode")? {
+            "snapshot" | "debugger" if share > 50.0 && share < 100.0 => {
+                format!("debugger {share}%")
+            }
+            "snapshot" | "debugger" if share > 0.0 && share <= 50.0 => {
+                format!("snapshot {}%", 100.0 - share)
+            }
+            name @ ("snapshot" | "debugger") => name.into(),
+            _ => return None,
+        })
     }
 
     /// What its coverage counts.

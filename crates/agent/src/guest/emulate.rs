@@ -26,6 +26,7 @@ fn masked_cpuid(leaf: u32, subleaf: u32) -> [u32; 4] {
 
 impl Agent {
     pub fn emulate_cpuid(&mut self) {
+        self.host.interception.used_cpuid = 1;
         let question = [RAX, RCX].map(|index| self.host.cpu.context.general[index] as u32);
         let known = self.cpuid.0.iter().find(|entry| entry.0 == question).map(|entry| entry.1);
         let answer = known.unwrap_or_else(|| {

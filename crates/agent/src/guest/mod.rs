@@ -111,6 +111,7 @@ impl Agent {
             detail,
             blocks: self.blocks_hit(),
             probes_kept: keep.into(),
+            got_input: (self.world.state.has_taken_input || self.input.1 == 0).into(),
             fuel: self.fuel_used(),
             upkeep: self.pages.upkeep(),
         };

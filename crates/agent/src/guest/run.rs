@@ -31,6 +31,7 @@ impl Agent {
     pub fn run_input(&mut self, input: (u64, u64)) -> End {
         self.input = input;
         self.heap.reset();
+        self.world.state.random ^= self.host.interception.seed;
         self.begin_run();
         if self.machine.input_argument != 0 && self.pass_input_as_argument().is_err() {
             return End(Ending::OutOfMemory, 0);

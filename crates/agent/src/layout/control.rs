@@ -2,7 +2,7 @@
 
 use core::sync::atomic::AtomicU32;
 
-use super::{Cpu, HeapChecks, Setup, VectorState, coded};
+use super::{Cpu, HeapChecks, Interception, Setup, VectorState, coded};
 
 /// The most inputs in one batch.
 pub const MAX_BATCH: usize = 4096;
@@ -40,6 +40,8 @@ pub struct Shared {
     pub job: Job,
     /// The cells of heap checking.
     pub heap: HeapChecks,
+    /// The system calls that the host wants to see.
+    pub interception: Interception,
     /// The inputs of the batch: where each ends in `INPUTS`.
     pub ends: [u32; MAX_BATCH],
     /// The first input of the batch that has no result yet.
@@ -85,6 +87,10 @@ coded! {
         Registers,
         /// The first argument, a `HeapEvent`, happens here; `Shared::heap` has the details.
         Heap,
+        /// The running thread makes an intercepted call. Answer: the number of the call to serve.
+        CallEntered,
+        /// That call has the first argument for its result. Answer: the result for the program.
+        CallReturned,
         /// The agent itself failed; the arguments are a signal or 0, and an address or a line.
         Broken,
     }
@@ -169,6 +175,8 @@ pub struct RunResult {
     pub blocks: u32,
     /// Whether its counts were left in `Coverage` for the host to read and clear.
     pub probes_kept: u32,
+    /// Whether the program took any of its input, or there was none to take.
+    pub got_input: u32,
     /// Fuel used.
     pub fuel: u64,
     /// The usual nanoseconds for what fuel does not count: its new pages, and the restore.

@@ -6,6 +6,7 @@
 mod control;
 mod cpu;
 mod heap;
+mod intercept;
 mod setup;
 mod windows;
 
@@ -14,6 +15,7 @@ use core::ops::Range;
 pub use control::*;
 pub use cpu::*;
 pub use heap::*;
+pub use intercept::*;
 pub use setup::*;
 pub use windows::*;
 

@@ -27,6 +27,12 @@ pub(crate) struct State {
     pub milliseconds: u64,
     pub runs: u64,
     pub memory_runs: u64,
+    #[serde(default)]
+    pub debugger_runs: u64,
+    #[serde(default)]
+    pub self_checks: u64,
+    #[serde(default)]
+    pub self_check_failures: u64,
     /// These three are Unix times, and 0 for never.
     pub last_find: u64,
     pub last_crash: u64,
@@ -52,9 +58,7 @@ impl State {
             return Err(Error::NewerFormat { path, version });
         }
         let problem = match parsed.and_then(|value| Ok(serde_json::from_value::<Self>(value)?)) {
-            Ok(state) if state.milliseconds.max(state.runs).max(state.memory_runs) < MOST => {
-                return Ok(state);
-            }
+            Ok(state) if state.largest_count() < MOST => return Ok(state),
             Ok(_) => "damaged (its counts are too large)".into(),
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => format!("damaged ({cause})"),
             Err(_) if Queue::exists(&folder.path().join("queue")) => "missing".into(),
@@ -65,6 +69,11 @@ impl State {
             path.display()
         ));
         Ok(Self::rebuild(folder.path()))
+    }
+
+    fn largest_count(&self) -> u64 {
+        let checks = self.self_checks.max(self.self_check_failures);
+        self.milliseconds.max(self.runs).max(self.memory_runs).max(self.debugger_runs).max(checks)
     }
 
     /// The state as far as the other files in `instance` tell it.
@@ -89,6 +98,9 @@ impl State {
             milliseconds: count("run_time") * 1000,
             runs: count("execs_done"),
             memory_runs: count("in_memory_execs"),
+            debugger_runs: count("debugger_execs"),
+            self_checks: count("self_checks"),
+            self_check_failures: count("self_check_failures"),
             last_find: count("last_find"),
             last_crash: count("last_crash"),
             last_hang: count("last_hang"),
@@ -111,6 +123,9 @@ impl State {
             elapsed,
             runs,
             memory_runs,
+            debugger_runs: self.debugger_runs,
+            self_checks: self.self_checks,
+            self_check_failures: self.self_check_failures,
             last_find,
             last_crash,
             last_hang,
@@ -122,6 +137,9 @@ impl State {
         Progress {
             runs: self.runs,
             memory_runs: self.memory_runs,
+            debugger_runs: self.debugger_runs,
+            self_checks: self.self_checks,
+            self_check_failures: self.self_check_failures,
             last_find: self.last_find,
             last_crash: self.last_crash,
             last_hang: self.last_hang,

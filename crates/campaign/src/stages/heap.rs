@@ -170,8 +170,9 @@ fn check(
     are_samples: bool,
 ) -> Result<Vec<CheckedRun>> {
     let Ok(checker) = runner.confirmer.heap_checker(&[], limits)? else { return Ok(Vec::new()) };
+    let started = std::time::Instant::now();
     let runs = checker.run_batch(batch, limits)?;
-    runner.count_runs(runs.len());
+    runner.count_checked_runs(runs.len(), started);
     for (input, run) in batch.iter().zip(&runs) {
         runner.report_checked(input, run, are_samples)?;
     }

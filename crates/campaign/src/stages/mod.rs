@@ -22,7 +22,7 @@ pub(crate) use self::heap::Heap;
 use self::in_memory::{InMemory, Way};
 use crate::runner::Runner;
 use crate::shares::Claim;
-use crate::{Error, Mode, Result};
+use crate::{Error, Mode, Options, Result};
 
 /// One way to make new inputs.
 pub(crate) trait Stage {
@@ -56,13 +56,17 @@ pub(crate) enum Turn {
     Idle,
 }
 
+/// Whether the user has asked for what only the snapshot executor can do.
+pub(crate) fn need_snapshot(options: &Options) -> bool {
+    matches!(options.mode, Mode::InPlace | Mode::Restore) || options.function.is_some()
+}
+
 /// The stages of the campaign's mode.
 pub(crate) fn for_mode(runner: &mut Runner) -> Result<Vec<Box<dyn Stage>>> {
     let options = &runner.shared.options;
     let mode = options.mode;
     let can_inspect = runner.executor.inspector().is_some();
-    if !can_inspect && (matches!(mode, Mode::InPlace | Mode::Restore) || options.function.is_some())
-    {
+    if !can_inspect && need_snapshot(options) {
         return Err(Error::NeedsSnapshot);
     }
     let mut stages: Vec<Box<dyn Stage>> = match mode {

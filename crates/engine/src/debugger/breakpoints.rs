@@ -96,6 +96,11 @@ impl BlockTable {
         lists
     }
 
+    /// The module of `block`, by its position in the table, and where the block starts.
+    pub(super) fn place(&self, block: Block) -> (usize, FileAddress) {
+        (block.module, self.modules[block.module].starts[block.index])
+    }
+
     fn add(&mut self, path: PathBuf, starts: Arc<[FileAddress]>) {
         let count = starts.len();
         self.modules.push(ModuleEntry {
@@ -230,6 +235,11 @@ impl Breakpoints {
         thread.set_registers(&registers).ok()?;
         self.hits.push(block);
         Some(())
+    }
+
+    /// The blocks that have been hit, in the order of the hits.
+    pub(super) fn hits(&self) -> &[Block] {
+        &self.hits
     }
 
     /// The blocks that were hit, in the table's order.

@@ -2,25 +2,30 @@
 
 mod appetite;
 mod breakpoints;
+mod call_log;
 pub(crate) mod faults;
 mod growth;
+mod input_use;
 mod origin;
 mod plain;
+mod reference;
 mod session;
 mod waits;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use inscio_address::ModuleMap;
 use inscio_process::{Event, Launcher, Style};
 
 use crate::{
     Batch, BlockMap, BlocksHit, Executor, Inspector, Limits, ModuleBlocks, Novelty, Observation,
-    Outcome, Result, Target, Unwinder,
+    Outcome, Result, RunCounts, Target, Unwinder,
 };
 use breakpoints::{BlockTable, Breakpoints, Which};
+use input_use::InputUse;
 use origin::Origin;
 pub use plain::{PlainRun, PlainRunner};
+pub(crate) use reference::{Reference, ReferenceRun, ReferenceRunner, Surroundings};
 use session::{Ending, Rules, Session};
 
 /// How long the first run may wait before it counts as finished.
@@ -41,6 +46,7 @@ pub struct Debugger {
     probes: BlockTable,
     patience: Option<Duration>,
     unwinder: Unwinder,
+    counts: RunCounts,
 }
 
 impl Debugger {
@@ -53,6 +59,7 @@ impl Debugger {
             probes: BlockTable::of_all_modules(&target.scope),
             patience: None,
             unwinder: Unwinder::default(),
+            counts: RunCounts::default(),
         })
     }
 
@@ -125,8 +132,12 @@ impl Debugger {
     }
 
     fn run_one(&mut self, input: &[u8], which: Which) -> Result<Outcome> {
+        let started = Instant::now();
         let (mut session, rules) = (self.prepare(input, which)?, self.rules());
+        let input_use = InputUse::watch(&self.launcher, session.reader, input);
         let ending = session.finish(&mut self.probes, rules, &mut self.unwinder)?;
+        let is_unread = input_use.is_some_and(|input_use| input_use.is_unread());
+        *if is_unread { &mut self.counts.unread } else { &mut self.counts.on_debugger } += 1;
         self.learn_from(&ending);
         let hits = session.breakpoints.into_hits();
         let new: Vec<_> =
@@ -151,6 +162,7 @@ impl Debugger {
         if ending.leaves_remains || !outcome.status.is_clean() && self.launcher.files_changed() {
             self.origin = None;
         }
+        self.counts.debugger_time += started.elapsed();
         Ok(outcome)
     }
 
@@ -159,6 +171,7 @@ impl Debugger {
             limits: self.limits,
             patience: self.patience.unwrap_or(FIRST_PATIENCE),
             style: Style::Instrumented,
+            ends_at_exit: true,
         }
     }
 
@@ -207,5 +220,9 @@ impl Executor for Debugger {
 
     fn inspector(&mut self) -> Option<&mut dyn Inspector> {
         None
+    }
+
+    fn run_counts(&self) -> RunCounts {
+        self.counts
     }
 }

@@ -60,7 +60,7 @@ impl PlainRunner {
         let mut session = Session::reach_input(self.launcher.start(input, Style::Plain)?, None)?;
         let reader =
             std::fs::read_link(format!("/proc/{}/exe", session.reader.id())).unwrap_or_default();
-        let rules = Rules { limits, patience: PATIENCE, style: Style::Plain };
+        let rules = Rules { limits, patience: PATIENCE, style: Style::Plain, ends_at_exit: false };
         let ending = session.finish(&mut BlockTable::default(), rules, &mut self.unwinder)?;
         let is_hung = ending.status == Status::Hung;
         crate::effort::spend(if is_hung { limits.time.as_nanos() as u64 } else { RUN_EFFORT });

@@ -26,7 +26,13 @@ pub(super) struct Rules {
     /// How long it may only wait before it counts as finished.
     pub(super) patience: Duration,
     pub(super) style: Style,
+    /// Whether it ends at the place that the user gave with `--exit-at`.
+    pub(super) ends_at_exit: bool,
 }
+
+/// Sees each event of a run first. Once the input is used, it can end the run with a status.
+pub(super) type Observer<'a> =
+    &'a mut dyn FnMut(&Run, Event) -> inscio_process::Result<Option<Status>>;
 
 /// How a run ended.
 #[derive(Debug)]
@@ -56,12 +62,23 @@ pub(super) struct Session {
 impl Session {
     /// Follows the start-up, with breakpoints if there is a `table`.
     pub(super) fn reach_input(
+        run: Run,
+        table: Option<&mut BlockTable>,
+    ) -> inscio_process::Result<Self> {
+        Self::reach_input_observed(run, table, &mut |_, _| Ok(None))
+    }
+
+    /// The same, with an observer.
+    pub(super) fn reach_input_observed(
         mut run: Run,
         mut table: Option<&mut BlockTable>,
+        observer: Observer,
     ) -> inscio_process::Result<Self> {
         let mut breakpoints = Breakpoints::new(Which::All);
         loop {
-            match (run.next_event()?, &mut table) {
+            let event = run.next_event()?;
+            observer(&run, event)?;
+            match (event, &mut table) {
                 (Event::Input(reader), _) => return Ok(Self { run, reader, breakpoints }),
                 (event, Some(table)) => {
                     _ = keep_breakpoints(&mut breakpoints, &mut run, event, table)
@@ -85,6 +102,17 @@ impl Session {
         rules: Rules,
         unwinder: &mut Unwinder,
     ) -> Result<Ending> {
+        self.finish_observed(table, rules, unwinder, &mut |_, _| Ok(None))
+    }
+
+    /// The same, with an observer.
+    pub(super) fn finish_observed(
+        &mut self,
+        table: &mut BlockTable,
+        rules: Rules,
+        unwinder: &mut Unwinder,
+        observer: Observer,
+    ) -> Result<Ending> {
         let started = Instant::now();
         let mut faults = FaultMonitor::default();
         let mut growth = Growth::new(self.run.threads(), rules.limits.memory);
@@ -96,10 +124,13 @@ impl Session {
             stack_exhausted = crash.stack_exhausted;
             Status::Crashed(Box::new(crash.fault))
         };
-        let exit = if rules.style == Style::Instrumented { self.break_at_exit() } else { None };
+        let exit = if rules.ends_at_exit { self.break_at_exit() } else { None };
         let mut exceptions = Monitor::new(&self.run, self.reader);
         let status = loop {
             let event = self.run.next_event()?;
+            if let Some(status) = observer(&self.run, event)? {
+                break status;
+            }
             if let (Event::Signal(thread, Signal { number: libc::SIGTRAP, .. }), Some(exit)) =
                 (event, exit)
                 && thread.registers().is_ok_and(|registers| Address(registers.rip) == exit + 1)

@@ -8,14 +8,18 @@ mod checks;
 mod descriptors;
 mod inject;
 mod inspect;
+mod intercept;
 mod probes;
 mod recording;
 mod release;
 mod remote;
 mod session;
 mod translate;
+#[cfg(debug_assertions)]
+mod wrong;
 mod zone;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use inscio_address::ModuleMap;
@@ -25,10 +29,11 @@ use inscio_process::Launcher;
 use crate::debugger::Debugger;
 use crate::{
     Batch, BlockMap, BlocksHit, Error, Executor, Inspector, Limits, ModuleBlocks, Novelty,
-    Observation, Outcome, Platform, ProbeId, Result, Source, Status, Target, effort,
+    Observation, Outcome, Platform, ProbeId, Result, RunCounts, Source, Status, Target, effort,
 };
 pub(crate) use checks::HeapNews;
 use inspect::Entered;
+pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Edge, Judge, Probes};
 use remote::field;
 pub(crate) use session::Start;
@@ -52,6 +57,10 @@ pub struct Snapshot {
     /// The blocks that the cache has probes for, in the same form.
     probed: (Vec<ModuleBlocks>, BlocksHit),
     entered: Option<Entered>,
+    /// The system calls that a self-check has shown to be answered wrongly.
+    refused_calls: BTreeSet<i64>,
+    /// The runs in which the program took none of its input.
+    unread_runs: u64,
 }
 
 impl Snapshot {
@@ -81,6 +90,8 @@ impl Snapshot {
             counted,
             probed,
             entered: None,
+            refused_calls: BTreeSet::new(),
+            unread_runs: 0,
         };
         snapshot.session()?;
         Ok(snapshot)
@@ -94,7 +105,11 @@ impl Snapshot {
     fn session(&mut self) -> Result<(&mut Session, &mut Probes)> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => Session::start(&mut self.launcher, self.start, &mut self.probes)?,
+            None => {
+                let mut session = Session::start(&mut self.launcher, self.start, &mut self.probes)?;
+                session.interceptor.refused.clone_from(&self.refused_calls);
+                session
+            }
         };
         Ok((self.session.insert(session), &mut self.probes))
     }
@@ -175,6 +190,7 @@ impl Snapshot {
             outcomes.extend(std::iter::repeat_n(Outcome::new(status, 0), runs));
             return Ok(());
         }
+        let mut unread_runs = 0;
         for index in range.start..completed {
             let result = field!(session.shared(), results).at(index).get();
             effort::spend(
@@ -192,8 +208,11 @@ impl Snapshot {
                     outcome.probes = reading.hit;
                 }
             }
+            let is_unsupported = matches!(outcome.status, Status::Unsupported(_));
+            unread_runs += u64::from(result.got_input == 0 && !is_unsupported);
             outcomes.push(outcome);
         }
+        self.unread_runs += unread_runs;
         let lost = match done {
             Ok(()) if completed > range.start => return Ok(()),
             Ok(()) => Lost::Broken("the agent ran nothing".into()),
@@ -304,5 +323,9 @@ impl Executor for Snapshot {
 
     fn inspector(&mut self) -> Option<&mut dyn Inspector> {
         Some(self)
+    }
+
+    fn run_counts(&self) -> RunCounts {
+        RunCounts { unread: self.unread_runs, ..RunCounts::default() }
     }
 }

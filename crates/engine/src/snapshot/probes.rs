@@ -69,6 +69,16 @@ impl Probes {
         self.seen.len()
     }
 
+    /// Where the edges lie that have been met.
+    pub fn addresses(&self) -> impl Iterator<Item = u64> {
+        self.ids.keys().filter_map(|edge| match *edge {
+            Edge::Taken(address) | Edge::NotTaken(address) | Edge::Arrival(address) => {
+                Some(address)
+            }
+            Edge::Foreign(_) => None,
+        })
+    }
+
     pub fn seen_by_real_runs(&self) -> usize {
         self.seen_by_real_runs
     }

@@ -14,6 +14,7 @@ use inscio_process::{Launcher, Memory, Stopped};
 use super::HeapNews;
 use super::appetite::Appetite;
 use super::inject::inject;
+use super::intercept::Interceptor;
 use super::probes::Probes;
 use super::recording::Recording;
 use super::remote::{Remote, field};
@@ -83,6 +84,7 @@ pub struct Session {
     /// What the agent has told of the heap, each with its run's place in the batch.
     pub heap_news: Vec<(usize, HeapNews)>,
     appetite: Appetite,
+    pub(super) interceptor: Interceptor,
 }
 
 impl Session {
@@ -118,9 +120,18 @@ impl Session {
         process.detach()?;
         let scope = launcher.target().scope.clone();
         let cache = Cache::new(zone, code, scope, routines.unwrap_or_default());
-        let (unwinder, fault, last_fault, heap_news, appetite) = Default::default();
-        let mut session =
-            Self { process, cache, printed, unwinder, fault, last_fault, heap_news, appetite };
+        let (unwinder, fault, last_fault, heap_news, appetite, interceptor) = Default::default();
+        let mut session = Self {
+            process,
+            cache,
+            printed,
+            unwinder,
+            fault,
+            last_fault,
+            heap_news,
+            appetite,
+            interceptor,
+        };
         match session.serve(GRACE, probes, None) {
             Ok(()) => Ok(session),
             Err(Lost::Interrupted) => Err(inscio_process::Error::Interrupted.into()),
@@ -185,6 +196,7 @@ impl Session {
             dispatcher: self.cache.select(task.level),
         };
         self.last_fault = None;
+        self.interceptor.share(field!(self.shared(), interception));
         let shared = self.shared();
         field!(shared, job).set(job);
         field!(shared, completed).set(job.first);
@@ -244,6 +256,17 @@ impl Session {
                 Request::Heap => {
                     self.hear_of_heap(HeapEvent::from_code(first as u32).ok_or_else(nonsense)?);
                     0
+                }
+                Request::CallEntered => {
+                    let context = self.context();
+                    self.interceptor.on_entry(&context, &self.cache.code().memory)
+                }
+                Request::CallReturned => {
+                    let result =
+                        self.interceptor.on_return(first as i64, &self.cache.code().memory);
+                    // A full log ends the interception.
+                    self.interceptor.share(field!(self.shared(), interception));
+                    result as u64
                 }
                 Request::Drain => {
                     recording.as_mut().ok_or_else(nonsense)?.drain(&self.cache).into()

@@ -8,6 +8,7 @@ mod folder;
 mod heap;
 mod kills;
 mod platforms;
+mod self_checks;
 mod sharing;
 mod sizes;
 mod stored;

@@ -78,10 +78,18 @@ fn figures(report: &Report) -> Markup {
         (folder.probe_kind(), short(folder.count("edges_found"))),
         ("inputs in the queue", folder.queue.len().to_string()),
     ];
+    let executor = folder.executor().map(|executor| ("executor, by time", executor));
+    let debugger_runs = Some(folder.count("debugger_execs")).filter(|&runs| runs > 0);
+    let debugger_runs = debugger_runs.map(|runs| ("runs on the debugger", short(runs)));
+    let figures = figures.into_iter().chain(executor).chain(debugger_runs);
+    let (checks, failures) = (folder.count("self_checks"), folder.count("self_check_failures"));
     html! {
         dl.figures {
             div.bad[confirmed > 0] { dt { "confirmed crashes" } dd { (confirmed) } }
             @for (name, figure) in figures { div { dt { (name) } dd { (figure) } } }
+            @if checks > 0 {
+                div.bad[failures > 0] { dt { "self-checks failed" } dd { (failures) " of " (checks) } }
+            }
         }
     }
 }

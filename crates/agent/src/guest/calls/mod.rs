@@ -4,6 +4,7 @@
 //! executor: guessing an answer would test a program that does not exist.
 
 mod descriptor;
+mod intercept;
 mod mapping;
 mod path;
 mod poll;
@@ -96,7 +97,7 @@ impl Agent {
         let (number, rip, flags) = (context.general[reg::RAX], context.rip, context.flags);
         let arguments = [reg::RDI, reg::RSI, reg::RDX, reg::R10, reg::R8, reg::R9];
         let arguments = arguments.map(|index| context.general[index]);
-        let (result, caller) = match self.dispatch(number, arguments) {
+        let (result, caller) = match self.dispatch_intercepted(number, arguments) {
             Ok(value) => (Some(value), Caller::Returned),
             Err(Stop::Error(errno)) => (Some(u64::from(errno.0).wrapping_neg()), Caller::Returned),
             Err(Stop::Yield) => (Some(0), Caller::Yielded),

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use inscio_address::Address;
+use inscio_engine::check::{SelfCheck, Verdict};
 use inscio_engine::debugger::{Debugger, PlainRunner};
-use inscio_engine::{Batch, Choice, Executor, ModuleBlocks, Status, Unwinder};
+use inscio_engine::{Batch, Choice, Executor, Limits, ModuleBlocks, Status, Unwinder};
 use inscio_process::{Launcher, Source, Stopped, Target};
 
 use super::Report;
@@ -64,25 +66,48 @@ pub(super) fn check(
         None if options.choice() == Choice::Debugger => report.add("executor", "debugger", None),
         None => report.add("executor", "snapshot", None),
     }
-    match (describe(&observed.status), describe(&plain.status)) {
-        (ours, theirs) if ours != theirs => {
-            let advice = "It behaves differently while fuzzed; compare with another --executor.";
-            report.add("agreement", format!("on the executor, {ours}"), Some(advice));
-        }
-        _ if observed.stdout != plain.stdout => {
-            let advice = "That is harmless if it prints times, addresses or random numbers.";
-            report.add(
-                "agreement",
-                "the same status as a plain run, but other output",
-                Some(advice),
-            );
-        }
-        _ => report.add("agreement", "the same status and output as a plain run", None),
+    let is_from_snapshot = executor.inspector().is_some() && executor.detours().is_none();
+    if is_from_snapshot {
+        agreement(report, &target, limits, &sample, &blocks)?;
+    } else if describe(&observed.status) == describe(&plain.status) {
+        report.add("agreement", "the same status as a plain run", None);
+    } else {
+        let advice = "It may depend on its addresses, or on waits that the executor cuts short.";
+        let result = format!("on the executor, {}", describe(&observed.status));
+        report.add("agreement", result, Some(advice));
     }
     if observed.status.is_clean() {
         speed(report, &mut *executor, &sample)?;
         stability(report, &mut *executor, &sample, &blocks)?;
     }
+    Ok(())
+}
+
+/// Makes the self-check that a campaign makes of each sample.
+fn agreement(
+    report: &mut Report,
+    target: &Target,
+    limits: Limits,
+    sample: &[u8],
+    blocks: &[ModuleBlocks],
+) -> anyhow::Result<()> {
+    let blocks = blocks.to_vec();
+    let block_source = Box::new(move |path: &Path| {
+        Some(blocks.iter().find(|module| module.path == path)?.starts.clone())
+    });
+    let mut check = SelfCheck::new(target, limits, true, block_source, Arc::new(|| false))?;
+    let (result, advice) = match check.check(sample)?.verdict {
+        Verdict::Same => ("the same status and output as a plain run".into(), None),
+        Verdict::OnlyNoise => ("as a plain run, but for what differs from run to run".into(), None),
+        Verdict::NotCompared => {
+            ("not compared: a limit cuts the plain run off".into(), Some("Raise -t or -m."))
+        }
+        Verdict::Differs(disagreement) => (
+            format!("{disagreement}. {}", disagreement.cause()),
+            Some("A campaign will notice this, and move to the slower debugger executor."),
+        ),
+    };
+    report.add("agreement", result, advice);
     Ok(())
 }
 

@@ -7,6 +7,8 @@ use inscio_report::units::{clock, short};
 
 /// Start-up and the first analyses say nothing of the pace that follows.
 const SETTLED: Duration = Duration::from_secs(30);
+/// Mutants of samples that the program takes reach something new within this time and these runs.
+const FIRST_FIND: (Duration, u64) = (Duration::from_secs(5), 2000);
 /// In runs a second, for each worker.
 const SLOW: f64 = 50.0;
 const SHORTEST_DROUGHT: Duration = Duration::from_secs(600);
@@ -36,13 +38,14 @@ impl Adviser {
         if progress.probes > self.peak.0 {
             self.peak = (progress.probes, progress.elapsed);
         }
-        let age = progress.elapsed.checked_sub(began).filter(|&age| age >= SETTLED)?;
+        let age = progress.elapsed.checked_sub(began).filter(|&age| age >= FIRST_FIND.0)?;
+        let is_settled = age >= SETTLED;
         let speed = (runs - runs_before) as f64 / age.as_secs_f64();
         let drought = progress.elapsed.saturating_sub(self.peak.1.max(began));
         let has_finds = progress.queue > progress.samples;
         let troubles = [
-            (Trouble::Slow, speed < SLOW * workers as f64),
-            (Trouble::NothingFound, !has_finds),
+            (Trouble::Slow, is_settled && speed < SLOW * workers as f64),
+            (Trouble::NothingFound, !has_finds && (is_settled || runs >= FIRST_FIND.1)),
             (Trouble::Drought, has_finds && drought >= SHORTEST_DROUGHT.max(age / 2)),
         ];
         let (trouble, _) = troubles
@@ -56,8 +59,9 @@ impl Adviser {
             ),
             Trouble::NothingFound => format!(
                 "{} runs have reached nothing that the samples do not\n\
-                 Check that the program accepts them: `inscio taint` shows how far one gets.",
-                short(runs)
+                 {}Check that the program accepts them: `inscio taint` shows how far one gets.",
+                short(runs),
+                progress.sample_stderr.iter().map(|text| format!("{text}\n")).collect::<String>()
             ),
             Trouble::Drought => format!(
                 "no new code for {}\n\
@@ -93,7 +97,7 @@ mod tests {
             warnings(1000, |second| second.min(900)),
             [(1800, "no new code for 15:00".into())]
         );
-        let nothing = "30.0k runs have reached nothing that the samples do not";
-        assert_eq!(warnings(1000, |_| 0), [(30, nothing.into())]);
+        let nothing = "5000 runs have reached nothing that the samples do not";
+        assert_eq!(warnings(1000, |_| 0), [(5, nothing.into())]);
     }
 }

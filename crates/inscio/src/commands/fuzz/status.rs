@@ -33,16 +33,20 @@ impl StatusLines {
 
 /// What matters most comes first, since a narrow terminal cuts the end off.
 pub fn line(progress: &Progress, speed: f64) -> String {
-    let Progress { executor, queue, probes, findings, .. } = progress;
+    let Progress { queue, probes, findings, .. } = progress;
     let mut line = format!(
-        "{} {executor}  {} runs {}/s  queue {queue}  {} {probes}  crashes {}",
+        "{} {}  {} runs {}/s  queue {queue}  {} {probes}  crashes {}",
         clock(progress.elapsed),
+        executors(progress),
         short(progress.runs + progress.memory_runs),
         short(speed as u64),
         probe_kind(progress),
         findings.confirmed,
     );
-    for (name, count) in [("hangs", findings.hangs), ("unconfirmed", findings.unconfirmed)] {
+    let failures = ("failed self-checks", progress.self_check_failures as usize);
+    for (name, count) in
+        [("hangs", findings.hangs), ("unconfirmed", findings.unconfirmed), failures]
+    {
         if count > 0 {
             line += &format!("  {name} {count}");
         }
@@ -56,6 +60,17 @@ pub fn line(progress: &Progress, speed: f64) -> String {
         line += &format!("  in {}", output::escape(&focus.function));
     }
     line
+}
+
+/// The executor that takes most of the time. If the other takes any, both with their shares.
+pub fn executors(progress: &Progress) -> String {
+    match (100.0 * progress.debugger_share()).round() as u32 {
+        0 | 100 => progress.executor.into(),
+        share if progress.executor == "debugger" => {
+            format!("debugger {share}%, snapshot {}%", 100 - share)
+        }
+        share => format!("snapshot {}%, debugger {share}%", 100 - share),
+    }
 }
 
 /// What `progress.probes` counts.

@@ -34,6 +34,7 @@ pub fn text(summary: &Summary, output: &Path) -> String {
         probe_kind(progress),
         counted(*queue, "input")
     );
+    text += &executors(progress);
     if progress.imported > 0 {
         let _ = writeln!(text, "{} of them came from other fuzzers.", progress.imported);
     }
@@ -76,6 +77,32 @@ pub fn text(summary: &Summary, output: &Path) -> String {
     text
 }
 
+/// Lines on where the runs were made, and on how far they can be trusted.
+fn executors(progress: &Progress) -> String {
+    let mut text = String::new();
+    if progress.debugger_runs > 0 {
+        let _ = writeln!(
+            text,
+            "The debugger executor made {} of the runs, and took {:.0}% of their time.",
+            short(progress.debugger_runs),
+            100.0 * progress.debugger_share()
+        );
+    }
+    if progress.unread_runs > 0 {
+        let unread = short(progress.unread_runs);
+        let _ = writeln!(text, "In {unread} other runs, the program took none of its input.");
+    }
+    if progress.self_checks > 0 {
+        let _ = writeln!(
+            text,
+            "The snapshot executor was compared with plain runs on {}, and disagreed on {}.",
+            counted(progress.self_checks as usize, "input"),
+            progress.self_check_failures
+        );
+    }
+    text
+}
+
 /// For a script.
 pub fn json(summary: &Summary) -> Value {
     let progress = &summary.progress;
@@ -97,6 +124,12 @@ pub fn json(summary: &Summary) -> Value {
         "seconds": progress.elapsed.as_secs_f64(),
         "runs": progress.runs,
         "in_memory_runs": progress.memory_runs,
+        "unread_runs": progress.unread_runs,
+        "debugger_runs": progress.debugger_runs,
+        "debugger_seconds": progress.debugger_time.as_secs_f64(),
+        "snapshot_seconds": progress.snapshot_time.as_secs_f64(),
+        "self_checks": progress.self_checks,
+        "self_check_failures": progress.self_check_failures,
         "probes": progress.probes,
         "queue": progress.queue,
         "imported": progress.imported,

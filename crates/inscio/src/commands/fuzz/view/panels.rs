@@ -11,14 +11,17 @@ use ratatui::widgets::{Axis, Block, Borders, Chart, Dataset, GraphType, Paragrap
 
 use super::{Message, Scene};
 use crate::commands::fuzz::history::History;
-use crate::commands::fuzz::status::probe_kind;
+use crate::commands::fuzz::status::{executors, probe_kind};
 use crate::output::escape;
 
 pub fn head(scene: &Scene, area: Rect, buffer: &mut Buffer) {
     let Scene { program, workers, progress, .. } = scene;
+    let executors = match executors(progress) {
+        one if one == progress.executor => format!("{one} executor"),
+        both => both,
+    };
     let right = format!(
-        "  {} executor, {workers} worker{}  {}  Ctrl-C stops ",
-        progress.executor,
+        "  {executors}, {workers} worker{}  {}  Ctrl-C stops ",
         if *workers == 1 { "" } else { "s" },
         clock(progress.elapsed),
     );

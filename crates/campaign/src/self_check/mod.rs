@@ -1,0 +1,118 @@
+//! A campaign's checks of itself: whether the snapshot executor runs inputs as Linux does, and
+//! whether the program takes the samples at all.
+//!
+//! One thread makes them for the whole campaign, on processes of its own. It takes nothing from a
+//! worker's random numbers or its clock of effort, so a check that passes leaves no mark on the
+//! campaign's course. A check that fails is noted in the shared `Progress`, which workers follow.
+
+mod budget;
+mod checker;
+mod review;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use inscio_engine::{Batch, Fault, Limits, Outcome};
+
+use crate::shared::Shared;
+use crate::{Error, Result};
+
+/// How often a wait looks whether the campaign has stopped.
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// An input, and the crash that only its plain run had.
+pub(crate) type HiddenCrash = (Vec<u8>, Box<Fault>);
+
+/// What the first worker and the checking thread tell each other.
+#[derive(Default)]
+struct Signals {
+    stop: AtomicBool,
+    wants_mutant: AtomicBool,
+}
+
+/// The checking thread's ends of its channels.
+struct Link {
+    signals: Arc<Signals>,
+    mutants: Receiver<Vec<u8>>,
+    crashes: Sender<HiddenCrash>,
+    /// Dropped once the samples have had their first look.
+    starting: Option<Sender<()>>,
+}
+
+/// The first worker's hold on the checking thread, which ends when this is dropped.
+pub(crate) struct SelfChecks {
+    signals: Arc<Signals>,
+    mutants: Sender<Vec<u8>>,
+    crashes: Receiver<HiddenCrash>,
+    starting: Receiver<()>,
+    offers: usize,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl SelfChecks {
+    /// Starts with `samples`, and goes on to the queue and to the mutants that are offered.
+    pub fn start(
+        shared: Arc<Shared>,
+        samples: &[PathBuf],
+        limits: Limits,
+        uses_snapshot: bool,
+    ) -> Result<Self> {
+        let (signals, samples) = (Arc::<Signals>::default(), samples.to_vec());
+        let (mutants, crashes, starting) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
+        let link = Link {
+            signals: signals.clone(),
+            mutants: mutants.1,
+            crashes: crashes.0,
+            starting: Some(starting.0),
+        };
+        let work = move || checker::run(shared, link, samples, limits, uses_snapshot);
+        let thread = thread::Builder::new().name("self-check".into()).stack_size(16 << 20);
+        Ok(Self {
+            thread: Some(thread.spawn(work).map_err(Error::Thread)?),
+            signals,
+            mutants: mutants.0,
+            crashes: crashes.1,
+            starting: starting.1,
+            offers: 0,
+        })
+    }
+
+    /// Waits until the first sample is checked, and as many others as fit into a second.
+    pub fn wait_for_samples(&self, shared: &Shared) {
+        while !shared.should_stop()
+            && self.starting.recv_timeout(POLL_INTERVAL) == Err(RecvTimeoutError::Timeout)
+        {}
+    }
+
+    /// Hands over one input of a batch that has run, if there is time to check one.
+    pub fn offer(&mut self, batch: &Batch, outcomes: &[Outcome]) {
+        if outcomes.is_empty() || !self.signals.wants_mutant.load(Ordering::Relaxed) {
+            return;
+        }
+        // Stages often make their mutants in an order, so the place in the batch moves on.
+        self.offers += 1;
+        let index = self.offers % outcomes.len();
+        if outcomes[index].status.is_clean() {
+            self.signals.wants_mutant.store(false, Ordering::Relaxed);
+            let _ = self.mutants.send(batch.get(index).to_vec());
+        }
+    }
+
+    pub fn next_hidden_crash(&self) -> Option<HiddenCrash> {
+        self.crashes.try_recv().ok()
+    }
+}
+
+impl Drop for SelfChecks {
+    fn drop(&mut self) {
+        self.signals.stop.store(true, Ordering::Relaxed);
+        if let Some(thread) = self.thread.take() {
+            thread.thread().unpark();
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Logged system calls, and the first that the agent and Linux answer differently.
+
+use std::fmt;
+use std::ops::Range;
+
+use inscio_address::Address;
+use inscio_process::{Call, Memory};
+use rustc_hash::FxHashMap;
+use syscalls::Errno;
+use syscalls::x86_64::Sysno;
+
+/// The calls of a run that come after this many are not logged.
+pub(crate) const MAX_LOGGED_CALLS: usize = 4096;
+
+/// How much is logged of the memory that each argument points to.
+const LOGGED_BYTES: u64 = 256;
+const PAGE: u64 = 4096;
+
+/// Results from here up to -1 are errors.
+const MIN_ERROR: i64 = -4095;
+/// What a tracer sees of a call that a signal interrupts: the `ERESTART` family.
+const RESTARTS: Range<i64> = -516..-511;
+
+/// One system call of a run.
+#[derive(Clone, Debug)]
+pub(crate) struct CallRecord {
+    pub call: Call,
+    /// Where in its page the instruction ends, which is the same wherever its module is loaded.
+    site: u64,
+    /// `None` if it never returned.
+    pub result: Option<i64>,
+    /// What each argument points to, if anything, before and after the call.
+    before: [Vec<u8>; 6],
+    after: [Vec<u8>; 6],
+}
+
+impl CallRecord {
+    /// A call that the instruction before `rip` makes. Without `memory`, none of that is logged.
+    pub fn entered(call: Call, rip: u64, memory: Option<&Memory>) -> Self {
+        let before = pointed_to(&call, memory);
+        Self { call, site: rip % PAGE, result: None, before, after: Default::default() }
+    }
+
+    pub fn returned(&mut self, result: i64, memory: Option<&Memory>) {
+        (self.result, self.after) = (Some(result), pointed_to(&self.call, memory));
+    }
+
+    fn name(&self) -> Option<Sysno> {
+        Sysno::new(self.call.number as usize)
+    }
+
+    fn error(&self) -> Option<i64> {
+        self.result.filter(|result| (MIN_ERROR..0).contains(result))
+    }
+
+    /// What sets the call apart from others of its number, as far as the agent's code goes: the
+    /// argument that selects what it does, and its error.
+    pub fn kind(&self) -> (i64, u64, Option<i64>) {
+        use Sysno::*;
+        let selector = match self.name() {
+            Some(prctl | arch_prctl | clock_gettime | socket | getrlimit | setrlimit) => Some(0),
+            Some(ioctl | fcntl | open | prlimit64 | flock) => Some(1),
+            Some(lseek | madvise | mprotect | openat | getsockopt | setsockopt) => Some(2),
+            Some(mmap | mremap) => Some(3),
+            _ => None,
+        };
+        let selected = selector.map_or(0, |index| self.call.arguments[index] as u32);
+        (self.call.number, selected.into(), self.error())
+    }
+
+    /// Its result, with 0 for any that says nothing about the agent's correctness.
+    fn comparable_result(&self, order: Order) -> Option<i64> {
+        use Sysno::*;
+        let is_incidental = match self.name() {
+            Some(mmap | mremap | brk | time | times | alarm | clone | clone3) => true,
+            Some(getpid | gettid | getppid | getpgrp | getpgid | getsid | set_tid_address) => true,
+            // How much is printed follows from what is, and output is compared by itself.
+            Some(write | writev) => [1, 2].contains(&self.call.arguments[0]),
+            Some(open | openat | socket | dup | fcntl | eventfd2 | epoll_create1) => {
+                order == Order::Varying
+            }
+            _ => false,
+        };
+        if is_incidental { self.result.map(|_| self.error().unwrap_or(0)) } else { self.result }
+    }
+
+    /// Whether its answer depends on how far other threads, or the peer, have come.
+    fn depends_on_timing(&self, order: Order) -> bool {
+        use Sysno::*;
+        match self.name() {
+            Some(futex | sched_yield | rt_sigreturn | restart_syscall) => true,
+            Some(
+                read | readv | recvfrom | recvmsg | recvmmsg | write | writev | sendto | sendmsg
+                | accept | accept4 | shutdown | poll | ppoll | select | pselect6 | epoll_wait
+                | epoll_pwait | epoll_pwait2 | nanosleep | clock_nanosleep | pause | tgkill
+                | rt_sigsuspend | rt_sigtimedwait,
+            ) => order == Order::Varying,
+            _ => false,
+        }
+    }
+
+    /// Whether the byte at `offset` behind its argument `index` may differ between correct runs:
+    /// times, random bytes, counters, and the numbers of devices, inodes and ports.
+    fn writes_noise_at(&self, index: usize, offset: usize) -> bool {
+        use Sysno::*;
+        match self.name() {
+            Some(stat | lstat | fstat) => index != 1 || matches!(offset, 0..16 | 72..120),
+            Some(newfstatat) => index != 2 || matches!(offset, 0..16 | 72..120),
+            Some(statx) => index != 4 || matches!(offset, 32..40 | 64..128 | 136..152),
+            Some(
+                time | times | gettimeofday | clock_gettime | getrusage | getitimer | setitimer
+                | getrandom | getcpu | sysinfo | statfs | fstatfs | getdents64 | clone | clone3
+                | accept | accept4 | getpeername | getsockname | sigaltstack,
+            ) => true,
+            _ => false,
+        }
+    }
+
+    /// The bytes behind its argument `index` that are worth comparing, and whether it changed them.
+    fn written(&self, index: usize) -> Vec<(u8, bool)> {
+        let pairs = self.before[index].iter().zip(&self.after[index]).enumerate();
+        let byte = |(offset, (old, &new)): (usize, (&u8, &u8))| match self
+            .writes_noise_at(index, offset)
+        {
+            true => (0, false),
+            false => (new, *old != new),
+        };
+        pairs.map(byte).collect()
+    }
+
+    /// The path that it names, if it is a call that takes one.
+    fn path(&self) -> Option<String> {
+        use Sysno::*;
+        let index = match self.name()? {
+            open | creat | stat | lstat | access | readlink | truncate | rename | link
+            | symlink | unlink | mkdir | rmdir | chdir | chmod | statfs => 0,
+            openat | openat2 | newfstatat | statx | faccessat | faccessat2 | readlinkat
+            | renameat | renameat2 | linkat | unlinkat | mkdirat | fchmodat | utimensat => 1,
+            _ => return None,
+        };
+        let path = self.before[index].split(|&byte| byte == 0).next()?;
+        (!path.is_empty()).then(|| String::from_utf8_lossy(path).into_owned())
+    }
+}
+
+fn pointed_to(call: &Call, memory: Option<&Memory>) -> [Vec<u8>; 6] {
+    let read = |address: u64, length: u64| {
+        let (memory, mut bytes) = (memory?, vec![0; length as usize]);
+        (address as i64 >= PAGE as i64 && memory.read(Address(address), &mut bytes).is_ok())
+            .then_some(bytes)
+    };
+    call.arguments.map(|address| {
+        let rest_of_page = || read(address, LOGGED_BYTES.min(PAGE - address % PAGE));
+        read(address, LOGGED_BYTES).or_else(rest_of_page).unwrap_or_default()
+    })
+}
+
+/// Whether a program makes its calls in the same order in every run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Order {
+    Fixed,
+    /// It has threads, or talks to a peer.
+    Varying,
+}
+
+/// A system call that the agent answers in one way, and Linux in another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct WrongCall {
+    /// Its number.
+    pub number: i64,
+    /// The path that it names. It comes from the program, and is not escaped.
+    path: Option<String>,
+    /// The agent's result and Linux's. If they are equal, the data that it writes differs.
+    results: [Option<i64>; 2],
+}
+
+impl WrongCall {
+    /// Its name, such as `openat`.
+    pub fn name(&self) -> String {
+        Sysno::new(self.number as usize)
+            .map_or_else(|| format!("system call {}", self.number), |call| call.name().into())
+    }
+}
+
+impl fmt::Display for WrongCall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}({})", self.name(), self.path.as_deref().unwrap_or_default())?;
+        let [agent, linux] = self.results.map(|result| match result {
+            Some(error @ MIN_ERROR..0) => match Errno::new(-error as i32).name() {
+                Some(name) => format!("fails with {name}"),
+                None => format!("fails with error {}", -error),
+            },
+            Some(value) => format!("returns {value}"),
+            None => "never returns".into(),
+        });
+        if agent == linux {
+            write!(f, ", which gives other data on the snapshot executor than on Linux")
+        } else {
+            write!(f, ", which {agent} on the snapshot executor and {linux} on Linux")
+        }
+    }
+}
+
+/// The first of the `agent`'s calls that all logs in `linux` answer alike, and otherwise than it.
+///
+/// A call is paired with the one that the same instruction makes for the same time, so calls that
+/// only one run makes, such as an allocator's, shift nothing else.
+pub(super) fn first_wrong_call(
+    agent: &[CallRecord],
+    linux: &[&[CallRecord]],
+    order: Order,
+) -> Option<WrongCall> {
+    let ours = by_site(agent);
+    let linux: Vec<_> = linux.iter().map(|calls| by_site(calls)).collect();
+    let mut counts = FxHashMap::default();
+    agent.iter().filter(|record| !record.depends_on_timing(order)).find_map(|record| {
+        let key = (record.call.number, record.site);
+        let index = *counts.entry(key).and_modify(|count| *count += 1).or_insert(0_usize);
+        let at_site: Vec<_> = linux.iter().map(|log| log.get(&key)).collect::<Option<_>>()?;
+        let paired: Vec<_> =
+            at_site.iter().map(|calls| calls.get(index).copied()).collect::<Option<_>>()?;
+        let first = *paired.first()?;
+        let result = |record: &CallRecord| record.comparable_result(order);
+        if paired.iter().any(|other| result(other) != result(first))
+            || first.error().is_some_and(|error| RESTARTS.contains(&error))
+        {
+            return None;
+        }
+        let is_wrong = if result(record) != result(first) {
+            // Where the order varies, the pairing may be off, so no real call may have this result.
+            let mut all = at_site.iter().copied().flatten();
+            order == Order::Fixed || all.all(|other| result(other) != result(record))
+        } else {
+            let is_only_one = ours[&key].len() == 1 && at_site.iter().all(|all| all.len() == 1);
+            (order == Order::Fixed || is_only_one) && writes_other_data(record, &paired)
+        };
+        let results = match result(record) == result(first) {
+            true => [record.result; 2],
+            false => [record.result, first.result],
+        };
+        is_wrong.then(|| WrongCall { number: record.call.number, path: record.path(), results })
+    })
+}
+
+fn by_site(calls: &[CallRecord]) -> FxHashMap<(i64, u64), Vec<&CallRecord>> {
+    let mut sites = FxHashMap::<_, Vec<_>>::default();
+    for record in calls {
+        sites.entry((record.call.number, record.site)).or_default().push(record);
+    }
+    sites
+}
+
+/// Whether the real calls all write the same behind some argument, and the agent's something else.
+fn writes_other_data(agent: &CallRecord, linux: &[&CallRecord]) -> bool {
+    let differ = |a: &[(u8, bool)], b: &[(u8, bool)]| {
+        a.iter().zip(b).any(|(a, b)| (a.1 || b.1) && a.0 != b.0)
+    };
+    (0..agent.call.arguments.len()).any(|index| {
+        let real: Vec<_> = linux.iter().map(|record| record.written(index)).collect();
+        real.iter().all(|other| !differ(other, &real[0])) && differ(&agent.written(index), &real[0])
+    })
+}

@@ -1,0 +1,223 @@
+//! Tells a real difference from noise, by further runs of the same input.
+
+use std::time::Duration;
+
+use super::calls::Order;
+use super::disagreement::Symptom;
+use super::evidence::{Behaviour, Evidence, OneSidedBlock, end_alike};
+use super::{BlockId, Disagreement, SelfCheck, Verdict, idle_timeout};
+use crate::debugger::{Reference, ReferenceRun, Surroundings};
+use crate::snapshot::{Logging, Snapshot, Variation};
+use crate::{Result, Source, Status};
+
+/// A varied clock is ahead by a multiple of this, which changes every field of a date and a time.
+const CLOCK_OFFSET: Duration = Duration::from_millis((400 * 86_400 + 13 * 3600 + 671) * 1000 + 371);
+
+/// A further run that may show a difference to be noise.
+#[derive(Clone, Copy)]
+pub(super) enum Retest {
+    /// From the snapshot, with other random bytes and a later clock that jumps by so many
+    /// milliseconds at each reading.
+    Varied(u64),
+    /// A plain run, with new addresses, ids and random bytes.
+    Plain,
+    /// A plain run with no breakpoints, which a program that reads its own code would see.
+    Untouched,
+    /// On Linux, with the snapshot's addresses and early random bytes.
+    Matching,
+    /// From a new snapshot and then plainly. Whatever the program noted before the old snapshot,
+    /// such as the time, now lies between what the plain runs before and after have noted.
+    NewSnapshot,
+}
+
+/// These come first, the cheapest first. They leave two logs of real calls.
+const FIRST_RETESTS: [Retest; 6] = [
+    Retest::Varied(0),
+    Retest::Plain,
+    Retest::Varied(7),
+    Retest::Matching,
+    Retest::Varied(300),
+    Retest::Matching,
+];
+
+/// With these, a coin that the program tosses passes for a disagreement once in 100,000 checks.
+const LAST_RETESTS: [Retest; 6] = [
+    Retest::NewSnapshot,
+    Retest::Untouched,
+    Retest::NewSnapshot,
+    Retest::NewSnapshot,
+    Retest::NewSnapshot,
+    Retest::NewSnapshot,
+];
+
+impl SelfCheck {
+    /// Makes retests until the difference in `evidence` is gone, or has stood up to all of them.
+    pub(super) fn judge(
+        &mut self,
+        input: &[u8],
+        evidence: &mut Evidence,
+        is_processor_masked: bool,
+    ) -> Result<Verdict> {
+        let [ours, theirs] = [&evidence.snapshot[0], &evidence.real[0]];
+        let is_same = end_alike(&ours.status, &theirs.status) && ours.output == theirs.output;
+        let agreement = if is_same { Verdict::Same } else { Verdict::OnlyNoise };
+        if matches!(theirs.status, Status::Hung | Status::OutOfMemory) {
+            return Ok(Verdict::NotCompared);
+        } else if self.symptom(evidence).is_none() {
+            return Ok(agreement);
+        }
+        let mut call = None;
+        for (index, retest) in FIRST_RETESTS.into_iter().chain(LAST_RETESTS).enumerate() {
+            self.retest(input, retest, evidence)?;
+            let has_call_logs = index + 1 >= FIRST_RETESTS.len();
+            call = call.or_else(|| has_call_logs.then(|| evidence.wrong_call()).flatten());
+            let is_unexplained = has_call_logs && call.is_none();
+            let stands = |symptom: Symptom| {
+                !is_unexplained || is_proof(&symptom, evidence, is_processor_masked)
+            };
+            if !self.symptom(evidence).is_some_and(stands) {
+                if evidence.all_are_clean() {
+                    self.noisy_blocks.extend(evidence.varying_blocks());
+                    let unexplained = evidence.one_sided_blocks().into_iter().map(|it| it.block);
+                    self.noisy_blocks.extend(unexplained.filter(|_| is_unexplained));
+                }
+                return Ok(agreement);
+            }
+        }
+        let block =
+            self.differing_blocks(evidence).first().map(|&OneSidedBlock { block, is_real }| {
+                let name = self.blocks.map()[block.0].path.file_name().unwrap_or_default();
+                (format!("{}+{}", name.to_string_lossy(), block.1), is_real)
+            });
+        Ok(self.symptom(evidence).map_or(agreement, |symptom| {
+            Verdict::Differs(Box::new(Disagreement { call, block, symptom }))
+        }))
+    }
+
+    /// The plainest difference that all runs so far bear out.
+    fn symptom(&self, evidence: &Evidence) -> Option<Symptom> {
+        let first_runs = [&evidence.snapshot[0], &evidence.real[0]];
+        if evidence.statuses_differ() {
+            return Some(Symptom::Status(first_runs.map(|run| run.status.clone())));
+        } else if !evidence.all_are_clean() {
+            return None;
+        } else if let Some((stream, line)) = evidence.differing_output() {
+            let lines = first_runs.map(|run| {
+                let mut lines = run.output[stream].split_inclusive(|&byte| byte == b'\n');
+                lines.nth(line).unwrap_or_default().to_vec()
+            });
+            return Some(Symptom::Output { stream, lines });
+        }
+        Some(self.differing_blocks(evidence).len()).filter(|&count| count > 0).map(Symptom::Blocks)
+    }
+
+    fn differing_blocks(&self, evidence: &Evidence) -> Vec<OneSidedBlock> {
+        // Where a real run is watched from before the snapshot's place, it hits blocks that a run
+        // from the snapshot has behind it: with an argument for input, the libraries' constructors.
+        let may_precede_snapshot = |(module, _): BlockId| {
+            self.target.scope.snapshot_at.is_some()
+                || self.target.source == Source::Argv
+                    && self.target.program.canonicalize().ok().as_ref()
+                        != Some(&self.blocks.map()[module].path)
+        };
+        let mut blocks = evidence.one_sided_blocks();
+        blocks.retain(|it| {
+            !(self.noisy_blocks.contains(&it.block) || it.is_real && may_precede_snapshot(it.block))
+        });
+        blocks
+    }
+
+    pub(super) fn retest(
+        &mut self,
+        input: &[u8],
+        retest: Retest,
+        evidence: &mut Evidence,
+    ) -> Result<()> {
+        self.variations += 1;
+        let seed = u64::from(self.variations);
+        let mut surroundings = Surroundings::Plain;
+        match retest {
+            Retest::Varied(step) => {
+                let clock_offset = CLOCK_OFFSET * evidence.snapshot.len() as u32;
+                let variation =
+                    Variation { seed, clock_offset, clock_step: Duration::from_millis(step) };
+                let run = self.snapshot_run(input, Logging::Nothing, variation)?;
+                // A run that the jumps of its clock have ended in a third way tells nothing.
+                let known = [&evidence.snapshot[0].status, &evidence.real[0].status];
+                let run = run.filter(|run| {
+                    known.iter().any(|status| end_alike(status, &run.observation.status))
+                });
+                evidence.snapshot.extend(run.map(Behaviour::from));
+                return Ok(());
+            }
+            Retest::NewSnapshot => {
+                let mut snapshot = Snapshot::new(&self.target, self.limits)?;
+                let variation = Variation { seed, ..Variation::default() };
+                let mut run = || {
+                    snapshot.observe_logged(input, self.blocks.map(), Logging::Nothing, variation)
+                };
+                // The second run is the one that shows what the first has left behind.
+                run()?;
+                evidence.snapshot.push(run()?.into());
+            }
+            Retest::Matching => {
+                if evidence.agent_calls.is_none() {
+                    let run =
+                        self.snapshot_run(input, Logging::Everything, Variation::default())?;
+                    evidence.agent_calls = run.map(|run| run.calls);
+                }
+                surroundings =
+                    Surroundings::Matching(evidence.agent_calls.as_deref().unwrap_or(&[]));
+            }
+            Retest::Plain | Retest::Untouched => {}
+        }
+        let has_breakpoints = !matches!(retest, Retest::Untouched);
+        let reference = Reference {
+            surroundings,
+            blocks: if has_breakpoints { self.blocks.map() } else { &[] },
+            limits: self.limits,
+            patience: idle_timeout(&evidence.snapshot[0].status),
+            only_reader: true,
+        };
+        let ReferenceRun { status, output, blocks, calls, has_threads, .. } =
+            self.runner.run(input, reference)?;
+        evidence.real.push(Behaviour { status, output, blocks: has_breakpoints.then_some(blocks) });
+        evidence.real_calls.extend(matches!(retest, Retest::Matching).then_some(calls));
+        if has_threads {
+            evidence.order = Order::Varying;
+        }
+        Ok(())
+    }
+}
+
+/// Whether `symptom` shows a fault even though no call is seen to be answered wrongly.
+///
+/// Some differences are there by design, in every run: the snapshot executor has its own limits and
+/// its own order of threads and messages, and it hides some features of the processor.
+fn is_proof(symptom: &Symptom, evidence: &Evidence, is_processor_masked: bool) -> bool {
+    let [ours, theirs] = [&evidence.snapshot[0], &evidence.real[0]];
+    let is_cut_off = matches!(ours.status, Status::Hung | Status::OutOfMemory)
+        || theirs.status == Status::Finished;
+    let is_ordered = evidence.order == Order::Fixed;
+    !is_cut_off
+        && match symptom {
+            Symptom::Status(_) => true,
+            Symptom::Output { stream, .. } => {
+                let sorted = |run: &Behaviour| {
+                    let mut bytes = run.output[*stream].clone();
+                    bytes.sort_unstable();
+                    bytes
+                };
+                // Threads may print the same in another order, which noise would hide from us.
+                let is_steady =
+                    |runs: &[Behaviour]| runs.iter().all(|run| run.output == runs[0].output);
+                let is_reordered = || {
+                    !is_steady(&evidence.snapshot)
+                        || !is_steady(&evidence.real)
+                        || sorted(ours) == sorted(theirs)
+                };
+                is_ordered || !is_reordered()
+            }
+            Symptom::Blocks(_) => is_ordered && !is_processor_masked,
+        }
+}

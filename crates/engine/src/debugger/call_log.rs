@@ -1,0 +1,145 @@
+//! Logs the system calls of a real run, and gives the run what was fixed for the snapshot.
+
+use std::collections::VecDeque;
+use std::io;
+
+use inscio_process::{Call, Event, Memory, Thread};
+use libc::user_regs_struct;
+use rustc_hash::FxHashMap;
+
+use crate::check::{CallRecord, MAX_LOGGED_CALLS};
+
+pub(super) const SYSCALL_LENGTH: u64 = 2;
+
+/// Once it has used its input, a run stops at only a few calls. A seccomp filter that the program
+/// is made to install, in the place of its first call, stops it at all of them.
+enum Filter {
+    Missing,
+    /// This thread is installing it, and then goes back to these registers.
+    Installing(Thread, Box<user_regs_struct>),
+    Installed,
+}
+
+/// Follows one run from its start.
+pub(super) struct CallLog {
+    filter: Filter,
+    /// The process that has used the input, and its memory.
+    reader: Option<(i32, Memory)>,
+    /// How often the program has asked for random bytes on the way to its input.
+    random_calls: u64,
+    /// Where the agent put the mappings that the run has yet to make.
+    addresses: VecDeque<u64>,
+    entered: FxHashMap<Thread, CallRecord>,
+    /// The reader's calls from its first use of the input, in the order in which they returned.
+    pub(super) calls: Vec<CallRecord>,
+}
+
+/// Whether `call` maps memory at an address of the kernel's choice.
+fn maps_anywhere(call: &Call) -> bool {
+    call.number == libc::SYS_mmap && call.arguments[0] == 0
+}
+
+impl CallLog {
+    /// `agent_calls` are those of the same input on the snapshot executor.
+    pub(super) fn new(agent_calls: &[CallRecord]) -> Self {
+        let mappings = agent_calls.iter().filter(|record| maps_anywhere(&record.call));
+        Self {
+            filter: Filter::Missing,
+            reader: None,
+            random_calls: 0,
+            addresses: mappings.map(|record| record.result.unwrap_or(0).max(0) as u64).collect(),
+            entered: FxHashMap::default(),
+            calls: Vec::new(),
+        }
+    }
+
+    /// An error means that the thread was killed meanwhile, which the run reports next.
+    pub(super) fn on_event(&mut self, event: Event) -> io::Result<()> {
+        match (event, &self.filter) {
+            (Event::Call(thread, _), Filter::Missing) => {
+                self.filter = Filter::Installing(thread, Box::new(install_filter(thread)?));
+            }
+            (Event::Return(thread, ..), Filter::Installing(installer, saved))
+                if thread == *installer =>
+            {
+                let (rip, rax) = (saved.rip - SYSCALL_LENGTH, saved.orig_rax);
+                thread.set_registers(&user_regs_struct { rip, rax, ..**saved })?;
+                self.filter = Filter::Installed;
+            }
+            (Event::Input(thread), _) => {
+                self.reader = Some((thread.process(), Memory::open(thread.id())?));
+                let user_regs_struct { orig_rax, rdi, rsi, rdx, r10, r8, r9, .. } =
+                    thread.registers()?;
+                let call =
+                    Call { number: orig_rax as i64, arguments: [rdi, rsi, rdx, r10, r8, r9] };
+                self.on_entry(thread, call)?;
+            }
+            (Event::Call(thread, call), _) => self.on_entry(thread, call)?,
+            (Event::Return(thread, call, result), _) => self.on_return(thread, call, result)?,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn memory_of(&self, thread: Thread) -> Option<&Memory> {
+        let (process, memory) = self.reader.as_ref()?;
+        (*process == thread.process() && self.calls.len() < MAX_LOGGED_CALLS).then_some(memory)
+    }
+
+    fn on_entry(&mut self, thread: Thread, call: Call) -> io::Result<()> {
+        let Some(memory) = self.memory_of(thread) else { return Ok(()) };
+        let record = CallRecord::entered(call, thread.registers()?.rip, Some(memory));
+        self.entered.insert(thread, record);
+        // Code that sorts or hashes by address takes the same path only at the same addresses.
+        if maps_anywhere(&call)
+            && let Some(hint) = self.addresses.pop_front()
+        {
+            let mut arguments = call.arguments;
+            arguments[0] = hint;
+            thread.set_arguments(arguments)?;
+        }
+        Ok(())
+    }
+
+    fn on_return(&mut self, thread: Thread, call: Call, result: i64) -> io::Result<()> {
+        if self.reader.is_none() && call.number == libc::SYS_getrandom {
+            // These are the bytes that `Launcher::stop_at_input` gives on the way to a snapshot.
+            self.random_calls += 1;
+            let mut bytes = vec![0; result.max(0) as usize];
+            fastrand::Rng::with_seed(self.random_calls).fill(&mut bytes);
+            return thread.write_bytes(call.arguments[0], &bytes);
+        }
+        let entered = self.entered.remove(&thread);
+        if entered.is_some() && maps_anywhere(&call) {
+            thread.set_arguments(call.arguments)?;
+        }
+        let Some(memory) = self.memory_of(thread) else { return Ok(()) };
+        // A thread may have been waiting in its call since before the input was used.
+        let site = thread.registers()?.rip;
+        let mut record = entered.unwrap_or_else(|| CallRecord::entered(call, site, None));
+        record.returned(result, Some(memory));
+        self.calls.push(record);
+        Ok(())
+    }
+}
+
+/// Turns the call that `thread` is entering into one that installs the filter. Gives the registers
+/// as they were.
+fn install_filter(thread: Thread) -> io::Result<user_regs_struct> {
+    const BELOW_RED_ZONE: u64 = 256;
+    let saved = thread.registers()?;
+    let program = (saved.rsp - BELOW_RED_ZONE) & !15;
+    // A `sock_fprog` with its length and address, and then its one instruction.
+    let trace_all =
+        u64::from(libc::BPF_RET | libc::BPF_K) | u64::from(libc::SECCOMP_RET_TRACE) << 32;
+    thread
+        .write_bytes(program, [1, program + 16, trace_all].map(u64::to_le_bytes).as_flattened())?;
+    thread.set_registers(&user_regs_struct {
+        orig_rax: libc::SYS_seccomp as u64,
+        rdi: libc::SECCOMP_SET_MODE_FILTER.into(),
+        rsi: 0,
+        rdx: program,
+        ..saved
+    })?;
+    Ok(saved)
+}
