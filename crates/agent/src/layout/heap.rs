@@ -21,6 +21,18 @@ pub const READS: u32 = 1 << 8;
 pub const WRITES: u32 = 1 << 9;
 /// In an exit's detail: it may be part of a string routine.
 pub const IN_LIBRARY: u32 = 1 << 10;
+/// In an exit's detail: it touches only the lanes whose bits are set in [`HeapChecks::selector`].
+#[doc(hidden)]
+pub const BY_LANES: u32 = 1 << 11;
+/// In an exit's detail: it touches as many lanes from the start as have their bits set there.
+#[doc(hidden)]
+pub const BY_FIRST_LANES: u32 = 1 << 12;
+/// In an exit's detail: it touches the bit whose signed number is there.
+#[doc(hidden)]
+pub const BY_BIT: u32 = 1 << 13;
+/// From this bit on, an exit's detail has the size of a lane.
+#[doc(hidden)]
+pub const LANE_SHIFT: u32 = 16;
 
 coded! {
     /// A function of the C library that the agent stands in for, or whose arguments it checks.
@@ -100,6 +112,8 @@ pub struct HeapChecks {
     pub watched: u64,
     /// The address of the access that is being checked.
     pub address: u64,
+    /// Its mask or the number of its bit, if it does not touch all of its operand.
+    pub selector: u64,
     /// The last `ret`, and where it went.
     pub last_return: [u64; 2],
     /// Whether any run has got as far as its input.

@@ -6,7 +6,9 @@
 mod checker;
 mod error;
 mod routines;
+mod touch;
 
 pub use checker::{CheckedRun, HeapChecker};
 pub use error::{HeapAccess, HeapBlock, HeapError, Misuse};
 pub(crate) use routines::Routines;
+pub(crate) use touch::{Extent, Touch, touches};

@@ -11,7 +11,8 @@ use super::sys::{self, PROT_NONE, PROT_READ, nr};
 use super::{Agent, End};
 use crate::layout::reg::{RAX, RCX, RDI, RDX, RSI};
 use crate::layout::{
-    Ending, HEAP_ARENA, HEAP_SHADOW, HeapEvent, IN_LIBRARY, PAGE, READS, Request, Routine, WRITES,
+    BY_BIT, BY_FIRST_LANES, BY_LANES, Ending, HEAP_ARENA, HEAP_SHADOW, HeapEvent, IN_LIBRARY,
+    LANE_SHIFT, MAX_THREADS, PAGE, READS, Request, Routine, WRITES,
 };
 
 /// Blocks start in the arena's middle, so that a wild index of either sign stays within it.
@@ -43,15 +44,17 @@ pub struct Heap {
     footprint: u64,
     /// The instruction and the block of each misuse that the host has been told of.
     told: List<(u64, Option<usize>), 8>,
-    /// The stack pointer at the entry of the last string routine, and its return address.
-    in_routine: (u64, u64),
+    /// For each thread, the stack pointer at the entry of its last string routine, and the return
+    /// address there.
+    in_routine: [(u64, u64); MAX_THREADS],
 }
 
 impl Heap {
     pub fn reset(&mut self) {
         self.blocks.truncate(0);
         self.told.truncate(0);
-        (self.top, self.footprint, self.in_routine) = (FIRST_BLOCK, 0, (0, 0));
+        self.in_routine.fill((0, 0));
+        (self.top, self.footprint) = (FIRST_BLOCK, 0);
     }
 
     /// The last block that starts at or below `address`.
@@ -69,6 +72,16 @@ impl Heap {
             }
             _ => below,
         }
+    }
+
+    /// Whether a load is of a whole aligned word or vector, of which some byte may be used.
+    /// Compilers, codecs and string loops make such loads, which cannot fault, and drop the rest.
+    fn is_partial_load(&self, address: u64, length: u64) -> bool {
+        let overlaps = |block: Block| !block.is_freed && block.size > 0 && block.end() > address;
+        length >= 4
+            && length.is_power_of_two()
+            && address.is_multiple_of(length)
+            && self.below(address + length - 1).is_some_and(|index| overlaps(self.blocks[index]))
     }
 
     /// How many bytes from `address` on may be used.
@@ -108,21 +121,46 @@ impl Agent {
 
     /// Decides an access that the shadow does not vouch for.
     pub fn on_heap_access(&mut self, detail: u32) -> Result<(), End> {
-        let (address, length) = (self.host.heap.address, u64::from(detail as u8));
+        let (address, selector) = (self.host.heap.address, self.host.heap.selector);
+        let (length, access) = (u64::from(detail as u8), detail & (READS | WRITES));
+        if detail & BY_BIT != 0 {
+            return self.check(address.wrapping_add_signed(selector as i64 >> 3), 1, access);
+        }
         let room = self.heap.room_at(address);
         if length <= room {
             self.vouch_for(address, room.min(page_up(address + length) - address));
             return Ok(());
         }
-        // Compilers and codecs load whole aligned words whose last bytes they do not use.
-        let is_partial_word = length >= 4 && address.is_multiple_of(length) && room > 0;
         if detail & IN_LIBRARY == 0 {
-            self.heap.in_routine = (0, 0);
+            *self.routine_frame() = (0, 0);
         }
-        if detail & WRITES == 0 && (is_partial_word || self.is_in_string_routine()) {
-            return Ok(());
+        if access == READS && self.is_in_string_routine() {
+            Ok(())
+        } else if detail & (BY_LANES | BY_FIRST_LANES) != 0 {
+            self.check_lanes(address, selector, detail)
+        } else if access == READS && self.heap.is_partial_load(address, length) {
+            Ok(())
+        } else {
+            self.check(address, length, access)
         }
-        self.check(address, length, if detail & WRITES == 0 { READS } else { WRITES })
+    }
+
+    /// Checks each stretch of the lanes that `mask` enables.
+    fn check_lanes(&mut self, address: u64, mask: u64, detail: u32) -> Result<(), End> {
+        let lowest = |count: u32| !u64::MAX.unbounded_shl(count);
+        let size = (detail >> LANE_SHIFT).max(1);
+        let mut mask = mask & lowest(u32::from(detail as u8) / size);
+        if detail & BY_FIRST_LANES != 0 {
+            mask = lowest(mask.count_ones());
+        }
+        while mask != 0 {
+            let first = mask.trailing_zeros();
+            let count = (mask >> first).trailing_ones();
+            let start = address + u64::from(first * size);
+            self.check(start, (count * size).into(), detail & (READS | WRITES))?;
+            mask &= !lowest(first + count);
+        }
+        Ok(())
     }
 
     /// Checks a `rep movs` or a `rep stos`.
@@ -132,10 +170,12 @@ impl Agent {
         let size = u64::from(detail as u8);
         let length = context.general[RCX].saturating_mul(size);
         let back = if context.flags & BACKWARDS == 0 { 0 } else { length.saturating_sub(size) };
-        if detail & READS != 0 {
-            self.check(context.general[RSI].wrapping_sub(back), length, READS)?;
+        for (pointer, access) in [(RSI, READS), (RDI, WRITES)] {
+            if detail & access != 0 {
+                self.check(context.general[pointer].wrapping_sub(back), length, access)?;
+            }
         }
-        self.check(context.general[RDI].wrapping_sub(back), length, WRITES)
+        Ok(())
     }
 
     /// Checks the bytes that the system call about to be made sends.

@@ -2,7 +2,7 @@
 //! go unchecked, and each call is checked for the bytes that the routine is defined to use.
 
 use crate::guest::{Agent, End};
-use crate::layout::{HEAP_ARENA, PAGE, READS, Routine, WRITES};
+use crate::layout::{HEAP_ARENA, MAX_THREADS, PAGE, READS, Routine, WRITES};
 
 /// The most stack that such a routine takes.
 const LARGEST_FRAME: u64 = 4096;
@@ -14,7 +14,7 @@ impl Agent {
         routine: Routine,
         [first, second, third]: [u64; 3],
     ) -> Result<(), End> {
-        self.heap.in_routine = (self.stack_pointer(), self.return_address());
+        *self.routine_frame() = (self.stack_pointer(), self.return_address());
         if !HEAP_ARENA.contains(&first) && !HEAP_ARENA.contains(&second) {
             return Ok(());
         }
@@ -54,9 +54,14 @@ impl Agent {
         self.check(first, written, WRITES)
     }
 
+    /// Where the running thread entered its last such routine. Another thread may run in mid-call.
+    pub(super) fn routine_frame(&mut self) -> &mut (u64, u64) {
+        &mut self.heap.in_routine[self.world.state.current % MAX_THREADS]
+    }
+
     /// Whether the last such routine seems not to have returned: its return address is still there.
     pub(super) fn is_in_string_routine(&mut self) -> bool {
-        let (stack, return_address) = self.heap.in_routine;
+        let (stack, return_address) = *self.routine_frame();
         stack.wrapping_sub(self.stack_pointer()) < LARGEST_FRAME
             && self.read::<u64>(stack).is_ok_and(|word| word == return_address)
     }

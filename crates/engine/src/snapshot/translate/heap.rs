@@ -2,17 +2,18 @@
 
 use std::mem::offset_of;
 
-use iced_x86::{
-    Code, CodeSize, FlowControl, Instruction, MemoryOperand, OpAccess, OpKind, Register, UsedMemory,
-};
+use iced_x86::{Code, FlowControl, IcedError, Instruction, MemoryOperand, Register};
 use inscio_agent::layout::{
-    ExitKind, HEAP_ARENA, HEAP_GAP, HEAP_SHADOW, IN_LIBRARY, READS, SHARED, Shared, WRITES,
+    BY_BIT, BY_FIRST_LANES, BY_LANES, ExitKind, HEAP_ARENA, HEAP_SHADOW, IN_LIBRARY, LANE_SHIFT,
+    READS, SHARED, Shared, WRITES,
 };
 
 use super::Cache;
-use super::asm::{at, cell};
-use super::unit::{SPILLED, Work, based_segment};
+use super::asm::{SPILL, at, cell};
+use super::unit::{SPILLED, Work};
+use crate::heap::{Extent, Touch, touches};
 
+const SELECTOR: u64 = SHARED.start + offset_of!(Shared, heap.selector) as u64;
 const ADDRESS: u64 = SHARED.start + offset_of!(Shared, heap.address) as u64;
 const LAST_RETURN: u64 = SHARED.start + offset_of!(Shared, heap.last_return) as u64;
 
@@ -26,24 +27,19 @@ impl Cache {
         if instruction.flow_control() == FlowControl::Return {
             return self.note_return(instruction, work);
         }
-        if instruction.has_rep_prefix() && instruction.op0_kind() == OpKind::MemoryESRDI {
-            let reads = if instruction.op1_kind() == OpKind::MemorySegRSI { READS } else { 0 };
-            let size = instruction.memory_size().size() as u32;
-            return self.asm.exit(ExitKind::HeapRepeat, size | reads, address);
-        }
         let info = self.factory.info(instruction);
         let is_vector =
             info.used_registers().iter().any(|used| used.register().is_vector_register());
-        for operand in info.used_memory().to_vec() {
-            let access = match operand.access() {
-                OpAccess::Read if self.routines.may_read_past_end(address, is_vector) => continue,
-                OpAccess::Read => READS,
-                OpAccess::Write | OpAccess::ReadWrite | OpAccess::ReadCondWrite => WRITES,
-                _ => continue,
-            };
-            if may_reach_heap(&operand) {
-                let place = if self.routines.may_be_string_code(address) { IN_LIBRARY } else { 0 };
-                self.check_access(instruction, operand, access | place, work);
+        let touches = touches(instruction, info);
+        if touches.iter().any(|touch| touch.extent == Extent::Repeated) {
+            let ways = touches.iter().fold(0, |ways, touch| ways | way_of(touch));
+            let size = instruction.memory_size().size() as u32;
+            return self.asm.exit(ExitKind::HeapRepeat, size | ways, address);
+        }
+        let place = if self.routines.may_be_string_code(address) { IN_LIBRARY } else { 0 };
+        for touch in touches {
+            if touch.writes || !self.routines.may_read_past_end(address, is_vector) {
+                self.check_access(instruction, touch, way_of(&touch) | place, work);
             }
         }
     }
@@ -51,8 +47,8 @@ impl Cache {
     fn check_access(
         &mut self,
         instruction: &Instruction,
-        operand: UsedMemory,
-        detail: u32,
+        Touch { operand, extent, .. }: Touch,
+        mut detail: u32,
         work: &Work<'_>,
     ) {
         let size = operand.memory_size().size();
@@ -73,20 +69,29 @@ impl Cache {
         let is_in_arena = asm.skip_if_rcx_is_zero();
         let is_elsewhere = asm.skip(&[0xeb]);
         asm.land(is_in_arena);
-        asm.constant(Register::RCX, HEAP_SHADOW.start - HEAP_ARENA.start);
-        asm.lea(Register::RAX, MemoryOperand::with_base_index(Register::RAX, Register::RCX));
-        // Each end's shadow is -1 if it is good.
-        for (register, offset) in [(Register::RCX, 0), (Register::RAX, size as i64 - 1)] {
-            asm.emit(Instruction::with2(Code::Movsx_r64_rm8, register, at(Register::RAX, offset)));
-        }
-        let ends =
-            MemoryOperand::with_base_index_scale_displ_size(Register::RCX, Register::RAX, 1, 2, 1);
-        asm.lea(Register::RCX, ends);
-        let is_good = asm.skip_if_rcx_is_zero();
+        // A bit may lie far from its operand, whose shadow then tells nothing.
+        let is_good = (!matches!(extent, Extent::Bit(_))).then(|| {
+            asm.constant(Register::RCX, HEAP_SHADOW.start - HEAP_ARENA.start);
+            asm.lea(Register::RAX, MemoryOperand::with_base_index(Register::RAX, Register::RCX));
+            // Each end's shadow is -1 if it is good.
+            for (register, offset) in [(Register::RCX, 0), (Register::RAX, size as i64 - 1)] {
+                let end = at(Register::RAX, offset);
+                asm.emit(Instruction::with2(Code::Movsx_r64_rm8, register, end));
+            }
+            let (rax, rcx) = (Register::RAX, Register::RCX);
+            asm.lea(rcx, MemoryOperand::with_base_index_scale_displ_size(rcx, rax, 1, 2, 1));
+            asm.skip_if_rcx_is_zero()
+        });
         asm.unspill();
+        if let Some((how, load)) = selector(extent, size) {
+            detail |= how;
+            asm.emit(load);
+            asm.store(cell(SELECTOR), Register::RAX);
+            asm.load(Register::RAX, cell(SPILL[0]));
+        }
         asm.exit(ExitKind::HeapAccess, size as u32 | detail, instruction.ip());
         asm.land(is_elsewhere);
-        asm.land(is_good);
+        is_good.into_iter().for_each(|skip| asm.land(skip));
         asm.unspill();
     }
 
@@ -102,12 +107,58 @@ impl Cache {
     }
 }
 
-fn may_reach_heap(operand: &UsedMemory) -> bool {
-    let registers = [operand.base(), operand.index()];
-    (1..=HEAP_GAP as usize).contains(&operand.memory_size().size())
-        && operand.address_size() == CodeSize::Code64
-        && based_segment(operand.segment()) == Register::None
-        && operand.base() != Register::RSP
-        && registers.iter().any(|register| register.is_gpr64())
-        && registers.iter().all(|&register| register.is_gpr64() || register == Register::None)
+fn way_of(touch: &Touch) -> u32 {
+    if touch.writes { WRITES } else { READS }
+}
+
+/// For an operand of `length` bytes that is not used whole: what tells the agent so, and an
+/// instruction that puts the mask or the bit's number in `rax`. It needs no feature of the processor
+/// that the program's own instruction does not.
+fn selector(extent: Extent, length: usize) -> Option<(u32, Result<Instruction, IcedError>)> {
+    use Register::{EAX, RAX};
+    let (how, mask, size) = match extent {
+        Extent::Whole | Extent::Repeated => return None,
+        Extent::Lanes { mask, size } => (BY_LANES, mask, size),
+        Extent::FirstLanes { mask, size } => (BY_FIRST_LANES, mask, size),
+        Extent::Bit(number) => {
+            let code = match number.size() {
+                2 => Code::Movsx_r64_rm16,
+                4 => Code::Movsxd_r64_rm32,
+                _ => Code::Mov_r64_rm64,
+            };
+            return Some((BY_BIT, Instruction::with2(code, RAX, number)));
+        }
+    };
+    let (code, to) = match (size, mask.is_ymm()) {
+        _ if mask.is_k() && length / size > 16 => (Code::VEX_Kmovq_r64_kr, RAX),
+        _ if mask.is_k() => (Code::VEX_Kmovw_r32_kr, EAX),
+        (1, _) => (Code::Pmovmskb_r32_xmm, EAX),
+        (4, false) => (Code::VEX_Vmovmskps_r32_xmm, EAX),
+        (4, true) => (Code::VEX_Vmovmskps_r32_ymm, EAX),
+        (_, false) => (Code::VEX_Vmovmskpd_r32_xmm, EAX),
+        (_, true) => (Code::VEX_Vmovmskpd_r32_ymm, EAX),
+    };
+    Some((how | (size as u32) << LANE_SHIFT, Instruction::with2(code, to, mask)))
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::Encoder;
+
+    use super::*;
+
+    #[test]
+    fn an_opmask_is_read_with_a_bit_for_each_lane() {
+        for (length, size, encoding) in [
+            (64, 4, &[0xc5, 0xf8, 0x93, 0xc3][..]),
+            (16, 1, &[0xc5, 0xf8, 0x93, 0xc3]),
+            (32, 1, &[0xc4, 0xe1, 0xfb, 0x93, 0xc3]),
+            (64, 2, &[0xc4, 0xe1, 0xfb, 0x93, 0xc3]),
+        ] {
+            let (how, load) = selector(Extent::Lanes { mask: Register::K3, size }, length).unwrap();
+            let mut encoder = Encoder::new(64);
+            encoder.encode(&load.unwrap(), 0).unwrap();
+            assert_eq!((how >> LANE_SHIFT, &encoder.take_buffer()[..]), (size as u32, encoding));
+        }
+    }
 }
