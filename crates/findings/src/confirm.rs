@@ -1,6 +1,7 @@
 //! Runs a candidate's input through the unmodified program.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use inscio_address::Location;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
@@ -10,19 +11,14 @@ use inscio_engine::{Limits, Novelty, Outcome, ProbeId, Status, Target, effort, w
 use crate::cause::Causes;
 use crate::failure::Failure;
 use crate::group::{Key, own_frames};
+use crate::repeats::{MIN_FAILURES, Series, Tally};
 use crate::{ConfirmedBy, Error, Finding, Kind, Repeats, Result, panic};
 
-/// An input that fails this often in a row is confirmed.
-const STRAIGHT_FAILURES: u32 = 5;
+/// The runs for an input that has crashed in the fuzzer, for as long as none fails.
+const CANDIDATE: Series = Series { min_runs: 2, max_runs: 10, time: Duration::from_millis(250) };
 
-/// Otherwise it must fail this often...
-const LEAST_FAILURES: u32 = 7;
-
-/// ...in this many runs.
-const MOST_RUNS: u32 = 10;
-
-/// An input that never fails is given up on after this many runs.
-const FRUITLESS_RUNS: u32 = 2;
+/// The same for an input that is only suspected, or when time is short.
+const SUSPECT: Series = Series::of(2);
 
 /// Runs for failures that are not new get one part in this many of a worker's time, and a start.
 const TIME_SHARE: u64 = 20;
@@ -108,7 +104,7 @@ impl Confirmer {
     /// Runs `input` once, as confirming does, and says how it ends for `finding`.
     pub fn retry(&mut self, finding: &Finding, input: &[u8], limits: Limits) -> Result<Retry> {
         let other = |failure: Failure| Retry::Other { kind: failure.kind, frames: failure.frames };
-        let crash = self.run_repeatedly(input, limits, |_| true)?.failure;
+        let crash = self.run_once(input, limits)?.and_then(|run| self.failure_of(&run));
         if finding.confirmed_by != Some(ConfirmedBy::HeapCheck)
             && let Some(crash) = &crash
         {
@@ -130,6 +126,22 @@ impl Confirmer {
         }
         misuses.sort_by_key(|misuse| misuse.kind != finding.kind);
         Ok(misuses.into_iter().next().or(crash).map_or(Retry::Passes, other))
+    }
+
+    /// How often `input` shows `finding`. It gives up if the first `tries` runs do not.
+    #[doc(hidden)]
+    pub fn measure(
+        &mut self,
+        finding: &Finding,
+        input: &[u8],
+        limits: Limits,
+        tries: u32,
+    ) -> Result<Repeats> {
+        let mut tally = Tally::new(Series::of(tries));
+        while !tally.is_complete() {
+            tally.add(self.retry(finding, input, limits)? == Retry::Same);
+        }
+        Ok(tally.repeats)
     }
 
     /// What the heap checker finds in a run of `input`.
@@ -187,10 +199,12 @@ impl Confirmer {
         &mut self,
         input: &[u8],
         limits: Limits,
+        has_crashed: bool,
         is_known: impl Fn(Key) -> bool,
     ) -> Result<Verdict> {
         let started = effort::now();
-        let mut verdict = self.run_repeatedly(input, limits.patient(), is_known)?;
+        let fruitless = if has_crashed && self.has_time() { CANDIDATE } else { SUSPECT };
+        let mut verdict = self.run_repeatedly(input, limits.patient(), fruitless, is_known)?;
         if let Verdict { failure: Some(crash), repeats: Some(_), doubt: None } = &verdict
             && let Some(cause) = self.causes.of(crash, &self.target, input, limits)?
         {
@@ -200,37 +214,43 @@ impl Confirmer {
         Ok(verdict)
     }
 
+    /// `None` if the program did not get to its input.
+    fn run_once(&mut self, input: &[u8], limits: Limits) -> Result<Option<PlainRun>> {
+        let runner = match &mut self.runner {
+            Some(runner) => runner,
+            none => none.insert(PlainRunner::new(&self.target)?),
+        };
+        let run = match runner.run(input, limits) {
+            Err(error) if error.is_never_read() => return Ok(None),
+            result => result?,
+        };
+        if let Status::Exited(code @ (panic::RUST_EXIT | panic::GO_EXIT)) = run.status {
+            self.panics_with.entry(code).or_insert_with(|| panic::may_exit_with(&run.reader, code));
+        }
+        Ok(Some(run))
+    }
+
     fn run_repeatedly(
         &mut self,
         input: &[u8],
         limits: Limits,
+        fruitless: Series,
         is_known: impl Fn(Key) -> bool,
     ) -> Result<Verdict> {
-        let (mut failures, mut runs) = (Vec::<Failure>::new(), 0);
+        let (mut failures, mut tally) = (Vec::<Failure>::new(), Tally::new(fruitless));
         let doubt = loop {
-            let runner = match &mut self.runner {
-                Some(runner) => runner,
-                none => none.insert(PlainRunner::new(&self.target)?),
+            let Some(run) = self.run_once(input, limits)? else {
+                break Some("the unmodified program did not get to its input".into());
             };
-            let run = match runner.run(input, limits) {
-                Err(error) if error.is_never_read() => {
-                    break Some("the unmodified program did not get to its input".into());
-                }
-                result => result?,
-            };
-            runs += 1;
-            if let Status::Exited(code @ (panic::RUST_EXIT | panic::GO_EXIT)) = run.status {
-                self.panics_with
-                    .entry(code)
-                    .or_insert_with(|| panic::may_exit_with(&run.reader, code));
-            }
             // Crashing in one run and hanging in the next is no repeat.
             let is_alike = |new: &Failure| {
                 failures.first().is_none_or(|first| {
                     first.kind.is_crash() && new.kind.is_crash() || first.kind == new.kind
                 })
             };
-            if let Some(failure) = self.failure_of(&run).filter(is_alike) {
+            let failure = self.failure_of(&run).filter(is_alike);
+            tally.add(failure.is_some());
+            if let Some(failure) = failure {
                 if is_known(failure.key) {
                     return Ok(Verdict { failure: Some(failure), repeats: None, doubt: None });
                 }
@@ -241,27 +261,23 @@ impl Confirmer {
                     ));
                 }
             }
-            let failed = failures.len() as u32;
+            let Repeats { failed, runs } = tally.repeats;
             // A hang or a memory hog costs a second or more each time, and is hardly ever luck.
-            let enough = if failures.first().is_some_and(|first| !first.kind.is_crash()) {
-                1
-            } else {
-                STRAIGHT_FAILURES
-            };
-            if (failed == runs && runs >= enough) || (runs == MOST_RUNS && failed >= LEAST_FAILURES)
-            {
+            if runs == 1 && failures.first().is_some_and(|first| !first.kind.is_crash()) {
                 break None;
-            } else if failed == 0 && runs == FRUITLESS_RUNS {
-                break Some(format!("the unmodified program {}", describe(&run.status)));
-            } else if runs - failed > MOST_RUNS - LEAST_FAILURES {
-                break Some(format!(
-                    "the unmodified program failed in only {failed} of {runs} runs"
-                ));
+            } else if tally.is_complete() {
+                break match failed {
+                    0 => Some(format!("the unmodified program {}", describe(&run.status))),
+                    MIN_FAILURES.. => None,
+                    _ => Some(format!(
+                        "the unmodified program failed in only {failed} of {runs} runs"
+                    )),
+                };
             }
         };
         let frequency =
             |failure: &&Failure| failures.iter().filter(|other| other.key == failure.key).count();
-        let repeats = Some(Repeats { failed: failures.len() as u32, runs });
+        let repeats = Some(tally.repeats);
         Ok(Verdict { failure: failures.iter().max_by_key(frequency).cloned(), repeats, doubt })
     }
 

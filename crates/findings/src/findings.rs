@@ -105,8 +105,8 @@ impl Findings {
         input: &[u8],
         limits: Limits,
     ) -> Result<Option<Finding>> {
-        let verdict =
-            confirmer.judge(input, limits, |key| self.lock().is_settled(key, input.len()));
+        let is_known = |key| self.lock().is_settled(key, input.len());
+        let verdict = confirmer.judge(input, limits, candidate.is_some(), is_known);
         let verdict = match verdict {
             // The input is kept for whoever looks at the campaign later.
             Err(error) if error.is_interrupted() => {

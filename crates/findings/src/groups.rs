@@ -9,7 +9,7 @@ use inscio_engine::Fault;
 use crate::confirm::Verdict;
 use crate::failure::Failure;
 use crate::group::Key;
-use crate::store::{Input, Record, Store};
+use crate::store::{Flush, Input, Record, Store};
 use crate::{ConfirmedBy, Finding, Repeats, Result, Status};
 
 /// A group that is not settled gets this many tries at once, and later ones ever more rarely.
@@ -87,7 +87,8 @@ impl Groups {
     pub(crate) fn is_settled(&self, key: Key, length: usize) -> bool {
         self.groups.get(&key).is_some_and(|Group { record, length: saved, .. }| {
             record.finding.confirmed_by == Some(ConfirmedBy::PlainRun)
-                && (*saved <= length as u64 || !record.finding.kind.is_crash())
+                && (*saved <= length as u64 && !record.finding.is_flaky()
+                    || !record.finding.kind.is_crash())
         })
     }
 
@@ -115,8 +116,11 @@ impl Groups {
                 return true;
             }
             // Two bugs that damage memory may crash in the same place, so an alias is never settled.
+            // Nor is a crash that comes and goes, as another input may show it in every run.
             let is_settled = match by {
-                ConfirmedBy::PlainRun => finding.confirmed_by == Some(by) && !is_alias,
+                ConfirmedBy::PlainRun => {
+                    finding.confirmed_by == Some(by) && !is_alias && !finding.is_flaky()
+                }
                 ConfirmedBy::HeapCheck => finding.confirmed_by.is_some(),
             };
             if is_settled {
@@ -217,7 +221,8 @@ impl Groups {
     }
 
     pub(crate) fn save(&mut self, record: Record) -> Result<()> {
-        self.store.save(&record)?;
+        let is_confirmed = record.finding.status == Status::Confirmed;
+        self.store.save(&record, if is_confirmed { Flush::Now } else { Flush::Later })?;
         self.insert(record);
         Ok(())
     }
@@ -226,7 +231,7 @@ impl Groups {
     pub(crate) fn save_counts(&mut self) -> Result<()> {
         for group in self.groups.values_mut() {
             if group.saved_count != group.record.finding.count {
-                self.store.save(&group.record)?;
+                self.store.save(&group.record, Flush::Later)?;
                 group.saved_count = group.record.finding.count;
             }
         }
@@ -242,15 +247,17 @@ impl Groups {
 }
 
 /// Whether a failure is better evidence than what `finding` has, whose input is `length` bytes long:
-/// it crashes the unmodified program where that did not, or it is shorter and as reliable.
+/// it crashes the unmodified program where that did not, or in every run where that did in some, or
+/// it is shorter and as steady. Of two flaky inputs the first stays, since keeping the better one
+/// would drive the recorded rate above the true one.
 fn improves(finding: &Finding, length: u64, failure: &Failure, evidence: Evidence) -> bool {
     let Some(repeats) = evidence.repeats else { return false };
-    let misses = |repeats: Repeats| repeats.runs - repeats.failed;
     if finding.confirmed_by != Some(evidence.by) {
         return evidence.by == ConfirmedBy::PlainRun;
     }
-    failure.kind == finding.kind
-        && failure.kind.is_crash()
-        && (evidence.input.bytes.len() as u64) < length
-        && misses(repeats) <= finding.repeats.map_or(0, misses)
+    let is_better = match finding.is_flaky() {
+        true => repeats.is_full_series(),
+        false => (evidence.input.bytes.len() as u64) < length,
+    };
+    failure.kind == finding.kind && failure.kind.is_crash() && !repeats.is_flaky() && is_better
 }

@@ -15,6 +15,7 @@ mod groups;
 mod leftovers;
 mod panic;
 mod recover;
+mod repeats;
 mod store;
 
 pub use confirm::{Confirmer, Retry};
@@ -22,4 +23,4 @@ pub use error::{Error, Result};
 pub use finding::{ConfirmedBy, Experiment, Finding, Kind, Repeats, Status};
 pub use findings::{Counts, Findings};
 pub use leftovers::Leftovers;
-pub use store::{read, read_experiment, read_intact};
+pub use store::{read, read_experiment, read_intact, set_repeats};

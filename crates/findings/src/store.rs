@@ -1,11 +1,12 @@
-//! Findings on disk. Every file appears whole or not at all.
+//! Findings on disk. Every file appears whole or not at all, and a confirmed finding is flushed to
+//! the disk before anyone hears of it.
 //!
 //! Confirmed inputs lie where AFL++ keeps them. `findings/ID.json` is a finding's record, and
 //! `ID.input` or `ID.experiment` beside it is the evidence for one that is not confirmed.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::group::Key;
 use crate::leftovers::Leftovers;
-use crate::{Error, Experiment, Finding, Kind, Result, Status};
+use crate::{Error, Experiment, Finding, Kind, Repeats, Result, Status};
 
 const VERSION: u64 = 1;
 pub(crate) const RECORDS: &str = "findings";
@@ -41,6 +42,15 @@ impl Record {
 pub(crate) struct Input<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) extension: Option<&'a OsStr>,
+}
+
+/// When what is written must reach the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Flush {
+    /// Before the write returns, so that it survives a power cut.
+    Now,
+    /// When the system sees fit.
+    Later,
 }
 
 /// The findings of one fuzzer instance.
@@ -72,7 +82,7 @@ impl Store {
         Ok((store, records))
     }
 
-    pub(crate) fn save(&self, record: &Record) -> Result<()> {
+    pub(crate) fn save(&self, record: &Record, flush: Flush) -> Result<()> {
         // The output folder may be moved.
         let mut record = record.clone();
         let relative =
@@ -81,7 +91,7 @@ impl Store {
         let path = self.path(record.key, "json");
         let text = serde_json::to_vec_pretty(&record)
             .map_err(|error| Error::writing(&path)(error.into()))?;
-        self.write(&path, &text)
+        self.write(&path, &text, flush)
     }
 
     /// Saves a confirmed finding's input under the next number, or that of the input which it
@@ -98,7 +108,8 @@ impl Store {
         if replaces.is_none()
             && let Some(path) = self.leftovers.claim(&folder, &finding.id, input.bytes)
         {
-            return Ok(path);
+            let flushed = flush_path(&path).and_then(|()| flush_entries(&path, &self.folder));
+            return flushed.map_err(Error::writing(&path)).map(|()| path);
         }
         let next = match self.next_numbers.get(name) {
             Some(&number) => number,
@@ -116,7 +127,7 @@ impl Store {
         };
         let path = folder.join(format!("id:{number:06},{signal}finding:{}", finding.id));
         let path = input.extension.map_or(path.clone(), |extension| path.with_extension(extension));
-        self.write(&path, input.bytes)?;
+        self.write(&path, input.bytes, Flush::Now)?;
         self.next_numbers.insert(name, next.max(number.saturating_add(1)));
         Ok(path)
     }
@@ -124,14 +135,14 @@ impl Store {
     /// Saves an input that did not fail the unmodified program often enough, and gives its path.
     pub(crate) fn save_unconfirmed(&self, key: Key, input: &[u8]) -> Result<PathBuf> {
         let path = self.path(key, "input");
-        self.write(&path, input).map(|()| path)
+        self.write(&path, input, Flush::Later).map(|()| path)
     }
 
     pub(crate) fn save_experiment(&self, key: Key, experiment: &Experiment) -> Result<()> {
         let path = self.path(key, "experiment");
         let bytes = postcard::to_stdvec(experiment)
             .map_err(|error| Error::writing(&path)(io::Error::other(error)))?;
-        self.write(&path, &bytes)
+        self.write(&path, &bytes, Flush::Later)
     }
 
     pub(crate) fn experiment(&self, key: Key) -> Option<Experiment> {
@@ -150,17 +161,64 @@ impl Store {
         self.folder.join(RECORDS).join(format!("{key}.{extension}"))
     }
 
-    fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+    fn write(&self, path: &Path, bytes: &[u8], flush: Flush) -> Result<()> {
         let write = || {
             let mut builder = tempfile::Builder::new();
             builder.prefix(TEMPORARY).permissions(Permissions::from_mode(0o666));
             let mut file = builder.tempfile_in(self.folder.join(RECORDS))?;
             file.write_all(bytes)?;
+            if flush == Flush::Later {
+                return Ok(file.persist(path).map(drop)?);
+            }
+            flush_file(file.as_file())?;
             file.persist(path)?;
-            Ok(())
+            flush_entries(path, &self.folder)
         };
         write().map_err(Error::writing(path))
     }
+}
+
+/// Flushes the folders that lead to `path` in `instance`, from the one that holds the output folder.
+fn flush_entries(path: &Path, instance: &Path) -> io::Result<()> {
+    path.parent().into_iter().try_for_each(flush_path)?;
+    for folder in instance.canonicalize()?.ancestors().take(3) {
+        match flush_path(folder) {
+            // We have not made a folder that we may not read.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+fn flush_path(path: &Path) -> io::Result<()> {
+    flush_file(&File::open(path)?)
+}
+
+fn flush_file(file: &File) -> io::Result<()> {
+    match file.sync_all() {
+        // Some file systems have no way to flush, above all a folder.
+        Err(error)
+            if matches!(error.raw_os_error(), Some(libc::EINVAL | libc::EROFS | libc::ENOTSUP)) =>
+        {
+            Ok(())
+        }
+        result => result,
+    }
+}
+
+/// Records a new measure of how often `finding`'s input fails. No campaign may be running on `instance`.
+#[doc(hidden)]
+pub fn set_repeats(instance: &Path, finding: &Finding, repeats: Repeats) -> Result<()> {
+    let (next_numbers, leftovers) = Default::default();
+    let store = Store { folder: instance.into(), next_numbers, leftovers };
+    for mut record in read_records(instance, &mut Vec::new())? {
+        if record.finding.id == finding.id {
+            record.finding.repeats = Some(repeats);
+            store.save(&record, Flush::Now)?;
+        }
+    }
+    Ok(())
 }
 
 /// The findings in an output folder, or in one instance's folder within it, the confirmed first.

@@ -89,10 +89,8 @@ fn each_bug_is_saved_once_also_after_resuming() {
     let program = program!("bugs.c");
     let mut campaign = Campaign::of(program.path());
     let copy = campaign.try_input("c\x01").unwrap();
-    assert_eq!(
-        (copy.kind, copy.repeats),
-        (Kind::SegmentationFault, Some(Repeats { failed: 5, runs: 5 }))
-    );
+    let Repeats { failed, runs } = copy.repeats.unwrap();
+    assert_eq!((copy.kind, failed), (Kind::SegmentationFault, runs));
     assert!(copy.place().unwrap().starts_with("bugs+0x"));
     assert_eq!(fs::read(copy.input.as_ref().unwrap()).unwrap(), b"c\x01");
     assert_eq!(campaign.try_input("c\x77"), None);
@@ -143,18 +141,6 @@ fn a_crash_of_instrumented_runs_alone_waits_for_a_better_input() {
     assert_eq!((&confirmed.id, confirmed.count), (&doubted.id, 2));
     assert_eq!(campaign.only(), confirmed);
     assert_eq!(campaign.files("findings"), [format!("{}.json", doubted.id)]);
-}
-
-#[test]
-fn a_crash_that_comes_and_goes_stays_unconfirmed() {
-    let program = program!("bugs.c");
-    let mut target =
-        Target::new(vec![program.path().into(), program.folder().join("log").into()], None)
-            .unwrap();
-    target.writable.push(program.folder().into());
-    let mut campaign = Campaign::new(&target);
-    assert_eq!(campaign.try_input("f"), None);
-    assert_eq!(campaign.only().note.unwrap(), "the unmodified program failed in only 3 of 7 runs");
 }
 
 #[test]

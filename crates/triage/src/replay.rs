@@ -12,8 +12,8 @@ use serde::Serialize;
 use crate::rerun::{Rerun, Trigger};
 use crate::{Error, Result, Setup};
 
-/// How many tries a finding gets that has not failed in every run.
-const FLAKY_TRIES: u32 = 5;
+/// After this many failures of another kind, the finding's own is no longer waited for.
+const MAX_OTHER_FAILURES: u32 = 5;
 
 /// How a finding was run again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -83,17 +83,17 @@ impl Replayer {
             return Ok(Replayed { way: Way::InMemory, ending });
         };
         self.require_reading(input)?;
-        let is_flaky = finding.repeats.is_some_and(|it| (1..it.runs).contains(&it.failed));
         // A hang has outlasted the patient limit. Held to that again, a slow input would come and go.
         let limits = self.setup.limits;
         let limits = if finding.kind == Kind::Hang { limits } else { limits.patient() };
-        let mut ending = Retry::Passes;
-        for _ in 0..if is_flaky { FLAKY_TRIES } else { 1 } {
+        let (mut ending, mut failures) = (Retry::Passes, 0);
+        for _ in 0..finding.tries() {
             match self.confirmer.retry(finding, input, limits)? {
-                Retry::Passes => {}
-                failure => ending = failure,
+                Retry::Passes => continue,
+                failure => (ending, failures) = (failure, failures + 1),
             }
-            if ending == Retry::Same {
+            // In another build, any failure counts.
+            if ending == Retry::Same || self.is_other_build || failures == MAX_OTHER_FAILURES {
                 break;
             }
         }

@@ -27,14 +27,6 @@ int main(int argc, char **argv) {
     case 'm': while (forever) nowhere = malloc(1 << 20); break;
     /* Only instrumented runs have this variable. */
     case 'i': if (detail == '!' || getenv("GLIBC_TUNABLES")) *nowhere = 1; break;
-    /* Fails in every other run. */
-    case 'f': {
-        FILE *log = fopen(argv[1], "a");
-        fputc('.', log);
-        long runs = ftell(log);
-        fclose(log);
-        return runs % 2 ? *nowhere : 0;
-    }
     case 'd': return fgetc(fopen(argv[1], "w+")) < 0 ? 0 : 1;
     case 'e': fputs("fatal error: no\n\ngoroutine 1:\nmain.f()\n\t/a.go:1\n", stderr); return 2;
     }

@@ -116,6 +116,7 @@ fn shrink_finding(id: &str, destination: Destination, options: &Options) -> anyh
             "tries": tries,
             "repaired": shrunk.is_repaired,
             "complete": shrunk.is_complete,
+            "repeats": shrunk.repeats,
             "input": path.to_string_lossy(),
             "original": original.as_deref().map(Path::to_string_lossy),
         }));

@@ -161,6 +161,7 @@ fn entry<'a>(finding: &'a Finding, replayed: &'a Replayed) -> Entry<'a> {
 fn table(replays: &[(&Finding, Replayed)], explainers: &Explainers) -> Table {
     let mut table = Table::new(&["id", "kind", "place", "run", "result"]);
     for (finding, Replayed { way, ending }) in replays {
+        let is_plain = *way == Way::PlainRun;
         let way = match way {
             Way::PlainRun => "unmodified",
             Way::HeapCheck => "heap checked",
@@ -173,6 +174,7 @@ fn table(replays: &[(&Finding, Replayed)], explainers: &Explainers) -> Table {
                 let place = frames.first().map(|frame| format!(" at {frame}"));
                 format!("still fails: {kind}{}", place.unwrap_or_default())
             }
+            Retry::Passes if is_plain => format!("passes {} runs in a row", finding.tries()),
             Retry::Passes => "passes".into(),
         };
         let place = findings::place(finding, explainers.of(finding).symbolizer());

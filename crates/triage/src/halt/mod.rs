@@ -24,9 +24,6 @@ const BREAKPOINT_COST: Duration = Duration::from_micros(500);
 
 const FAULTS: [i32; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGABRT, libc::SIGFPE, libc::SIGILL];
 
-/// How many runs a finding gets that does not show in each.
-const FLAKY_RUNS: u32 = 8;
-
 /// A program whose one thread stands at a finding. It ends when this is dropped.
 pub(crate) struct Halt {
     pub run: Run,
@@ -44,9 +41,8 @@ impl Halt {
         finding: &Finding,
         input: &[u8],
     ) -> Result<Option<Self>> {
-        let is_flaky = finding.repeats.is_some_and(|repeats| repeats.failed < repeats.runs);
         let mut launcher = Launcher::new(target)?;
-        for _ in 0..if is_flaky { FLAKY_RUNS } else { 2 } {
+        for _ in 0..finding.tries() {
             let mut run = launcher.start(input, Style::Plain)?;
             if let Some((thread, signal)) = follow(&mut run, limits, finding)? {
                 return Ok(Some(Self { run, thread, signal, _launcher: launcher }));

@@ -6,17 +6,20 @@ use std::time::{Duration, Instant};
 
 use inscio_carry::{Carrier, Sample, Stream};
 use inscio_engine::{Batch, Choice, Executor, Limits, Status, interrupt_flag};
-use inscio_findings::{Confirmer, Finding, Retry};
+use inscio_findings::{ConfirmedBy, Confirmer, Finding, Repeats, Retry};
 
 use super::Idle;
 use super::cuts::{self, Test};
 use crate::{Error, Reproducer, Result, Setup, files};
 
-/// How many runs a finding gets to show itself, if it does not in each.
-const FLAKY_TRIES: u32 = 5;
-
-/// A smaller input must show the finding this often in a row, or it might have been luck.
+/// A smaller input must show a steady finding this often in a row, or it might have been luck.
 const STRAIGHT_RUNS: u32 = 3;
+
+/// One for a flaky finding is given up on after as many runs as should have shown it this often...
+const EXPECTED_FAILURES: u32 = 3;
+
+/// ...and must fail at no less than this share of the original's rate.
+const MIN_RATE_SHARE: f64 = 2.0 / 3.0;
 
 /// The smallest input that was found for a finding.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,6 +35,8 @@ pub struct Shrunk {
     pub is_repaired: bool,
     /// False if the time ran out, or the user stopped it, with cuts still to try.
     pub is_complete: bool,
+    /// For a crash of the unmodified program, how often the input shows it.
+    pub repeats: Option<Repeats>,
 }
 
 /// Cuts from `finding`'s input for up to `time`, and tells `progress` each new length.
@@ -54,14 +59,18 @@ pub fn shrink(
         tries: trial.tries,
         is_repaired: trial.is_repaired,
         is_complete: !trial.is_over(),
+        repeats: trial.best_repeats,
         input: trial.best,
     })
 }
 
 impl Shrunk {
     /// Puts it in the place of `finding`'s input and of its reproducer's, and gives the path that
-    /// the old input has now. If it is no smaller, nothing changes.
+    /// the old input has now. If it is no smaller, only the finding's rate changes.
     pub fn replace(&self, idle: &Idle, finding: &Finding) -> Result<Option<PathBuf>> {
+        if let Some(repeats) = self.repeats {
+            inscio_findings::set_repeats(&idle.instance, finding, repeats)?;
+        }
         let Some(path) = finding.input.as_ref().filter(|_| self.input.len() < self.original_length)
         else {
             return Ok(None);
@@ -88,6 +97,11 @@ struct Trial<'a> {
     /// The best input, if it passes a checksum test.
     checksummed: Option<Sample>,
     best: Vec<u8>,
+    /// For a crash of the unmodified program, how often the original input and the best one show it.
+    original_repeats: Option<Repeats>,
+    best_repeats: Option<Repeats>,
+    /// Whether each input that is tried has its rate measured, as a few runs do not tell.
+    measures_each: bool,
     is_repaired: bool,
     tries: u64,
     started: Instant,
@@ -114,13 +128,25 @@ impl<'a> Trial<'a> {
             carrier: Carrier::new(None),
             checksummed: None,
             best: input.clone(),
+            original_repeats: None,
+            best_repeats: None,
+            measures_each: false,
             is_repaired: false,
             tries: 0,
             started: Instant::now(),
             time,
             progress,
         };
-        if !trial.shows_finding(&input, FLAKY_TRIES)? {
+        let is_shown =
+            if finding.kind.is_crash() && finding.confirmed_by != Some(ConfirmedBy::HeapCheck) {
+                let repeats = trial.confirmer.measure(finding, &input, limits, finding.tries())?;
+                (trial.original_repeats, trial.best_repeats) = (Some(repeats), Some(repeats));
+                trial.measures_each = repeats.is_flaky();
+                repeats.failed > 0
+            } else {
+                trial.shows_finding(&input, finding.tries())?
+            };
+        if !is_shown {
             return Err(Error::NotRepeated(finding.id.clone()));
         }
         trial.is_screened = trial.snapshot.is_some() && trial.passes_screen(&input)?;
@@ -129,6 +155,28 @@ impl<'a> Trial<'a> {
     }
 
     fn run(&mut self) -> Result<()> {
+        let original = self.best.clone();
+        self.cut()?;
+        let Some(before) = self.original_repeats.filter(|_| self.best != original) else {
+            return Ok(());
+        };
+        // The runs that chose the best input flatter it, so its rate comes from new ones.
+        let after =
+            self.confirmer.measure(self.finding, &self.best, self.limits, before.tries())?;
+        if after.failed > 0 && (self.measures_each || !after.is_flaky()) {
+            self.best_repeats = Some(after);
+            return Ok(());
+        }
+        (self.best, self.best_repeats, self.is_repaired) = (original, Some(before), false);
+        if std::mem::replace(&mut self.measures_each, true) {
+            return Ok(());
+        }
+        // Some cut has made a steady crash flaky.
+        self.learn_checksums()?;
+        self.run()
+    }
+
+    fn cut(&mut self) -> Result<()> {
         loop {
             let before = self.best.len();
             self.shrink_streams()?;
@@ -179,14 +227,26 @@ impl<'a> Trial<'a> {
         Ok(false)
     }
 
-    fn is_same_bug(&mut self, input: &[u8]) -> Result<bool> {
+    /// The runs in which `input` has shown the bug, if it does so as reliably as the original.
+    fn shows_same_bug(&mut self, input: &[u8]) -> Result<Option<Repeats>> {
+        if !self.passes_screen(input)? {
+            return Ok(None);
+        }
+        if let Some(before) = self.original_repeats.filter(|_| self.measures_each) {
+            let tries = EXPECTED_FAILURES * before.runs / before.failed;
+            let after = self.confirmer.measure(self.finding, input, self.limits, tries)?;
+            let rate = |it: Repeats| f64::from(it.failed) / f64::from(it.runs);
+            let share = if before.is_flaky() { MIN_RATE_SHARE } else { 1.0 };
+            return Ok((rate(after) >= share * rate(before)).then_some(after));
+        }
         // A hang or a memory hog costs a second or more each time, and is hardly ever luck.
         let runs = if self.finding.kind.is_crash() { STRAIGHT_RUNS } else { 1 };
-        let mut is_same = self.passes_screen(input)?;
         for _ in 0..runs {
-            is_same = is_same && self.shows_finding(input, 1)?;
+            if !self.shows_finding(input, 1)? {
+                return Ok(None);
+            }
         }
-        Ok(is_same)
+        Ok(Some(Repeats { failed: runs, runs }))
     }
 
     /// Mends the checksums of `input`, and says whether that changed it.
@@ -201,12 +261,17 @@ impl<'a> Trial<'a> {
 impl Test for Trial<'_> {
     fn passes(&mut self, mut candidate: Vec<u8>) -> Result<Option<Vec<u8>>> {
         self.tries += 1;
-        let needs_repair = !self.is_same_bug(&candidate)?;
-        if needs_repair && !(self.repair(&mut candidate)? && self.is_same_bug(&candidate)?) {
+        let mut repeats = self.shows_same_bug(&candidate)?;
+        let needs_repair = repeats.is_none();
+        if needs_repair && self.repair(&mut candidate)? {
+            repeats = self.shows_same_bug(&candidate)?;
+        }
+        if repeats.is_none() {
             return Ok(None);
         }
         if candidate.len() < self.best.len() {
             self.best.clone_from(&candidate);
+            self.best_repeats = self.original_repeats.and(repeats);
             self.is_repaired |= needs_repair;
             (self.progress)(candidate.len());
             if self.checksummed.is_some() {

@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use inscio_binary::Binary;
 use inscio_engine::Source;
-use inscio_findings::{Finding, Kind};
+use inscio_findings::{Finding, Kind, Repeats};
 
 use crate::Setup;
 use crate::reproduce::{VALGRIND, fill};
@@ -64,9 +64,36 @@ cd -- {folder} 2>/dev/null || cd -- "$work" || exit 2
         let end = if setup.source == Source::Network { " --exit-on-first-error=yes" } else { "" };
         lines.push(format!("[ $# -gt 0 ] || set -- {VALGRIND}{end}"));
     }
-    lines.extend(preparation(setup));
-    lines.push(command(setup, is_windows));
+    let mut run = Vec::from_iter(preparation(setup));
+    run.push(command(setup, is_windows));
+    match finding.repeats.filter(|repeats| repeats.is_flaky()) {
+        Some(repeats) => lines.push(until_failure(finding, repeats, &name, &run)),
+        None => lines.extend(run),
+    }
     lines.join("\n") + "\n"
+}
+
+/// A loop around the lines of one `run`, for a finding that does not show in each.
+fn until_failure(finding: &Finding, repeats: Repeats, input_name: &str, run: &[String]) -> String {
+    let has_failed = match (finding.kind, finding.signal, finding.exception) {
+        (_, _, Some(code)) => format!("-eq {}", code as u8),
+        (Kind::RustPanic, None, _) => "-eq 101".into(),
+        (Kind::GoPanic | Kind::GoFatalError, None, _) => "-eq 2".into(),
+        _ => "-gt 128".into(),
+    };
+    let (Repeats { failed, runs }, tries, run) = (repeats, finding.tries(), run.join("\n    "));
+    format!(
+        r#"# It failed in {failed} of {runs} runs, so it is run until it does. Under a tool it is run once.
+tries={tries}
+[ $# -eq 0 ] || tries=1
+for ((try = 1; ; try++)); do
+    {run}
+    status=$?
+    if [ "$status" {has_failed} ] || [ "$try" -ge "$tries" ]; then exit "$status"; fi
+    [ -z "$peer" ] || kill "$peer" 2>/dev/null
+    cp -- "$here"/{input_name} "$input" || exit 2
+done"#
+    )
 }
 
 /// What must happen before the program starts.
