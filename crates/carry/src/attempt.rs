@@ -8,7 +8,7 @@ use crate::decoding::{self, KEEP, Priority};
 use crate::payload::{self, changes};
 use crate::post_process::{Data, PostProcess};
 use crate::sample::{Stop, follow};
-use crate::{Discovery, Find, Gate, Result, Sample, Verdict, Way, gate, resize};
+use crate::{Discovery, Find, Gate, Proof, Result, Sample, Verdict, Way, gate, resize};
 
 /// After the solver has run out of budget this often at a site, it is not asked again.
 const MOST_EXHAUSTIONS: u8 = 3;
@@ -28,6 +28,10 @@ pub(crate) struct Attempt<'a> {
     pub tried: Vec<Vec<u8>>,
     /// The last one that has the changes in it, before any repair.
     pub nearest: Option<Vec<u8>>,
+    /// The same with its checksums repaired.
+    pub repaired: Option<Vec<u8>>,
+    /// What the solver has proved of the traced run, whether that counts or not.
+    pub proof: Option<Proof>,
 }
 
 /// `executor`'s inspector, which [`Carrier`](crate::Carrier) has made sure that it has.
@@ -159,6 +163,7 @@ impl Attempt<'_> {
                 return Ok(Some(verdict));
             }
         }
+        self.repaired = Some(repaired);
         self.test(input, way)
     }
 
@@ -347,7 +352,12 @@ impl Attempt<'_> {
             && stop.path.rules_out(&wanted, &mut Budget::default())
             && let Some(gate) = self.guess_gate(stop, payload)
         {
-            return Ok(Verdict::Refuted { gate });
+            let (varying, input) = (stop.path.varying, self.repaired.take());
+            self.proof = Some(Proof { gate: gate.clone(), varying, input });
+            return Ok(match varying {
+                None => Verdict::Refuted { gate },
+                Some(_) => Verdict::Unknown { gate: Some(gate) },
+            });
         }
         if let Some(input) = self.tried.last().filter(|_| self.nearest.is_some()) {
             let site = self.discovery.site;

@@ -8,7 +8,7 @@ use crate::attempt::Attempt;
 use crate::checksums::Tests;
 use crate::flips::Flips;
 use crate::post_process::PostProcess;
-use crate::{Carried, Discovery, Result, Sample, Verdict};
+use crate::{Carried, Discovery, Proof, Result, Sample, Verdict};
 
 /// Makes real inputs for one program, and remembers its checksum tests and the branches tried.
 ///
@@ -19,6 +19,7 @@ pub struct Carrier {
     post_process: Option<PostProcess>,
     tests: Tests,
     flips: Flips,
+    proof: Option<Proof>,
 }
 
 impl Carrier {
@@ -34,6 +35,7 @@ impl Carrier {
         sample: &mut Sample,
         discovery: &Discovery<'_>,
     ) -> Result<Carried> {
+        self.proof = None;
         if executor.inspector().is_none() {
             return Ok(Carried { verdict: Verdict::Unknown { gate: None }, finds: Vec::new() });
         }
@@ -46,9 +48,18 @@ impl Carrier {
             usual: Vec::new(),
             tried: Vec::new(),
             nearest: None,
+            repaired: None,
+            proof: None,
         };
         let verdict = attempt.run(sample)?;
+        self.proof = attempt.proof;
         Ok(Carried { verdict, finds: attempt.finds })
+    }
+
+    /// The proof that the last [`Carrier::carry_back`] found, whether it counted or not.
+    #[doc(hidden)]
+    pub fn take_proof(&mut self) -> Option<Proof> {
+        self.proof.take()
     }
 
     /// Finds the checksum tests that `sample` passes or that an earlier one has passed, and counts them.

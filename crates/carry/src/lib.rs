@@ -14,6 +14,7 @@ mod gate;
 mod lengths;
 mod payload;
 mod post_process;
+mod proof;
 mod resize;
 mod sample;
 mod verdict;
@@ -21,5 +22,9 @@ mod verdict;
 pub use carrier::Carrier;
 pub use deflate::{Stream, unpack};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use inscio_solver::Varying;
+#[doc(hidden)]
+pub use proof::{Proof, varying_at_start};
 pub use sample::Sample;
 pub use verdict::{Carried, Discovery, Find, Gate, Verdict, Way};

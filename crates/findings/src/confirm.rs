@@ -6,7 +6,7 @@ use std::time::Duration;
 use inscio_address::Location;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
 use inscio_engine::heap::{CheckedRun, HeapChecker};
-use inscio_engine::{Limits, Novelty, Outcome, ProbeId, Status, Target, effort, windows};
+use inscio_engine::{Fault, Limits, Novelty, Outcome, ProbeId, Status, Target, effort, windows};
 
 use crate::cause::Causes;
 use crate::failure::Failure;
@@ -19,6 +19,9 @@ const CANDIDATE: Series = Series { min_runs: 2, max_runs: 10, time: Duration::fr
 
 /// The same for an input that is only suspected, or when time is short.
 const SUSPECT: Series = Series::of(2);
+
+/// The same for an input that a proof says cannot crash.
+const AGAINST_PROOF: Series = Series { min_runs: 10, max_runs: 100, time: Duration::from_secs(1) };
 
 /// Runs for failures that are not new get one part in this many of a worker's time, and a start.
 const TIME_SHARE: u64 = 20;
@@ -66,6 +69,8 @@ pub struct Confirmer {
     tries: u32,
     /// Whether an exit code may mean a panic in this program.
     panics_with: HashMap<u8, bool>,
+    /// An input that has crashed against a proof, and its runs, until it is reported.
+    measured: Option<(Vec<u8>, Verdict)>,
     /// On the clock of [`effort`].
     created: u64,
     spent: u64,
@@ -82,6 +87,7 @@ impl Confirmer {
             passed_over: 0,
             tries: 0,
             panics_with: HashMap::new(),
+            measured: None,
             created: effort::now(),
             spent: 0,
         }
@@ -168,8 +174,27 @@ impl Confirmer {
         Ok(checker.detail(input, limits, run, index)?.as_ref().map(Failure::of_misuse))
     }
 
+    /// Whether any of many runs of `input` crashes where `fault` did. If the input is reported next,
+    /// those runs decide its status.
+    #[doc(hidden)]
+    pub fn ever_crashes(&mut self, fault: &Fault, input: &[u8], limits: Limits) -> Result<bool> {
+        let started = effort::now();
+        let verdict = self.run_repeatedly(input, limits.patient(), AGAINST_PROOF, |_| false)?;
+        self.spent += effort::now() - started;
+        let key = Key::of_fault(fault).0;
+        let is_same = |failure: &Failure| {
+            failure.key == key
+                || failure.signal == Some(fault.signal)
+                    && own_frames(&failure.frames).next() == own_frames(&fault.frames).next()
+        };
+        let crashes = verdict.failure.as_ref().is_some_and(is_same);
+        self.measured = crashes.then(|| (input.to_vec(), verdict));
+        Ok(crashes)
+    }
+
     /// Whether there is time for runs that may well bring nothing.
-    pub(crate) fn has_time(&self) -> bool {
+    #[doc(hidden)]
+    pub fn has_time(&self) -> bool {
         self.spent < HEAD_START + effort::now().saturating_sub(self.created) / TIME_SHARE
     }
 
@@ -204,7 +229,10 @@ impl Confirmer {
     ) -> Result<Verdict> {
         let started = effort::now();
         let fruitless = if has_crashed && self.has_time() { CANDIDATE } else { SUSPECT };
-        let mut verdict = self.run_repeatedly(input, limits.patient(), fruitless, is_known)?;
+        let mut verdict = match self.measured.take().filter(|(measured, _)| measured == input) {
+            Some((_, verdict)) => verdict,
+            None => self.run_repeatedly(input, limits.patient(), fruitless, is_known)?,
+        };
         if let Verdict { failure: Some(crash), repeats: Some(_), doubt: None } = &verdict
             && let Some(cause) = self.causes.of(crash, &self.target, input, limits)?
         {

@@ -150,6 +150,14 @@ impl Findings {
         Some(finding.status)
     }
 
+    /// Whether a crash belongs to a group that is known.
+    #[doc(hidden)]
+    pub fn knows(&self, fault: &Fault) -> bool {
+        let mut state = self.lock();
+        let key = state.key_of(fault);
+        state.finding(key).is_some()
+    }
+
     /// Records a crash in memory for which there is no real input; `note` says why.
     ///
     /// A group stays refuted only while none of its other experiments is left undecided.

@@ -189,7 +189,7 @@ impl Groups {
         Ok(is_new.then_some(finding))
     }
 
-    /// Keeps the input that has come closest to confirming a crash.
+    /// Keeps an input for a crash that is not confirmed: the first that has failed at all, if any has.
     pub(crate) fn doubt(
         &mut self,
         candidate: Option<Failure>,
@@ -201,7 +201,7 @@ impl Groups {
             return Ok(());
         };
         let key = failure.key;
-        let failed = |repeats: Option<Repeats>| repeats.map(|repeats| repeats.failed);
+        let failed = |repeats: Option<Repeats>| repeats.map(|repeats| repeats.failed > 0);
         let count = match self.finding(key).cloned() {
             Some(known) if known.status == Status::Confirmed => return Ok(()),
             Some(known)

@@ -15,6 +15,7 @@ mod path;
 mod proof;
 mod search;
 mod smt;
+mod varying;
 
 pub use assignment::Assignment;
 pub use checks::Check;
@@ -23,3 +24,5 @@ pub use function::Formula;
 pub use path::{Constraint, Held, Kind, Path, Test, Until};
 pub use search::{Budget, Failure, Goal, Solution, solve};
 pub use smt::to_smt_lib;
+#[doc(hidden)]
+pub use varying::Varying;

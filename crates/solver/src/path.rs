@@ -3,8 +3,8 @@
 use inscio_address::Address;
 use inscio_semantics::Cell;
 
-use crate::Check;
 use crate::expr::{Expr, Exprs};
+use crate::{Check, Varying};
 
 /// A constraint on more bytes than this is taken to be part of a hash, and left out of queries.
 const NARROW: usize = 32;
@@ -21,6 +21,9 @@ pub struct Path {
     /// Whether it ends at the moment asked for. It does not if the run ended before, or had more
     /// constraints than there is room for.
     pub has_arrived: bool,
+    /// The first thing that the run asked for which another real run would not get the same.
+    #[doc(hidden)]
+    pub varying: Option<Varying>,
     /// Whether the replay disagreed with the trace somewhere, so that nothing can be proved.
     pub(crate) is_doubtful: bool,
     /// Each register cell's value and bytes.

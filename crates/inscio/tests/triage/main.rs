@@ -3,6 +3,7 @@
 //! The inputs that fail are given as samples, so that no test depends on a campaign's luck.
 
 mod explain;
+mod flaky;
 mod heap;
 mod minimize;
 mod replay;

@@ -9,7 +9,7 @@ use inscio_trace::{Datum, Domain, Event, Moment, Origin, SnapshotMemory, State, 
 use rustc_hash::FxHashSet;
 
 use crate::expr::{Binary, Expr};
-use crate::{Constraint, Exprs, Held, Kind, Path, Test, Until};
+use crate::{Constraint, Exprs, Held, Kind, Path, Test, Until, Varying};
 use tables::Tables;
 
 /// A path ends once it has this many expressions, which take about 100 bytes each.
@@ -28,7 +28,10 @@ struct Follower<'a> {
     path: Path,
     until: Until<'a>,
     modules: &'a ModuleMap,
+    memory: &'a dyn SnapshotMemory,
     tables: Tables<'a>,
+    /// The thread that the trace starts with.
+    thread: Option<u32>,
     /// The expressions that are constraints already.
     constrained: FxHashSet<Expr>,
     instruction: Address,
@@ -51,7 +54,9 @@ impl Path {
             path: Self { exprs: Exprs::new(input), ..Self::default() },
             until,
             modules: &trace.modules,
+            memory,
             tables: Tables::new(memory),
+            thread: None,
             constrained: FxHashSet::default(),
             instruction: Address(0),
             stack_pointer: 0,
@@ -240,6 +245,7 @@ impl Domain for Follower<'_> {
         self.store = None;
         let here = Until::Site { address: self.instruction, occurrence: moment.occurrence };
         self.path.has_arrived |= self.until == here;
+        self.path.varying = self.path.varying.or_else(|| Varying::of_moment(moment, self.memory));
     }
 
     fn branch(&mut self, condition: Datum<'_, Expr>, _: Address) {
@@ -274,6 +280,11 @@ impl Domain for Follower<'_> {
     }
 
     fn event(&mut self, event: &Event) {
+        let is_switch = match *event {
+            Event::Thread(thread) => *self.thread.get_or_insert(thread) != thread,
+            _ => *event == Event::SignalEntered,
+        };
+        self.path.varying = self.path.varying.or(is_switch.then_some(Varying::Scheduling));
         if let Event::Input { address, length, .. }
         | Event::Overwritten { address, length }
         | Event::Copied { to: address, length, .. } = *event

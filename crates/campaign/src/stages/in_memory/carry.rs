@@ -1,8 +1,8 @@
 //! Turning what was found in memory into a real input, or else into a finding of lesser standing.
 
 use inscio_address::Location;
-use inscio_carry::{Gate, Verdict};
-use inscio_engine::{Fault, Status};
+use inscio_carry::{Gate, Proof, Varying, Verdict};
+use inscio_engine::{Fault, Outcome, Status};
 use inscio_findings::Experiment;
 use rustc_hash::FxHashMap;
 
@@ -25,6 +25,8 @@ pub(super) struct CarryBack {
     crashes: FxHashMap<(i32, [Option<Location>; 2]), u64>,
     gates: FxHashMap<Location, u32>,
     successes: u32,
+    /// What the program asks for before its input that differs between runs, once that is known.
+    varying_at_start: Option<Option<Varying>>,
 }
 
 impl CarryBack {
@@ -62,15 +64,20 @@ impl CarryBack {
         for find in carried.finds.iter().filter(|find| find.input.len() <= limit) {
             runner.judge(&find.input, &find.outcome, Origin::Stage(NAME, &sample.entry))?;
         }
+        let objection = match runner.carrier.take_proof() {
+            Some(proof) => self.objection(runner, &sample.input, outcome, proof)?,
+            None => None,
+        };
         if matches!(outcome.status, Status::Crashed(_)) {
             let counts = &mut lock(&runner.shared.progress).carried;
             *match carried.verdict {
                 Verdict::Real { ref input, .. } if input.len() <= limit => &mut counts.confirmed,
-                Verdict::Refuted { .. } => &mut counts.refuted,
-                Verdict::Real { .. } | Verdict::Unknown { .. } => &mut counts.unconfirmed,
+                Verdict::Refuted { .. } if objection.is_none() => &mut counts.refuted,
+                _ => &mut counts.unconfirmed,
             } += 1;
         }
         let (is_refuted, note) = match &carried.verdict {
+            _ if let Some(objection) = objection => (false, objection),
             Verdict::Real { input, .. } if input.len() > limit => {
                 (false, format!("its input has {} bytes, more than --max-input", input.len()))
             }
@@ -102,6 +109,37 @@ impl CarryBack {
             runner.shared.findings.report_in_memory(fault, experiment, is_refuted, note)?;
         }
         Ok(false)
+    }
+
+    /// Why `proof` does not refute the crash in `outcome`, if it does not. A real run that shows the
+    /// crash is reported as any other.
+    fn objection(
+        &mut self,
+        runner: &mut Runner,
+        sample: &[u8],
+        outcome: &Outcome,
+        Proof { gate, varying, input }: Proof,
+    ) -> Result<Option<String>> {
+        let Status::Crashed(fault) = &outcome.status else { return Ok(None) };
+        let but = |reason: &str| Some(format!("the traced run is stopped at {gate}, but {reason}"));
+        // A proof can give its status only to a new group, so no other is worth the runs.
+        let is_new = !runner.shared.findings.knows(fault);
+        let has_time = runner.confirmer.has_time();
+        if let Some(input) = input.as_ref().filter(|_| is_new && has_time)
+            && runner.confirmer.ever_crashes(fault, input, runner.allowance.generous)?
+        {
+            runner.report(input, outcome)?;
+            return Ok(but("a real run got past it"));
+        }
+        if varying.is_none() && self.varying_at_start.is_none() {
+            let target = &runner.shared.options.target;
+            self.varying_at_start = Some(inscio_carry::varying_at_start(target, sample)?);
+        }
+        Ok(match varying.or(self.varying_at_start.flatten()) {
+            Some(varying) => but(&format!("another may not be: the program uses {varying}")),
+            None if is_new && !has_time => but("there was no time to see whether real runs are"),
+            None => None,
+        })
     }
 
     /// Names a gate that stops more than gets through. Any other is an ordinary test of the input,
