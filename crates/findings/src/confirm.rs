@@ -11,6 +11,7 @@ use inscio_engine::{Fault, Limits, Novelty, Outcome, ProbeId, Status, Target, ef
 use crate::cause::Causes;
 use crate::failure::Failure;
 use crate::group::{Key, own_frames};
+use crate::library::CallCheck;
 use crate::repeats::{MIN_FAILURES, Series, Tally};
 use crate::{ConfirmedBy, Error, Finding, Kind, Repeats, Result, panic};
 
@@ -62,6 +63,8 @@ pub struct Confirmer {
     pub(crate) target: Target,
     runner: Option<PlainRunner>,
     pub(crate) causes: Causes,
+    /// For a library's function, the trials of whether it is called as it expects.
+    call_check: Option<CallCheck>,
     /// The probes of the hangs and memory hogs that were tried. These have no stack to go by.
     tried_probes: HashSet<ProbeId>,
     /// How many of those there were since the last that was tried.
@@ -83,6 +86,7 @@ impl Confirmer {
             target: target.clone(),
             runner: None,
             causes: Causes::default(),
+            call_check: CallCheck::new(target),
             tried_probes: HashSet::new(),
             passed_over: 0,
             tries: 0,
@@ -200,6 +204,9 @@ impl Confirmer {
 
     /// Whether a run that did not crash is worth running again.
     pub(crate) fn suspects(&mut self, outcome: &Outcome) -> bool {
+        if let Some(check) = &mut self.call_check {
+            check.has_passed |= outcome.status.is_clean();
+        }
         match outcome.status {
             Status::Exited(code @ (panic::RUST_EXIT | panic::GO_EXIT)) => {
                 outcome.novelty != Novelty::None && self.panics_with.get(&code) != Some(&false)
@@ -239,7 +246,24 @@ impl Confirmer {
             verdict.failure = Some(cause);
         }
         self.spent += effort::now() - started;
+        if let Verdict { failure: Some(failure), repeats: Some(_), doubt: None } = &verdict {
+            verdict.doubt = self.wrong_call(failure, input)?;
+        }
         Ok(verdict)
+    }
+
+    /// For a library's function, why `failure` on `input` is our doing, if it is.
+    pub(crate) fn wrong_call(&mut self, failure: &Failure, input: &[u8]) -> Result<Option<String>> {
+        let Some(check) = &mut self.call_check else { return Ok(None) };
+        let started = effort::now();
+        let found = check.of_failure(failure, input)?;
+        self.spent += effort::now() - started;
+        Ok(found.map(|sign| {
+            format!(
+                "the function seems not to be called as it expects: {sign}; \
+                 fuzz a small program that calls it properly"
+            )
+        }))
     }
 
     /// `None` if the program did not get to its input.

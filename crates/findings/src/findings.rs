@@ -8,6 +8,7 @@ use inscio_engine::{Fault, Limits, Outcome};
 
 use crate::confirm::Verdict;
 use crate::failure::Failure;
+use crate::group::Key;
 use crate::groups::{Evidence, Groups};
 use crate::store::{self, Input, Record};
 use crate::{ConfirmedBy, Confirmer, Experiment, Finding, Kind, Repeats, Result, Status};
@@ -91,11 +92,26 @@ impl Findings {
             if !self.lock().is_confirmed(key) {
                 found.extend(self.try_plainly(confirmer, None, input, limits)?);
             }
-            let input = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
-            let evidence = Evidence { by, repeats: Some(Repeats { failed: 2, runs: 2 }), input };
-            found.extend(self.lock().confirm(Some(key), failure, evidence)?);
+            found.extend(self.confirm_misuse(confirmer, Some(key), failure, input)?);
         }
         Ok(found)
+    }
+
+    /// Records a misuse that two runs of `input` under the heap checker have shown.
+    pub(crate) fn confirm_misuse(
+        &self,
+        confirmer: &mut Confirmer,
+        candidate: Option<Key>,
+        failure: Failure,
+        input: &[u8],
+    ) -> Result<Option<Finding>> {
+        if let doubt @ Some(_) = confirmer.wrong_call(&failure, input)? {
+            let verdict = Verdict { failure: Some(failure), repeats: None, doubt };
+            return self.lock().doubt(None, verdict, input).map(|()| None);
+        }
+        let input = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
+        let (by, repeats) = (ConfirmedBy::HeapCheck, Some(Repeats { failed: 2, runs: 2 }));
+        self.lock().confirm(candidate, failure, Evidence { by, repeats, input })
     }
 
     pub(crate) fn try_plainly(

@@ -13,6 +13,8 @@ mod findings;
 mod group;
 mod groups;
 mod leftovers;
+#[doc(hidden)]
+pub mod library;
 mod panic;
 mod recover;
 mod repeats;

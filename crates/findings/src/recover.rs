@@ -6,10 +6,8 @@ use std::path::Path;
 use inscio_engine::Limits;
 
 use crate::failure::Failure;
-use crate::groups::Evidence;
 use crate::leftovers::id_in;
-use crate::store::Input;
-use crate::{ConfirmedBy, Confirmer, Error, Findings, Leftovers, Repeats, Result};
+use crate::{Confirmer, Error, Findings, Leftovers, Result};
 
 impl Findings {
     /// What was amiss when they were opened, less the inputs that have had a record since.
@@ -57,9 +55,7 @@ impl Findings {
             let failure = confirmer.repeat_misuse(input, limits, &run, index)?;
             let is_wanted = |failure: &Failure| wanted(&failure.key.to_string());
             let Some(failure) = failure.filter(is_wanted) else { continue };
-            let input = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
-            let (by, repeats) = (ConfirmedBy::HeapCheck, Some(Repeats { failed: 2, runs: 2 }));
-            self.lock().confirm(None, failure, Evidence { by, repeats, input })?;
+            self.confirm_misuse(confirmer, None, failure, input)?;
             return Ok(true);
         }
         Ok(false)

@@ -51,18 +51,17 @@ impl Library {
 impl LibraryFunction {
     /// Calls it with the address of `bytes` and `length`, and zeroes for any further arguments.
     pub fn call(self, bytes: &mut [u8], length: usize) {
-        type Function = unsafe extern "C" fn(*mut u8, usize, usize, usize, usize, usize);
+        self.call_with([bytes.as_mut_ptr() as u64, length as u64, 0, 0, 0, 0]);
+    }
+
+    /// Calls it with these values in the six registers for arguments.
+    #[doc(hidden)]
+    pub fn call_with(self, [rdi, rsi, rdx, rcx, r8, r9]: [u64; 6]) {
+        type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64);
         // SAFETY: there is none to be had: finding out how the function breaks is the purpose, and
         // the caller is a process that exits next.
         unsafe {
-            std::mem::transmute::<NonNull<c_void>, Function>(self.0)(
-                bytes.as_mut_ptr(),
-                length,
-                0,
-                0,
-                0,
-                0,
-            )
+            std::mem::transmute::<NonNull<c_void>, Function>(self.0)(rdi, rsi, rdx, rcx, r8, r9)
         }
     }
 }

@@ -8,7 +8,10 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use inscio_binary::Binary;
+use inscio_findings::library::{CHANGED_AT, CallCheck, INPUT};
 use inscio_process::{End, Error, Launcher, Library, Target};
+
+use crate::output;
 
 /// What a library's function is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -31,10 +34,13 @@ pub struct Options {
     takes: Takes,
     /// The input
     file: PathBuf,
+    /// Pass these six arguments, and say whether the function has changed the buffer
+    #[arg(long, hide = true, value_delimiter = ',')]
+    trial: Option<Vec<u64>>,
 }
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { library: path, function: name, takes, file } = options;
+    let Options { library: path, function: name, takes, file, trial } = options;
     let library =
         Library::load(&path).with_context(|| format!("cannot load {}", path.display()))?;
     let function = match library.exported(&name) {
@@ -43,23 +49,44 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             .at(Binary::open(&path)?.find(&name)?.address)
             .context("the loader has lost the library")?,
     };
-    match takes {
+    let (bytes, length) = match takes {
         Takes::Buffer => {
-            let mut input =
+            let input =
                 std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
             let length = input.len();
-            // A terminator, for a function that takes only a string. It also makes an empty input real memory.
-            input.reserve_exact(1);
-            input.push(0);
-            function.call(&mut input, length);
+            (input, length)
         }
-        Takes::Path => function.call(&mut [file.as_os_str().as_bytes(), &[0]].concat(), 0),
+        Takes::Path => (file.as_os_str().as_bytes().to_vec(), 0),
+    };
+    let buffer = terminated(bytes);
+    let Some(trial) = trial else {
+        function.call(buffer, length);
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut arguments = <[u64; 6]>::try_from(trial).ok().context("--trial takes six numbers")?;
+    // The allocator marks the end of a block that the function frees.
+    let before = buffer[..buffer.len() / 2].to_vec();
+    if arguments[0] == INPUT {
+        arguments[0] = buffer.as_mut_ptr() as u64;
+    }
+    function.call_with(arguments);
+    if let Some(offset) = before.iter().zip(&*buffer).rposition(|(old, new)| old != new) {
+        output::print(&format!("{CHANGED_AT}{offset}\n"))?;
     }
     Ok(ExitCode::SUCCESS)
 }
 
+/// Adds a zero, for a function that takes only a string. It also makes an empty input real memory.
+/// The block is never freed here, as the function may do that, or keep it until the exit.
+fn terminated(mut bytes: Vec<u8>) -> &'static mut [u8] {
+    bytes.reserve_exact(1);
+    bytes.push(0);
+    bytes.leak()
+}
+
 /// The command that gives an input to `function`. Unless `takes` says, a trial tells what it takes:
-/// a function that is handed a path and opens it wants one.
+/// a function that is handed a path and opens it wants one. One that takes neither is an error, or
+/// with `takes` a warning.
 pub fn command(
     library: &Path,
     function: &str,
@@ -92,5 +119,23 @@ pub fn command(
         Err(Error::NeverRead(_)) => false,
         Err(error) => return Err(error.into()),
     };
-    Ok(with(if takes.map_or(opens_path, |takes| takes == Takes::Path) { "path" } else { "buffer" }))
+    let takes_path = takes.map_or(opens_path, |takes| takes == Takes::Path);
+    trial.command = with(if takes_path { "path" } else { "buffer" });
+    let check = CallCheck::new(&trial).map(|mut check| check.of_function());
+    if let Some(sign) = check.transpose()?.flatten() {
+        let expected = if takes_path { "a path" } else { "a buffer and its length" };
+        let problem = format!(
+            "{function} would be misused, as it does not take just {expected}: {sign}\n\
+             Its crashes would not be the library's bugs. Choose a function that takes only the input, \
+             or write a small program that calls this one properly: inscio fuzz -- ./harness @@"
+        );
+        match takes {
+            Some(_) => output::warn(&format!("{problem}\nNo finding will be confirmed.")),
+            None => bail!(
+                "{problem}\nTo go on anyway, with no finding confirmed, add --takes {}",
+                trial.command[4].display()
+            ),
+        }
+    }
+    Ok(trial.command)
 }
