@@ -63,7 +63,8 @@ impl Findings {
             _ if confirmer.suspects(outcome) => None,
             _ => return Ok(None),
         };
-        self.try_plainly(confirmer, candidate, input, limits)
+        let has_crashed = candidate.is_some();
+        self.try_plainly(confirmer, candidate, has_crashed, input, limits)
     }
 
     /// Takes a real input's run under the heap checker, and gives the findings that it confirms.
@@ -90,7 +91,7 @@ impl Findings {
                 continue;
             };
             if !self.lock().is_confirmed(key) {
-                found.extend(self.try_plainly(confirmer, None, input, limits)?);
+                found.extend(self.try_plainly(confirmer, None, false, input, limits)?);
             }
             found.extend(self.confirm_misuse(confirmer, Some(key), failure, input)?);
         }
@@ -114,15 +115,17 @@ impl Findings {
         self.lock().confirm(candidate, failure, Evidence { by, repeats, input })
     }
 
+    /// An input that `has_crashed` before gets more runs to show that again.
     pub(crate) fn try_plainly(
         &self,
         confirmer: &mut Confirmer,
         candidate: Option<Failure>,
+        has_crashed: bool,
         input: &[u8],
         limits: Limits,
     ) -> Result<Option<Finding>> {
         let is_known = |key| self.lock().is_settled(key, input.len());
-        let verdict = confirmer.judge(input, limits, candidate.is_some(), is_known);
+        let verdict = confirmer.judge(input, limits, has_crashed, is_known);
         let verdict = match verdict {
             // The input is kept for whoever looks at the campaign later.
             Err(error) if error.is_interrupted() => {

@@ -30,7 +30,7 @@ impl Findings {
         let is_misuse = is_crash()
             && id.is_some()
             && self.recover_misuse(confirmer, &input, limits, |key| Some(key) == id)?;
-        self.try_plainly(confirmer, None, &input, limits)?;
+        self.try_plainly(confirmer, None, is_crash(), &input, limits)?;
         // In another build of the program, it has another id.
         if !is_misuse && is_crash() && id.is_some() {
             self.recover_misuse(confirmer, &input, limits, |_| true)?;

@@ -11,7 +11,7 @@ use inscio_testkit::{Program, program};
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 
 struct Campaign {
-    _program: Program,
+    program: Program,
     crash: Outcome,
     confirmer: Confirmer,
     findings: Findings,
@@ -29,7 +29,7 @@ impl Campaign {
             crash: Debugger::new(&target, Limits::default()).unwrap().run(&[1]).unwrap(),
             confirmer: Confirmer::new(&target).without_heap_checker(),
             findings: Findings::open(&program.folder().join("out/default")).unwrap(),
-            _program: program,
+            program,
         }
     }
 
@@ -54,6 +54,17 @@ fn a_crash_keeps_its_true_rate_until_an_input_shows_it_in_every_run() {
     assert_eq!(campaign.after(b"\x02."), (Status::Confirmed, [10, 40], b"\x04..".into()));
     assert_eq!(campaign.after(b"\x01...."), (Status::Confirmed, [20, 20], b"\x01....".into()));
     assert_eq!(campaign.after(b"\x02"), (Status::Confirmed, [20, 20], b"\x01....".into()));
+}
+
+#[test]
+fn a_saved_crash_gets_its_record_back_though_its_first_runs_pass() {
+    let mut campaign = Campaign::new();
+    let instance = campaign.program.folder().join("out/default");
+    let path = instance.join("crashes/id:000000");
+    std::fs::write(&path, [4]).unwrap();
+    let findings = Findings::open(&instance).unwrap();
+    assert!(findings.recover(&mut campaign.confirmer, &path, Limits::default()).unwrap());
+    assert_eq!(findings.list()[0].repeats, Some(Repeats { failed: 10, runs: 40 }));
 }
 
 #[test]
