@@ -48,7 +48,8 @@ pub enum Error {
     LateSnapshot(inscio_address::Location),
     /// Neither way of containing the program works on this machine.
     #[error(
-        "the program cannot be kept from changing your files\n  Namespaces: {0}\n  Landlock: not in this kernel\n  Allow user namespaces, or, where nothing of value can be lost, add --allow-write /"
+        "the program cannot be kept from changing your files\n  Namespaces: {0}\n  Landlock: {landlock}\n  Allow user namespaces, or, where nothing of value can be lost, add --allow-write /",
+        landlock = crate::machine::Facts::gather().explain_landlock()
     )]
     NoContainment(String),
     /// Only x86-64 Linux programs can be contained without namespaces.
@@ -79,6 +80,12 @@ pub enum Error {
         "the program cannot be traced: {0}\n  Check that kernel.yama.ptrace_scope is 0 or 1, and that no debugger follows inscio's children"
     )]
     NoPtrace(io::Error),
+    /// The program's file, or a library's, is not the one that earlier runs had.
+    #[error(
+        "{} has changed while the program was being run\n  Run the command again",
+        printable(.0.as_os_str().as_encoded_bytes())
+    )]
+    Changed(PathBuf),
     /// The [`interrupt_flag`] was set.
     #[error("interrupted")]
     Interrupted,

@@ -153,6 +153,10 @@ impl Launcher {
     }
 
     fn spawn(&mut self, input: &[u8], style: Style, purpose: Purpose) -> Result<Run> {
+        // The debugger executor's runs are many, and decide nothing.
+        if style == Style::Plain || purpose != Purpose::Follow {
+            self.target.watch.check()?;
+        }
         if self.keeper.sweep().is_err() || (self.files_changed() && self.reset().is_err()) {
             *self = Self { bind_now: self.bind_now, date: self.date, ..Self::new(&self.target)? };
         }

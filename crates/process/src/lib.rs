@@ -13,6 +13,8 @@ mod executable;
 mod files;
 mod launcher;
 mod library;
+#[doc(hidden)]
+pub mod machine;
 mod maps;
 mod memory;
 mod network;
@@ -21,6 +23,9 @@ mod scope;
 mod target;
 mod touch;
 mod trace;
+#[doc(hidden)]
+pub mod ulimits;
+mod watch;
 mod wine;
 
 pub use contain::Containment;
@@ -37,4 +42,6 @@ pub use target::{Limits, Source, Target};
 pub use trace::{
     Call, End, Event, MOST_TASKS, Run, Signal, Stopped, Thread, Usage, touched_memory,
 };
+#[doc(hidden)]
+pub use watch::FileWatch;
 pub use wine::{Wine, image_at};

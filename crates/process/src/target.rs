@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Launcher, Platform, Result, Scope, executable};
+use crate::{Error, FileWatch, Launcher, Platform, Result, Scope, executable};
 
 /// What stands for the input on a command line.
 const PLACEHOLDER: &[u8] = b"@@";
@@ -36,6 +36,10 @@ pub struct Target {
     pub scope: Scope,
     /// What it is built for.
     pub platform: Platform,
+    /// The files whose change makes runs fail with [`Error::Changed`]. There are none at first.
+    #[doc(hidden)]
+    #[serde(skip)]
+    pub watch: FileWatch,
 }
 
 impl Target {
@@ -56,7 +60,7 @@ impl Target {
         if let (Source::Network, Some(noun)) = (source, platform.noun()) {
             return Err(Error::NoNetwork(noun));
         }
-        let (extension, environment, writable, folder, scope) = Default::default();
+        let (extension, environment, writable, folder, scope, watch) = Default::default();
         Ok(Self {
             program,
             command,
@@ -67,6 +71,7 @@ impl Target {
             folder,
             scope,
             platform,
+            watch,
         })
     }
 

@@ -10,7 +10,7 @@ use inscio_address::{Address, Format};
 use inscio_agent::IMAGE;
 use inscio_agent::layout::{
     AGENT, CACHE, Context, INPUTS, PAGE, RegionSetup, SHARED, Shared, TABLES, ThreadSetup,
-    VectorState, WINDOW, WINDOW_SLACK, ZONE,
+    VectorState, WINDOW, WINDOW_SLACK, ZONE, ZONE_SIZE,
 };
 use inscio_process::{Mapping, Stopped, Thread};
 use libc::{
@@ -39,6 +39,9 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     }
     if process.toucher().is_32_bit() {
         return Err(Error::NoSnapshot(NOT_64_BIT.into()));
+    }
+    if let Some(reason) = inscio_process::ulimits::against_snapshot(process.pid(), ZONE_SIZE) {
+        return Err(Error::NoSnapshot(reason));
     }
     let mappings = process.maps()?;
     let is_windows = target.platform.wine().is_some();

@@ -2,48 +2,44 @@
 
 #![allow(non_upper_case_globals)]
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
+use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use libc::*;
 use nix::unistd::geteuid;
+use seccompiler::SeccompCmpOp;
 
+use super::operands::{Effect, SYS_file_setattr, SYS_removexattrat, SYS_setxattrat, operands};
+use super::refusals::{self, USING_THE_NETWORK};
+use super::restrict::{self, DEVICES, Rules};
 use crate::{Call, Thread};
 
-const SYS_setxattrat: i64 = 463;
-const SYS_removexattrat: i64 = 466;
-
-/// Change a file that a path names.
-const BY_PATH: [i64; 10] = [
-    SYS_chmod,
-    SYS_chown,
-    SYS_lchown,
-    SYS_utime,
-    SYS_utimes,
-    SYS_truncate,
-    SYS_setxattr,
-    SYS_lsetxattr,
-    SYS_removexattr,
-    SYS_lremovexattr,
+/// Change a file in a way that Landlock does not govern, or not in every kernel.
+#[rustfmt::skip]
+pub(super) const CHANGING: [i64; 22] = [
+    SYS_chmod, SYS_fchmod, SYS_fchmodat, SYS_fchmodat2, SYS_chown, SYS_lchown, SYS_fchown,
+    SYS_fchownat, SYS_utime, SYS_utimes, SYS_utimensat, SYS_futimesat, SYS_truncate, SYS_setxattr,
+    SYS_lsetxattr, SYS_fsetxattr, SYS_setxattrat, SYS_removexattr, SYS_lremovexattr,
+    SYS_fremovexattr, SYS_removexattrat, SYS_file_setattr,
 ];
 
-/// Change a file that a folder's descriptor and a path name.
-const BY_FOLDER: [i64; 7] = [
-    SYS_fchmodat,
-    SYS_fchmodat2,
-    SYS_fchownat,
-    SYS_utimensat,
-    SYS_futimesat,
-    SYS_setxattrat,
-    SYS_removexattrat,
+/// The `ioctl` requests that only ask, or that change no more than the descriptor. Any other may
+/// change a file, even one that is open only for reading, and its number does not tell.
+#[rustfmt::skip]
+const HARMLESS_REQUESTS: [u64; 18] = [
+    TCGETS, TCGETS2, TIOCGWINSZ, TIOCGPGRP, FIONREAD, FIONBIO, FIOCLEX, FIONCLEX, FIOASYNC, FIOQSIZE,
+    FS_IOC_GETFLAGS, FS_IOC_GETVERSION, FS_IOC_FSGETXATTR, FS_IOC_FIEMAP, FIGETBSZ, BLKSSZGET,
+    BLKGETSIZE, BLKGETSIZE64,
 ];
-
-/// Change an open file.
-const BY_DESCRIPTOR: [i64; 4] = [SYS_fchmod, SYS_fchown, SYS_fsetxattr, SYS_fremovexattr];
+const FS_IOC_FSGETXATTR: u64 = 0x801c_581f;
+const FS_IOC_FIEMAP: u64 = 0xc020_660b;
+const FIGETBSZ: u64 = 2;
+const BLKGETSIZE: u64 = 0x1260;
+const BLKGETSIZE64: u64 = 0x8008_1272;
 
 /// May name a peer.
-const NETWORK: [i64; 6] =
+pub(super) const NETWORK: [i64; 6] =
     [SYS_bind, SYS_listen, SYS_connect, SYS_sendto, SYS_sendmsg, SYS_sendmmsg];
 
 /// Change the machine, reach the user's other programs, or make calls that no filter sees.
@@ -73,7 +69,7 @@ const FORBIDDEN: [i64; 22] = [
 ];
 
 /// Refused by Landlock outside the writable folders.
-const WRITING: [i64; 16] = [
+pub(super) const WRITING: [i64; 16] = [
     SYS_creat,
     SYS_mkdir,
     SYS_mkdirat,
@@ -108,32 +104,50 @@ impl Guard {
     }
 
     /// The calls that `vet` must see.
-    pub(super) fn calls() -> impl Iterator<Item = i64> {
-        [&BY_PATH[..], &BY_FOLDER, &BY_DESCRIPTOR, &NETWORK, &FORBIDDEN, &[SYS_kill]]
-            .concat()
-            .into_iter()
+    pub(super) fn rules() -> io::Result<Rules> {
+        let mut rules =
+            restrict::always([&CHANGING[..], &NETWORK, &FORBIDDEN, &[SYS_kill]].concat());
+        rules.insert(SYS_ioctl, unusual_ioctl()?);
+        for (call, flags) in [(SYS_open, 1), (SYS_openat, 2)] {
+            let test = SeccompCmpOp::MaskedEq((O_ACCMODE | O_TRUNC) as u64);
+            rules.insert(call, restrict::case(flags, [(test, O_TRUNC as u64)])?);
+        }
+        Ok(rules)
     }
 
     /// If `call` may not be made, the error that it gets, or 0 for none.
     pub(crate) fn vet(&mut self, thread: Thread, call: &Call) -> Option<i32> {
-        let [first, second, ..] = call.arguments;
-        let changed = match call.number {
-            number if BY_PATH.contains(&number) => (AT_FDCWD, first),
-            number if BY_FOLDER.contains(&number) => (first as i32, second),
-            number if BY_DESCRIPTOR.contains(&number) => (first as i32, 0),
-            number if NETWORK.contains(&number) => return self.vet_network(thread, call),
-            SYS_kill if first as i32 == -1 => return self.deny("signalling other programs"),
+        let [first, second, third, ..] = call.arguments;
+        // Before Linux 6.2, Landlock lets a file be emptied by opening it for reading.
+        let empties = |flags: u64| flags as i32 & (O_ACCMODE | O_TRUNC) == O_TRUNC;
+        match call.number {
+            number if CHANGING.contains(&number) => self.vet_change(thread, call),
+            SYS_open if empties(second) => self.vet_change(thread, call),
+            SYS_openat if empties(third) => self.vet_change(thread, call),
+            SYS_ioctl if !is_harmless_ioctl(thread, call) => self.vet_change(thread, call),
+            number if NETWORK.contains(&number) => self.vet_network(thread, call),
+            SYS_kill if first as i32 == -1 => self.deny("signalling other programs"),
             // With namespaces this has no effect either.
-            SYS_kill if [self.keeper, -self.keeper].contains(&(first as i32)) => return Some(0),
+            SYS_kill if [self.keeper, -self.keeper].contains(&(first as i32)) => Some(0),
             // Libraries probe for it, and do without.
-            SYS_io_uring_setup => return Some(ENOSYS),
-            number if FORBIDDEN.contains(&number) => return self.deny("changing the system"),
-            _ => return None,
-        };
-        let path = thread.read_string(changed.1);
-        match thread.resolve(changed.0, Path::new(OsStr::from_bytes(&path))).canonicalize() {
-            Ok(path) if self.writable.iter().any(|folder| path.starts_with(folder)) => None,
-            Ok(_) => self.deny("changing a file"),
+            SYS_io_uring_setup => Some(ENOSYS),
+            number if FORBIDDEN.contains(&number) => self.deny("changing the system"),
+            _ => None,
+        }
+    }
+
+    fn vet_change(&mut self, thread: Thread, call: &Call) -> Option<i32> {
+        let operand = operands(thread, call).pop().filter(|it| !it.is_nameless(thread))?;
+        let is_writable = |path: &Path| self.writable.iter().any(|it| path.starts_with(it));
+        match operand.locate(thread, Path::new("/")) {
+            Ok(path) if is_writable(&path) => None,
+            Ok(path) if call.number == SYS_ioctl && DEVICES.map(Path::new).contains(&&*path) => {
+                None
+            }
+            Ok(path) => match path.symlink_metadata() {
+                Ok(_) => self.deny("changing a file"),
+                Err(error) => error.raw_os_error(),
+            },
             Err(error) => error.raw_os_error(),
         }
     }
@@ -156,23 +170,30 @@ impl Guard {
                     .map(|index| second.wrapping_add(index * size_of::<mmsghdr>() as u64))
                     .any(names_peer)
             }
-            // With namespaces a daemon's socket is just as dead, so this is no cause for doubt.
-            SYS_connect if i32::from(family(second)) == AF_UNIX => return Some(ECONNREFUSED),
+            SYS_connect if i32::from(family(second)) == AF_UNIX => {
+                let peer = || refusals::missing_peer(thread, call, ECONNREFUSED, Path::new("/"));
+                self.denial = self.denial.or_else(peer);
+                return Some(ECONNREFUSED);
+            }
             _ => false,
         };
-        if allowed { None } else { self.deny("using the network") }
+        if allowed { None } else { self.deny(USING_THE_NETWORK) }
     }
 
-    /// Takes note if `result` is Landlock's refusal.
-    pub(crate) fn notice(&mut self, call: &Call, result: i64) {
-        let opens_to_write = |flags: u64| flags as i32 & (O_ACCMODE | O_CREAT | O_TRUNC) != 0;
-        let writes = match call.number {
-            SYS_open => opens_to_write(call.arguments[1]),
-            SYS_openat => opens_to_write(call.arguments[2]),
+    /// Takes note if `result` is Landlock's refusal, or comes from a privilege that was taken away.
+    /// `has_input` says whether the program has come to its input.
+    pub(crate) fn notice(&mut self, thread: Thread, call: &Call, result: i64, has_input: bool) {
+        let errno = (-result).max(0) as i32;
+        let writes = || match call.number {
+            SYS_open | SYS_openat | SYS_openat2 => {
+                operands(thread, call).iter().any(|file| file.effect == Effect::Writes)
+            }
             number => WRITING.contains(&number),
         };
-        if writes && [EACCES, EXDEV].contains(&(-result as i32)) {
+        if [EACCES, EXDEV].contains(&errno) && writes() {
             self.deny("writing a file");
+        } else if has_input {
+            self.denial = self.denial.or(refusals::missing_privilege(call, errno));
         }
     }
 
@@ -180,4 +201,19 @@ impl Guard {
         self.denial.get_or_insert(what);
         Some(EPERM)
     }
+}
+
+/// The case of an `ioctl` that may change something.
+pub(super) fn unusual_ioctl() -> io::Result<Vec<seccompiler::SeccompRule>> {
+    restrict::case(1, HARMLESS_REQUESTS.map(|request| (SeccompCmpOp::Ne, request)))
+}
+
+fn is_harmless_ioctl(thread: Thread, call: &Call) -> bool {
+    let [descriptor, request, ..] = call.arguments.map(|argument| argument as u32);
+    let is_for_terminals = request.to_le_bytes()[1] == b'T';
+    let is_device = || {
+        let file = thread.descriptor_path(descriptor as i32).metadata();
+        file.is_ok_and(|file| file.file_type().is_char_device())
+    };
+    HARMLESS_REQUESTS.contains(&request.into()) || is_for_terminals && !is_device()
 }

@@ -12,10 +12,11 @@ use nix::sys::statfs::fstatfs;
 use tempfile::TempDir;
 
 use super::channel::{ARGUMENT_LIMIT, Channel, Request};
-use super::spawn::Plan;
+use super::spawn::{Plan, is_privileged};
 use super::{Containment, Guard, Recipe, during, namespaces, restrict, scratch, serve};
 use crate::files::Stream;
-use crate::{Error, Result, Source, Target, trace};
+use crate::machine::{Facts, WITHOUT_NAMESPACES};
+use crate::{Error, Result, Source, Target, trace, ulimits};
 
 /// Whether an earlier keeper has had namespaces.
 static NAMESPACES_WORK: AtomicBool = AtomicBool::new(false);
@@ -62,6 +63,7 @@ impl Keeper {
             *path = path
                 .canonicalize()
                 .map_err(during(format!("allow writing to {}", path.display())))?;
+            target.watch.ignore(path);
         }
         target.platform.wine().map_or(Ok(()), |wine| wine.provide_prefix(&target))?;
         let because = match Self::launch(&target, Containment::Namespaces, None) {
@@ -76,7 +78,7 @@ impl Keeper {
             {
                 return Err(during("set up namespaces again")(error).into());
             }
-            Err(error) => error.to_string(),
+            Err(error) => Facts::gather().explain_namespaces(&error.to_string()),
         };
         if let Some(program) = target.platform.noun() {
             return Err(Error::NeedsNamespaces { program, because });
@@ -91,6 +93,8 @@ impl Keeper {
         if !has_landlock && !target.writable.iter().any(|path| path == Path::new("/")) {
             return Err(Error::NoContainment(because));
         }
+        target.watch.ignore(scratch.path());
+        WITHOUT_NAMESPACES.get_or_init(|| because.clone());
         Ok(Self::launch(&target, Containment::Landlock { because }, Some(scratch))?)
     }
 
@@ -102,6 +106,7 @@ impl Keeper {
         let plan = Plan {
             target: target.clone(),
             scratch: scratch.as_ref().map(|folder| folder.path().into()),
+            limits: ulimits::inherited(),
         };
         let input_path = plan.input_path();
         let (mut stdout, stderr) = (Stream::new("stdout")?, Stream::new("stderr")?);
@@ -167,6 +172,16 @@ impl Keeper {
             Containment::Namespaces => fstatfs(&self.root).map_or(0, |usage| usage.files_free()),
             Containment::Landlock { .. } => 0,
         }
+    }
+
+    /// Whether the view has no room for one more page, or one more file.
+    pub(super) fn is_view_full(&self) -> bool {
+        fstatfs(&self.root).is_ok_and(|usage| usage.blocks_free() == 0 || usage.files_free() == 0)
+    }
+
+    /// Whether we can read a process of the program's even if it turns dumping off.
+    pub(crate) fn is_privileged(&self) -> bool {
+        is_privileged(self.scratch.is_none())
     }
 
     /// The bytes that the input and the program's changes to files take; `None` if they have no room.

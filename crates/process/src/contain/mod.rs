@@ -6,8 +6,12 @@
 
 mod channel;
 mod guard;
+mod identity;
 mod keeper;
+mod monitor;
 mod namespaces;
+mod operands;
+mod refusals;
 mod restrict;
 mod scratch;
 mod serve;
@@ -18,6 +22,7 @@ use std::{fmt, io};
 
 pub(crate) use guard::Guard;
 pub(crate) use keeper::Keeper;
+pub(crate) use monitor::Monitor;
 pub(crate) use spawn::Recipe;
 pub(crate) use view::INPUT_FOLDER;
 

@@ -59,14 +59,16 @@ pub(super) fn start_loopback() -> io::Result<()> {
     Ok(())
 }
 
-/// Leaves a program that root starts its power over files and users, but none over the containment.
+/// Leaves a program that root starts its power over files and users, but none over the containment
+/// or the machine.
 pub(super) fn limit_capabilities() {
     /// From `CAP_CHOWN` to `CAP_SETPCAP`.
     const KEPT: libc::c_ulong = 9;
     const CAP_NET_BIND_SERVICE: libc::c_ulong = 10;
     const CAP_SYS_CHROOT: libc::c_ulong = 18;
     for capability in (KEPT..64).filter(|c| ![CAP_NET_BIND_SERVICE, CAP_SYS_CHROOT].contains(c)) {
-        // SAFETY: takes no pointer. It fails only for numbers that the kernel does not know.
+        // SAFETY: takes no pointer. It fails for numbers that the kernel does not know, and for an
+        // ordinary user without namespaces, who has nothing to drop.
         unsafe { libc::prctl(libc::PR_CAPBSET_DROP, capability) };
     }
 }

@@ -8,13 +8,19 @@ use std::path::{Path, PathBuf};
 use landlock::{
     ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
 };
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch, sock_filter};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, TargetArch, sock_filter,
+};
 
 use crate::trace::i386;
 
+/// The devices that a program may write to.
+pub(super) const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
+
 /// Rules that allow writing only below `scratch` and `writable`; `None` without Landlock.
 pub(super) fn ruleset(scratch: &Path, writable: &[PathBuf]) -> io::Result<Option<OwnedFd>> {
-    let devices = ["/dev/null", "/dev/zero", "/dev/full"].map(Path::new);
+    let devices = DEVICES.map(Path::new);
     let paths = writable.iter().map(PathBuf::as_path).chain([scratch]).chain(devices);
     let writing = AccessFs::from_write(ABI::V3);
     let ruleset = Ruleset::default()
@@ -25,13 +31,27 @@ pub(super) fn ruleset(scratch: &Path, writable: &[PathBuf]) -> io::Result<Option
     Ok(ruleset.map_err(io::Error::other)?.into())
 }
 
-/// A filter that stops `calls` for the tracer. With no tracer they fail.
+/// The calls that a filter stops, each with the cases in which it does. No case means always.
+pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+
+pub(super) fn always(calls: impl IntoIterator<Item = i64>) -> Rules {
+    calls.into_iter().map(|call| (call, Vec::new())).collect()
+}
+
+/// The case that the low half of a call's `argument` passes all these tests.
+pub(super) fn case(
+    argument: u8,
+    tests: impl IntoIterator<Item = (SeccompCmpOp, u64)>,
+) -> io::Result<Vec<SeccompRule>> {
+    let condition =
+        |(test, value)| SeccompCondition::new(argument, SeccompCmpArgLen::Dword, test, value);
+    let conditions = tests.into_iter().map(condition).collect::<Result<_, _>>();
+    Ok(vec![conditions.and_then(SeccompRule::new).map_err(io::Error::other)?])
+}
+
+/// A filter that stops calls for the tracer. With no tracer they fail.
 /// It knows 32-bit calls too if `allows_32_bit`; otherwise one of those kills the process.
-pub(super) fn filter(
-    calls: impl IntoIterator<Item = i64>,
-    allows_32_bit: bool,
-) -> io::Result<BpfProgram> {
-    let rules: BTreeMap<_, _> = calls.into_iter().map(|call| (call, Vec::new())).collect();
+pub(super) fn filter(rules: Rules, allows_32_bit: bool) -> io::Result<BpfProgram> {
     if rules.is_empty() {
         return Ok(Vec::new());
     }

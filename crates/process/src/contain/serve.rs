@@ -84,9 +84,9 @@ fn set_up(channel: &Channel) -> io::Result<Option<(Spawner, Home)>> {
         let last_pid = File::options().write(true).open("/proc/sys/kernel/ns_last_pid").ok();
         namespaces::start_loopback()?;
         let view = View::build(&spawner.likely_written(), &plan.target.writable)?;
-        namespaces::limit_capabilities();
         Home::Namespaces { view, last_pid }
     };
+    namespaces::limit_capabilities();
     // SAFETY: installs no handler. The kernel now reaps our children for us.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
     spawner.boot()?;

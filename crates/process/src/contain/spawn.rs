@@ -18,12 +18,15 @@ use seccompiler::BpfProgram;
 use serde::{Deserialize, Serialize};
 
 use super::channel::{ARGUMENT_LIMIT, Channel};
-use super::{Guard, during, restrict, view};
-use crate::trace::WATCHED_CALLS;
+use super::restrict::Rules;
+use super::{Guard, Monitor, during, restrict, view};
+use crate::trace::{USER_CHANGES, WATCHED_CALLS};
+use crate::ulimits::{self, SoftLimits};
 use crate::{Source, Target, Wine, wine};
 
 /// Keeps glibc from the routines that only some processors have, and that traces do not model.
-const TUNABLES: &str = "glibc.cpu.hwcaps=-AVX512F,-AVX512CD,-AVX512BW,-AVX512DQ,-AVX512VL,-RTM";
+const HIDDEN_FEATURES: &[u8] = b"-AVX512F,-AVX512CD,-AVX512BW,-AVX512DQ,-AVX512VL,-RTM";
+const FEATURES_TUNABLE: &[u8] = b"glibc.cpu.hwcaps=";
 
 const STACK_SIZE: usize = 256 << 10;
 
@@ -42,6 +45,7 @@ pub(super) struct Plan {
     pub(super) target: Target,
     /// The folder for the input, if the keeper is to do without namespaces.
     pub(super) scratch: Option<OsString>,
+    pub(super) limits: SoftLimits,
 }
 
 impl Plan {
@@ -58,14 +62,15 @@ pub(super) struct Spawner {
     folder: PathBuf,
     environment: Vec<(OsString, OsString)>,
     ruleset: Option<OwnedFd>,
-    /// For runs that are not watched, and for those that are.
-    filters: [BpfProgram; 2],
+    /// For runs that are not watched, for instrumented ones that are, and for plain ones.
+    filters: [BpfProgram; 3],
+    limits: SoftLimits,
     stack: Vec<u8>,
 }
 
 impl Spawner {
     pub(super) fn new(plan: &Plan) -> io::Result<Self> {
-        let Plan { target, scratch } = plan;
+        let Plan { target, scratch, limits } = plan;
         let ruleset =
             scratch.as_ref().map(|folder| restrict::ruleset(folder.as_ref(), &target.writable));
         let mut environment: Vec<_> = std::env::vars_os().collect();
@@ -74,7 +79,18 @@ impl Spawner {
         }
         target.platform.wine().into_iter().for_each(|wine| wine.set_variables(&mut environment));
         let own_folder = || std::env::current_dir().unwrap_or_else(|_| "/".into());
-        let vetted = || Guard::calls().filter(|_| scratch.is_some());
+        let has_namespaces = scratch.is_none();
+        let vetted = if has_namespaces { Rules::new() } else { Guard::rules()? };
+        let mut watched = vetted.clone();
+        watched.extend(restrict::always(WATCHED_CALLS));
+        watched.extend(restrict::always(wine::first_uses(target).into_iter().flatten()));
+        if !is_privileged(has_namespaces) {
+            watched.extend(restrict::always(USER_CHANGES.into_iter().chain([libc::SYS_prctl])));
+        }
+        let mut plain = watched.clone();
+        if has_namespaces && Monitor::suits(target) {
+            plain.extend(Monitor::rules()?);
+        }
         Ok(Self {
             target: target.clone(),
             input_path: plan.input_path(),
@@ -82,14 +98,11 @@ impl Spawner {
             environment,
             ruleset: ruleset.transpose()?.flatten(),
             filters: [
-                restrict::filter(vetted(), scratch.is_none())?,
-                restrict::filter(
-                    vetted()
-                        .chain(WATCHED_CALLS)
-                        .chain(wine::first_uses(target).into_iter().flatten()),
-                    scratch.is_none(),
-                )?,
+                restrict::filter(vetted, has_namespaces)?,
+                restrict::filter(watched, has_namespaces)?,
+                restrict::filter(plain, has_namespaces)?,
             ],
+            limits: *limits,
             stack: Vec::new(),
         })
     }
@@ -174,9 +187,8 @@ impl Spawner {
         let mut environment = self.environment.clone();
         if recipe.instrumented {
             let theirs = environment.iter().find(|(name, _)| name == "GLIBC_TUNABLES");
-            let mut tunables = theirs.map(|(_, value)| value.clone()).unwrap_or_default();
-            tunables.extend([if tunables.is_empty() { "" } else { ":" }, TUNABLES].map(OsStr::new));
-            set(&mut environment, "GLIBC_TUNABLES".as_ref(), tunables);
+            let tunables = with_hidden_features(theirs.map_or(b"", |(_, value)| value.as_bytes()));
+            set(&mut environment, "GLIBC_TUNABLES".as_ref(), OsString::from_vec(tunables));
         }
         if recipe.bind_now && !environment.iter().any(|(name, _)| name == "LD_BIND_NOW") {
             environment.push(("LD_BIND_NOW".into(), "1".into()));
@@ -216,11 +228,31 @@ impl Spawner {
                 libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0)
             })?;
         }
-        match &self.filters[usize::from(recipe.watched)] {
+        ulimits::restore(&self.limits)?;
+        let is_plain = recipe.watched && !recipe.instrumented;
+        match &self.filters[usize::from(recipe.watched) + usize::from(is_plain)] {
             filter if filter.is_empty() => Ok(()),
             filter => seccompiler::apply_filter(filter).map_err(|_| Errno::last()),
         }
     }
+}
+
+/// Whether inscio has every capability over the program, as root has in a user namespace of its own.
+pub(super) fn is_privileged(has_namespaces: bool) -> bool {
+    has_namespaces && nix::unistd::geteuid().is_root()
+}
+
+/// The user's `GLIBC_TUNABLES` with `HIDDEN_FEATURES` added. Of two settings of one tunable glibc
+/// takes the last, so ours join the user's list of features if there is one.
+fn with_hidden_features(tunables: &[u8]) -> Vec<u8> {
+    let mut settings: Vec<_> =
+        tunables.split(|&byte| byte == b':').filter(|it| !it.is_empty()).map(Vec::from).collect();
+    match settings.iter_mut().rfind(|setting| setting.starts_with(FEATURES_TUNABLE)) {
+        Some(list) if list.ends_with(b"=") || list.ends_with(b",") => list.extend(HIDDEN_FEATURES),
+        Some(list) => list.extend([b",", HIDDEN_FEATURES].concat()),
+        None => settings.push([FEATURES_TUNABLE, HIDDEN_FEATURES].concat()),
+    }
+    settings.join(&b':')
 }
 
 fn set(environment: &mut Vec<(OsString, OsString)>, name: &OsStr, value: OsString) {

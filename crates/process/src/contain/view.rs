@@ -31,7 +31,7 @@ const REBUILD_LIMIT: usize = 2000;
 const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
 /// The id that an owner from outside our namespace shows as. It is also that of `nobody`.
-const UNMAPPED: u32 = 65534;
+pub(super) const UNMAPPED: u32 = 65534;
 
 const NONE: Option<&str> = None;
 

@@ -21,7 +21,7 @@ pub enum Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn parse(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
         let (family, rest) = bytes.split_first_chunk()?;
         let port = || rest.first_chunk().copied().map(u16::from_be_bytes);
         Some(match (i32::from(u16::from_le_bytes(*family)), rest) {

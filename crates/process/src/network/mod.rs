@@ -7,7 +7,7 @@ mod sockets;
 pub use endpoint::Endpoint;
 pub(crate) use peer::Delivery;
 use peer::Peer;
-pub(crate) use sockets::Sockets;
+pub(crate) use sockets::{Sockets, address_argument};
 
 /// What stands between two messages of a network input.
 pub const MESSAGE_SEPARATOR: &[u8] = b"\n--next-message--\n";

@@ -340,7 +340,7 @@ impl Sockets {
 }
 
 /// Where the address that a call names lies, and its bytes. Of several messages, the first one's.
-fn address_argument(thread: Thread, call: &Call) -> Option<(Address, Vec<u8>)> {
+pub(crate) fn address_argument(thread: Thread, call: &Call) -> Option<(Address, Vec<u8>)> {
     let (at, length) = match (call.number, call.arguments) {
         (SYS_bind | SYS_connect, [_, at, length, ..]) | (SYS_sendto, [.., at, length]) => {
             (at, length)

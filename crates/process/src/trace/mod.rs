@@ -1,5 +1,6 @@
 //! Follows a process tree with ptrace.
 
+mod dumpable;
 mod event;
 mod exec;
 mod footprint;
@@ -11,6 +12,7 @@ mod thread;
 mod usage;
 mod wait;
 
+pub(crate) use dumpable::USER_CHANGES;
 pub(crate) use event::WATCHED_CALLS;
 pub use event::{Call, End, Event, Signal};
 pub(crate) use exec::repeat_answer;

@@ -11,11 +11,12 @@ use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
+use super::dumpable::{self, USER_CHANGES, Undumpable};
 use super::thread::CallStop;
 use super::usage::Meter;
 use super::wait::{self, Status, Ticker};
 use super::{Call, End, Event, Stopped, Thread, Usage, exec};
-use crate::contain::{Guard, Keeper, Recipe};
+use crate::contain::{Guard, Keeper, Monitor, Recipe};
 use crate::network::{Delivery, Sockets};
 use crate::touch::InputWatch;
 use crate::{Error, InputSocket, NeverRead, Result, Source, Target, interrupt_flag};
@@ -62,6 +63,8 @@ pub struct Run {
     sockets: Option<Sockets>,
     delivery: Option<Delivery>,
     pub(super) guard: Option<Guard>,
+    monitor: Option<Monitor>,
+    pub(super) undumpable: Undumpable,
     started: Instant,
     meter: Meter,
     pub(super) ticker: Option<Ticker>,
@@ -117,8 +120,13 @@ impl Run {
 
     /// A run of the process `pid`, which we trace already.
     pub(super) fn adopt(keeper: Arc<Keeper>, recipe: Recipe, pid: i32) -> Self {
+        let guard = keeper.guard();
+        let is_monitored =
+            guard.is_none() && !recipe.instrumented && Monitor::suits(&keeper.target);
         let mut run = Self {
-            guard: keeper.guard(),
+            guard,
+            monitor: is_monitored.then(|| Monitor::new(keeper.clone())),
+            undumpable: Undumpable::default(),
             keeper,
             recipe,
             tree: None,
@@ -168,6 +176,11 @@ impl Run {
             };
             let Some(thread) = self.tasks.get(&id).map(|task| task.thread) else { continue };
             match self.interpret(thread, status) {
+                Ok(Some(event @ (Event::Signal(..) | Event::Gone(..))))
+                    if !self.recipe.instrumented =>
+                {
+                    return self.target().watch.check().map(|()| event);
+                }
                 Ok(Some(event)) => return self.approach_snapshot(event).map(|()| event),
                 Ok(None) => {}
                 // Another thread has ended the process under it; its status follows.
@@ -211,7 +224,8 @@ impl Run {
 
     /// The time that it has taken, as of the last tick.
     pub fn usage(&self) -> Usage {
-        self.meter.usage
+        let overhead = self.monitor.as_ref().map_or(Duration::ZERO, |monitor| monitor.overhead);
+        Usage { busy: self.meter.usage.busy.saturating_sub(overhead), ..self.meter.usage }
     }
 
     /// How the process that we started has ended, if it has.
@@ -221,7 +235,7 @@ impl Run {
 
     /// What containment has refused it, such as "writing a file". Complete only for plain runs.
     pub fn denial(&self) -> Option<&'static str> {
-        self.guard.as_ref()?.denial
+        self.guard.as_ref().map_or_else(|| self.monitor.as_ref()?.denial(), |guard| guard.denial)
     }
 
     /// What it has written to standard output, up to [`OUTPUT_LIMIT`](crate::OUTPUT_LIMIT).
@@ -286,6 +300,10 @@ impl Run {
                     self.remove(former);
                 }
                 self.tasks.insert(thread.id, Task { thread, call: None, last_call: 0 });
+                self.undumpable.forget(thread.process);
+                if !self.keeper.is_privileged() {
+                    dumpable::check_reach(thread, "has run a file that it may not read")?;
+                }
                 if self.recipe.instrumented {
                     exec::make_repeatable(thread)?;
                 }
@@ -295,6 +313,7 @@ impl Run {
                 libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK,
             ) => {
                 let child = self.add_child(thread)?;
+                self.undumpable.inherit(thread.process, child.process);
                 Ok((child.process != thread.process)
                     .then_some(Event::Forked(thread, child.process)))
             }
@@ -327,6 +346,12 @@ impl Run {
                     .sockets
                     .as_mut()
                     .map_or(Ok(false), |sockets| sockets.on_call(thread, &call))?;
+                if let Some(monitor) = self.monitor.as_mut().filter(|_| !steered) {
+                    monitor.on_call(thread, &call);
+                }
+                if call.number == libc::SYS_prctl && !self.keeper.is_privileged() {
+                    self.undumpable.on_call(thread, &call)?;
+                }
                 let guard = self.guard.as_mut().filter(|_| !steered);
                 if let Some(errno) = guard.and_then(|guard| guard.vet(thread, &call)) {
                     thread.skip_call(-i64::from(errno))?;
@@ -338,7 +363,13 @@ impl Run {
             CallStop::Exit(result) => {
                 let Some(call) = task.call.take() else { return Ok(None) };
                 if let Some(guard) = &mut self.guard {
-                    guard.notice(&call, result);
+                    guard.notice(thread, &call, result, self.watch.is_none());
+                }
+                if let Some(monitor) = &mut self.monitor {
+                    monitor.on_return(thread, &call, result, self.watch.is_none());
+                }
+                if USER_CHANGES.contains(&call.number) {
+                    dumpable::check_reach(thread, "has changed its user or group")?;
                 }
                 if let Some(sockets) = &mut self.sockets {
                     sockets.on_return(thread, &call, result)?;
@@ -382,6 +413,7 @@ impl Run {
 
     fn input_used(&mut self, thread: Thread) -> Event {
         self.watch = None;
+        self.monitor.iter_mut().for_each(|monitor| monitor.overhead = Duration::ZERO);
         self.meter = Meter::new(self.threads());
         Event::Input(thread)
     }

@@ -172,6 +172,8 @@ impl Stopped {
         let child = child.ok_or_else(|| io::Error::from_raw_os_error(-result as i32))?;
         self.run.tasks.remove(&child.id);
         let mut run = Run::adopt(self.run.keeper.clone(), self.run.recipe, child.id);
+        run.undumpable = self.run.undumpable.clone();
+        run.undumpable.inherit(self.pid(), child.id);
         self.next_stop(child)?;
         child.set_registers(&self.toucher.registers()?)?;
         for (number, arguments) in prepare {

@@ -179,7 +179,13 @@ impl Thread {
                 size_of_val(&info),
                 info.as_mut_ptr().cast(),
             )
-        }?;
+        }
+        .map_err(|error| match error.raw_os_error() {
+            Some(libc::EIO) => io::Error::other(
+                "this kernel is too old: it lacks PTRACE_GET_SYSCALL_INFO\n  Use Linux 5.12 or later",
+            ),
+            _ => error,
+        })?;
         let [kind, _, _, value, arguments @ .., _] = info;
         let is_32_bit = (kind >> 32) as u32 == i386::ARCHITECTURE;
         Ok(match kind as u8 {
