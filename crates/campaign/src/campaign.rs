@@ -16,7 +16,7 @@ use crate::folder::{AflFiles, Evidence, Folder, State, audit};
 use crate::queue::Queue;
 use crate::shared::{Message, Place, Shared, lock};
 use crate::sharing::{MainMark, Sources, Uplink};
-use crate::{Error, Event, Options, Progress, Result, Samples, samples, worker};
+use crate::{Error, Event, Options, Progress, Result, Samples, restart, samples, worker};
 
 /// How often the stop flag is looked at, and progress is told.
 const TICK: Duration = Duration::from_millis(100);
@@ -46,19 +46,11 @@ pub struct Summary {
 /// Runs a campaign until its time or runs are used up or `stop` is set, and tells `listener` how
 /// it goes. A worker that is inside a long run by then is left to end by itself.
 pub fn run(
-    options: Options,
-    stop: &AtomicBool,
-    listener: &mut dyn FnMut(Event),
-) -> Result<Summary> {
-    conduct(options, stop, listener).map_err(Error::or_full_disk)
-}
-
-fn conduct(
     mut options: Options,
     stop: &AtomicBool,
     listener: &mut dyn FnMut(Event),
 ) -> Result<Summary> {
-    let started = Instant::now();
+    let mut started = Instant::now();
     let mut warn = |text| listener(Event::Warning(text));
     let samples = find_samples(&options, &mut warn)?;
     let mut dictionary = Dictionary::default();
@@ -70,16 +62,55 @@ fn conduct(
         warn("-x gives no token\nThe dictionary is empty, or needs a level: -x FILE@2".into());
     }
 
-    let folder = Folder::open(&options)?;
-    let _mark = MainMark::new(&folder, options.sharing.is_main)?;
-    let mut state = State::load(&folder, &mut warn)?;
+    let folder = Folder::open(&options).map_err(Error::or_full_disk)?;
+    let anchor = &folder.anchor;
+    let listener = &mut |event| listener(anchor.event(event));
+    options.target.watch = Default::default();
+    options.target.watch.add(&options.target.program);
+    loop {
+        let ended =
+            conduct(options.clone(), started, &samples, dictionary, &folder, stop, listener);
+        let Ending { summary, runs, tokens } =
+            ended.map_err(|error| anchor.error(error).or_full_disk())?;
+        match tokens {
+            Some(tokens) if restart::prepare(&mut options, started, runs, stop)? => {
+                (dictionary, started) = (tokens, Instant::now());
+            }
+            _ => return Ok(summary),
+        }
+    }
+}
+
+/// How one start of a campaign has ended.
+struct Ending {
+    summary: Summary,
+    /// The runs of both kinds that it made.
+    runs: u64,
+    /// If a file of the program's has changed, the dictionary to start again with.
+    tokens: Option<Dictionary>,
+}
+
+fn conduct(
+    mut options: Options,
+    started: Instant,
+    samples: &[PathBuf],
+    dictionary: Dictionary,
+    folder: &Folder,
+    stop: &AtomicBool,
+    listener: &mut dyn FnMut(Event),
+) -> Result<Ending> {
+    let mut warn = |text| listener(Event::Warning(text));
+    let _mark = MainMark::new(folder, options.sharing.is_main)?;
+    let mut state = State::load(folder, &mut warn)?;
     let is_program_checked = !state.program_hash.is_empty();
-    adopt_program(&mut state, &mut options, &samples, &mut warn);
+    adopt_program(&mut state, &mut options, samples, &mut warn);
     let queue = Queue::open(folder.path().join("queue"))?;
     let findings = Findings::open(folder.path())?;
-    audit(&folder, &findings, queue.len() > 0, &mut warn);
+    audit(folder, &findings, queue.len() > 0, &mut warn);
     if queue.len() > 0 {
-        let output = options.output.display();
+        let name = folder.anchor.name();
+        let moved_to = name.parent().filter(|_| name != options.instance());
+        let output = moved_to.unwrap_or(&options.output).display();
         listener(Event::Note(format!(
             "resuming the campaign in {output} with {} inputs",
             queue.len()
@@ -87,8 +118,8 @@ fn conduct(
     }
 
     let progress = state.progress();
-    let afl = AflFiles::create(&folder, &options.target, &progress)?;
-    let evidence = Evidence::new(&options, &folder, is_program_checked);
+    let afl = AflFiles::create(folder, &options.target, &progress)?;
+    let evidence = Evidence::new(&options, folder, is_program_checked);
     let uplink = Uplink::open(&options.sharing, folder.path(), listener)?;
     let mirror = uplink.as_ref().map(Uplink::mirror);
     let sources = Sources::new(&options, folder.path(), &state.program_hash, mirror)?;
@@ -110,22 +141,37 @@ fn conduct(
         stop: false.into(),
         told: Default::default(),
     });
-    let uplink = uplink.map(|uplink| uplink.start(shared.clone())).transpose()?;
-    let (workers, allowance, deaths, failure) = Default::default();
-    let mut campaign =
-        Campaign { shared, folder, state, afl, evidence, workers, allowance, deaths, failure };
+    let uplink =
+        uplink.map(|uplink| uplink.start(shared.clone(), folder.anchor.clone())).transpose()?;
+    let (workers, allowance, deaths, failure, has_changed) = Default::default();
+    let name = folder.anchor.name();
+    let mut campaign = Campaign {
+        shared,
+        folder,
+        name,
+        state,
+        afl,
+        evidence,
+        workers,
+        allowance,
+        deaths,
+        failure,
+        has_changed,
+    };
+    let samples = samples.to_vec();
     campaign.spawn(Place::default(), move |shared| worker::lead(shared, &samples));
     campaign.supervise(&inbox, stop, listener);
     if let Some(uplink) = uplink {
         campaign.check(uplink.finish(&campaign.shared.options.sharing));
     }
-    let summary = campaign.finish();
+    campaign.look_at_files(listener);
+    let ending = campaign.finish();
     for message in inbox.try_iter() {
         if let Message::Event(event) = message {
             listener(event);
         }
     }
-    summary
+    ending
 }
 
 fn find_samples(options: &Options, warn: &mut dyn FnMut(String)) -> Result<Vec<PathBuf>> {
@@ -168,9 +214,11 @@ fn adopt_program(
     }
 }
 
-struct Campaign {
+struct Campaign<'a> {
     shared: Arc<Shared>,
-    folder: Folder,
+    folder: &'a Folder,
+    /// What the folder was last seen to be called.
+    name: PathBuf,
     state: State,
     afl: AflFiles,
     evidence: Evidence,
@@ -182,17 +230,21 @@ struct Campaign {
     deaths: Vec<Instant>,
     /// The first error; later ones tend to follow from it.
     failure: Option<Error>,
+    /// Whether a file of the program's has changed, so that no worker can be trusted.
+    has_changed: bool,
 }
 
-impl Campaign {
+impl Campaign<'_> {
     fn spawn(
         &mut self,
         place: Place,
         work: impl FnOnce(Arc<Shared>) -> Result<()> + Send + 'static,
     ) {
-        let shared = self.shared.clone();
+        let (shared, anchor) = (self.shared.clone(), self.folder.anchor.clone());
         let spawned =
             thread::Builder::new().name("worker".into()).stack_size(16 << 20).spawn(move || {
+                // It writes through the anchor, and may outlive the campaign inside a long run.
+                let _anchor = anchor;
                 let result = catch_unwind(AssertUnwindSafe(|| work(shared.clone())));
                 shared.send(Message::Ended(place, result.unwrap_or(Err(Error::WorkerPanicked))));
             });
@@ -235,7 +287,7 @@ impl Campaign {
     ) {
         let started = self.shared.started;
         let (mut tell_at, mut save_at, mut plot_at) = (started, started, started);
-        let mut leave_at = None;
+        let (mut look_at, mut leave_at) = (started, None);
         while self.workers > 0 && leave_at.is_none_or(|time| Instant::now() < time) {
             match inbox.recv_timeout(TICK) {
                 Ok(Message::Measured(allowance)) => {
@@ -251,16 +303,26 @@ impl Campaign {
                 Ok(Message::Event(event)) => listener(event),
                 Ok(Message::Ended(place, result)) => {
                     self.workers -= 1;
+                    self.look_at_files(listener);
                     // The signal that stops us may have killed the program under a worker.
-                    if let (Err(error), false) = (result, stop.load(Ordering::Relaxed)) {
+                    let is_excused = self.has_changed || stop.load(Ordering::Relaxed);
+                    if let (Err(error), false) = (result, is_excused) {
                         self.replace(place, error, listener);
                     }
                 }
                 Err(_) => {}
             }
+            if is_due(&mut look_at, TICK) {
+                self.look_at_files(listener);
+            }
             let now = Instant::now();
             let is_over = self.shared.options.duration.is_some_and(|limit| now - started >= limit);
-            if is_over || stop.load(Ordering::Relaxed) || self.shared.should_stop() {
+            // The next start must not share the folder with a worker of this one.
+            let waits_for_all = self.has_changed && self.shared.runs_left() > 0;
+            if is_over
+                || stop.load(Ordering::Relaxed)
+                || self.shared.should_stop() && !waits_for_all
+            {
                 self.shared.stop.store(true, Ordering::Relaxed);
                 leave_at.get_or_insert(now + GRACE);
             }
@@ -276,6 +338,27 @@ impl Campaign {
             if is_due(&mut tell_at, TICK) {
                 listener(Event::Progress(Box::new(progress)));
             }
+        }
+    }
+
+    /// Tells of a folder that was moved, and stops the workers if the program has changed.
+    fn look_at_files(&mut self, listener: &mut dyn FnMut(Event)) {
+        let name = self.folder.anchor.name();
+        if name != self.name && name.exists() {
+            let (old, new) = (self.name.display(), name.display());
+            listener(Event::Note(format!("{old} has been moved; the campaign goes on in {new}")));
+            self.name = name;
+        }
+        let watch = &self.shared.options.target.watch;
+        lock(&self.shared.modules).iter().for_each(|path| watch.add(path));
+        if let Some(path) = watch.changed().filter(|_| !self.has_changed) {
+            self.has_changed = true;
+            self.shared.stop.store(true, Ordering::Relaxed);
+            listener(Event::Warning(format!(
+                "{} has changed while the campaign runs\n\
+                 Nothing more is confirmed until the new file is complete; then the campaign resumes.",
+                path.display()
+            )));
         }
     }
 
@@ -306,30 +389,34 @@ impl Campaign {
 
     fn save(&mut self, progress: &Progress, with_plot: bool) -> Result<()> {
         self.state.take_counts(progress);
-        self.state.save(&self.folder)?;
-        self.afl.write_stats(&self.folder, progress)?;
+        self.state.save(self.folder)?;
+        self.afl.write_stats(self.folder, progress)?;
         self.shared.findings.save()?;
-        self.evidence.save(&self.folder, &self.shared)?;
-        if with_plot { self.afl.plot(&self.folder, progress) } else { Ok(()) }
+        self.evidence.save(self.folder, &self.shared)?;
+        if with_plot { self.afl.plot(self.folder, progress) } else { Ok(()) }
     }
 
-    fn finish(mut self) -> Result<Summary> {
+    fn finish(mut self) -> Result<Ending> {
         let progress = self.progress();
         if progress.queue > 0 && progress.runs > 0 {
             let saved = self.save(&progress, true);
             self.check(saved);
         }
         // A sample that crashes leaves a finding, though the queue may be empty.
-        let saved = self.evidence.finish(&self.folder, &self.shared);
+        let saved = self.evidence.finish(self.folder, &self.shared);
         self.check(saved);
         if let Some(error) = self.failure {
             return Err(error);
         }
-        Ok(Summary {
-            progress,
-            folder: self.folder.path().to_owned(),
-            target: self.shared.options.target.clone(),
-            findings: self.shared.findings.list(),
+        let (anchor, mut target) = (&self.folder.anchor, self.shared.options.target.clone());
+        target.watch = Default::default();
+        let findings =
+            self.shared.findings.list().into_iter().map(|it| anchor.finding(it)).collect();
+        Ok(Ending {
+            summary: Summary { progress, folder: anchor.name(), target, findings },
+            runs: self.shared.runs.load(Ordering::Relaxed),
+            tokens: (self.has_changed && self.workers == 0)
+                .then(|| std::mem::take(&mut *lock(&self.shared.dictionary))),
         })
     }
 }

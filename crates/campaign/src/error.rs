@@ -53,6 +53,12 @@ pub enum Error {
     Busy { path: PathBuf },
 
     #[error(
+        "{} was removed while the campaign ran\nRun the same command again to start a new one.",
+        path.display()
+    )]
+    Removed { path: PathBuf },
+
+    #[error(
         "there is no campaign to resume in {}\n\
          Give -o the folder of an earlier campaign, or give -i samples to start a new one.",
         path.display()
@@ -154,6 +160,26 @@ impl Error {
                 Self::DiskFull { path, cause }
             }
             other => other,
+        }
+    }
+
+    /// The file of the output folder that it may be about.
+    pub(crate) fn path_mut(&mut self) -> Option<&mut PathBuf> {
+        use inscio_findings::Error as Findings;
+        use inscio_triage::Error as Triage;
+        match self {
+            Self::Output { path, .. }
+            | Self::Queue { path, .. }
+            | Self::NewerFormat { path, .. }
+            | Self::Sync(inscio_sync::Error::Local { path, .. })
+            | Self::Findings(
+                Findings::Write { path, .. }
+                | Findings::Read { path, .. }
+                | Findings::Damaged { path, .. }
+                | Findings::Version { path, .. },
+            )
+            | Self::Triage(Triage::Write { path, .. } | Triage::Read { path, .. }) => Some(path),
+            _ => None,
         }
     }
 

@@ -15,6 +15,7 @@ mod options;
 mod progress;
 mod queue;
 mod recovery;
+mod restart;
 mod runner;
 mod samples;
 mod schedule;

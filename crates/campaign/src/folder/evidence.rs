@@ -42,7 +42,10 @@ impl Evidence {
         if modules.is_empty() {
             return Ok(());
         }
-        modules.iter().for_each(|path| self.setup.add_module(path));
+        for path in &modules {
+            shared.options.target.watch.add(path);
+            self.setup.add_module(path);
+        }
         for warning in self.changes.among(&self.setup.modules) {
             shared.tell(Event::Warning(warning));
         }

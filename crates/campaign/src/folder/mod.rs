@@ -1,6 +1,7 @@
 //! The output folder, laid out as AFL++ lays out its own.
 
 mod afl;
+mod anchor;
 mod audit;
 mod changes;
 mod evidence;
@@ -8,9 +9,11 @@ mod state;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 pub(crate) use afl::AflFiles;
+pub(crate) use anchor::Anchor;
 pub(crate) use audit::audit;
 pub(crate) use evidence::Evidence;
 pub(crate) use state::State;
@@ -19,7 +22,7 @@ use crate::{Error, Options, Result};
 
 /// One campaign's part of an output folder, locked against other campaigns.
 pub(crate) struct Folder {
-    path: PathBuf,
+    pub anchor: Arc<Anchor>,
     /// The kernel lets go of it however the campaign ends. AFL++ takes the same lock.
     _lock: File,
 }
@@ -32,21 +35,23 @@ impl Folder {
         for name in ["queue", "crashes", "hangs"] {
             fs::create_dir_all(path.join(name)).map_err(failed)?;
         }
-        let lock = File::open(&path).map_err(failed)?;
+        let anchor = Arc::new(Anchor::open(path).map_err(failed)?);
+        let lock = File::open(anchor.path()).map_err(failed)?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self { path, _lock: lock }),
+            Ok(()) => Ok(Self { anchor, _lock: lock }),
             Err(TryLockError::WouldBlock) => Err(Error::Busy { path: output.to_owned() }),
             Err(TryLockError::Error(cause)) => Err(failed(cause)),
         }
     }
 
+    /// The way to its files, which is not for the user's eyes: see [`Anchor`].
     pub fn path(&self) -> &Path {
-        &self.path
+        self.anchor.path()
     }
 
     /// Writes the file `name` whole or not at all.
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
-        write_whole(&self.path.join(name), contents.as_ref())
+        write_whole(&self.path().join(name), contents.as_ref())
     }
 }
 

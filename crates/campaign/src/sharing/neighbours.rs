@@ -89,7 +89,11 @@ impl Neighbours {
 
     fn look(&mut self, shared: &Shared) {
         let (started, options) = (Instant::now(), &shared.options);
-        let mut files = self.of_instances(&options.output);
+        // The output folder may have been moved, and its name given to another.
+        let own = self.own.canonicalize().unwrap_or_default();
+        let output = own.parent().filter(|_| !is_same(&own, &options.instance()));
+        let output = output.unwrap_or(&options.output);
+        let mut files = self.of_instances(output, &own);
         for folder in &options.sharing.foreign {
             if let Err(cause) = fs::read_dir(folder) {
                 let (shown, advice) = (folder.display(), "It is read as soon as it can be.");
@@ -97,7 +101,7 @@ impl Neighbours {
                 shared.tell_once(format!("foreign {shown}"), || Event::Warning(warning));
             } else if let Ok(folder) = folder.canonicalize() {
                 let from = name_of(&folder);
-                let output = options.output.canonicalize().unwrap_or_default();
+                let output = output.canonicalize().unwrap_or_default();
                 self.of_corpus(&folder, &from, &output, DEPTH, &mut files);
             }
         }
@@ -122,9 +126,9 @@ impl Neighbours {
         self.look_at = Some(Instant::now() + LEAST_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
     }
 
-    fn of_instances(&self, output: &Path) -> Vec<File> {
+    fn of_instances(&self, output: &Path, own: &Path) -> Vec<File> {
         let mut files = Vec::new();
-        let is_other = |path: &PathBuf| path.file_name() != self.own.file_name();
+        let is_other = |path: &PathBuf| !is_same(own, path);
         for instance in entries(output).map(|entry| entry.path()).filter(is_other) {
             let from = name_of(&instance);
             for (folder, is_finding) in [("crashes", true), ("queue", false)] {
@@ -183,6 +187,10 @@ impl Neighbours {
 fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
     let all = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
     all.filter(|entry| !entry.file_name().as_bytes().starts_with(b"."))
+}
+
+fn is_same(canonical: &Path, other: &Path) -> bool {
+    other.canonicalize().is_ok_and(|other| other == canonical)
 }
 
 fn name_of(folder: &Path) -> Arc<str> {

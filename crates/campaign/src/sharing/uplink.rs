@@ -11,6 +11,7 @@ use std::{fs, thread};
 use inscio_sync::{Deadline, Mirror, Node, Share, Store};
 
 use super::{Cluster, Sharing, publisher};
+use crate::folder::Anchor;
 use crate::shared::{Shared, lock};
 use crate::{Error, Event, Result};
 
@@ -77,11 +78,13 @@ impl Uplink {
         self.node.mirror().clone()
     }
 
-    pub fn start(mut self, shared: Arc<Shared>) -> Result<Running> {
+    /// The thread holds the `anchor` that it writes through, since it may outlive the campaign.
+    pub fn start(mut self, shared: Arc<Shared>, anchor: Arc<Anchor>) -> Result<Running> {
         self.show(&shared);
         let ((going, asked), (end, ended)) = (mpsc::channel(), mpsc::channel());
         let deadline = self.node.new_deadline();
         let run = move || {
+            let _anchor = anchor;
             let result = self.run(&shared, &asked);
             shared.stop.store(true, Ordering::Relaxed);
             end.send(result)
