@@ -1,12 +1,18 @@
 //! The shell line that runs a saved input through the program, with no inscio.
 
+use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use inscio_engine::{Source, Target};
 use inscio_findings::Finding;
 
-use crate::text::quote;
+use crate::text;
+
+/// The programs for which a shell has a command of its own.
+const SHELL_WORDS: [&str; 9] =
+    ["[", "echo", "false", "kill", "printf", "pwd", "test", "time", "true"];
 
 /// With as wide a gap between blocks as the heap checker has, and silent on what that does not look for.
 pub(crate) const VALGRIND: &str = "valgrind --quiet --error-exitcode=99 --redzone-size=64 --undef-value-errors=no --trace-children=yes";
@@ -23,44 +29,77 @@ pub fn command(target: &Target, input: &Path) -> String {
 }
 
 fn under(tool: Option<&str>, target: &Target, input: &Path) -> String {
-    let path = quote(input);
+    // The program's relative paths start from the campaign's working folder.
+    let is_elsewhere =
+        |folder: &&OsString| std::env::current_dir().is_ok_and(|own| own != **folder);
+    let folder = target.folder.as_ref().filter(is_elsewhere);
+    let absolute = folder.and_then(|_| std::path::absolute(input).ok());
+    let path = operand(absolute.as_deref().unwrap_or(input).as_os_str());
     let is_windows = target.platform.wine().is_some();
+    let mut words = Vec::from_iter(folder.map(|folder| format!("(cd {} &&", operand(folder))));
     let filler = match target.source {
+        // `$(cat …)` drops final newlines, and goes on after a zero byte.
+        Source::Argv if fs::read(input).is_ok_and(|it| it.contains(&0) || it.ends_with(b"\n")) => {
+            words.push(format!(r"a=$(head -z -n 1 {path} | tr -d '\0'; echo .) &&"));
+            r#""${a%.}""#.into()
+        }
         Source::Argv => format!("\"$(cat {path})\""),
-        Source::File if is_windows => r#""Z:$f""#.into(),
+        Source::File if is_windows => {
+            // Windows has no file names with colons in them.
+            let extension = quote(target.extension.as_deref().unwrap_or("bin".as_ref()));
+            words.push(format!(r#"f=$(mktemp --suffix=.{extension}) && cp {path} "$f" &&"#));
+            r#""Z:$f""#.into()
+        }
         _ => path.clone(),
     };
-    let variables = target
-        .environment
-        .iter()
-        .map(|(name, value)| quote([name.as_os_str(), value].join("=".as_ref())));
-    let env = (!target.environment.is_empty()).then(|| "env".to_owned());
-    let mut words: Vec<_> = env.into_iter().chain(variables).collect();
+    let (program, tool) = (program(target), tool.or(is_windows.then_some("wine")));
+    if let Some((first, _)) = target.environment.first() {
+        words.push(if first.as_bytes().starts_with(b"-") { "env --" } else { "env" }.into());
+        let variable = |(name, value): &(OsString, OsString)| [&**name, value].join("=".as_ref());
+        words.extend(target.environment.iter().map(variable).map(quote));
+        // `env` would take a path with `=` in it for one more variable.
+        words.extend((tool.is_none() && program.contains('=')).then(|| "nice -n 0".into()));
+    }
     words.extend(tool.map(String::from));
-    if is_windows {
-        words.push("wine".into());
-    }
-    if is_windows && target.source == Source::File {
-        // Windows has no file names with colons in them.
-        let extension = target.extension.as_deref().unwrap_or("bin".as_ref());
-        words.insert(
-            0,
-            format!(r#"f=$(mktemp --suffix=.{}) && cp {path} "$f" &&"#, quote(extension)),
-        );
-    }
-    words.extend(target.command.first().map(quote));
+    words.push(program);
     words.extend(target.command.iter().skip(1).map(|word| fill(word.as_bytes(), &filler)));
-    match target.source {
-        Source::Stdin => words.push(format!("< {path}")),
-        Source::Network => words.push(format!("# then send it the messages in {path}")),
-        _ => {}
+    words.extend((target.source == Source::Stdin).then(|| format!("< {path}")));
+    let mut line = words.join(" ") + if folder.is_some() { ")" } else { "" };
+    if target.source == Source::Network {
+        line += &format!(" # then send it the messages in {path}");
     }
-    words.join(" ")
+    line
+}
+
+/// The word by which a shell runs the program: the user's, unless that would be taken for
+/// something else.
+fn program(target: &Target) -> String {
+    let name = target.command.first().map_or(target.program.as_os_str(), OsString::as_os_str);
+    let is_misread = name.as_bytes().starts_with(b"-") || SHELL_WORDS.iter().any(|it| name == *it);
+    quote(if is_misread { target.program.as_os_str() } else { name })
+}
+
+/// `path` quoted, in a form that no command takes for an option.
+fn operand(path: &OsStr) -> String {
+    quote(Path::new(if path.as_bytes().starts_with(b"-") { "." } else { "" }).join(path))
+}
+
+/// `word` quoted for any POSIX shell. Many do not know `$'…'`, but only that keeps a final newline.
+fn quote(word: impl AsRef<OsStr>) -> String {
+    let (quoted, bytes) = (text::quote(&word), word.as_ref().as_bytes());
+    if !quoted.starts_with('$') || bytes.ends_with(b"\n") {
+        return quoted;
+    }
+    let spell = |&byte: &u8| match byte.is_ascii_alphanumeric() || b" +,./:=_".contains(&byte) {
+        true => char::from(byte).into(),
+        false => format!("\\{byte:03o}"),
+    };
+    format!("\"$(printf '{}')\"", bytes.iter().map(spell).collect::<String>())
 }
 
 /// `word` quoted, with the shell text `filler` in place of each `@@`.
 pub(crate) fn fill(word: &[u8], filler: &str) -> String {
-    let quoted = |part: &[u8]| quote(std::ffi::OsStr::from_bytes(part));
+    let quoted = |part: &[u8]| quote(OsStr::from_bytes(part));
     let Some(at) = word.windows(2).position(|pair| pair == b"@@") else { return quoted(word) };
     let (before, after) = (&word[..at], &word[at + 2..]);
     let before = if before.is_empty() { String::new() } else { quoted(before) };
