@@ -4,6 +4,7 @@ mod bar;
 mod commands;
 mod fetched;
 mod output;
+mod overwrite;
 mod program;
 mod scope;
 mod sizes;
@@ -11,6 +12,7 @@ mod sizes;
 use std::process::ExitCode;
 
 use clap::Parser;
+use inscio_process::ulimits;
 use inscio_triage::reproduce;
 
 /// The exit status of every error, the same as clap's for a bad command line.
@@ -29,12 +31,20 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, sizes } = Arguments::parse();
-    sizes.apply();
-    command.run().unwrap_or_else(|error| {
-        output::log(&output::labelled("error", &format!("{error:#}")));
+    ulimits::lift().map_err(Into::into).and_then(|()| run()).unwrap_or_else(|error| {
+        let mut message = format!("{error:#}");
+        message.extend(ulimits::behind(&message).map(|limit| format!("\n{limit}")));
+        output::log(&output::labelled("error", &message));
         ExitCode::from(FAILURE)
     })
+}
+
+/// Parsing takes much stack, so it must not be part of the frame that checks the stack's limit.
+#[inline(never)]
+fn run() -> anyhow::Result<ExitCode> {
+    let Arguments { command, sizes } = Arguments::parse();
+    sizes.apply();
+    command.run()
 }
 
 #[cfg(test)]

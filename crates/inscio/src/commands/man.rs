@@ -1,14 +1,14 @@
 //! `inscio man`.
 
-use std::fs;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::{fs, io};
 
 use anyhow::{Context, anyhow};
 use clap::CommandFactory;
 use clap_mangen::Man;
 
-use crate::{Arguments, output};
+use crate::{Arguments, output, overwrite};
 
 /// The options of `inscio man`.
 #[derive(clap::Args)]
@@ -28,14 +28,11 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     inscio.build();
     if let Some(folder) = &options.into {
         let mut pages = [&inscio].into_iter().chain(inscio.get_subcommands()).map(page);
-        fs::create_dir_all(folder)
-            .and_then(|()| pages.try_for_each(|page| page.generate_to(folder).map(drop)))
-            .map_err(|cause| {
-                let folder = folder.display();
-                anyhow!(
-                    "cannot write in {folder}: {cause}\nGive --into a folder that may be written."
-                )
-            })?;
+        let write = |page: Man| overwrite::write(&folder.join(page.get_filename()), &roff(&page)?);
+        fs::create_dir_all(folder).and_then(|()| pages.try_for_each(write)).map_err(|cause| {
+            let folder = folder.display();
+            anyhow!("cannot write in {folder}: {cause}\nGive --into a folder that may be written.")
+        })?;
         return Ok(ExitCode::SUCCESS);
     }
     let command = match &options.command {
@@ -44,10 +41,13 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             .find_subcommand(name)
             .with_context(|| format!("there is no command {name}\n`inscio --help` lists them."))?,
     };
-    let mut roff = Vec::new();
-    page(command).render(&mut roff)?;
-    output::print(&String::from_utf8(roff)?)?;
+    output::print(&String::from_utf8(roff(&page(command))?)?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn roff(page: &Man) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    page.render(&mut text).map(|()| text)
 }
 
 fn page(command: &clap::Command) -> Man {

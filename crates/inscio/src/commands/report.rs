@@ -1,6 +1,5 @@
 //! `inscio report`.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
@@ -11,7 +10,7 @@ use inscio_sync::Address;
 
 use crate::bar::Bar;
 use crate::fetched::{Corpus, Fetched};
-use crate::output;
+use crate::{output, overwrite};
 
 /// The options of `inscio report`.
 #[derive(clap::Args)]
@@ -105,8 +104,8 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     if is_stdout(path) {
         return output::print(text);
     }
-    fs::write(path, text).map_err(|cause| {
-        let advice = "Give --html or --sarif a path that may be written.";
+    overwrite::write(path, text.as_bytes()).map_err(|cause| {
+        let advice = "Give --html or --sarif a path that may be written, on a disk with room.";
         anyhow!("cannot write {}: {cause}\n{advice}", path.display())
     })
 }

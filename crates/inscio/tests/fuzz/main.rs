@@ -7,11 +7,13 @@ mod depth;
 mod folder;
 mod heap;
 mod kills;
+mod outside;
 mod platforms;
 mod self_checks;
 mod sharing;
 mod sizes;
 mod stored;
+mod ulimits;
 mod unruly;
 
 use std::collections::{BTreeSet, HashMap};

@@ -102,7 +102,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if let Some(path) = &options.drcov {
         let advice = "Give --drcov a path in a folder that exists and may be written.";
         let contents = drcov::render(&report.modules)?;
-        fs::write(path, contents).map_err(|error| {
+        crate::overwrite::write(path, &contents).map_err(|error| {
             anyhow::anyhow!("cannot write {}: {error}\n{advice}", path.display())
         })?;
     }

@@ -1,9 +1,9 @@
 //! What this machine allows, found by trying it on inscio's own executable.
 
-use std::fs;
 use std::path::PathBuf;
 
-use inscio_process::{Containment, Launcher, Source, Target};
+use inscio_process::machine::setting;
+use inscio_process::{Containment, Launcher, Source, Target, ulimits};
 
 use super::Report;
 
@@ -25,6 +25,11 @@ pub(super) fn check(report: &mut Report, writable: &[PathBuf]) -> anyhow::Result
             format!("up to {count} in a process"),
             (count < USUAL_MAP_COUNT).then_some(advice),
         );
+    }
+    if let Some(limits) = ulimits::in_force() {
+        let advice =
+            "The program inherits that, and it may rule out snapshots; use -m in its place.";
+        report.add("limits", limits, Some(advice));
     }
 
     let mut target =
@@ -50,8 +55,4 @@ pub(super) fn check(report: &mut Report, writable: &[PathBuf]) -> anyhow::Result
         report.add("addresses", "randomisation cannot be turned off", Some(advice));
     }
     Ok(())
-}
-
-fn setting(name: &str) -> Option<String> {
-    Some(fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().into())
 }

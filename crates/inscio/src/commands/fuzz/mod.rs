@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use inscio_campaign::{Event, Mode, Samples};
+use inscio_process::{machine, ulimits};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::display::Display;
@@ -120,7 +121,22 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
 
     let mut display = Display::new(&campaign, options.plain);
+    let instance = campaign.instance();
+    if let Some(limits) = ulimits::in_force() {
+        display.take(Event::Warning(format!(
+            "{limits}\nThe program inherits that, and may fail because of it. inscio may run short too."
+        )));
+    }
+    let mut has_named_containment = false;
     let result = inscio_campaign::run(campaign, stop, &mut |event| {
+        if let Some(because) = machine::why_no_namespaces()
+            && !std::mem::replace(&mut has_named_containment, true)
+        {
+            display.take(Event::Warning(format!(
+                "without namespaces, the program can write only beside its input and to --allow-write paths\n\
+                 Namespaces: {because}"
+            )));
+        }
         if let Event::Confirmed(finding) = &event {
             stop.fetch_or(options.stop_on_finding && finding.kind.is_crash(), Ordering::Relaxed);
         }
@@ -132,7 +148,8 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if options.json {
         output::json(&summary::json(&summary))?;
     } else {
-        output::print(&summary::text(&summary, &options.output))?;
+        let moved_to = summary.folder.parent().filter(|_| summary.folder != instance);
+        output::print(&summary::text(&summary, moved_to.unwrap_or(&options.output)))?;
     }
     let fails = options.fail_on_finding && summary.progress.findings.confirmed > 0;
     Ok(ExitCode::from(u8::from(fails)))
