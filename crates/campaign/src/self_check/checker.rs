@@ -36,7 +36,6 @@ enum Job {
 
 struct Checker {
     shared: Arc<Shared>,
-    link: Link,
     limits: Limits,
     uses_snapshot: bool,
     /// Made for the first job, and again after an error.
@@ -57,6 +56,8 @@ struct Checker {
     refused_calls: Vec<i64>,
     unexplained: u32,
     is_done: bool,
+    /// The last field, so that its channels close after the processes have ended.
+    link: Link,
 }
 
 /// Checks until the campaign stops, or no input is left on the snapshot executor.
@@ -100,7 +101,7 @@ pub(super) fn run(
             checker.link.starting = None;
         }
         match result {
-            Ok(()) if is_idle => thread::park_timeout(POLL_INTERVAL),
+            Ok(()) if is_idle => thread::sleep(POLL_INTERVAL),
             Ok(()) => errors = 0,
             Err(error) if error.is_interrupted() || checker.should_stop() => return,
             Err(_) if errors + 1 < MAX_ERRORS => (errors, checker.check) = (errors + 1, None),

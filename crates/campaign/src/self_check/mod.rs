@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
+use std::thread;
 use std::time::Duration;
 
 use inscio_engine::{Batch, Fault, Limits, Outcome};
@@ -23,6 +23,9 @@ use crate::{Error, Result};
 
 /// How often a wait looks whether the campaign has stopped.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// How long a stop waits for the thread. One that is taking a snapshot then ends by itself later.
+const STOP_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// An input, and the crash that only its plain run had.
 pub(crate) type HiddenCrash = (Vec<u8>, Box<Fault>);
@@ -50,7 +53,6 @@ pub(crate) struct SelfChecks {
     crashes: Receiver<HiddenCrash>,
     starting: Receiver<()>,
     offers: usize,
-    thread: Option<JoinHandle<()>>,
 }
 
 impl SelfChecks {
@@ -71,8 +73,8 @@ impl SelfChecks {
         };
         let work = move || checker::run(shared, link, samples, limits, uses_snapshot);
         let thread = thread::Builder::new().name("self-check".into()).stack_size(16 << 20);
+        thread.spawn(work).map_err(Error::Thread)?;
         Ok(Self {
-            thread: Some(thread.spawn(work).map_err(Error::Thread)?),
             signals,
             mutants: mutants.0,
             crashes: crashes.1,
@@ -110,9 +112,7 @@ impl SelfChecks {
 impl Drop for SelfChecks {
     fn drop(&mut self) {
         self.signals.stop.store(true, Ordering::Relaxed);
-        if let Some(thread) = self.thread.take() {
-            thread.thread().unpark();
-            let _ = thread.join();
-        }
+        // The channel closes when the thread has ended its processes.
+        while self.crashes.recv_timeout(STOP_TIMEOUT).is_ok() {}
     }
 }

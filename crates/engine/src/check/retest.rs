@@ -196,28 +196,30 @@ impl SelfCheck {
 /// its own order of threads and messages, and it hides some features of the processor.
 fn is_proof(symptom: &Symptom, evidence: &Evidence, is_processor_masked: bool) -> bool {
     let [ours, theirs] = [&evidence.snapshot[0], &evidence.real[0]];
-    let is_cut_off = matches!(ours.status, Status::Hung | Status::OutOfMemory)
-        || theirs.status == Status::Finished;
     let is_ordered = evidence.order == Order::Fixed;
-    !is_cut_off
-        && match symptom {
-            Symptom::Status(_) => true,
-            Symptom::Output { stream, .. } => {
-                let sorted = |run: &Behaviour| {
-                    let mut bytes = run.output[*stream].clone();
-                    bytes.sort_unstable();
-                    bytes
-                };
-                // Threads may print the same in another order, which noise would hide from us.
-                let is_steady =
-                    |runs: &[Behaviour]| runs.iter().all(|run| run.output == runs[0].output);
-                let is_reordered = || {
-                    !is_steady(&evidence.snapshot)
-                        || !is_steady(&evidence.real)
-                        || sorted(ours) == sorted(theirs)
-                };
-                is_ordered || !is_reordered()
-            }
-            Symptom::Blocks(_) => is_ordered && !is_processor_masked,
+    // A run that only waits is ended at some moment, and its timers may have rung by then or not.
+    let is_cut_off = theirs.status == Status::Finished;
+    match *symptom {
+        Symptom::Status(_) => {
+            !is_cut_off && !matches!(ours.status, Status::Hung | Status::OutOfMemory)
         }
+        Symptom::Output { stream, .. } => {
+            let [ours, theirs] = [ours, theirs].map(|run| &run.output[stream]);
+            let is_steady = |runs: &[Behaviour]| {
+                runs.iter().all(|run| run.output[stream] == runs[0].output[stream])
+            };
+            // With noise in the text, a longer or a reordered one could not be recognised.
+            let is_steady = is_steady(&evidence.snapshot) && is_steady(&evidence.real);
+            let may_be_longer = !is_steady || ours.starts_with(theirs) || theirs.starts_with(ours);
+            let may_be_reordered = !is_steady || sorted(ours) == sorted(theirs);
+            !(is_cut_off && may_be_longer || !is_ordered && may_be_reordered)
+        }
+        Symptom::Blocks(_) => is_ordered && !is_cut_off && !is_processor_masked,
+    }
+}
+
+fn sorted(bytes: &[u8]) -> Vec<u8> {
+    let mut bytes = bytes.to_vec();
+    bytes.sort_unstable();
+    bytes
 }

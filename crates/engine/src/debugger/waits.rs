@@ -1,7 +1,7 @@
 //! Cuts sleeps short, and tells when a program only waits.
 
-use std::io;
 use std::time::Duration;
+use std::{fs, io};
 
 use inscio_process::{Call, Run, Style, Thread};
 
@@ -74,7 +74,11 @@ impl Waits {
     fn cut_short(&mut self, thread: Thread, call: &Call) -> io::Result<bool> {
         let (index, is_pointer) = match call.number {
             libc::SYS_nanosleep | libc::SYS_clock_nanosleep => {
-                return thread.skip_call(0).map(|()| true);
+                return if has_timers(thread) {
+                    Ok(false)
+                } else {
+                    thread.skip_call(0).map(|()| true)
+                };
             }
             libc::SYS_poll => (2, false),
             libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (3, false),
@@ -83,18 +87,32 @@ impl Waits {
             _ => return Ok(false),
         };
         let (mut arguments, timeout) = (call.arguments, call.arguments[index]);
-        if is_pointer && thread.read_bytes(timeout, 16).iter().any(|&byte| byte != 0) {
+        let is_limited = match is_pointer {
+            true => thread.read_bytes(timeout, 16).iter().any(|&byte| byte != 0),
+            false => timeout as i32 > 0,
+        };
+        if !is_limited || has_timers(thread) {
+            return Ok(false);
+        } else if is_pointer {
             // The kernel leaves the same zeros there when the time has run out.
             thread.write_bytes(timeout, &[0; 16])?;
-        } else if !is_pointer && timeout as i32 > 0 {
+        } else {
             arguments[index] = 0;
             thread.set_arguments(arguments)?;
             self.shortened = Some(*call);
-        } else {
-            return Ok(false);
         }
         Ok(true)
     }
+}
+
+/// Whether the process has a POSIX timer or a timerfd, which may ring before a wait is over.
+fn has_timers(thread: Thread) -> bool {
+    let process = format!("/proc/{}", thread.process());
+    let is_timer = |entry: fs::DirEntry| {
+        fs::read_link(entry.path()).is_ok_and(|name| name.as_os_str() == "anon_inode:[timerfd]")
+    };
+    fs::read(format!("{process}/timers")).is_ok_and(|timers| !timers.is_empty())
+        || fs::read_dir(format!("{process}/fd")).is_ok_and(|all| all.flatten().any(is_timer))
 }
 
 fn is_sleep(call: &Call) -> bool {

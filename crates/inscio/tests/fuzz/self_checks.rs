@@ -106,6 +106,19 @@ fn clocks_random_bytes_addresses_ids_and_threads_raise_no_alarm() {
 }
 
 #[test]
+fn output_with_a_hole_in_it_raises_no_alarm() {
+    let bench = asks(b"ok??");
+    fuzz(&bench, "sparse", "", "-s 1 -E 60").exits(0);
+    assert_eq!(bench.count("self_check_failures"), 0);
+}
+
+#[test]
+fn the_debugger_executor_lets_a_timer_ring_before_a_wait_times_out() {
+    let bench = asks(b"ok!");
+    fuzz(&bench, "timer", "", "-E 3 --executor debugger --fail-on-finding").exits(1);
+}
+
+#[test]
 fn samples_that_the_program_does_not_take_are_warned_of_with_its_words() {
     let bench = asks(b"ok??");
     for executor in ["snapshot", "debugger"] {

@@ -2,6 +2,7 @@
 // answer in the given way. An input that starts with "ok!" then crashes, if the answer was right.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +11,7 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/time.h>
+#include <sys/timerfd.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -89,6 +91,12 @@ int main(int argc, char **argv) {
     } else if (!strcmp(way, "threads")) {
         pthread_t thread;
         pthread_create(&thread, NULL, greet, "second"), greet("first"), pthread_join(thread, NULL);
+    } else if (!strcmp(way, "sparse")) {
+        if (lseek(1, 100, SEEK_CUR) < 0 || write(1, "end", 3) < 0) return 9;
+    } else if (!strcmp(way, "timer")) {
+        struct pollfd timer = {timerfd_create(CLOCK_MONOTONIC, 0), POLLIN};
+        timerfd_settime(timer.fd, 0, &(struct itimerspec){{0}, {0, 20000000}}, NULL);
+        if (poll(&timer, 1, 100000) == 1) parse();
     } else if (!strcmp(way, "rejects")) {
         if (input[0] != 'x' || input[1] != 'y') return fputs("asks: not an xy file\n", stderr), 2;
     } else if (!strcmp(way, "forks")) {
