@@ -128,7 +128,9 @@ fn restart(mut runner: Runner, place: Place) -> Result<Runner> {
     let (shared, allowance) = (runner.shared.clone(), runner.allowance);
     let self_checks = runner.self_checks.take();
     drop(runner);
-    lock(&shared.progress).probes = 0;
+    let mut progress = lock(&shared.progress);
+    (progress.probes, progress.focus, progress.halting) = (0, None, None);
+    drop(progress);
     let mut runner = start(shared, allowance, place)?;
     runner.self_checks = self_checks;
     Ok(runner)

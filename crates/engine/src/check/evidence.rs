@@ -46,6 +46,11 @@ impl Evidence {
             && !end_alike(&self.snapshot[0].status, &self.real[0].status)
     }
 
+    pub fn all_end_alike(&self) -> bool {
+        let mut runs = self.snapshot.iter().chain(&self.real);
+        runs.all(|run| end_alike(&run.status, &self.real[0].status))
+    }
+
     /// Whether every run came to an ordinary end, so that its output and blocks are whole.
     pub fn all_are_clean(&self) -> bool {
         self.snapshot.iter().chain(&self.real).all(|run| run.status.is_clean())

@@ -76,7 +76,8 @@ impl SelfCheck {
                 !is_unexplained || is_proof(&symptom, evidence, is_processor_masked)
             };
             if !self.symptom(evidence).is_some_and(stands) {
-                if evidence.all_are_clean() {
+                // A run that was cut off misses blocks that are no noise at all.
+                if evidence.all_are_clean() && evidence.all_end_alike() {
                     self.noisy_blocks.extend(evidence.varying_blocks());
                     let unexplained = evidence.one_sided_blocks().into_iter().map(|it| it.block);
                     self.noisy_blocks.extend(unexplained.filter(|_| is_unexplained));

@@ -106,6 +106,14 @@ fn clocks_random_bytes_addresses_ids_and_threads_raise_no_alarm() {
 }
 
 #[test]
+fn a_windows_program_is_checked_and_keeps_its_snapshot() {
+    let Some(program) = program!(for_windows: "portable.c") else { return };
+    let bench = Bench::new(program, &[("sample", b"POKE\0\0\0\0")]);
+    bench.fuzz("-i in -E 20").exits(0);
+    assert!(bench.count("self_checks") > 0 && bench.count("self_check_failures") == 0);
+}
+
+#[test]
 fn output_with_a_hole_in_it_raises_no_alarm() {
     let bench = asks(b"ok??");
     fuzz(&bench, "sparse", "", "-s 1 -E 60").exits(0);
