@@ -6,9 +6,9 @@ use std::time::Duration;
 /// the workers through the processor's caches.
 const TIME_SHARE: u32 = 55;
 
-/// How far the samples may be checked ahead of that share.
+/// How far checks may be ahead of that share, for the samples and for screening.
 pub(super) const SAMPLE_ADVANCE: Duration = Duration::from_secs(1);
-/// How far new inputs may be screened ahead of it.
+/// What screening may take at the start. Later it may take half of the share.
 const SCREENING_ADVANCE: Duration = Duration::from_millis(250);
 
 /// What time is spent on.
@@ -40,7 +40,7 @@ impl Budget {
             Purpose::Samples => self.spent < share.max(SAMPLE_ADVANCE),
             // A queue that grows fast must leave time for the rest.
             Purpose::Screening => {
-                self.spent < share + SCREENING_ADVANCE
+                self.spent < share + SAMPLE_ADVANCE
                     && self.spent_screening < (share / 2).max(SCREENING_ADVANCE)
             }
             Purpose::Routine => self.spent < share,
