@@ -241,7 +241,12 @@ fn publish(runner: &Runner, name: &'static str, tally: Tally, time: Duration) {
     let many = MANY_DETOURS.min(1 + runner.shared.runs.load(Ordering::Relaxed) / 2);
     if let Some(detours) = runner.executor.detours().filter(|detours| detours.count >= many) {
         let warning = || {
-            format!("some inputs run on the debugger executor, which is slower: {}", detours.reason)
+            format!(
+                "some inputs run on the debugger executor, which is slower: {}\n  \
+                 If an option of the program's avoids that, give it. If the work on the input is \
+                 done by then, end the runs earlier with --exit-at.",
+                detours.reason
+            )
         };
         runner.shared.tell_once("detours", || Event::Warning(warning()));
     }

@@ -30,6 +30,8 @@ pub struct Mapping {
     pub shared: bool,
     /// Where it starts in its file.
     pub offset: u64,
+    /// Its file's inode number, or 0.
+    pub inode: u64,
     /// Its file, a name such as `[stack]`, or nothing.
     pub name: PathBuf,
 }
@@ -46,7 +48,8 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let (start, end) = str::from_utf8(fields.next()?).ok()?.split_once('-')?;
     let permissions = fields.next()?;
     let offset = number(str::from_utf8(fields.next()?).ok()?)?;
-    let name = fields.nth(2).unwrap_or_default().trim_ascii_start();
+    let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
+    let name = fields.next().unwrap_or_default().trim_ascii_start();
     Some(Mapping {
         range: Address(number(start)?)..Address(number(end)?),
         readable: permissions.contains(&b'r'),
@@ -54,6 +57,7 @@ fn parse(line: &[u8]) -> Option<Mapping> {
         executable: permissions.contains(&b'x'),
         shared: permissions.contains(&b's'),
         offset,
+        inode,
         name: OsString::from_vec(with_newlines(name)).into(),
     })
 }

@@ -9,7 +9,7 @@ use super::calls::Stop;
 use super::memory::{page_down, page_up};
 use super::pages::Origin;
 use super::plain::{self, Plain};
-use super::regions::Region;
+use super::regions::{Absence, Region};
 use super::sys::{EFAULT, ENAMETOOLONG, PROT_WRITE};
 use crate::layout::{EventKind, INPUTS, MAX_PATH, PAGE, WRITES};
 
@@ -66,7 +66,7 @@ impl Agent {
     /// How many bytes from `address` on, up to `most`, the program may read.
     pub fn readable(&self, address: u64, most: u64) -> u64 {
         let limit = address.saturating_add(most);
-        most.min(self.world.regions.extent(address, limit, |r| r.protection != 0) - address)
+        most.min(self.world.regions.extent(address, limit, Region::is_readable) - address)
     }
 
     /// Checks a range, and lifts the protection that only tracks it.
@@ -74,10 +74,15 @@ impl Agent {
         let end = address.checked_add(length).ok_or(EFAULT)?;
         let mut next = address;
         while next < end {
-            let region = self.world.regions.at(next).ok_or(EFAULT)?;
-            if region.protection == 0 || write && region.protection & PROT_WRITE == 0 {
-                return Err(EFAULT.into());
-            }
+            let region = match self.world.regions.at(next) {
+                Some(it) if it.is_readable() && (!write || it.protection & PROT_WRITE != 0) => it,
+                Some(Region { absence: Some(Absence::Stale), .. }) => {
+                    return Err(Stop::Unsupported);
+                }
+                // The kernel would use some of the bytes before the bad one.
+                _ if next > address => return Err(Stop::Unsupported),
+                _ => return Err(EFAULT.into()),
+            };
             let last = page_up(end).min(region.end);
             if let Some(origin) = region.origin.filter(|&origin| write || origin == Origin::Zero) {
                 let mut pages = (page_down(next)..last).step_by(PAGE as usize);

@@ -1,16 +1,18 @@
-//! Descriptors, and the files and pipes that live in memory.
+//! The files and folders that live in memory: the input, and whatever a run makes or changes.
 //!
-//! The program's descriptors are only numbers in a table. Real ones are never closed, moved or
-//! written on its behalf, so there is nothing about them to undo.
+//! Each is a node. A real file becomes one when the run first changes it, and a table of names says
+//! which paths the run has made or deleted. All else is looked up in the real file system.
 
 use core::ops::Range;
 
 use super::Agent;
 use super::calls::Stop;
+use super::descriptors::{Descriptor, Object, OpenFile};
 use super::list::{Full, List};
 use super::memory::{page_down, page_up};
-use super::sys::{self, EBADF, EMFILE, ENOSPC, Errno, O_CLOEXEC, Stat, nr};
-use crate::layout::{MAX_DESCRIPTORS, MAX_WATCHES, STORAGE, Watch};
+use super::pipes::Queue;
+use super::sys::{self, BLOCK, S_IFDIR, S_ISGID, S_ISUID, SECOND, Stat, nr};
+use crate::layout::{MAX_DESCRIPTORS, MAX_PATH, MAX_WATCHES, STORAGE, Watch};
 
 const MAX_NODES: usize = 512;
 /// The size of the largest file in memory.
@@ -18,80 +20,12 @@ const NODE_ROOM: u64 = 256 << 20;
 /// The contents of nodes. It is lazy memory like the program's own, and restored with it.
 pub const CONTENTS: Range<u64> = {
     let start = STORAGE + (1 << 40);
-    start..start + MAX_NODES as u64 * NODE_ROOM
+    start..start + (MAX_NODES as u64 + 1) * NODE_ROOM
 };
+/// The end of that, for bytes on their way from one file to another.
+pub const TRANSIT: Range<u64> = CONTENTS.end - NODE_ROOM..CONTENTS.end;
 /// The node of the input file.
 pub const INPUT: u16 = 0;
-
-/// What an open file refers to.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Object {
-    /// A file or folder of the machine's, only ever read.
-    Real,
-    Node(u16),
-    /// Standard output or standard error.
-    Output(u8),
-    Null,
-    Zeroes,
-    Random,
-    /// An end of a pipe, or with both nodes of a socket pair.
-    Pipe {
-        from: Option<u16>,
-        to: Option<u16>,
-    },
-    Counter {
-        value: u64,
-        is_semaphore: bool,
-    },
-    Epoll,
-    Listener,
-    Stream,
-    Datagrams,
-    /// Never has anything to read, and discards what is written.
-    Silent,
-    /// A pipe or socket to wineserver.
-    Server,
-    /// A socket that the run made; there is nobody for it to reach.
-    Unconnected {
-        is_stream: bool,
-    },
-}
-
-impl Object {
-    /// What stands for a character device, if it is one of the usual ones.
-    pub fn device(stat: &Stat) -> Option<Self> {
-        match stat.special_device {
-            0x103 => Some(Self::Null),
-            0x105 => Some(Self::Zeroes),
-            0x108 | 0x109 => Some(Self::Random),
-            _ => None,
-        }
-    }
-
-    pub fn can_seek(self) -> bool {
-        use Object::{Node, Null, Output, Random, Real, Zeroes};
-        matches!(self, Real | Node(_) | Output(_) | Null | Zeroes | Random)
-    }
-}
-
-#[derive(Clone, Copy)]
-pub struct OpenFile {
-    pub object: Object,
-    /// A real descriptor that can answer questions about it.
-    pub real: Option<u32>,
-    pub flags: u32,
-    pub offset: u64,
-    /// How often it has become ready anew.
-    pub changes: u32,
-    references: u32,
-}
-
-impl OpenFile {
-    pub fn new(object: Object, real: Option<u32>, flags: u32) -> Self {
-        Self { object, real, flags, offset: 0, changes: 0, references: 0 }
-    }
-}
 
 /// Where a node's bytes are. They move to `Own` at the first write.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -99,7 +33,8 @@ impl OpenFile {
 pub enum Backing {
     Own,
     Input,
-    Real(u32),
+    /// In the file behind `Node::real`.
+    Real,
 }
 
 /// A file, folder or pipe in memory.
@@ -107,15 +42,13 @@ pub enum Backing {
 pub struct Node {
     pub stat: Stat,
     pub backing: Backing,
-    /// For a pipe, how much has been read.
-    pub consumed: u64,
-}
-
-#[derive(Clone, Copy)]
-pub struct Descriptor {
-    /// Its place in `Files::open`.
-    pub file: u16,
-    pub close_on_exec: bool,
+    /// A real descriptor of it, or of a file like it, that may be read.
+    pub real: u32,
+    /// Whether a mapping may show it.
+    pub may_be_mapped: bool,
+    /// Whether it may have holes.
+    pub is_sparse: bool,
+    pub queue: Queue,
 }
 
 /// A path that the run, or inscio, has given a meaning of its own.
@@ -124,91 +57,62 @@ struct Name {
     text: (u32, u32),
     /// `None` once it is deleted.
     node: Option<u16>,
+    /// The identity of its folder, and when the run changed it there; `None` if it has not.
+    change: Option<((u64, u64), [u64; 2])>,
 }
 
 pub struct Files {
-    descriptors: List<Option<Descriptor>, MAX_DESCRIPTORS>,
+    pub descriptors: List<Option<Descriptor>, MAX_DESCRIPTORS>,
     pub open: List<OpenFile, MAX_DESCRIPTORS>,
+    /// The soft and the hard limit on descriptors.
+    pub limit: [u64; 2],
     pub nodes: List<Node, MAX_NODES>,
     pub watches: List<Watch, MAX_WATCHES>,
     names: List<Name, MAX_NODES>,
     text: List<u8, { 64 << 10 }>,
-    pub working_folder: List<u8, 4096>,
+    pub working_folder: List<u8, MAX_PATH>,
+    /// The sizes of standard output and standard error.
+    pub output_sizes: [u64; 2],
+    /// Whether the run has changed any file or folder.
+    pub has_changes: bool,
 }
 
 impl Files {
     pub fn copy_from(&mut self, other: &Self) {
         self.descriptors.copy_from(&other.descriptors);
         self.open.copy_from(&other.open);
+        self.limit = other.limit;
         self.nodes.copy_from(&other.nodes);
         self.watches.copy_from(&other.watches);
         self.names.copy_from(&other.names);
         self.text.copy_from(&other.text);
         self.working_folder.copy_from(&other.working_folder);
-    }
-
-    pub fn descriptor(&mut self, number: u64) -> Result<&mut Descriptor, Errno> {
-        // The kernel looks only at the lower half.
-        self.descriptors.get_mut(number as u32 as usize).and_then(Option::as_mut).ok_or(EBADF)
-    }
-
-    pub fn get(&mut self, number: u64) -> Result<&mut OpenFile, Errno> {
-        let index = self.descriptor(number)?.file;
-        Ok(&mut self.open[usize::from(index)])
-    }
-
-    pub fn lowest_free(&self, from: usize) -> usize {
-        (from..).find(|&n| self.descriptors.get(n).is_none_or(Option::is_none)).unwrap_or(from)
-    }
-
-    /// Makes `number` refer to an open file, closing what it referred to.
-    pub fn assign(&mut self, number: usize, descriptor: Descriptor) -> Result<u64, Errno> {
-        while self.descriptors.len() <= number {
-            self.descriptors.push(None).map_err(|Full| EMFILE)?;
-        }
-        self.open[usize::from(descriptor.file)].references += 1;
-        let _ = self.close(number as u64);
-        self.descriptors[number] = Some(descriptor);
-        Ok(number as u64)
-    }
-
-    pub fn add_as(&mut self, number: usize, file: OpenFile) -> Result<u64, Errno> {
-        let close_on_exec = file.flags & O_CLOEXEC != 0;
-        let file = OpenFile { flags: file.flags & !O_CLOEXEC, ..file };
-        let index =
-            self.open.iter().position(|file| file.references == 0).unwrap_or(self.open.len());
-        match self.open.get_mut(index) {
-            Some(unused) => *unused = file,
-            None => self.open.push(file).map_err(|Full| EMFILE)?,
-        }
-        self.assign(number, Descriptor { file: index as u16, close_on_exec })
-    }
-
-    pub fn add(&mut self, file: OpenFile) -> Result<u64, Errno> {
-        self.add_as(self.lowest_free(0), file)
-    }
-
-    pub fn close(&mut self, number: u64) -> Result<(), Errno> {
-        let index = self.descriptor(number)?.file;
-        self.descriptors[number as u32 as usize] = None;
-        let file = &mut self.open[usize::from(index)];
-        file.references -= 1;
-        let gone = (file.references == 0).then_some(u32::from(index));
-        self.watches.retain(|watch| watch.descriptor != number as u32 && Some(watch.epoll) != gone);
-        Ok(())
-    }
-
-    /// The open files that some descriptor refers to.
-    pub fn in_use(&mut self) -> impl Iterator<Item = &mut OpenFile> {
-        self.open.iter_mut().filter(|file| file.references > 0)
+        self.output_sizes = other.output_sizes;
+        self.has_changes = other.has_changes;
     }
 
     pub fn node(&mut self, index: u16) -> &mut Node {
         &mut self.nodes[usize::from(index)]
     }
 
-    pub fn add_node(&mut self, stat: Stat, backing: Backing) -> Result<u16, Full> {
-        self.nodes.push(Node { stat, backing, consumed: 0 }).map(|()| self.nodes.len() as u16 - 1)
+    /// The node that stands for the real file with this identity.
+    pub fn node_for(&self, identity: (u64, u64)) -> Option<u16> {
+        self.nodes.iter().position(|node| node.stat.identity() == identity).map(|at| at as u16)
+    }
+
+    pub fn add_node(&mut self, stat: Stat, backing: Backing, real: u32) -> Result<u16, Full> {
+        let may_be_mapped = backing == Backing::Real;
+        let is_sparse = stat.blocks * BLOCK < stat.size;
+        let queue = Default::default();
+        self.nodes.push(Node { stat, backing, real, may_be_mapped, is_sparse, queue })?;
+        Ok(self.nodes.len() as u16 - 1)
+    }
+
+    /// Adds an empty node that is like `stat` in all but its inode number.
+    pub fn add_new_node(&mut self, stat: Stat, real: u32) -> Result<u16, Full> {
+        const FIRST_INODE: u64 = 1 << 40;
+        let inode = FIRST_INODE + self.nodes.len() as u64;
+        self.add_node(Stat { inode, size: 0, blocks: 0, ..stat }, Backing::Own, real)
     }
 
     fn text_of(&self, name: &Name) -> &[u8] {
@@ -220,22 +124,47 @@ impl Files {
         self.names.iter().find(|name| self.text_of(name) == path).map(|name| name.node)
     }
 
-    pub fn set_name(&mut self, path: &[u8], node: Option<u16>) -> Result<(), Full> {
+    /// The path that a node was made at or moved to.
+    pub fn name_of(&self, node: u16) -> Option<&[u8]> {
+        self.names.iter().find(|name| name.node == Some(node)).map(|name| self.text_of(name))
+    }
+
+    /// Gives `path` a new meaning. See `Name::change`.
+    pub fn set_name(
+        &mut self,
+        path: &[u8],
+        node: Option<u16>,
+        change: Option<((u64, u64), [u64; 2])>,
+    ) -> Result<(), Full> {
+        self.has_changes |= change.is_some();
         if let Some(index) = self.names.iter().position(|name| self.text_of(name) == path) {
-            self.names[index].node = node;
+            self.names[index] = Name { node, change, ..self.names[index] };
             return Ok(());
         }
         let start = self.text.len() as u32;
         self.text.extend(path)?;
-        self.names.push(Name { text: (start, self.text.len() as u32), node })
+        self.names.push(Name { text: (start, self.text.len() as u32), node, change })
     }
 
-    /// Whether the run has made or deleted anything within `folder`.
-    pub fn has_changed_within(&self, folder: &[u8]) -> bool {
-        let is_within = |name: &Name| {
-            self.text_of(name).strip_prefix(folder).is_some_and(|rest| rest.starts_with(b"/"))
-        };
-        self.names.iter().any(|name| name.node != Some(INPUT) && is_within(name))
+    /// What the run has put in a folder or, with `None`, taken from it; and when.
+    pub fn changes_in(&self, folder: &Stat) -> impl Iterator<Item = (Option<u16>, [u64; 2])> {
+        let identity = folder.identity();
+        self.names.iter().filter_map(move |name| {
+            name.change.filter(|change| change.0 == identity).map(|change| (name.node, change.1))
+        })
+    }
+
+    /// What `stat` says of a folder, given what it said before the run changed its entries.
+    pub fn with_changes(&self, mut folder: Stat) -> Stat {
+        for (node, time) in self.changes_in(&{ folder }) {
+            let is_folder = |node: u16| self.nodes[usize::from(node)].stat.kind() == S_IFDIR;
+            // Some file systems do not count a folder's links, and always say 1.
+            folder.links += u64::from(folder.links > 1 && node.is_some_and(is_folder));
+            if time > folder.times[2] {
+                folder.times[1..].fill(time);
+            }
+        }
+        folder
     }
 }
 
@@ -249,24 +178,53 @@ impl Agent {
         if node.backing == Backing::Input { self.input.1 } else { node.stat.size }
     }
 
-    /// Makes an empty file, folder or pipe of the program's own.
-    pub fn new_node(&mut self, mode: u32) -> Result<u16, Stop> {
-        const FIRST_INODE: u64 = 1 << 40;
-        let files = &mut self.world.files;
-        let inode = FIRST_INODE + files.nodes.len() as u64;
-        let stat = Stat { inode, mode, size: 0, ..files.node(INPUT).stat };
-        Ok(files.add_node(stat, Backing::Own)?)
+    pub fn stat_of_node(&mut self, index: u16) -> Stat {
+        let Node { mut stat, backing, .. } = *self.world.files.node(index);
+        if backing == Backing::Input {
+            stat.set_dense_size(self.input.1);
+        }
+        if index == INPUT { self.repeatable(stat, 1) } else { stat }
+    }
+
+    /// Hides the identity of a file that is made anew for each process, if the campaign is seeded.
+    pub fn repeatable(&self, stat: Stat, inode: u64) -> Stat {
+        if self.host.setup.date == 0 { stat } else { Stat { device: 1, inode, ..stat } }
+    }
+
+    /// The time stamp for a file that changes now.
+    pub fn file_time(&self) -> [u64; 2] {
+        let time = self.machine.date.saturating_add(self.now());
+        [time / SECOND, time % SECOND]
+    }
+
+    /// The attributes of a node, which the caller is about to change.
+    pub fn change_attributes(&mut self, node: u16) -> &mut Stat {
+        let now = self.file_time();
+        self.world.files.has_changes = true;
+        let stat = &mut self.world.files.node(node).stat;
+        stat.times[2] = now;
+        stat
+    }
+
+    /// Makes the real file that may be read through `real` a node, so that the run can change it.
+    pub fn import(&mut self, stat: Stat, real: u32) -> Result<u16, Stop> {
+        let node = self.world.files.add_node(stat, Backing::Real, real)?;
+        for file in self.world.files.in_use().filter(|file| file.object == Object::Real) {
+            if sys::fstat(file.real.into())?.identity() == stat.identity() {
+                file.object = Object::Node(node);
+            }
+        }
+        Ok(node)
     }
 
     /// Copies what a node has from `offset` on, up to `length` bytes, to the program's memory.
     pub fn read_node(&mut self, node: u16, offset: u64, to: u64, length: u64) -> Result<u64, Stop> {
         let length = length.min(self.node_size(node).saturating_sub(offset));
-        match self.world.files.node(node).backing {
+        let Node { backing, real, .. } = *self.world.files.node(node);
+        match backing {
             Backing::Input => self.copy_input(offset, to, length)?,
-            Backing::Real(descriptor) => return self.read_real(descriptor, offset, to, length),
-            Backing::Own if length > 0 => {
-                self.copy_out(contents(node) + offset, to, length)?;
-            }
+            Backing::Real => return self.read_real(real, offset, to, length),
+            Backing::Own if length > 0 => self.copy_out(contents(node) + offset, to, length)?,
             Backing::Own => {}
         }
         Ok(length)
@@ -280,6 +238,7 @@ impl Agent {
         Ok(sys::fill(nr::PREAD, [real.into(), 0, 0, offset], self.bytes_mut(to, length)?)?)
     }
 
+    /// Copies from the program's memory into a node, which grows as needed.
     pub fn write_node(
         &mut self,
         node: u16,
@@ -287,17 +246,23 @@ impl Agent {
         from: u64,
         length: u64,
     ) -> Result<u64, Stop> {
-        let end = offset.checked_add(length).filter(|&end| end <= NODE_ROOM).ok_or(ENOSPC)?;
-        self.bytes(from, length)?;
-        let size = self.node_size(node);
-        self.resize_node(node, if length == 0 { size } else { size.max(end) })?;
+        if length == 0 {
+            return Ok(0);
+        }
+        self.for_reading(from, length)?;
+        let (size, end) = (self.node_size(node), offset.saturating_add(length));
+        self.resize_node(node, size.max(end))?;
+        let added = page_up(end).saturating_sub(page_down(offset).max(page_up(size)));
+        let changed = self.world.files.node(node);
+        changed.stat.blocks += added / BLOCK;
+        changed.is_sparse |= page_down(offset) > page_up(size);
         self.copy_out(from, contents(node) + offset, length).map(|()| length)
     }
 
     pub fn resize_node(&mut self, node: u16, size: u64) -> Result<(), Stop> {
-        let old_size = self.node_size(node);
+        let Stat { size: old_size, blocks, .. } = self.stat_of_node(node);
         if size > NODE_ROOM {
-            return Err(ENOSPC.into());
+            return Err(Stop::Unsupported);
         } else if self.world.files.node(node).backing != Backing::Own {
             self.read_node(node, 0, contents(node), size)?;
         } else if size < old_size {
@@ -307,19 +272,29 @@ impl Agent {
         }
         let node = self.world.files.node(node);
         (node.backing, node.stat.size) = (Backing::Own, size);
+        node.stat.blocks = blocks.min(page_up(size) / BLOCK);
         Ok(())
     }
 
-    /// Keeps what the program writes to standard output or error, if the host asked for that.
-    pub fn keep_output(&mut self, stream: u8, from: u64, length: u64) -> Result<(), Stop> {
-        if self.job.keep_output != 0 {
-            let bytes = self.for_reading(from, length)?;
-            let output = &mut self.host.output[usize::from(stream)];
-            let room = output.bytes.get_mut(output.length as usize..).unwrap_or_default();
-            let kept = room.len().min(length as usize);
-            room[..kept].copy_from_slice(&self.memory.get(bytes)[..kept]);
-            output.length += kept as u64;
+    /// Notes that a file's contents are about to change, up to the offset `end`.
+    pub fn note_modified(&mut self, node: u16, end: u64) -> Result<(), Stop> {
+        let Node { stat, may_be_mapped, .. } = *self.world.files.node(node);
+        // The kernel may take these bits away.
+        if stat.mode & (S_ISUID | S_ISGID) != 0 || end > self.machine.largest_file {
+            return Err(Stop::Unsupported);
+        } else if may_be_mapped {
+            self.invalidate_mappings(stat.inode)?;
         }
+        let stat = self.change_attributes(node);
+        stat.times[1] = stat.times[2];
         Ok(())
+    }
+
+    /// Cuts a file to `size`, or extends it with a hole.
+    pub fn truncate_node(&mut self, node: u16, size: u64) -> Result<(), Stop> {
+        self.note_modified(node, size)?;
+        let is_extended = size > self.node_size(node);
+        self.world.files.node(node).is_sparse |= is_extended;
+        self.resize_node(node, size)
     }
 }

@@ -18,6 +18,10 @@ impl<T: Copy, const N: usize> List<T, N> {
         Self { length: 0, items: [const { MaybeUninit::uninit() }; N] }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.length == N
+    }
+
     pub fn push(&mut self, item: T) -> Result<(), Full> {
         self.items.get_mut(self.length).ok_or(Full)?.write(item);
         self.length += 1;

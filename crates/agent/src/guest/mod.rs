@@ -6,15 +6,21 @@
 mod access;
 mod calls;
 mod coverage;
+mod descriptors;
 mod emulate;
 mod files;
+mod handover;
 mod heap;
 mod host;
+mod input_socket;
 mod list;
 mod lookup;
 mod memory;
 mod network;
+mod output;
+mod page_map;
 mod pages;
+mod pipes;
 mod plain;
 mod regions;
 mod run;
@@ -23,22 +29,31 @@ mod runtime;
 mod signals;
 mod site;
 mod start;
+mod start_files;
 mod switch;
 mod sys;
 mod threads;
+mod walk;
 mod windows;
 mod world;
 
 use core::mem::MaybeUninit;
 
-use crate::layout::{Command, Ending, INPUTS, Job, MAX_BATCH, MAX_JOB_EFFORT, Request, RunResult};
+use crate::layout::{
+    Command, Ending, INPUTS, Job, MAX_BATCH, MAX_CALL_NUMBER, MAX_JOB_EFFORT, Request, RunResult,
+};
 use host::Host;
 use world::World;
+
+/// One run in this many of a batch has the [guard](Agent::guard_heap) behind the heap.
+const RUNS_PER_HEAP_GUARD: u64 = 32;
 
 /// All of the agent's state. Every field is valid when zeroed.
 struct Agent {
     host: Host,
     job: Job,
+    /// How many runs of batches there have been.
+    runs: u64,
     /// The state that a run changes, other than memory.
     world: World,
     /// `world` at the snapshot.
@@ -56,6 +71,9 @@ struct Agent {
     baseline: coverage::Baseline,
     cpuid: emulate::CpuidCache,
     machine: start::Machine,
+    /// For each system call that has been made, the index of the family that serves it.
+    families: [u8; MAX_CALL_NUMBER],
+    subject: handover::Subject,
     /// Where the input lies in `INPUTS`, and its length.
     input: (u64, u64),
 }
@@ -93,7 +111,21 @@ impl Agent {
     fn run_batch(&mut self, run: fn(&mut Self, (u64, u64)) -> End) {
         let mut effort = 0_u64;
         for index in self.job.first as usize..MAX_BATCH.min(self.job.end as usize) {
-            let end = run(self, self.item(index));
+            let is_watched = self.job.keep_probes != 0 || self.job.end - self.job.first == 1;
+            self.runs += 1;
+            self.guard_heap(is_watched || self.runs.is_multiple_of(RUNS_PER_HEAP_GUARD));
+            let mut end = run(self, self.item(index));
+            // An input that may be kept runs again with the guard. The heap checker has its own.
+            if self.may_have_hidden_fault()
+                && self.host.heap.is_on == 0
+                && end.0 != Ending::Crashed
+                && self.found_something()
+            {
+                self.clear_coverage();
+                self.restore();
+                self.guard_heap(true);
+                end = run(self, self.item(index));
+            }
             let needs_host = self.report(end);
             effort = effort.saturating_add(self.fuel_used()).saturating_add(self.pages.upkeep());
             self.restore();
@@ -124,7 +156,7 @@ impl Agent {
 
     /// Undoes a run, back to the newest snapshot.
     fn restore(&mut self) {
-        self.world.copy_from(if self.site.entered { &self.at_site } else { &self.at_snapshot });
+        self.world.restore(if self.site.entered { &self.at_site } else { &self.at_snapshot });
         self.restore_memory();
         self.lookups.close_borrowed();
     }

@@ -5,7 +5,7 @@
 
 use super::Agent;
 use super::calls::Stop;
-use super::files::Object;
+use super::descriptors::{Object, RECEIVING};
 use super::sys::{POLLIN, POLLRDHUP};
 use crate::layout::NEXT_MESSAGE;
 
@@ -13,7 +13,6 @@ use crate::layout::NEXT_MESSAGE;
 #[repr(u8)]
 pub enum Peer {
     /// The input is not a network input.
-    #[expect(dead_code, reason = "it is what the zeroed state holds")]
     Absent,
     /// Waiting to be accepted.
     Connecting,
@@ -35,6 +34,10 @@ pub struct Network {
 }
 
 impl Network {
+    pub fn is_present(&self) -> bool {
+        self.peer != Peer::Absent
+    }
+
     pub fn is_spent(&self) -> bool {
         self.peer == Peer::Gone
     }
@@ -54,8 +57,7 @@ impl Agent {
     /// Lets the peer take its next step, if it has one and the program is ready for it.
     pub fn advance_network(&mut self) -> bool {
         let Network { peer, unread, message_end, .. } = self.world.state.network;
-        let is_input = |object| matches!(object, Object::Stream | Object::Datagrams);
-        let is_open = self.world.files.in_use().any(|file| is_input(file.object));
+        let is_open = self.world.files.in_use().any(|file| file.object.is_input_socket());
         match peer {
             Peer::Absent | Peer::Connecting | Peer::Gone => return false,
             Peer::Connected => self.deliver_message(0),
@@ -65,20 +67,20 @@ impl Agent {
             }
             Peer::Sending => self.world.state.network.peer = Peer::Gone,
         }
-        self.world.files.in_use().filter(|file| is_input(file.object)).for_each(|f| f.changes += 1);
-        self.wake_file_waiters();
+        let events = if self.world.state.network.is_spent() { POLLIN | POLLRDHUP } else { POLLIN };
+        self.notify(|file| file.object.is_input_socket(), events);
         true
     }
 
-    /// The poll bits of the input's socket, as far as reading goes.
-    pub fn network_events(&mut self, object: Object) -> u32 {
+    /// The poll bits of the input's socket, as far as reading goes, and the directions that the peer has shut.
+    pub fn network_events(&mut self, object: Object) -> (u32, u8) {
         if self.world.state.network.peer == Peer::Connected {
             self.advance_network();
         }
         match self.world.state.network {
-            Network { peer: Peer::Sending, unread: Some(_), .. } => POLLIN,
-            Network { peer: Peer::Gone, .. } if object == Object::Stream => POLLIN | POLLRDHUP,
-            _ => 0,
+            Network { peer: Peer::Sending, unread: Some(_), .. } => (POLLIN, 0),
+            Network { peer: Peer::Gone, .. } if object == Object::Stream => (0, RECEIVING),
+            _ => (0, 0),
         }
     }
 

@@ -78,6 +78,8 @@ pub struct Pages {
     site_count: u32,
     /// How many pages this run has added to the set.
     pub added: u64,
+    /// Whether any page may be `Closed`.
+    has_closed: bool,
 }
 
 impl From<Errno> for Full {
@@ -128,25 +130,37 @@ impl Pages {
     pub fn open(&mut self, range: Range<u64>, origin: Origin) -> Result<(), Full> {
         sys::protect(range.clone(), READ_WRITE)?;
         let patience = if range.end - range.start > 4 * PAGE { BULK_PATIENCE } else { PATIENCE };
-        for address in range.step_by(PAGE as usize) {
-            if let Some(index) = self.find(address) {
-                self.hot[index].state = State::Writable;
-                continue;
+        for address in range.clone().step_by(PAGE as usize) {
+            if self.add(address, origin, patience).is_err() {
+                // What stayed writable outside the set would leak from run to run.
+                let protection = if origin == Origin::Zero { PROT_NONE } else { PROT_READ };
+                self.note_protected(address..range.end, false);
+                assert!(sys::protect(address..range.end, protection).is_ok());
+                return Err(Full);
             }
-            let source = match origin {
-                Origin::Site => save(address, AT_SITE, &mut self.site_count)?,
-                Origin::Snapshot if self.entry(address).pristine == 0 => {
-                    let copy = save(address, PRISTINE, &mut self.pristine_count)?;
-                    self.entry(address).pristine = ((copy - PRISTINE) / PAGE) as u32;
-                    copy
-                }
-                _ => self.pristine(address),
-            };
-            let state = State::Writable;
-            self.hot.push(Hot { address, source, patience, renewal: patience, origin, state })?;
-            self.entry(address).hot = self.hot.len() as u32;
-            self.added += 1;
         }
+        Ok(())
+    }
+
+    /// Adds a page that has just been made writable.
+    fn add(&mut self, address: u64, origin: Origin, patience: u16) -> Result<(), Full> {
+        if let Some(index) = self.find(address) {
+            self.hot[index].state = State::Writable;
+            return Ok(());
+        }
+        let source = match origin {
+            Origin::Site => save(address, AT_SITE, &mut self.site_count)?,
+            Origin::Snapshot if self.entry(address).pristine == 0 => {
+                let copy = save(address, PRISTINE, &mut self.pristine_count)?;
+                self.entry(address).pristine = ((copy - PRISTINE) / PAGE) as u32;
+                copy
+            }
+            _ => self.pristine(address),
+        };
+        let state = State::Writable;
+        self.hot.push(Hot { address, source, patience, renewal: patience, origin, state })?;
+        self.entry(address).hot = self.hot.len() as u32;
+        self.added += 1;
         Ok(())
     }
 
@@ -169,32 +183,106 @@ impl Pages {
 
     /// Notes that `range` is no longer writable; `restored` if no run has written it since.
     pub fn note_protected(&mut self, range: Range<u64>, restored: bool) {
+        self.has_closed |= !restored;
         self.each_in(range, |page| {
             let is_clean = restored || page.state == State::Clean;
             page.state = if is_clean { State::Clean } else { State::Closed };
         });
     }
 
-    /// Zeroes the pages of `range` that are in the set, leaving them writable.
-    pub fn zero(&mut self, range: Range<u64>) {
+    /// Makes the set's pages in `range`, which is lazy memory, inaccessible. See `note_protected`.
+    pub fn close(&mut self, range: Range<u64>, restored: bool) -> Result<(), Full> {
+        let (mut start, mut end) = (u64::MAX, 0);
         self.each_in(range, |page| {
-            if page.state != State::Writable {
-                let _ = sys::protect(page.address..page.address + PAGE, READ_WRITE);
-                page.state = State::Writable;
+            if page.state == State::Writable {
+                (start, end) = (start.min(page.address), end.max(page.address + PAGE));
+                page.state = if restored { State::Clean } else { State::Closed };
             }
+        });
+        if start < end {
+            self.has_closed |= !restored;
+            sys::protect(start..end, PROT_NONE)?;
+        }
+        Ok(())
+    }
+
+    /// As `close`, for pages that the run has not mapped. They stay closed until one does.
+    pub fn close_unused(&mut self, range: Range<u64>) -> Result<(), Full> {
+        self.each_in(range.clone(), |page| {
+            if page.state == State::Writable {
+                // SAFETY: it is a writable page of the set.
+                unsafe { copy_back(page.address, page.source) };
+            }
+        });
+        self.close(range, true)
+    }
+
+    /// Makes the set's pages in `range` writable, and then shows `visit` each that was not.
+    fn reopen_and(&mut self, range: Range<u64>, mut visit: impl FnMut(&Hot)) {
+        let (mut batch, mut count) = (Neighbours::default(), 0);
+        self.each_in(range.clone(), |page| {
+            if page.state != State::Writable {
+                batch.add(page.address, READ_WRITE);
+                count += 1;
+            }
+        });
+        batch.protect();
+        self.each_in(if count == 0 { 0..0 } else { range }, |page| {
+            if core::mem::replace(&mut page.state, State::Writable) != State::Writable {
+                visit(page);
+            }
+        });
+    }
+
+    pub fn reopen(&mut self, range: Range<u64>) {
+        self.reopen_and(range, |_| {});
+    }
+
+    /// Zeroes the set's pages in `range` that were closed, leaving them writable.
+    pub fn renew(&mut self, range: Range<u64>) {
+        self.reopen_and(range, |page| {
             // SAFETY: it is a writable page of the set.
             unsafe { copy_back(page.address, PRISTINE) };
         });
     }
 
+    /// Zeroes the pages of `range` that are in the set, leaving them writable.
+    pub fn zero(&mut self, range: Range<u64>) {
+        self.reopen(range.clone());
+        self.each_in(range, |page| {
+            // SAFETY: it is a writable page of the set.
+            unsafe { copy_back(page.address, PRISTINE) };
+        });
+    }
+
+    /// Makes the pages writable that may have been written before they were protected.
+    fn open_closed(&mut self) {
+        if !core::mem::take(&mut self.has_closed) {
+            return;
+        }
+        for index in 0..self.hot.len() {
+            let Hot { address, state: State::Closed, .. } = self.hot[index] else { continue };
+            // The set is in no order, and one system call can open all that lie side by side.
+            let mut open = |address: &u64| {
+                let page = self.find(*address).map(|index| &mut self.hot[index]);
+                page.filter(|page| page.state == State::Closed)
+                    .map(|page| page.state = State::Writable)
+                    .is_some()
+            };
+            let above = (address..).step_by(PAGE as usize).take_while(&mut open).count() as u64;
+            let below = (1..).map(|steps| address - steps * PAGE).take_while(open).count() as u64;
+            assert!(
+                sys::protect(address - below * PAGE..address + above * PAGE, READ_WRITE).is_ok()
+            );
+        }
+    }
+
     /// Gives every page its contents back, and protects again those that runs no longer change.
     pub fn restore(&mut self, has_avx2: bool) {
-        let mut leaving = Leaving { range: 0..0, origin: Origin::Zero };
+        self.open_closed();
+        let mut leaving = Neighbours::default();
         for index in (0..self.hot.len()).rev() {
             let page = &mut self.hot[index];
-            if page.state == State::Closed {
-                let _ = sys::protect(page.address..page.address + PAGE, READ_WRITE);
-            }
             let copy_back = if has_avx2 { copy_back_with_avx2 } else { copy_back };
             // SAFETY: it is a writable page of the set. Between runs the vector registers are ours.
             let copy = || unsafe { copy_back(page.address, page.source) };
@@ -206,7 +294,8 @@ impl Pages {
                 if page.patience == 0 {
                     // A page that the program protected stays as it is.
                     if page.state == State::Writable {
-                        leaving.add(page.address, page.origin);
+                        let is_zero = page.origin == Origin::Zero;
+                        leaving.add(page.address, if is_zero { PROT_NONE } else { PROT_READ });
                     }
                     self.remove(index);
                 }
@@ -224,12 +313,17 @@ impl Pages {
     }
 
     /// Makes what the pages hold now the state that `restore` goes back to.
-    pub fn keep_as_site(&mut self) -> Result<(), Full> {
+    pub fn keep_as_site(&mut self, is_mapped: impl Fn(u64) -> bool) -> Result<(), Full> {
         let store = AT_SITE..AT_SITE + self.hot.len() as u64 * PAGE;
         sys::protect(store.clone(), READ_WRITE)?;
+        self.open_closed();
         for page in self.hot.iter_mut().filter(|page| page.state != State::Clean) {
-            if page.state == State::Closed {
-                sys::protect(page.address..page.address + PAGE, READ_WRITE)?;
+            if page.origin == Origin::Zero && !is_mapped(page.address) {
+                // SAFETY: it is a writable page of the set.
+                unsafe { copy_back(page.address, PRISTINE) };
+                sys::protect(page.address..page.address + PAGE, PROT_NONE)?;
+                page.state = State::Clean;
+                continue;
             }
             let copy = AT_SITE + u64::from(self.site_count) * PAGE;
             // SAFETY: the copy is a writable page of the store.
@@ -242,6 +336,7 @@ impl Pages {
 
     /// Makes `restore` go back to the snapshot again.
     pub fn forget_site(&mut self) {
+        self.has_closed = true;
         for index in (0..self.hot.len()).rev() {
             let Hot { address, source, origin, state, .. } = self.hot[index];
             if origin == Origin::Site {
@@ -259,34 +354,33 @@ impl Pages {
     }
 }
 
-/// Neighbouring pages that leave the set, gathered to save system calls.
-struct Leaving {
+/// Neighbouring pages that get the same protection, gathered to save system calls.
+#[derive(Default)]
+struct Neighbours {
     range: Range<u64>,
-    origin: Origin,
+    protection: u8,
 }
 
-impl Leaving {
-    fn add(&mut self, address: u64, origin: Origin) {
-        if origin == self.origin && address + PAGE == self.range.start {
+impl Neighbours {
+    fn add(&mut self, address: u64, protection: u8) {
+        if protection == self.protection && address + PAGE == self.range.start {
             self.range.start = address;
-        } else if origin == self.origin && address == self.range.end {
+        } else if protection == self.protection && address == self.range.end {
             self.range.end += PAGE;
         } else {
             self.protect();
-            *self = Self { range: address..address + PAGE, origin };
+            *self = Self { range: address..address + PAGE, protection };
         }
     }
 
+    /// Those that become inaccessible hold only zeroes, and give their memory back.
     fn protect(&self) {
         if self.range.is_empty() {
             return;
         }
-        let is_zero = self.origin == Origin::Zero;
         // A page that stayed writable outside the set would leak from run to run.
-        assert!(
-            sys::protect(self.range.clone(), if is_zero { PROT_NONE } else { PROT_READ }).is_ok()
-        );
-        if is_zero {
+        assert!(sys::protect(self.range.clone(), self.protection).is_ok());
+        if self.protection == PROT_NONE {
             sys::discard(self.range.clone());
         }
     }

@@ -4,10 +4,21 @@ use core::ops::Range;
 
 use super::list::{Full, List};
 use super::pages::Origin;
-use super::sys::{PROT_NONE, PROT_WRITE};
+use super::sys::{PROT_NONE, PROT_READ, PROT_WRITE};
 use crate::layout::MAX_REGIONS;
 
-#[derive(Clone, Copy)]
+/// Why part of a mapping has nothing to show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Absence {
+    /// It lies behind its file's last page, so using it raises `SIGBUS`.
+    PastEnd,
+    /// The run has changed the file, which our copy does not follow. A run that uses it is handed over.
+    Stale,
+    /// The run has made it a guard with `madvise`.
+    Guard,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Region {
     pub start: u64,
     pub end: u64,
@@ -18,12 +29,36 @@ pub struct Region {
     pub has_file: bool,
     /// Whether it holds the same code in every run, so that translations need no checking.
     pub is_constant: bool,
+    pub is_shared: bool,
+    /// Why it faults whatever its protection is, if it does.
+    pub absence: Option<Absence>,
+    /// Whether the run has had it writable. It is kept for mappings of files.
+    pub was_writable: bool,
+    /// The lower half of its file's inode number, which tells files apart well enough to hand over.
+    pub inode: u32,
 }
 
 impl Region {
     pub fn anonymous(range: Range<u64>, protection: u8, origin: Option<Origin>) -> Self {
         let Range { start, end } = range;
-        Self { start, end, protection, origin, has_file: false, is_constant: false }
+        let (has_file, is_constant, is_shared, absence, inode) = Default::default();
+        let was_writable = protection & PROT_WRITE != 0;
+        Self {
+            start,
+            end,
+            protection,
+            origin,
+            has_file,
+            is_constant,
+            is_shared,
+            absence,
+            was_writable,
+            inode,
+        }
+    }
+
+    pub fn is_readable(&self) -> bool {
+        self.protection != PROT_NONE && self.absence.is_none()
     }
 
     pub fn range(&self) -> Range<u64> {
@@ -33,9 +68,12 @@ impl Region {
     /// What the kernel is told for pages outside the hot set.
     pub fn real_protection(&self) -> u8 {
         match self.origin {
+            _ if self.absence.is_some() => PROT_NONE,
             None => self.protection,
             Some(Origin::Zero) => PROT_NONE,
-            Some(_) => self.protection & !PROT_WRITE,
+            Some(_) if self.protection == PROT_NONE => PROT_NONE,
+            // On this processor, what may be written may be read.
+            Some(_) => self.protection & !PROT_WRITE | PROT_READ,
         }
     }
 }
@@ -49,6 +87,7 @@ impl Regions {
         self.0.partition_point(|region| region.end <= address)
     }
 
+    #[inline]
     pub fn at(&self, address: u64) -> Option<Region> {
         self.0.get(self.first_above(address)).filter(|region| region.start <= address).copied()
     }
@@ -88,7 +127,12 @@ impl Regions {
     pub fn insert(&mut self, region: Region) -> Result<(), Full> {
         self.remove(region.range())?;
         let index = self.first_above(region.start);
-        let traits = |r: &Region| (r.protection, r.origin, r.has_file, r.is_constant);
+        let traits = |r: &Region| Region {
+            start: 0,
+            end: 0,
+            was_writable: r.was_writable && r.has_file,
+            ..*r
+        };
         match index.checked_sub(1).map(|below| &mut self.0[below]) {
             Some(below) if below.end == region.start && traits(below) == traits(&region) => {
                 below.end = region.end;
@@ -96,6 +140,22 @@ impl Regions {
             }
             _ => self.0.insert(index, region),
         }
+    }
+
+    /// Makes the same change to each part of `range` that is mapped.
+    pub fn change(&mut self, range: Range<u64>, change: impl Fn(&mut Region)) -> Result<(), Full> {
+        let mut next = range.start;
+        while let Some(mut part) = self.first_in(next..range.end) {
+            next = part.end;
+            change(&mut part);
+            self.insert(part)?;
+        }
+        Ok(())
+    }
+
+    /// The regions that may be mappings of the file with this inode number.
+    pub fn mappings_of(&self, inode: u64) -> impl Iterator<Item = Region> {
+        self.0.iter().copied().filter(move |region| region.has_file && region.inode == inode as u32)
     }
 
     /// The lowest multiple of `alignment` in `arena` with room for `length` bytes and a gap.

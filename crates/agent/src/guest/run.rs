@@ -1,13 +1,16 @@
 //! One run: entering translated code, and serving it until the program ends.
 
 use super::calls::Stop;
+use super::handover::unforeseen;
 use super::memory::page_up;
 use super::plain::{self, Plain};
+use super::regions::{Absence, Region};
 use super::switch::{self, Fault};
-use super::sys::{PROT_EXEC, SIGILL, SIGSEGV, SIGTRAP};
+use super::sys::{PROT_EXEC, PROT_WRITE, SIGBUS, SIGILL, SIGSEGV, SIGTRAP};
 use super::{Agent, End};
 use crate::layout::{
-    CACHE, CALL_BYTES, ComparisonRecord, Ending, ExitKind, ExitRecord, Request, WINDOW, reg,
+    CACHE, CALL_BYTES, ComparisonRecord, Ending, ExitKind, ExitRecord, Request, Unforeseen, WINDOW,
+    reg,
 };
 
 /// What a new page costs, in fuel. It is not taken from the fuel, which would then depend on earlier
@@ -51,7 +54,7 @@ impl Agent {
     fn pass_input_as_argument(&mut self) -> Result<(), Stop> {
         let bytes = self.input_from(0);
         let length = bytes.iter().position(|&byte| byte == 0).unwrap_or(bytes.len()) as u64;
-        let argument = self.map_lazily(page_up(length + 1))?;
+        let argument = self.map_zeroes(page_up(length + 1))?;
         self.copy_input(0, argument, length)?;
         self.write(self.machine.input_argument, argument)
     }
@@ -111,7 +114,7 @@ impl Agent {
             }
             ExitKind::WindowsRoutine => return self.on_windows_routine(detail, after),
             ExitKind::InterruptReturn => return self.return_from_interrupt(),
-            ExitKind::Untranslatable => return Err(End(Ending::UnsupportedInstruction, 0)),
+            ExitKind::Untranslatable => return Err(self.hand_over_instruction()),
             ExitKind::Finish => return Err(End(Ending::Finished, 0)),
             ExitKind::Routine => return self.on_routine(detail, after),
             ExitKind::HeapAccess => self.on_heap_access(detail)?,
@@ -159,7 +162,9 @@ impl Agent {
     }
 
     fn on_fault(&mut self, fault: Fault) -> Result<Next, End> {
+        const NOT_MAPPED: i32 = 1;
         const ACCESS_DENIED: i32 = 2;
+        const NO_SUCH_ADDRESS: i32 = 2;
         const WRITE: u64 = 2;
         if fault.signal == SIGSEGV && fault.code == ACCESS_DENIED {
             match self.absorb_fault(fault.address, fault.error & WRITE != 0) {
@@ -176,9 +181,22 @@ impl Agent {
         let mut fault = fault;
         if fault.address == fault.rip {
             fault.address = self.host.cpu.context.rip;
-        } else if fault.code == ACCESS_DENIED && self.world.regions.at(fault.address).is_none() {
-            // What we only reserved is not mapped, as far as the program knows.
-            fault.code = 1;
+        } else if fault.signal == SIGSEGV && fault.code == ACCESS_DENIED {
+            let needed = if fault.error & WRITE == 0 { u8::MAX } else { PROT_WRITE };
+            match self.world.regions.at(fault.address) {
+                // What we only reserved is not mapped, as far as the program knows.
+                None | Some(Region { absence: Some(Absence::Guard), .. }) => {
+                    fault.code = NOT_MAPPED
+                }
+                Some(region) if region.protection & needed == 0 => {}
+                Some(Region { absence: Some(Absence::Stale), .. }) => {
+                    return Err(unforeseen(Unforeseen::ChangedMapping));
+                }
+                Some(Region { absence: Some(Absence::PastEnd), .. }) => {
+                    (fault.signal, fault.code) = (SIGBUS, NO_SUCH_ADDRESS);
+                }
+                Some(_) => {}
+            }
         }
         self.raise(fault)
     }

@@ -1,16 +1,17 @@
 //! Delivering signals as the kernel does, with the program's own addresses in the frame.
 
 use super::calls::Stop;
-use super::plain::Plain;
+use super::handover::unforeseen;
+use super::plain::{self, Plain};
 use super::run::Next;
 use super::switch::{self, Fault, SignalContext};
 use super::sys::{
-    SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGKILL, SIGSEGV,
-    SIGSTOP, SIGSYS, SIGTRAP,
+    EFAULT, SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_SIGINFO, SIGABRT, SIGBUS, SIGFPE, SIGILL,
+    SIGKILL, SIGSEGV, SIGSTOP, SIGSYS, SIGTRAP,
 };
 use super::threads::{Attempt, Wait};
 use super::{Agent, End};
-use crate::layout::{Ending, EventKind, Request, VectorState, reg};
+use crate::layout::{Ending, EventKind, Request, Unforeseen, VectorState, reg};
 
 /// What a fault costs, so that a handler that mends nothing is soon a hang.
 const FAULT_FUEL: i64 = 20_000;
@@ -46,6 +47,49 @@ pub struct Action {
 // SAFETY: it is a C structure of integers, with no padding.
 unsafe impl Plain for Action {}
 
+/// Who sent a signal that is pending.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+pub enum Sender {
+    /// It was pending at the snapshot.
+    Unknown,
+    /// The process itself, to the process.
+    Kill,
+    /// The process itself, to one thread.
+    ThreadKill,
+    Kernel,
+}
+
+/// The signals that wait for a thread, or for the process.
+#[derive(Clone, Copy)]
+pub struct Pending {
+    pub set: u64,
+    senders: [Sender; 64],
+}
+
+impl Pending {
+    /// For signals whose senders are not known.
+    pub fn new(set: u64) -> Self {
+        Self { set, senders: [Sender::Unknown; 64] }
+    }
+
+    fn add(&mut self, signal: u32, sender: Sender) {
+        if self.set & bit(signal) == 0 {
+            self.set |= bit(signal);
+            self.senders[signal as usize - 1] = sender;
+        }
+    }
+}
+
+impl Fault {
+    /// Its `siginfo`.
+    pub fn info(&self) -> [u64; 16] {
+        let mut info = [0; 16];
+        info[..3].copy_from_slice(&[self.signal.into(), u64::from(self.code as u32), self.address]);
+        info
+    }
+}
+
 /// The crash whose handler a thread is in: the frame's address, or 0, and the signal.
 #[derive(Clone, Copy, Default)]
 pub struct Handling(u64, u32);
@@ -61,78 +105,122 @@ struct Frame {
 // SAFETY: it is a C structure of integers, with no padding.
 unsafe impl Plain for Frame {}
 
+/// The state of the floating-point unit that a handler starts with.
+fn initial_vectors() -> VectorState {
+    const MXCSR: core::ops::Range<usize> = 24..26;
+    const ALL_EXCEPTIONS_MASKED: u16 = 0x1f80;
+    let mut vectors: VectorState = plain::zeroed();
+    vectors.0[MXCSR].copy_from_slice(&ALL_EXCEPTIONS_MASKED.to_le_bytes());
+    vectors
+}
+
 impl Agent {
-    fn action(&mut self, signal: u32) -> &mut Action {
-        &mut self.world.state.actions[signal as usize - 1]
+    pub fn action(&self, signal: u32) -> Action {
+        self.world.actions[signal as usize - 1]
     }
 
-    fn is_ignored(&mut self, signal: u32) -> bool {
+    pub fn action_mut(&mut self, signal: u32) -> &mut Action {
+        self.world.has_rare_changes = true;
+        &mut self.world.actions[signal as usize - 1]
+    }
+
+    pub fn is_ignored(&mut self, signal: u32) -> bool {
         let handler = self.action(signal).handler;
         handler == IGNORE || handler == DEFAULT && HARMLESS & bit(signal) != 0
     }
 
     /// Makes a signal pending for the thread at `index`, or for the process.
-    pub fn send_signal(&mut self, signal: u32, index: Option<usize>) {
+    pub fn send_signal(&mut self, signal: u32, index: Option<usize>, sender: Sender) {
         let takes = |thread: &super::threads::Thread| {
             thread.blocked & bit(signal) == 0
                 || matches!(thread.wait, Wait::Signal(set) if set & bit(signal) != 0)
         };
-        let taker = index.or_else(|| {
-            let current = Some(self.world.state.current);
-            let is_taker = |&index: &usize| self.world.threads.get(index).is_some_and(takes);
-            current.into_iter().chain(0..self.world.threads.len()).find(is_taker)
-        });
-        let is_ignored = self.is_ignored(signal);
-        let Some(thread) = taker.map(|index| &mut self.world.threads[index]) else {
-            self.world.state.pending |= bit(signal);
-            return;
-        };
-        if is_ignored && thread.blocked & bit(signal) == 0 {
+        let is_blocked = self.world.threads[index.unwrap_or(0)].blocked & bit(signal) != 0;
+        if self.is_ignored(signal) && !is_blocked {
             return;
         }
-        thread.pending |= bit(signal);
-        if takes(thread) {
-            // A futex that is interrupted may as well have been woken; its callers look again.
-            thread.wake(Attempt::Woken);
+        // The kernel offers a signal for the process to its main thread first.
+        let (threads, state) = (&mut self.world.threads, &mut self.world.state);
+        let taker = index.or_else(|| threads.iter().position(takes));
+        // It waits with that thread, so that the one that is running does not take it first.
+        match taker.filter(|&taker| index.is_some() || taker != state.current) {
+            Some(taker) => threads[taker].pending.add(signal, sender),
+            None => state.pending.add(signal, sender),
+        }
+        if let Some(thread) = taker.map(|index| &mut threads[index]).filter(|thread| takes(thread))
+        {
+            thread.wake(Attempt::Interrupted);
         }
     }
 
     /// The pending signals that the running thread does not block.
     pub fn deliverable(&mut self) -> u64 {
-        (self.world.state.pending | self.thread().pending) & !self.thread().blocked
+        (self.world.state.pending.set | self.thread().pending.set) & !self.thread().blocked
     }
 
-    /// Takes the lowest signal of `set` off the pending ones.
-    pub fn take_pending(&mut self, set: u64) -> Option<u32> {
-        let pending = (self.world.state.pending | self.thread().pending) & set;
-        let signal = (pending != 0).then(|| pending.trailing_zeros() + 1)?;
-        self.world.state.pending &= !bit(signal);
-        self.thread().pending &= !bit(signal);
-        Some(signal)
+    /// Whether a signal ends the running thread's wait. Those that are ignored go without a trace.
+    pub fn is_interrupted(&mut self) -> bool {
+        let mut rest = self.deliverable();
+        while rest != 0 {
+            let signal = rest.trailing_zeros() + 1;
+            rest &= !bit(signal);
+            while self.is_ignored(signal) && self.take_pending(bit(signal)).is_some() {}
+        }
+        self.deliverable() != 0
     }
 
-    /// Acts on a pending signal, if the running thread has one.
+    /// Takes a signal of `set` off the pending ones: the thread's own first, those that tell of a
+    /// fault first among them, and otherwise the lowest.
+    pub fn take_pending(&mut self, set: u64) -> Option<(u32, Sender)> {
+        let (threads, state) = (&mut self.world.threads, &mut self.world.state);
+        let own = &mut threads[state.current].pending;
+        let pending = if own.set & set != 0 { own } else { &mut state.pending };
+        let sets = [set & TELL_OF_BUGS & !bit(SIGABRT), set];
+        let signal =
+            sets.into_iter().map(|set| pending.set & set).find(|&it| it != 0)?.trailing_zeros() + 1;
+        pending.set &= !bit(signal);
+        Some((signal, pending.senders[signal as usize - 1]))
+    }
+
+    /// How a signal that was sent describes itself, if that is known.
+    pub fn origin_of(&self, signal: u32, sender: Sender) -> Option<Fault> {
+        let own_ids = self.machine.process_id | u64::from(self.machine.user.real_id) << 32;
+        let (code, address) = match sender {
+            Sender::Unknown => return None,
+            Sender::Kill => (0, own_ids),
+            Sender::ThreadKill => (-6, own_ids),
+            Sender::Kernel => (0x80, 0),
+        };
+        Some(Fault { signal, code, address, ..Fault::default() })
+    }
+
+    /// Acts on the running thread's pending signals. Each handler's frame goes on top of the last.
     pub fn deliver_pending(&mut self) -> Result<(), End> {
-        const SENT_BY_TKILL: i32 = -6;
-        let open = !self.thread().blocked;
-        while let Some(signal) = self.take_pending(open) {
-            if !self.is_ignored(signal) {
-                let sender = self.machine.process_id;
-                let sent =
-                    Fault { signal, code: SENT_BY_TKILL, address: sender, ..Fault::default() };
-                return self.deliver(sent, false);
+        loop {
+            let open = !self.thread().blocked;
+            match self.take_pending(open) {
+                Some((signal, _)) if self.is_ignored(signal) => {}
+                Some((signal, sender)) => {
+                    let wants_origin = self.action(signal).flags & SA_SIGINFO != 0;
+                    let bare = (!wants_origin).then(|| Fault { signal, ..Fault::default() });
+                    let sent = self
+                        .origin_of(signal, sender)
+                        .or(bare)
+                        .ok_or(unforeseen(Unforeseen::Signal))?;
+                    self.deliver(sent, false)?;
+                }
+                None => match self.thread().blocked_before_call.take() {
+                    Some(blocked) => self.thread().blocked = blocked,
+                    None => return Ok(()),
+                },
             }
         }
-        if let Some(blocked) = self.thread().blocked_before_call.take() {
-            self.thread().blocked = blocked;
-        }
-        Ok(())
     }
 
     /// Acts on a fault of the running thread, which it can neither block nor ignore.
     pub fn raise(&mut self, fault: Fault) -> Result<Next, End> {
         if self.thread().blocked & bit(fault.signal) != 0 || self.is_ignored(fault.signal) {
-            self.action(fault.signal).handler = DEFAULT;
+            self.action_mut(fault.signal).handler = DEFAULT;
         }
         self.burn(FAULT_FUEL);
         self.refuel().or_else(|end| {
@@ -154,7 +242,11 @@ impl Agent {
             let ending = if is_crash || !is_first { Ending::Crashed } else { Ending::Killed };
             return Err(End(ending, signal));
         }
-        let Ok(frame) = self.enter_handler(fault) else {
+        let frame = self.enter_handler(fault);
+        let Ok(frame) = frame else {
+            if let Err(Stop::Unsupported) = frame {
+                return Err(unforeseen(Unforeseen::SmallSignalStack));
+            }
             if !is_crash && is_first {
                 self.host.ask(Request::TakeStack, [SIGSEGV.into(), 0, 0, 0]);
             }
@@ -191,8 +283,8 @@ impl Agent {
         const RED_ZONE: u64 = 128;
         const DIRECTION_FLAG: u64 = 1 << 10;
         const USER_SEGMENTS: u64 = 0x002b_0000_0000_0033;
-        let Fault { signal, code, address, error, trap, .. } = fault;
-        let (action, mut context) = (*self.action(signal), self.context());
+        let Fault { signal, address, error, trap, .. } = fault;
+        let (action, mut context) = (self.action(signal), self.context());
         let stack @ [base, _, size] = self.thread().signal_stack;
         let top = if action.flags & SA_ONSTACK != 0 && size != 0 && !self.is_on_signal_stack() {
             base.wrapping_add(size)
@@ -201,6 +293,10 @@ impl Agent {
         };
         let vectors = top.wrapping_sub(size_of::<VectorState>() as u64) & !63;
         let at = (vectors.wrapping_sub(size_of::<Frame>() as u64) & !15).wrapping_sub(8);
+        // Our frame has room for more registers than the kernel's may have.
+        if top.wrapping_sub(base).wrapping_sub(1) < size && at <= base {
+            return Err(Stop::Unsupported);
+        }
         let blocked = self.thread().blocked_before_call.take().unwrap_or(self.thread().blocked);
         let mut frame = Frame {
             return_address: action.restorer,
@@ -217,17 +313,18 @@ impl Agent {
                 blocked,
                 ..SignalContext::default()
             },
-            info: [0; 16],
+            info: fault.info(),
         };
         frame.context.reserved[0] = FRAME_MARK;
-        frame.info[..3].copy_from_slice(&[signal.into(), u64::from(code as u32), address]);
-        self.write(vectors, self.vectors())?;
-        self.write(at, frame)?;
+        self.write(vectors, self.vectors())
+            .and_then(|()| self.write(at, frame))
+            .map_err(|_| EFAULT)?;
+        switch::set_vectors(&initial_vectors());
 
         let itself = if action.flags & SA_NODEFER == 0 { bit(signal) } else { 0 };
         self.thread().blocked |= (action.mask | itself) & !UNBLOCKABLE;
         if action.flags & SA_RESETHAND != 0 {
-            self.action(signal).handler = DEFAULT;
+            self.action_mut(signal).handler = DEFAULT;
         }
         context.general[reg::RSP] = at;
         context.general[reg::RAX] = 0;

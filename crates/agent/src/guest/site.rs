@@ -2,8 +2,10 @@
 
 use super::access::Readable;
 use super::calls::Stop;
-use super::memory::page_up;
+use super::memory::{page_down, page_up};
+use super::regions::Region;
 use super::switch;
+use super::sys::READ_WRITE;
 use super::{Agent, End};
 use crate::layout::{
     Ending, EventKind, MAX_OUTPUT, MAX_SLOTS, NO_REGISTER, PayloadSlot, Place, VectorState, reg,
@@ -43,6 +45,7 @@ impl Agent {
     /// Runs to the site and keeps the state there. The result says whether it was reached.
     pub fn enter_site(&mut self) {
         self.aim_at_site(Phase::Seeking);
+        self.guard_heap(true);
         let mut end = self.run_input(self.item(0));
         self.site.phase = Phase::Passive;
         if end.0 == Ending::AtSite && self.keep_site().is_err() {
@@ -80,6 +83,7 @@ impl Agent {
 
     pub fn leave_site(&mut self) {
         self.site.entered = false;
+        self.world.has_rare_changes = true;
         self.forget_memory_at_site();
         self.lookups.keep_borrowed(false);
         self.restore();
@@ -98,6 +102,7 @@ impl Agent {
     /// Runs an input from the first snapshot, with a payload put in at the site.
     pub fn run_through_site(&mut self) {
         self.aim_at_site(Phase::Passing);
+        self.guard_heap(true);
         self.site.payload = self.item(1);
         let end = self.run_input(self.item(0));
         self.site.phase = Phase::Passive;
@@ -241,7 +246,9 @@ impl Agent {
                 EventKind::InputInVector
             }
             _ => {
-                self.overwrite(slot.address, |agent| agent.write_from(new, slot.address))?;
+                self.overwrite(slot.address, slot.length.into(), |agent| {
+                    agent.write_from(new, slot.address)
+                })?;
                 EventKind::Input
             }
         };
@@ -249,21 +256,22 @@ impl Agent {
         Ok(())
     }
 
-    /// Has `write` write at `address` even if the program may only read there, as in an input file
-    /// that it has mapped.
+    /// Has `write` write `length` bytes at `address` even if the program may only read there, as in
+    /// an input file that it has mapped.
     fn overwrite(
         &mut self,
         address: u64,
+        length: u64,
         write: impl Fn(&mut Self) -> Result<(), Stop>,
     ) -> Result<(), Stop> {
         if write(self).is_ok() {
             return Ok(());
         }
-        let region = self.world.regions.at(address).ok_or(Stop::Unsupported)?;
-        let writable = super::regions::Region { protection: super::sys::READ_WRITE, ..region };
-        self.world.regions.insert(writable)?;
+        let pages = page_down(address)..page_up(address.saturating_add(length));
+        let part = self.world.regions.first_in(pages).ok_or(Stop::Unsupported)?;
+        self.protect(part, READ_WRITE)?;
         write(self)?;
-        Ok(self.world.regions.insert(region)?)
+        Ok(self.protect(Region { protection: READ_WRITE, ..part }, part.protection)?)
     }
 
     /// Puts the payload from `offset` on in a new buffer that ends where its mapping does.
@@ -303,7 +311,7 @@ impl Agent {
                     (agent.site.original[offset + at], agent.memory.get(mutated)[at]);
                 if agent.memory.get(now)[at] == mutated && original != mutated {
                     let address = slot.address + at as u64;
-                    agent.overwrite(address, |agent| agent.write(address, original))?;
+                    agent.overwrite(address, 1, |agent| agent.write(address, original))?;
                 }
             }
             Ok(())

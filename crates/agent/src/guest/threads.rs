@@ -1,11 +1,12 @@
 //! Threads that take turns, and a clock that follows fuel, so that every run repeats.
 
+use super::handover::unforeseen;
 use super::run::Next;
-use super::signals::Handling;
+use super::signals::{Handling, Pending, Sender};
 use super::switch;
 use super::sys::SIGALRM;
 use super::{Agent, End};
-use crate::layout::{Context, Ending, EventKind, TANKS, VectorState};
+use crate::layout::{Context, Ending, EventKind, TANKS, Unforeseen};
 
 /// A turn lasts until one tank has lost this much fuel.
 const TANK_SIZE: u64 = 50_000;
@@ -16,6 +17,13 @@ const SLEEPS: u32 = 32;
 /// The same before it has taken any input.
 const IDLE_SPELLS_BEFORE_INPUT: u32 = 1000;
 
+/// The kernel keeps the private and the shared waiters at one address apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct FutexKey {
+    pub address: u64,
+    pub is_private: bool,
+}
+
 /// What a thread waits for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
@@ -24,8 +32,10 @@ pub enum Wait {
     /// Any change to a pipe, socket or counter.
     Files,
     Futex {
-        address: u64,
+        key: FutexKey,
         bits: u32,
+        /// Rises with the time at which the wait began.
+        order: u32,
     },
     Time,
     /// One of these signals, or one that it handles.
@@ -38,20 +48,26 @@ pub enum Attempt {
     /// It is not: the thread is running, or making the call for the first time.
     First,
     Woken,
+    /// By a signal.
+    Interrupted,
     TimedOut,
 }
 
 #[derive(Clone, Copy)]
 pub struct Thread {
-    /// Stale while the thread runs, as is `context`.
-    pub vectors: VectorState,
+    /// Stale while the thread runs.
     pub context: Context,
     pub id: u64,
+    pub name: [u8; 16],
     pub clear_on_exit: u64,
+    /// Where the list of the robust mutexes that it holds starts, or 0.
+    pub robust_list: u64,
+    /// Its area for restartable sequences, or 0.
+    pub sequences: u64,
     pub blocked: u64,
     /// What `blocked` goes back to after a call that changes it while it waits.
     pub blocked_before_call: Option<u64>,
-    pub pending: u64,
+    pub pending: Pending,
     pub signal_stack: [u64; 3],
     pub handling: Handling,
     pub wait: Wait,
@@ -114,25 +130,30 @@ impl Agent {
     }
 
     pub fn save_thread(&mut self) {
-        let (context, vectors) = (self.context(), self.vectors());
-        let thread = self.thread();
-        (thread.context, thread.vectors) = (context, vectors);
+        self.thread().context = self.context();
+        self.world.vectors[self.world.state.current] = self.vectors();
+        self.world.has_rare_changes = true;
     }
 
     pub fn load_thread(&mut self, index: usize) {
         self.world.state.current = index;
         let &mut Thread { context, id, .. } = self.thread();
         self.set_context(context);
-        switch::set_vectors(&self.thread().vectors);
+        switch::set_vectors(&self.world.vectors[index]);
         self.record(EventKind::Thread, [id, 0, 0]);
         self.record_registers();
     }
 
     pub fn end_time_slice(&mut self, after: u64) -> Result<Next, End> {
         self.refuel()?;
-        self.expire_timers();
+        self.expire_timers()?;
         if self.world.threads.len() == 1 && self.deliverable() == 0 {
             return Ok(Next::Cached(after));
+        }
+        // The kernel would restart a sequence that the thread may be in.
+        let area = self.thread().sequences;
+        if area != 0 && self.read::<u64>(area + 8).is_ok_and(|sequence| sequence != 0) {
+            return Err(unforeseen(Unforeseen::RestartableSequence));
         }
         self.save_thread();
         self.schedule()
@@ -161,9 +182,11 @@ impl Agent {
         if self.advance_network() {
             return Ok(());
         }
+        self.check_idleness()?;
         let (threads, state) = (&self.world.threads, &mut self.world.state);
         let alarm = Some(state.alarm.0).filter(|&due| due != 0).unwrap_or(u64::MAX);
         let due = threads.iter().map(|thread| thread.deadline).fold(alarm, u64::min);
+        let due = due.min(self.machine.disturbances.timer);
         if due == u64::MAX {
             let is_deadlock = threads.iter().all(|t| matches!(t.wait, Wait::Futex { .. }));
             return Err(End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0));
@@ -179,21 +202,26 @@ impl Agent {
             return Err(End(Ending::Finished, 0));
         }
         state.idle_spells += 1;
-        self.world.state.time_skipped += due.saturating_sub(self.now());
-        self.expire_timers();
-        Ok(())
+        let waited = due.saturating_sub(self.now());
+        self.world.state.time_skipped += waited;
+        self.world.state.time_waited += waited;
+        self.expire_timers()
     }
 
-    fn expire_timers(&mut self) {
+    fn expire_timers(&mut self) -> Result<(), End> {
         let now = self.now();
+        if now >= self.machine.disturbances.timer {
+            return Err(unforeseen(Unforeseen::Timer));
+        }
         for thread in self.world.threads.iter_mut().filter(|thread| thread.deadline <= now) {
             thread.wake(Attempt::TimedOut);
         }
         let (due, interval) = self.world.state.alarm;
         if due != 0 && due <= now {
             self.world.state.alarm.0 = if interval == 0 { 0 } else { now.saturating_add(interval) };
-            self.send_signal(SIGALRM, None);
+            self.send_signal(SIGALRM, None, Sender::Kernel);
         }
+        Ok(())
     }
 
     /// Lets threads that wait for a descriptor look again.

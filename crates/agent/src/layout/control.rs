@@ -48,6 +48,8 @@ pub struct Shared {
     pub completed: u32,
     /// Their results.
     pub results: [RunResult; MAX_BATCH],
+    /// What the last run that ended as unsupported was at.
+    pub handover: Handover,
     /// The site of in-memory runs.
     pub site: SiteLayout,
     /// Trace events since the window was last emptied.
@@ -160,6 +162,52 @@ coded! {
         UnsupportedRequest,
         /// At the site.
         AtSite,
+        /// When something may have happened that is not modelled; `detail` is an [`Unforeseen`].
+        Unforeseen,
+    }
+}
+
+coded! {
+    /// What the kernel might do to a run without being called.
+    Unforeseen {
+        /// A timer that was started before the snapshot expires.
+        Timer,
+        /// A signal arrives at a signalfd, or one from before the snapshot is asked where it is from.
+        Signal,
+        /// inotify tells of a change that the run has made.
+        FileChange,
+        /// A mapping shows a change that the run has made to its file.
+        ChangedMapping,
+        /// Another process writes to a pipe or a socket.
+        OtherProcess,
+        /// A thread loses its turn within a restartable sequence.
+        RestartableSequence,
+        /// A signal's frame may not fit on the stack for handlers.
+        SmallSignalStack,
+    }
+}
+
+/// The system call or the instruction at which a run was handed over.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Handover {
+    /// The call's arguments, or the instruction's address.
+    pub arguments: [u64; 6],
+    length: u64,
+    subject: [u8; 256],
+}
+
+impl Handover {
+    /// Keeps the arguments, and as much of the subject as there is room for.
+    pub fn set(&mut self, subject: &[u8], arguments: [u64; 6]) {
+        let length = subject.len().min(self.subject.len());
+        self.subject[..length].copy_from_slice(&subject[..length]);
+        (self.length, self.arguments) = (length as u64, arguments);
+    }
+
+    /// The path that the call was about, if any, or the instruction's bytes.
+    pub fn subject(&self) -> &[u8] {
+        self.subject.get(..self.length as usize).unwrap_or_default()
     }
 }
 

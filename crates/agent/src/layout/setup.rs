@@ -15,6 +15,13 @@ pub const MAX_PATH: usize = 4096;
 /// What stands between two messages of a network input.
 pub const NEXT_MESSAGE: &[u8] = b"\n--next-message--\n";
 
+/// A lock of `flock`.
+pub const WHOLE_FILE_LOCK: u8 = 1;
+/// A lock of `fcntl` that belongs to the process.
+pub const PROCESS_LOCK: u8 = 2;
+/// One that belongs to the open file.
+pub const OPEN_FILE_LOCK: u8 = 4;
+
 /// The process at the snapshot.
 #[repr(C)]
 pub struct Setup {
@@ -32,6 +39,20 @@ pub struct Setup {
     pub has_fsgsbase: u32,
     /// Whether AVX2 may.
     pub has_avx2: u32,
+    /// Whether it is the program's only process.
+    pub is_alone: u32,
+    /// Whether its network has nothing but loopback.
+    pub has_own_network: u32,
+    /// Whether it has any capability in effect.
+    pub has_capabilities: u32,
+    /// Whether those let it do with any file what its owner may, and give it to anyone.
+    pub owns_all_files: u32,
+    /// The signals that are pending for the process as a whole.
+    pub pending: u64,
+    /// How many bytes of memory it has locked.
+    pub locked: u64,
+    /// Where its heap starts.
+    pub lowest_break: u64,
     /// Which of `threads` runs first.
     pub first_thread: u32,
     /// How many of `threads` are in use.
@@ -62,8 +83,14 @@ pub struct ThreadSetup {
     pub context: Context,
     /// Its id, as the program knows it.
     pub id: u64,
+    /// Its name, with a terminator.
+    pub name: [u8; 16],
     /// The word to clear when it exits.
     pub clear_on_exit: u64,
+    /// Where the list of the robust mutexes that it holds starts, or 0.
+    pub robust_list: u64,
+    /// The signals that are pending for it.
+    pub pending: u64,
     /// The signals that it blocks.
     pub blocked: u64,
     /// Its `stack_t` for signal handlers.
@@ -84,6 +111,10 @@ pub struct RegionSetup {
     pub has_file: u32,
     /// Whether it is the main thread's stack, which grows down.
     pub is_stack: u32,
+    /// Whether writes to it reach its file, or other processes.
+    pub is_shared: u32,
+    /// The lower half of its file's inode number.
+    pub inode: u32,
 }
 
 coded! {
@@ -107,10 +138,16 @@ coded! {
         Stream,
         /// The socket that gets the input as datagrams.
         Datagrams,
-        /// Something that is never ready to read, and discards what is written.
+        /// Another socket, a timer, or the like. It is of use only while it has nothing to read.
         Silent,
         /// A pipe or socket to wineserver.
         Server,
+        /// A signalfd.
+        Signals,
+        /// An inotify instance that watches something.
+        FileChanges,
+        /// Something whose state cannot be taken over.
+        Opaque,
     }
 }
 
@@ -126,6 +163,8 @@ pub struct DescriptorSetup {
     pub kind: u32,
     /// Its `O_` flags.
     pub flags: u32,
+    /// The kinds of lock that are held through it, such as [`WHOLE_FILE_LOCK`].
+    pub locks: u32,
     /// Its offset.
     pub offset: u64,
     /// Depends on the kind.
@@ -142,8 +181,8 @@ pub struct Watch {
     pub descriptor: u32,
     /// The `EPOLL` bits asked for.
     pub events: u32,
-    /// For edge triggering: the count of changes at the last report.
-    pub reported: u32,
+    /// Its place in the instance's ready list, which rises towards the end; 0 if it is not in that.
+    pub ready_order: u32,
     /// What to hand back.
     pub data: u64,
 }

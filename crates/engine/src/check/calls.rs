@@ -68,17 +68,6 @@ impl CallRecord {
         (self.call.number, selected.into(), self.error())
     }
 
-    /// Whether it makes writes to `descriptor` land elsewhere than behind the last one.
-    pub fn jumps_in(&self, descriptor: u64) -> bool {
-        let [file, offset, whence, ..] = self.call.arguments;
-        file == descriptor
-            && match self.name() {
-                Some(Sysno::lseek) => offset != 0 || whence == libc::SEEK_SET as u64,
-                Some(Sysno::pwrite64 | Sysno::pwritev | Sysno::ftruncate) => true,
-                _ => false,
-            }
-    }
-
     /// Its result, with 0 for any that says nothing about the agent's correctness.
     fn comparable_result(&self, order: Order) -> Option<i64> {
         use Sysno::*;

@@ -58,11 +58,7 @@ impl Evidence {
 
     /// The stream, and the line in it, where the output of the two sides first differs.
     pub fn differing_output(&self) -> Option<(usize, usize)> {
-        // The agent keeps output in the order of writing, not as a file would hold it.
-        let is_sequential = |&stream: &usize| {
-            !self.agent_calls.iter().flatten().any(|record| record.jumps_in(stream as u64 + 1))
-        };
-        (0..2).filter(is_sequential).find_map(|stream| {
+        (0..2).find_map(|stream| {
             let [ours, theirs] = [&self.snapshot, &self.real]
                 .map(|runs| runs.iter().map(|run| &run.output[stream][..]).collect::<Vec<_>>());
             Some((stream, first_differing_line(&ours, &theirs)?))

@@ -5,9 +5,13 @@ use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use inscio_agent::layout::{DescriptorKind, DescriptorSetup, MAX_DESCRIPTORS, Watch};
+use inscio_agent::layout::{
+    DescriptorKind, DescriptorSetup, MAX_DESCRIPTORS, OPEN_FILE_LOCK, PROCESS_LOCK,
+    WHOLE_FILE_LOCK, Watch,
+};
 use inscio_process::{Role, Stopped};
 
+use super::status::number_after;
 use crate::{Error, Result};
 
 /// The process's descriptors, in order, and what its epoll instances watch.
@@ -31,30 +35,54 @@ impl Descriptor {
     }
 
     fn flags(&self) -> u32 {
-        field(&self.info, "flags:", 8).unwrap_or(0) as u32
+        number_after(&self.info, "flags:", 8).unwrap_or(0) as u32
     }
 
     fn is(&self, file: &Metadata) -> bool {
         (self.metadata.dev(), self.metadata.ino()) == (file.dev(), file.ino())
     }
 
+    fn locks(&self) -> u8 {
+        let locks = self.info.lines().filter(|line| line.starts_with("lock:"));
+        let kinds = locks.map(|line| match line.split_whitespace().nth(2) {
+            Some("FLOCK") => WHOLE_FILE_LOCK,
+            Some("POSIX") => PROCESS_LOCK,
+            _ => OPEN_FILE_LOCK,
+        });
+        kinds.fold(0, |all, kind| all | kind)
+    }
+
+    /// Whether this epoll instance watches a file that is no longer behind the descriptor that it
+    /// was added by.
+    fn has_stale_watch(&self, all: &[Self]) -> bool {
+        self.info.lines().any(|line| {
+            let inode = line.split_whitespace().find_map(|word| word.strip_prefix("ino:"));
+            let inode = inode.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+            number_after(line, "tfd:", 10).zip(inode).is_some_and(|(number, inode)| {
+                all.iter().all(|it| (it.number.into(), it.metadata.ino()) != (number, inode))
+            })
+        })
+    }
+
+    /// Whether it is a file of the kernel's that would tell of the agent, or that writing controls.
+    fn is_kernels(&self) -> bool {
+        let process = self.link.strip_prefix("/proc").ok().and_then(|rest| rest.iter().next());
+        let is_written = self.flags() as i32 & libc::O_ACCMODE != libc::O_RDONLY;
+        process.is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_digit))
+            || is_written && (process.is_some() || self.link.starts_with("/sys"))
+    }
+
     fn watches(&self) -> impl Iterator<Item = Watch> {
         self.info.lines().filter_map(|line| {
             Some(Watch {
                 epoll: self.number,
-                descriptor: field(line, "tfd:", 10)? as u32,
-                events: field(line, "events:", 16)? as u32,
-                reported: 0,
-                data: field(line, "data:", 16)?,
+                descriptor: number_after(line, "tfd:", 10)? as u32,
+                events: number_after(line, "events:", 16)? as u32,
+                ready_order: 0,
+                data: number_after(line, "data:", 16)?,
             })
         })
     }
-}
-
-/// The number that follows the word `name`.
-fn field(text: &str, name: &str, radix: u32) -> Option<u64> {
-    let value = text.split_whitespace().skip_while(|&word| word != name).nth(1)?;
-    u64::from_str_radix(value, radix).ok()
 }
 
 pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
@@ -84,7 +112,8 @@ pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
             same_as: earlier.unwrap_or(own).number,
             kind: kind as u32,
             flags: own.flags(),
-            offset: field(&own.info, "pos:", 10).unwrap_or(0),
+            locks: own.locks().into(),
+            offset: number_after(&own.info, "pos:", 10).unwrap_or(0),
             value,
         })
     };
@@ -110,6 +139,7 @@ fn classify(
     let socket = process.socket().filter(|socket| {
         all.iter().any(|other| other.number as i32 == socket.descriptor && other.is(&own.metadata))
     });
+    let has_passed_descriptors = !is_windows && number_after(&own.info, "scm_fds:", 10) > Some(0);
     Ok(if let Some(socket) = socket {
         match (socket.is_datagram, socket.role) {
             (true, _) => (DescriptorKind::Datagrams, 0),
@@ -120,16 +150,24 @@ fn classify(
         (DescriptorKind::Input, 0)
     } else if let Some(stream) = stream {
         (DescriptorKind::Output, stream as u64)
-    } else if let Some(count) = field(&own.info, "eventfd-count:", 16) {
+    } else if let Some(count) = number_after(&own.info, "eventfd-count:", 16) {
         (DescriptorKind::Counter, count)
+    } else if own.is_kernels() || own.has_stale_watch(all) || has_passed_descriptors {
+        (DescriptorKind::Opaque, 0)
     } else if link == "anon_inode:[eventpoll]" {
         (DescriptorKind::Epoll, 0)
+    } else if link == "anon_inode:[signalfd]" {
+        (DescriptorKind::Signals, 0)
+    } else if own.info.contains("inotify wd:") {
+        (DescriptorKind::FileChanges, 0)
     } else if let Some(&[a, b]) =
         pairs.iter().find(|pair| kind.is_socket() && pair.contains(&inode))
     {
         (DescriptorKind::Pipe, if inode == a { b } else { a })
     } else if is_windows && (kind.is_socket() || kind.is_fifo() && !has_both_ends) {
         (DescriptorKind::Server, 0)
+    } else if kind.is_fifo() && own.link.is_absolute() {
+        (DescriptorKind::Opaque, 0)
     } else if kind.is_fifo() && (has_both_ends || process.other_processes() == 0) {
         (DescriptorKind::Pipe, inode)
     } else if kind.is_fifo() {

@@ -19,10 +19,11 @@ use libc::{
 use object::elf::{PF_W, PF_X, PT_LOAD, R_X86_64_RELATIVE};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, RelocationFlags};
+use syscalls::x86_64::Sysno;
 
-use super::descriptors;
 use super::remote::{Remote, field};
 use super::zone::Zone;
+use super::{descriptors, status};
 use crate::{Error, Result, Source, Target};
 
 /// Where calls made for us leave their results.
@@ -60,6 +61,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         let is_image = |start| modules.at(Address(start)).is_some_and(|it| it.format == Format::Pe);
         regions.iter_mut().for_each(|region| region.has_file |= u32::from(is_image(region.start)));
     }
+    status::describe_process(process, setup)?;
     field!(setup, is_windows).set(is_windows.into());
     field!(setup, region_count).set(fill(field!(setup, regions), &regions, "mappings")?);
     field!(setup, thread_count).set(fill(field!(setup, threads), &adopted, "threads")?);
@@ -134,7 +136,8 @@ fn call(process: &mut Stopped, thread: Thread, number: i64, arguments: &[u64]) -
     let result = process.syscall(thread, number, arguments)?;
     u64::try_from(result).map_err(|_| {
         let error = io::Error::from_raw_os_error(-result as i32);
-        Error::NoSnapshot(format!("system call {number} failed in it: {error}"))
+        let name = Sysno::new(number as usize).map_or("a system call", |call| call.name());
+        Error::NoSnapshot(format!("{name} failed in it: {error}"))
     })
 }
 
@@ -216,6 +219,8 @@ fn region(mapping: &Mapping) -> Option<RegionSetup> {
             | bit(mapping.executable, PROT_EXEC),
         has_file: mapping.name.is_absolute().into(),
         is_stack: (name == b"[stack]").into(),
+        is_shared: mapping.shared.into(),
+        inode: mapping.inode as u32,
     })
 }
 
@@ -244,13 +249,22 @@ fn adopt(process: &mut Stopped, thread: Thread) -> Result<ThreadSetup> {
         Err(error) => return Err(error),
     };
     let id = call(process, thread, libc::SYS_set_tid_address, &[0])?;
+    call(process, thread, libc::SYS_prctl, &[libc::PR_GET_NAME as u64, SCRATCH])?;
+    let mut name = [0; 16];
+    process.memory().read(Address(SCRATCH), &mut name)?;
+    // Some containers forbid this question. A thread is then taken to hold no robust mutex.
+    let asked = call(process, thread, libc::SYS_get_robust_list, &[0, SCRATCH, SCRATCH + 8]);
+    let robust_list = asked.map_or(Ok(0), |_| process.memory().read_u64(Address(SCRATCH)))?;
     process.syscall(thread, libc::SYS_set_robust_list, &[0, 24])?;
     leave_restartable_sequences(process, thread)?;
     Ok(ThreadSetup {
         vectors,
         context,
         id,
+        name,
         clear_on_exit,
+        robust_list,
+        pending: status::pending_signals(thread)?,
         blocked: thread.signal_mask()?,
         signal_stack,
     })

@@ -6,6 +6,7 @@
 mod appetite;
 mod checks;
 mod descriptors;
+mod handover;
 mod inject;
 mod inspect;
 mod intercept;
@@ -14,6 +15,7 @@ mod recording;
 mod release;
 mod remote;
 mod session;
+mod status;
 mod translate;
 #[cfg(debug_assertions)]
 mod wrong;
@@ -37,7 +39,7 @@ pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Edge, Judge, Probes};
 use remote::field;
 pub(crate) use session::Start;
-use session::{Lost, Session, Task};
+use session::{Lost, OVERWRITTEN, Session, Task};
 use translate::{BlockProbes, Level};
 
 /// Runs inputs in one process, which goes back to its snapshot after each.
@@ -185,7 +187,7 @@ impl Snapshot {
         let completed = session.completed().clamp(range.start, last);
         if !probes.is_intact(field!(session.shared(), coverage)) {
             // Any of the runs may have done it, and none of their results can be trusted.
-            let status = self.lose(Lost::Broken("a write to the agent's memory".into()))?;
+            let status = self.lose(Lost::Broken(OVERWRITTEN.into()))?;
             let runs = (completed - range.start).max(1);
             outcomes.extend(std::iter::repeat_n(Outcome::new(status, 0), runs));
             return Ok(());

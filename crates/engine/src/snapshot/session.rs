@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use inscio_address::{Address, Format, Location};
 use inscio_agent::layout::{
-    AGENT, Command, Context, Ending, ExitKind, HeapChecks, HeapEvent, INPUTS, Job, MAX_BATCH,
-    Request, RunResult, Shared, WindowsRoutine, reg,
+    AGENT, Command, Context, Ending, ExitKind, Handover, HeapChecks, HeapEvent, INPUTS, Job,
+    MAX_BATCH, Request, RunResult, Shared, Unforeseen, WindowsRoutine, reg,
 };
 use inscio_process::{Launcher, Memory, Stopped};
 
 use super::HeapNews;
 use super::appetite::Appetite;
+use super::handover::{describe_call, describe_event, describe_instruction};
 use super::inject::inject;
 use super::intercept::Interceptor;
 use super::probes::Probes;
@@ -32,6 +33,9 @@ const REQUEST_EFFORT: u64 = 8_000;
 const TRANSLATION_EFFORT: u64 = 15_000;
 const UNWINDING_EFFORT: u64 = 30_000;
 const START_EFFORT: u64 = 20_000_000;
+
+/// Why a run is handed over if the agent makes no sense.
+pub const OVERWRITTEN: &str = "a write to the agent's memory";
 
 /// Why a job was not done. The process is of no more use.
 #[derive(Debug)]
@@ -155,6 +159,10 @@ impl Session {
     pub fn output(&self, stream: usize) -> Vec<u8> {
         let output = field!(self.shared(), output).at(stream);
         field!(output, bytes).first(field!(output, length).get() as usize)
+    }
+
+    fn handover(&self) -> Handover {
+        field!(self.shared(), handover).get()
     }
 
     fn context(&self) -> Context {
@@ -387,32 +395,24 @@ impl Session {
             Some(Ending::Killed) => Status::Killed(detail as i32),
             Some(Ending::Hung) => Status::Hung,
             Some(Ending::OutOfMemory) => Status::OutOfMemory,
-            Some(Ending::UnsupportedCall) => Status::Unsupported(describe_call(detail.into())),
-            Some(Ending::UnsupportedInstruction) => {
-                Status::Unsupported("an instruction that cannot be translated".into())
+            Some(Ending::UnsupportedCall) => {
+                let is_windows = self.cache.code().modules.has(Format::Pe);
+                Status::Unsupported(describe_call(detail, &self.handover(), is_windows))
             }
+            Some(Ending::UnsupportedInstruction) => Status::Unsupported(describe_instruction(
+                &self.handover(),
+                &self.cache.code().modules,
+            )),
+            Some(Ending::Unforeseen) => Status::Unsupported(
+                Unforeseen::from_code(detail).map_or(OVERWRITTEN, describe_event).into(),
+            ),
             Some(Ending::UnsupportedRequest) => {
                 Status::Unsupported("a request to Wine's server that cannot be undone".into())
             }
             Some(Ending::Crashed) | None => match self.fault.take() {
                 Some(fault) => Status::Crashed(fault),
-                None => Status::Unsupported("a write to the agent's memory".into()),
+                None => Status::Unsupported(OVERWRITTEN.into()),
             },
         }
-    }
-}
-
-fn describe_call(number: i64) -> String {
-    match number {
-        libc::SYS_fork | libc::SYS_vfork | libc::SYS_clone | libc::SYS_clone3 => {
-            "starting a process".into()
-        }
-        libc::SYS_execve | libc::SYS_execveat => "running another program".into(),
-        libc::SYS_wait4 | libc::SYS_waitid => "waiting for a child process".into(),
-        libc::SYS_sendmsg => {
-            "passing a descriptor, as Wine does to start a thread or a process".into()
-        }
-        libc::SYS_mmap => "a mapping that cannot be undone".into(),
-        _ => format!("system call {number}"),
     }
 }

@@ -1,268 +1,235 @@
 //! Calls about a descriptor itself, and those that make one without a path.
 
 use super::super::Agent;
-use super::super::files::{Descriptor, Object, OpenFile};
-use super::super::lookup::Found;
+use super::super::descriptors::{Descriptor, Object, OpenFile};
+use super::super::lookup::Specimen;
 use super::super::sys::{
-    self, EBADF, EINVAL, ENOTDIR, ENOTTY, ENXIO, ESPIPE, O_ACCMODE, O_APPEND, O_CLOEXEC,
-    O_NONBLOCK, O_RDONLY, O_RDWR, O_WRONLY, S_IFIFO, S_IFREG, S_IFSOCK, Stat, nr,
+    self, EBADF, EINVAL, ENOTDIR, ENXIO, ESPIPE, O_CLOEXEC, O_LARGEFILE, O_NONBLOCK, O_RDONLY,
+    O_RDWR, O_WRONLY, S_IFDIR, S_IFREG, Stat, nr,
 };
 use super::{Arguments, Reply, Stop};
 use crate::layout::MAX_DESCRIPTORS;
+
+const SEEK_SET: u32 = 0;
+const SEEK_CUR: u32 = 1;
+const SEEK_END: u32 = 2;
+const SEEK_DATA: u32 = 3;
+const SEEK_HOLE: u32 = 4;
+/// Every file system lets a file's offset go this far.
+const SAFE_OFFSET: u64 = i32::MAX as u64;
 
 impl Agent {
     pub(super) fn descriptor_call(&mut self, number: u64, arguments: Arguments) -> Option<Reply> {
         let [first, second, third, fourth, ..] = arguments;
         Some(match number {
-            nr::CLOSE => self.close(first),
-            nr::CLOSE_RANGE => self.close_range(first as u32, second as u32, third),
+            nr::CLOSE => self.close(first).map(|()| 0),
+            nr::CLOSE_RANGE => self.close_range(first as u32, second as u32, third as u32),
             nr::LSEEK => self.seek(first, second as i64, third as u32),
-            nr::FSTAT => self.fstat(first).and_then(|stat| self.write(second, stat)).map(|()| 0),
-            nr::DUP => self.duplicate(first, self.world.files.lowest_free(0), false),
-            nr::DUP2 if first == second => self.fstat(first).map(|_| first),
-            nr::DUP3 if first == second => Err(EINVAL.into()),
-            nr::DUP2 => self.duplicate(first, second as u32 as usize, false),
-            nr::DUP3 => {
-                self.duplicate(first, second as u32 as usize, third as u32 & O_CLOEXEC != 0)
+            nr::DUP => self.duplicate_from(first, 0, false),
+            nr::DUP2 if first as u32 == second as u32 => {
+                self.world.files.get(first).map(|_| u64::from(first as u32)).map_err(Stop::from)
             }
-            nr::FCNTL => self.control(first, second as u32, third),
-            nr::IOCTL => self.device_control(first, second as u32, third),
-            nr::FTRUNCATE => self.truncate(first, |_| second),
-            nr::FALLOCATE if second == 0 => {
-                self.truncate(first, |size| size.max(third.saturating_add(fourth)))
+            nr::DUP3 if first as u32 == second as u32 || third as u32 & !O_CLOEXEC != 0 => {
+                Err(EINVAL.into())
             }
+            nr::DUP2 => self.duplicate_as(first, second as u32, false),
+            nr::DUP3 => self.duplicate_as(first, second as u32, third as u32 != 0),
+            nr::FTRUNCATE => self.truncate(first, second),
+            nr::FALLOCATE if second as u32 == 0 => self.allocate_space(first, third, fourth),
             nr::GETDENTS64 => self.list_folder(first, second, third as u32),
-            nr::FSTATFS => self.file_system_of(first, second),
             nr::PIPE => self.make_pipe(first, 0),
             nr::PIPE2 => self.make_pipe(first, second as u32),
-            nr::EVENTFD => self.make_counter(first, 0),
-            nr::EVENTFD2 => self.make_counter(first, second as u32),
-            nr::MEMFD_CREATE => self.new_node(S_IFREG | 0o777).and_then(|node| {
-                let flags = O_RDWR | if second & 1 != 0 { O_CLOEXEC } else { 0 };
-                Ok(self.world.files.add(OpenFile::new(Object::Node(node), None, flags))?)
+            nr::EVENTFD => self.make_counter(first as u32, 0),
+            nr::EVENTFD2 => self.make_counter(first as u32, second as u32),
+            nr::MEMFD_CREATE => self.make_memory_file(first, second as u32),
+            nr::FSYNC | nr::FDATASYNC => self.file(first).and_then(|file| match file.object {
+                Object::Node(_) | Object::Output(_) => Ok(0),
+                _ => Ok(sys::plain(number, [file.real.into()])?),
             }),
-            nr::FLOCK
-            | nr::FSYNC
-            | nr::FDATASYNC
-            | nr::FADVISE
-            | nr::READAHEAD
-            | nr::FCHMOD
-            | nr::FCHOWN => self.world.files.get(first).map(|_| 0).map_err(Stop::from),
+            nr::FADVISE => self.advise_on_file(first, third as i64, fourth as u32),
+            nr::READAHEAD => self.file(first).and_then(|file| {
+                let is_usual = file.may_read() && self.stat_of_file(file)?.kind() == S_IFREG;
+                if is_usual && third as i64 >= 0 { Ok(0) } else { Err(Stop::Unsupported) }
+            }),
             _ => return None,
         })
     }
 
-    fn close(&mut self, number: u64) -> Reply {
-        let object = self.world.files.get(number)?.object;
-        self.world.files.close(number)?;
-        if matches!(object, Object::Pipe { .. }) {
-            self.note_pipe_ends_changed();
+    fn close_range(&mut self, first: u32, last: u32, flags: u32) -> Reply {
+        const ON_EXEC: u32 = 4;
+        if first > last {
+            return Err(EINVAL.into());
+        } else if flags & !ON_EXEC != 0 {
+            return Err(Stop::Unsupported);
         }
-        Ok(0)
-    }
-
-    pub(super) fn note_pipe_ends_changed(&mut self) {
-        let pipes =
-            self.world.files.in_use().filter(|file| matches!(file.object, Object::Pipe { .. }));
-        pipes.for_each(|pipe| pipe.changes += 1);
-        self.wake_file_waiters();
-    }
-
-    fn close_range(&mut self, first: u32, last: u32, flags: u64) -> Reply {
-        const ON_EXEC: u64 = 4;
         for number in first.into()..=u64::from(last).min(MAX_DESCRIPTORS as u64) {
             match self.world.files.descriptor(number) {
                 Ok(descriptor) if flags & ON_EXEC != 0 => descriptor.close_on_exec = true,
-                Ok(_) => drop(self.close(number)?),
+                Ok(_) => self.close(number)?,
                 Err(_) => {}
             }
         }
         Ok(0)
     }
 
-    pub(super) fn fstat(&mut self, number: u64) -> Result<Stat, Stop> {
-        let file = *self.world.files.get(number)?;
-        Ok(match (file.object, file.real) {
-            (Object::Node(node), _) => self.stat_of(Found::Node(node)),
-            (Object::Output(stream), _) => {
-                let stat = self.machine.outputs[usize::from(stream)].map(|output| output.0);
-                let stat = stat.ok_or(EBADF)?;
-                if stat.kind() == S_IFREG { Stat { size: file.offset, ..stat } } else { stat }
-            }
-            (_, Some(real)) => sys::fstat(real.into())?,
-            (Object::Pipe { from, to }, _) if from.is_none() || to.is_none() => {
-                self.made_up_stat(S_IFIFO)
-            }
-            (Object::Counter { .. } | Object::Epoll, _) => self.made_up_stat(0),
-            _ => self.made_up_stat(S_IFSOCK),
-        })
-    }
-
     fn seek(&mut self, number: u64, distance: i64, whence: u32) -> Reply {
-        const START: u32 = 0;
-        const CURRENT: u32 = 1;
-        const END: u32 = 2;
-        const DATA: u32 = 3;
-        const HOLE: u32 = 4;
-        let file = *self.world.files.get(number)?;
-        let is_pipe =
-            matches!(file.object, Object::Output(_)) && self.fstat(number)?.kind() == S_IFIFO;
-        if is_pipe || !file.object.can_seek() {
-            return Err(ESPIPE.into());
-        } else if matches!(file.object, Object::Null | Object::Zeroes | Object::Random) {
-            return Ok(0);
-        }
-        let size = if whence >= END { self.fstat(number)?.size } else { 0 };
-        let offset = match whence {
-            START => 0_u64.checked_add_signed(distance),
-            CURRENT => file.offset.checked_add_signed(distance),
-            END => size.checked_add_signed(distance),
-            DATA | HOLE if distance as u64 >= size => return Err(ENXIO.into()),
-            DATA => Some(distance as u64),
-            HOLE => Some(size),
-            _ => None,
+        let file = self.file(number)?;
+        let (distance, whence) = match whence {
+            SEEK_CUR => (distance.wrapping_add_unsigned(file.offset), SEEK_SET),
+            SEEK_SET..=SEEK_HOLE => (distance, whence),
+            _ => return Err(EINVAL.into()),
         };
-        let offset = offset.filter(|&offset| offset <= i64::MAX as u64).ok_or(EINVAL)?;
+        let offset = match file.object {
+            Object::Pipe(_) => return Err(ESPIPE.into()),
+            Object::Real if whence == SEEK_SET && distance as u64 <= SAFE_OFFSET => distance as u64,
+            Object::Node(_) | Object::Output(_) => self.seek_in_memory(file, distance, whence)?,
+            // Nothing else depends on where the real descriptor stands.
+            _ => sys::plain(nr::LSEEK, [file.real.into(), distance as u64, whence.into()])?,
+        };
         self.world.files.get(number)?.offset = offset;
         Ok(offset)
     }
 
-    fn duplicate(&mut self, number: u64, copy: usize, close_on_exec: bool) -> Reply {
-        let file = self.world.files.descriptor(number)?.file;
-        if copy >= MAX_DESCRIPTORS {
-            return Err(Stop::Unsupported);
-        }
-        Ok(self.world.files.assign(copy, Descriptor { file, close_on_exec })?)
-    }
-
-    fn control(&mut self, number: u64, command: u32, argument: u64) -> Reply {
-        const DUPLICATE: u32 = 0;
-        const DUPLICATE_CLOSING: u32 = 1030;
-        const GET_FD: u32 = 1;
-        const SET_FD: u32 = 2;
-        const GET_FLAGS: u32 = 3;
-        const SET_FLAGS: u32 = 4;
-        const GET_LOCK: [u32; 2] = [5, 36];
-        const SET_LOCK: [u32; 4] = [6, 7, 37, 38];
-        const PIPE_SIZE: [u32; 2] = [1031, 1032];
-        const UNLOCKED: u16 = 2;
-        let descriptor = self.world.files.descriptor(number)?;
-        match command {
-            DUPLICATE | DUPLICATE_CLOSING => {
-                let copy = self.world.files.lowest_free(argument as u32 as usize);
-                return self.duplicate(number, copy, command == DUPLICATE_CLOSING);
-            }
-            GET_FD => return Ok(descriptor.close_on_exec.into()),
-            SET_FD => descriptor.close_on_exec = argument & 1 != 0,
-            GET_FLAGS => return Ok(self.world.files.get(number)?.flags.into()),
-            SET_FLAGS => {
-                let (file, settable) = (self.world.files.get(number)?, O_APPEND | O_NONBLOCK);
-                file.flags = file.flags & !settable | argument as u32 & settable;
-            }
-            _ if GET_LOCK.contains(&command) => self.write(argument, UNLOCKED)?,
-            _ if SET_LOCK.contains(&command) => {}
-            _ if PIPE_SIZE.contains(&command) => {
-                return if self.fstat(number)?.kind() == S_IFIFO {
-                    Ok(64 << 10)
-                } else {
-                    Err(EBADF.into())
-                };
-            }
+    fn seek_in_memory(&mut self, file: OpenFile, distance: i64, whence: u32) -> Reply {
+        let stat = self.stat_of_file(file)?;
+        let is_dense =
+            matches!(file.object, Object::Node(it) if !self.world.files.node(it).is_sparse);
+        let offset = match whence {
+            SEEK_SET => distance,
+            _ if stat.kind() == S_IFDIR => return Err(Stop::Unsupported),
+            SEEK_END => distance.wrapping_add_unsigned(stat.size),
+            _ if distance as u64 >= stat.size => return Err(ENXIO.into()),
+            SEEK_DATA if is_dense => distance,
+            SEEK_HOLE if is_dense => stat.size as i64,
             _ => return Err(Stop::Unsupported),
-        }
-        Ok(0)
+        };
+        Ok(u64::try_from(offset).map_err(|_| EINVAL)?)
     }
 
-    fn device_control(&mut self, number: u64, request: u32, argument: u64) -> Reply {
-        const BYTES_WAITING: u32 = 0x541b;
-        const NON_BLOCKING: u32 = 0x5421;
-        const KEEP_ON_EXEC: u32 = 0x5450;
-        const CLOSE_ON_EXEC: u32 = 0x5451;
-        /// An interface's name, flags, address, netmask, MTU and index: each fills one `ifreq`.
-        const ABOUT_INTERFACE: [u32; 6] = [0x8910, 0x8913, 0x8915, 0x891b, 0x8921, 0x8933];
-        let file = *self.world.files.get(number)?;
-        match (request, file.real) {
-            (BYTES_WAITING, _) => {
-                let waiting = match file.object {
-                    Object::Stream | Object::Datagrams => {
-                        self.readiness(file);
-                        self.unread_on_network()
-                    }
-                    Object::Pipe { from: Some(node), .. } => {
-                        self.node_size(node) - self.world.files.node(node).consumed
-                    }
-                    _ => self.fstat(number)?.size.saturating_sub(file.offset),
-                };
-                self.write(argument, waiting as u32)?;
-            }
-            (NON_BLOCKING, _) => {
-                let flag = if self.read::<u32>(argument)? != 0 { O_NONBLOCK } else { 0 };
-                self.world.files.get(number)?.flags = file.flags & !O_NONBLOCK | flag;
-            }
-            (KEEP_ON_EXEC | CLOSE_ON_EXEC, _) => {
-                self.world.files.descriptor(number)?.close_on_exec = request == CLOSE_ON_EXEC;
-            }
-            (_, Some(real)) if ABOUT_INTERFACE.contains(&request) => {
-                self.bytes_mut(argument, 40)?;
-                // SAFETY: it writes only the structure that was just checked.
-                unsafe { sys::call(nr::IOCTL, [real.into(), request.into(), argument]) }?;
-            }
-            _ if request >> 8 == 0x89 => return Err(Stop::Unsupported),
-            _ => return Err(ENOTTY.into()),
-        }
-        Ok(0)
+    /// Gives the open file behind `number` another descriptor: the first free one from `lowest` on.
+    pub(super) fn duplicate_from(
+        &mut self,
+        number: u64,
+        lowest: u32,
+        close_on_exec: bool,
+    ) -> Reply {
+        let file = self.world.files.descriptor(number)?.file;
+        let copy = self.world.files.lowest_free(lowest as usize)?;
+        self.world.files.assign(copy, Descriptor { file, close_on_exec })
     }
 
-    fn truncate(&mut self, number: u64, size: impl FnOnce(u64) -> u64) -> Reply {
-        let file = *self.world.files.get(number)?;
+    fn duplicate_as(&mut self, number: u64, copy: u32, close_on_exec: bool) -> Reply {
+        let file = self.world.files.descriptor(number)?.file;
+        if u64::from(copy) >= self.world.files.limit[0] {
+            return Err(EBADF.into());
+        } else if self.world.files.get(copy.into()).is_ok() {
+            self.close(copy.into())?;
+        }
+        self.world.files.assign(copy as usize, Descriptor { file, close_on_exec })
+    }
+
+    fn truncate(&mut self, number: u64, size: u64) -> Reply {
+        i64::try_from(size).map_err(|_| EINVAL)?;
+        let file = self.file(number)?;
         match file.object {
-            Object::Node(node) if file.flags & O_ACCMODE != O_RDONLY => {
-                let size = size(self.node_size(node));
-                self.resize_node(node, size).map(|()| 0)
+            Object::Node(node) if file.may_write() => self.truncate_node(node, size).map(|()| 0),
+            Object::Output(stream) if file.may_write() => {
+                self.resize_output(stream, size).map(|()| 0)
             }
-            Object::Output(_) => Ok(0),
             _ => Err(EINVAL.into()),
         }
     }
 
-    fn list_folder(&mut self, number: u64, to: u64, length: u32) -> Reply {
-        let folder = self.path_of(number)?;
-        if self.world.files.has_changed_within(folder.text()) {
+    fn allocate_space(&mut self, number: u64, offset: u64, length: u64) -> Reply {
+        let file = self.file(number)?;
+        if (offset as i64) < 0 || length as i64 <= 0 {
+            return Err(EINVAL.into());
+        } else if !file.may_write() {
+            return Err(EBADF.into());
+        }
+        let Object::Node(node) = file.object else { return Err(Stop::Unsupported) };
+        let old = self.stat_of_node(node);
+        // Which blocks of a file with holes are new is not known.
+        if self.world.files.node(node).is_sparse || offset > old.size {
             return Err(Stop::Unsupported);
         }
-        let file = *self.world.files.get(number)?;
-        let real = file.real.ok_or(ENOTDIR)?.into();
-        sys::plain(nr::LSEEK, [real, file.offset, 0])?;
-        let written = sys::fill(nr::GETDENTS64, [real], self.bytes_mut(to, length.into())?)?;
-        self.world.files.get(number)?.offset = sys::plain(nr::LSEEK, [real, 0, 1])?;
+        let size = old.size.max(offset + length);
+        self.truncate_node(node, size)?;
+        self.world.files.node(node).stat.set_dense_size(size);
+        Ok(0)
+    }
+
+    fn advise_on_file(&mut self, number: u64, length: i64, advice: u32) -> Reply {
+        const LAST_ADVICE: u32 = 5;
+        let file = self.file(number)?;
+        match file.object {
+            Object::Pipe(_) => Err(ESPIPE.into()),
+            _ if length >= 0
+                && advice <= LAST_ADVICE
+                && !matches!(file.object, Object::Silent(_)) =>
+            {
+                Ok(0)
+            }
+            _ => Err(Stop::Unsupported),
+        }
+    }
+
+    fn list_folder(&mut self, number: u64, to: u64, length: u32) -> Reply {
+        let file = self.file(number)?;
+        let folder = self.stat_of_file(file)?;
+        if folder.kind() != S_IFDIR {
+            return Err(ENOTDIR.into());
+        } else if file.object != Object::Real || self.world.files.changes_in(&folder).count() > 0 {
+            return Err(Stop::Unsupported);
+        }
+        let real = file.real.into();
+        sys::plain(nr::LSEEK, [real, file.offset, SEEK_SET.into()])?;
+        let room = self.bytes_mut(to, length.into()).map_err(|_| Stop::Unsupported)?;
+        let written = sys::fill(nr::GETDENTS64, [real], room)?;
+        self.world.files.get(number)?.offset = sys::plain(nr::LSEEK, [real, 0, SEEK_CUR.into()])?;
         Ok(written)
     }
 
-    fn file_system_of(&mut self, number: u64, to: u64) -> Reply {
-        let answer: [u64; 15] = match self.world.files.get(number)?.real {
-            Some(real) => sys::fetch(nr::FSTATFS, [real.into()])?,
-            None => sys::fetch(nr::STATFS, [self.host.setup.input_path.as_ptr() as u64])?,
-        };
-        self.write(to, answer).map(|()| 0)
-    }
-
     fn make_pipe(&mut self, to: u64, flags: u32) -> Reply {
-        let node = Some(self.new_node(S_IFIFO | 0o600)?);
-        let flags = flags & (O_CLOEXEC | O_NONBLOCK);
-        let reader = OpenFile::new(Object::Pipe { from: node, to: None }, None, flags | O_RDONLY);
-        let writer = OpenFile::new(Object::Pipe { from: None, to: node }, None, flags | O_WRONLY);
-        self.add_pair(to, [reader, writer])
+        if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
+            return Err(Stop::Unsupported);
+        }
+        let [reader, writer] = self.lookups.specimen(Specimen::Pipe)?;
+        let pipe = Object::Pipe(self.add_queue(reader)?);
+        let ends = [(reader, O_RDONLY), (writer, O_WRONLY)];
+        self.add_pair(to, ends.map(|(real, mode)| OpenFile::new(pipe, real, flags | mode)))
     }
 
-    pub(super) fn add_pair(&mut self, to: u64, [first, second]: [OpenFile; 2]) -> Reply {
-        let numbers = [self.world.files.add(first)? as u32, self.world.files.add(second)? as u32];
-        self.write(to, numbers).map(|()| 0)
+    pub(super) fn add_pair(&mut self, to: u64, ends: [OpenFile; 2]) -> Reply {
+        let numbers = ends.map(|end| self.world.files.add(end));
+        // The kernel would take back what it has done by now.
+        let [Ok(first), Ok(second)] = numbers else { return Err(Stop::Unsupported) };
+        self.write(to, [first as u32, second as u32]).map_err(|_| Stop::Unsupported).map(|()| 0)
     }
 
-    fn make_counter(&mut self, value: u64, flags: u32) -> Reply {
-        let counter =
-            Object::Counter { value: (value as u32).into(), is_semaphore: flags & 1 != 0 };
-        let flags = flags & (O_CLOEXEC | O_NONBLOCK) | O_RDWR;
-        Ok(self.world.files.add(OpenFile::new(counter, None, flags))?)
+    fn make_counter(&mut self, value: u32, flags: u32) -> Reply {
+        const SEMAPHORE: u32 = 1;
+        if flags & !(O_CLOEXEC | O_NONBLOCK | SEMAPHORE) != 0 {
+            return Err(EINVAL.into());
+        }
+        let counter = Object::Counter { value: value.into(), is_semaphore: flags & SEMAPHORE != 0 };
+        let [real, _] = self.lookups.specimen(Specimen::Counter)?;
+        self.world.files.add(OpenFile::new(counter, real, flags & !SEMAPHORE | O_RDWR))
+    }
+
+    fn make_memory_file(&mut self, name: u64, flags: u32) -> Reply {
+        const CLOSE_ON_EXEC: u32 = 1;
+        const ALLOW_SEALING: u32 = 2;
+        const MAX_NAME: usize = 249;
+        let is_short =
+            self.c_string(name).is_ok_and(|name| self.memory.get(name).len() <= MAX_NAME);
+        if flags & !(CLOSE_ON_EXEC | ALLOW_SEALING) != 0 || !is_short {
+            return Err(Stop::Unsupported);
+        }
+        let [real, _] = self.lookups.specimen(Specimen::MemoryFile)?;
+        let stat = Stat { times: [self.file_time(); 3], ..sys::fstat(real.into())? };
+        let node = Object::Node(self.world.files.add_new_node(stat, real)?);
+        let flags = O_RDWR | O_LARGEFILE | if flags & CLOSE_ON_EXEC != 0 { O_CLOEXEC } else { 0 };
+        self.world.files.add(OpenFile::new(node, real, flags))
     }
 }

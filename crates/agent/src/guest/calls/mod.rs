@@ -1,26 +1,37 @@
 //! System calls, served from memory. Each family has a file, and a `match` on the call's number.
 //!
-//! A call that none of them knows ends the run as unsupported, and the input goes to the debugger
-//! executor: guessing an answer would test a program that does not exist.
+//! Each call is either answered as Linux would answer it, or handed over: the run ends as
+//! unsupported, and its input goes to the debugger executor. That goes for a call that none of the
+//! families knows, and for any flag, file or state that one does not model. Guessing an answer would
+//! test a program that does not exist.
 
+mod advice;
+mod attributes;
+mod control;
 mod descriptor;
+mod epoll;
+mod frequent;
+mod futex;
 mod intercept;
+mod landlock;
 mod mapping;
 mod path;
 mod poll;
 mod process;
 mod signal;
 mod socket;
+mod socket_options;
 mod thread;
 mod time;
 mod transfer;
 
+use super::handover::Subject;
 use super::list::Full;
 use super::run::Next;
 use super::sys::{EINTR, Errno, SA_RESTART};
 use super::threads::{Attempt, Wait};
 use super::{Agent, End};
-use crate::layout::{Ending, reg};
+use crate::layout::reg;
 
 /// What a system call costs in fuel, so that a loop of them is a hang like any other.
 const CALL_FUEL: i64 = 200;
@@ -40,6 +51,19 @@ pub enum Stop {
     Unsupported,
 }
 
+impl Stop {
+    /// For a step that the kernel could fail only with effects that are not modelled.
+    pub fn unless_error(self) -> Self {
+        if let Self::Error(_) = self { Self::Unsupported } else { self }
+    }
+}
+
+impl From<End> for Stop {
+    fn from(end: End) -> Self {
+        Self::End(end)
+    }
+}
+
 impl From<Errno> for Stop {
     fn from(errno: Errno) -> Self {
         Self::Error(errno)
@@ -55,6 +79,8 @@ impl From<Full> for Stop {
 
 pub type Reply = Result<u64, Stop>;
 pub type Arguments = [u64; 6];
+/// Serves a call by its number, or gives `None` if that is not among those that it serves.
+type Family = fn(&mut Agent, u64, Arguments) -> Option<Reply>;
 
 /// What became of the thread that made a call.
 #[derive(PartialEq, Eq)]
@@ -108,7 +134,7 @@ impl Agent {
             }
             Err(Stop::ThreadGone) => return Ok(Caller::Gone),
             Err(Stop::End(end)) => return Err(end),
-            Err(Stop::Unsupported) => return Err(End(Ending::UnsupportedCall, number as u32)),
+            Err(Stop::Unsupported) => return Err(self.hand_over(number, arguments)),
         };
         let thread = self.thread();
         (thread.attempt, thread.deadline) = (Attempt::First, u64::MAX);
@@ -121,25 +147,40 @@ impl Agent {
     }
 
     fn dispatch(&mut self, number: u64, arguments: Arguments) -> Reply {
-        if self.machine.is_windows
+        self.subject = Subject::Nothing;
+        if let Some(reply) = self.frequent_call(number, arguments) {
+            return reply;
+        } else if self.machine.is_windows
             && let Some(reply) = self.server_call(number, arguments)
         {
             return reply;
         }
-        let families = [
-            Self::transfer_call,
-            Self::descriptor_call,
-            Self::path_call,
-            Self::mapping_call,
-            Self::thread_call,
-            Self::signal_call,
-            Self::time_call,
-            Self::poll_call,
-            Self::socket_call,
-            Self::process_call,
+        const FAMILIES: [Family; 15] = [
+            Agent::transfer_call,
+            Agent::descriptor_call,
+            Agent::path_call,
+            Agent::attribute_call,
+            Agent::mapping_call,
+            Agent::control_call,
+            Agent::thread_call,
+            Agent::signal_call,
+            Agent::time_call,
+            Agent::poll_call,
+            Agent::epoll_call,
+            Agent::socket_call,
+            Agent::advice_call,
+            Agent::process_call,
+            Agent::landlock_call,
         ];
-        let reply = families.into_iter().find_map(|family| family(self, number, arguments));
-        reply.unwrap_or(Err(Stop::Unsupported))
+        // A call belongs to one family, so the search can start where it last ended.
+        let first = *self.families.get(number as usize).ok_or(Stop::Unsupported)?;
+        for (index, family) in FAMILIES.iter().enumerate().skip(first.into()) {
+            if let Some(reply) = family(self, number, arguments) {
+                self.families[number as usize] = index as u8;
+                return reply;
+            }
+        }
+        Err(Stop::Unsupported)
     }
 
     /// Makes the thread wait for `wait`. Returns only once `timeout` nanoseconds have passed.
@@ -151,20 +192,21 @@ impl Agent {
         }
         if thread.deadline <= now {
             Ok(())
-        } else if self.deliverable() != 0 {
+        } else if self.is_interrupted() {
             Err(EINTR.into())
         } else {
             Err(Stop::Wait(wait))
         }
     }
 
-    /// Waits for a descriptor in a call that `SA_RESTART` starts again after a signal.
-    fn wait_for_files(&mut self) -> Stop {
+    /// Waits in a call that `SA_RESTART` starts again after a signal.
+    fn wait_or_restart(&mut self, wait: Wait) -> Stop {
         const SYSCALL_LENGTH: u64 = 2;
-        let Some(signal) = Some(self.deliverable()).filter(|&set| set != 0) else {
-            return Stop::Wait(Wait::Files);
-        };
-        if self.world.state.actions[signal.trailing_zeros() as usize].flags & SA_RESTART == 0 {
+        if !self.is_interrupted() {
+            return Stop::Wait(wait);
+        }
+        let signal = self.deliverable().trailing_zeros() + 1;
+        if self.action(signal).flags & SA_RESTART == 0 {
             return EINTR.into();
         }
         self.host.cpu.context.rip -= SYSCALL_LENGTH;

@@ -1,19 +1,33 @@
-//! Calls that take a path. What they create, change or delete exists only in memory.
+//! Calls that open, make, move and delete names. What they change exists only in memory.
 
 use super::super::Agent;
-use super::super::files::{Backing, Object, OpenFile};
-use super::super::lookup::{Found, Path};
-use super::super::plain::Plain;
+use super::super::descriptors::{Object, OpenFile};
+use super::super::files::INPUT;
+use super::super::lookup::Path;
 use super::super::sys::{
-    self, AT_EMPTY_PATH, AT_FDCWD, AT_REMOVEDIR, AT_SYMLINK_NOFOLLOW, EACCES, EEXIST, EINVAL,
-    EISDIR, ENODATA, ENOENT, ENOSYS, ENOTDIR, ENXIO, ERANGE, O_ACCMODE, O_CREAT, O_DIRECTORY,
-    O_EXCL, O_LARGEFILE, O_NOFOLLOW, O_RDONLY, O_TMPFILE, O_TRUNC, O_WRONLY, S_IFCHR, S_IFDIR,
-    S_IFREG, Stat, nr,
+    self, AT_FDCWD, AT_REMOVEDIR, EEXIST, EINVAL, EISDIR, ELOOP, ENOTDIR, ENOTEMPTY, ENXIO, ERANGE,
+    MAY_EXECUTE, MAY_READ, MAY_WRITE, O_ACCMODE, O_APPEND, O_CLOEXEC, O_CREAT, O_DIRECTORY,
+    O_DSYNC, O_EXCL, O_LARGEFILE, O_NOATIME, O_NOCTTY, O_NOFOLLOW, O_NONBLOCK, O_PATH, O_RDONLY,
+    O_SYNC, O_TMPFILE, O_TRUNC, O_WRONLY, PROT_EXEC, S_IFCHR, S_IFDIR, S_IFLNK, S_IFREG, S_ISGID,
+    S_ISVTX, Stat, nr,
 };
+use super::super::walk::{Found, LastPart, Place};
 use super::{Arguments, Reply, Stop};
-use crate::layout::MAX_PATH;
 
-const MAY_EXECUTE: u64 = 1;
+/// The flags of `open` that are modelled.
+const KNOWN_FLAGS: u32 = O_ACCMODE
+    | ONLY_FOR_OPENING
+    | O_APPEND
+    | O_NONBLOCK
+    | O_DSYNC
+    | O_SYNC
+    | O_LARGEFILE
+    | O_DIRECTORY
+    | O_NOFOLLOW
+    | O_NOATIME
+    | O_CLOEXEC
+    | O_TMPFILE;
+const ONLY_FOR_OPENING: u32 = O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC;
 
 impl Agent {
     pub(super) fn path_call(&mut self, number: u64, arguments: Arguments) -> Option<Reply> {
@@ -22,215 +36,297 @@ impl Agent {
             nr::OPEN => self.open(AT_FDCWD, first, second as u32, third as u32),
             nr::OPENAT => self.open(first, second, third as u32, fourth as u32),
             nr::CREAT => self.open(AT_FDCWD, first, O_CREAT | O_WRONLY | O_TRUNC, second as u32),
-            nr::OPENAT2 => Err(ENOSYS.into()),
-            nr::STAT => self.stat(AT_FDCWD, first, 0, second, |stat| stat),
-            nr::LSTAT => self.stat(AT_FDCWD, first, AT_SYMLINK_NOFOLLOW, second, |stat| stat),
-            nr::NEWFSTATAT => self.stat(first, second, fourth, third, |stat| stat),
-            nr::STATX => self.stat(first, second, third, fifth, extended),
-            nr::STATFS => self.file_system_at(first, second),
-            nr::ACCESS => self.access(AT_FDCWD, first, second),
-            nr::FACCESSAT | nr::FACCESSAT2 => self.access(first, second, third),
-            nr::READLINK => self.read_link(AT_FDCWD, first, second, third),
-            nr::READLINKAT => self.read_link(first, second, third, fourth),
-            nr::UNLINK => self.delete(AT_FDCWD, first, false),
-            nr::RMDIR => self.delete(AT_FDCWD, first, true),
-            nr::UNLINKAT => self.delete(first, second, third & AT_REMOVEDIR != 0),
+            nr::READLINK => self.read_link(AT_FDCWD, first, second, third as i32),
+            nr::READLINKAT => self.read_link(first, second, third, fourth as i32),
+            nr::UNLINK => self.delete(AT_FDCWD, first, 0),
+            nr::RMDIR => self.delete(AT_FDCWD, first, AT_REMOVEDIR),
+            nr::UNLINKAT => self.delete(first, second, (third as u32).into()),
             nr::MKDIR => self.make_folder(AT_FDCWD, first, second as u32),
             nr::MKDIRAT => self.make_folder(first, second, third as u32),
             nr::RENAME => self.rename([AT_FDCWD, first, AT_FDCWD, second], 0),
             nr::RENAMEAT => self.rename([first, second, third, fourth], 0),
-            nr::RENAMEAT2 => self.rename([first, second, third, fourth], fifth),
+            nr::RENAMEAT2 => self.rename([first, second, third, fourth], fifth as u32),
             nr::GETCWD => self.working_folder(first, second),
-            nr::CHDIR => self.path(AT_FDCWD, first).and_then(|path| self.change_folder(&path)),
+            nr::CHDIR => {
+                self.resolve(AT_FDCWD, first, true).and_then(|to| self.change_folder(&to.path))
+            }
+            nr::FCHDIR if (first as i32) < 0 => Err(sys::EBADF.into()),
             nr::FCHDIR => self.path_of(first).and_then(|path| self.change_folder(&path)),
             nr::UMASK => {
                 Ok(core::mem::replace(&mut self.world.state.umask, first as u32 & 0o777).into())
             }
-            nr::UTIMENSAT if second == 0 => self.fstat(first).map(|_| 0),
-            // Owners, modes and times matter to whoever reads the files later, and nobody does.
-            nr::CHMOD | nr::CHOWN | nr::LCHOWN | nr::UTIME | nr::UTIMES => {
-                self.access(AT_FDCWD, first, 0)
-            }
-            nr::FCHMODAT | nr::FCHOWNAT | nr::UTIMENSAT => self.access(first, second, 0),
-            nr::GETXATTR | nr::LGETXATTR | nr::FGETXATTR => Err(ENODATA.into()),
-            nr::LISTXATTR | nr::LLISTXATTR | nr::FLISTXATTR | nr::SYNC => Ok(0),
+            nr::SYNC => Ok(0),
             _ => return None,
         })
     }
 
     fn open(&mut self, folder: u64, pointer: u64, flags: u32, mode: u32) -> Reply {
-        let path = self.path(folder, pointer)?;
-        let writes = flags & O_ACCMODE != O_RDONLY;
-        let (object, real) = match self.find(&path, flags & O_NOFOLLOW == 0) {
-            Err(Stop::Error(ENOENT)) if flags & O_CREAT != 0 => {
-                (Object::Node(self.create(&path, S_IFREG, mode)?), None)
-            }
-            Err(stop) => return Err(stop),
-            Ok(_) if flags & (O_CREAT | O_EXCL) == O_CREAT | O_EXCL => return Err(EEXIST.into()),
-            Ok(found) => match (self.stat_of(found).kind() == S_IFDIR, found) {
-                (false, _) if flags & O_DIRECTORY != 0 => return Err(ENOTDIR.into()),
-                (true, _) if flags & O_TMPFILE != 0 => {
-                    (Object::Node(self.new_node(S_IFREG | mode)?), None)
-                }
-                (true, _) if writes || flags & O_CREAT != 0 => return Err(EISDIR.into()),
-                (_, Found::Node(node)) => (Object::Node(node), None),
-                (_, Found::Real(stat)) => self.open_real(&path, stat, writes)?,
-            },
+        let flags = match flags & O_PATH {
+            0 => flags | O_LARGEFILE,
+            _ => flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
         };
-        if let (Object::Node(node), true) = (object, writes && flags & O_TRUNC != 0) {
-            self.resize_node(node, 0)?;
-        }
-        let flags = flags & !(O_CREAT | O_EXCL | O_TRUNC) | O_LARGEFILE;
-        Ok(self.world.files.add(OpenFile::new(object, real, flags))?)
+        let has = |wanted| flags & wanted == wanted;
+        let writes = flags & O_ACCMODE != O_RDONLY;
+        // Kernels differ on these.
+        let is_odd = flags & !(KNOWN_FLAGS | O_PATH) != 0
+            || has(O_ACCMODE)
+            || has(O_CREAT | O_DIRECTORY)
+            || has(O_TRUNC) && !writes
+            || has(O_SYNC) && !has(O_DSYNC)
+            || has(O_TMPFILE) && !(has(O_DIRECTORY) && writes);
+        let number = self.world.files.lowest_free(0)?;
+        let place = self.resolve(folder, pointer, !has(O_NOFOLLOW) && !has(O_CREAT | O_EXCL));
+        let place = match place {
+            _ if is_odd => return Err(Stop::Unsupported),
+            // Behind the last name, a slash would make it `EISDIR`.
+            Err(Stop::Error(ENOTDIR)) if has(O_CREAT) => return Err(Stop::Unsupported),
+            place => place?,
+        };
+        let (object, real) = match place.found {
+            _ if has(O_CREAT) && place.last == LastPart::NameAndSlash => return Err(EISDIR.into()),
+            None if has(O_CREAT) => self.create(&place, S_IFREG, mode)?,
+            Some(_) if has(O_CREAT | O_EXCL) => return Err(EEXIST.into()),
+            _ => self.open_existing(&place, flags, mode)?,
+        };
+        let file = OpenFile::new(object, real, flags & !ONLY_FOR_OPENING);
+        self.world.files.add_as(number, file)
     }
 
-    fn open_real(
+    fn open_existing(
+        &mut self,
+        place: &Place,
+        flags: u32,
+        mode: u32,
+    ) -> Result<(Object, u32), Stop> {
+        const TERMINAL: u64 = 5 << 8;
+        let (path, found) = (&place.path, place.existing()?);
+        let stat = self.stat_of(found)?;
+        let ways = [MAY_READ, MAY_WRITE, MAY_READ | MAY_WRITE][(flags & O_ACCMODE) as usize];
+        let is_own = stat.user == self.machine.user.id;
+        match stat.kind() {
+            kind if kind != S_IFDIR && flags & O_DIRECTORY != 0 => return Err(ENOTDIR.into()),
+            S_IFLNK if flags & O_PATH == 0 => return Err(ELOOP.into()),
+            S_IFDIR if flags & O_TMPFILE != 0 => {
+                return self.create_in(path, found, S_IFREG, mode, 0);
+            }
+            S_IFDIR if ways != MAY_READ || flags & O_CREAT != 0 => return Err(EISDIR.into()),
+            // Whether these are allowed depends on capabilities, and on settings for sticky folders.
+            _ if flags & O_NOATIME != 0 && !is_own && !self.machine.user.owns_all_files => {
+                return Err(Stop::Unsupported);
+            }
+            _ if flags & O_CREAT != 0 && !is_own && stat.user != 0 => {
+                return Err(Stop::Unsupported);
+            }
+            S_IFREG | S_IFDIR => {}
+            S_IFCHR if Object::device(&stat).is_some() => {}
+            // The program has a session of its own, with no terminal.
+            S_IFCHR if stat.special_device == TERMINAL && flags & O_PATH == 0 => {
+                return Err(ENXIO.into());
+            }
+            _ => return Err(Stop::Unsupported),
+        }
+        let opened = match found {
+            Found::Output(stream, real) => Ok((Object::Output(stream), real)),
+            Found::Node(node) => self
+                .check_permission(path, found, ways)
+                .map(|()| (Object::Node(node), self.world.files.node(node).real)),
+            Found::Real(stat) => self.open_real(path, stat, ways),
+        };
+        let (object, real) = match opened {
+            // Such a descriptor needs no permission, but ours for it does.
+            Err(_) if flags & O_PATH != 0 => return Err(Stop::Unsupported),
+            opened => opened?,
+        };
+        match object {
+            Object::Node(node) if flags & O_TRUNC != 0 => self.truncate_node(node, 0)?,
+            Object::Output(stream) if flags & O_TRUNC != 0 => self.resize_output(stream, 0)?,
+            _ => {}
+        }
+        Ok((object, real))
+    }
+
+    fn open_real(&mut self, path: &Path, stat: Stat, ways: u32) -> Result<(Object, u32), Stop> {
+        if stat.kind() != S_IFREG || ways == MAY_READ {
+            let object = Object::device(&stat).filter(|_| stat.kind() == S_IFCHR);
+            return Ok((object.unwrap_or(Object::Real), self.lookups.open(path)?));
+        }
+        self.lookups.check_writable(path)?;
+        // The kernel refuses if it is a program that is running.
+        if self.world.regions.mappings_of(stat.inode).any(|it| it.protection & PROT_EXEC != 0) {
+            return Err(Stop::Unsupported);
+        }
+        let node = self.node_at(path, Found::Real(stat))?;
+        Ok((Object::Node(node), self.world.files.node(node).real))
+    }
+
+    /// The node for what was found at `path`, which the run is about to change.
+    pub(super) fn node_at(&mut self, path: &Path, found: Found) -> Result<u16, Stop> {
+        match found {
+            Found::Node(node) => Ok(node),
+            Found::Real(stat)
+                if stat.kind() == S_IFREG
+                    && !path.is_kernels()
+                    && self.lookups.check_writable(path).is_ok() =>
+            {
+                let real = self.lookups.open(path).map_err(|_| Stop::Unsupported)?;
+                self.import(stat, real)
+            }
+            _ => Err(Stop::Unsupported),
+        }
+    }
+
+    /// The folder that holds `path`, if the program may add to it and delete from it.
+    fn writable_parent(&mut self, path: &Path) -> Result<Stat, Stop> {
+        let parent = path.parent();
+        let found = self.find(&parent)?.filter(|_| !path.is_kernels()).ok_or(Stop::Unsupported)?;
+        self.check_permission(&parent, found, MAY_WRITE)?;
+        self.stat_of(found)
+    }
+
+    /// Makes a file or a folder at a place that is free.
+    fn create(&mut self, place: &Place, kind: u32, mode: u32) -> Result<(Object, u32), Stop> {
+        let parent = place.path.parent();
+        let found = self.find(&parent)?.ok_or(Stop::Unsupported)?;
+        let made =
+            self.create_in(&parent, found, kind, mode, if kind == S_IFDIR { 2 } else { 1 })?;
+        let change = (self.stat_of(found)?.identity(), self.file_time());
+        let node = self.world.files.nodes.len() as u16 - 1;
+        self.world.files.set_name(place.path.text(), Some(node), Some(change))?;
+        Ok(made)
+    }
+
+    /// Makes a node that has `links` names, as the folder at `path` would make it.
+    fn create_in(
         &mut self,
         path: &Path,
-        stat: Stat,
-        writes: bool,
-    ) -> Result<(Object, Option<u32>), Stop> {
-        const TERMINAL: u64 = 5 << 8;
-        for (stream, output) in self.machine.outputs.iter().enumerate() {
-            if let Some((_, real)) = output.filter(|output| output.0.identity() == stat.identity())
-            {
-                return Ok((Object::Output(stream as u8), Some(real)));
-            }
+        folder: Found,
+        kind: u32,
+        mode: u32,
+        links: u64,
+    ) -> Result<(Object, u32), Stop> {
+        let parent = self.stat_of(folder)?;
+        if path.is_kernels() || parent.mode & S_ISGID != 0 || mode & 0o7000 != 0 {
+            return Err(Stop::Unsupported);
         }
-        let object = match stat.kind() {
-            S_IFREG if writes => return Ok((Object::Node(self.import(path, stat)?), None)),
-            S_IFREG | S_IFDIR => Object::Real,
-            S_IFCHR if stat.special_device == TERMINAL => return Err(ENXIO.into()),
-            S_IFCHR => Object::device(&stat).ok_or(Stop::Unsupported)?,
-            _ => return Err(Stop::Unsupported),
+        self.check_permission(path, folder, MAY_WRITE)?;
+        let stat = Stat {
+            links,
+            mode: kind | mode & 0o777 & !self.world.state.umask,
+            user: self.machine.user.id,
+            group: self.machine.user.group.into(),
+            times: [self.file_time(); 3],
+            ..parent
         };
-        Ok((object, Some(self.lookups.open(path)?)))
-    }
-
-    /// Makes a real file a node, so that the run can change it.
-    fn import(&mut self, path: &Path, stat: Stat) -> Result<u16, Stop> {
-        self.lookups.check_writable(path)?;
-        let real = self.lookups.open(path)?;
-        Ok(self.world.files.add_node(stat, Backing::Real(real))?)
-    }
-
-    /// Fails unless the program may add to or delete from the folder that holds `path`.
-    fn check_parent(&mut self, path: &Path) -> Result<(), Stop> {
-        let parent = path.parent()?;
-        let found = self.find(&parent, true)?;
-        if self.stat_of(found).kind() != S_IFDIR {
-            return Err(ENOTDIR.into());
-        } else if matches!(found, Found::Real(_)) {
-            self.lookups.check_writable(&parent)?;
+        // The input is such a new file too.
+        let real = self.world.files.node(INPUT).real;
+        let node = self.world.files.add_new_node(stat, real)?;
+        if kind == S_IFDIR {
+            self.world.files.node(node).stat.size = parent.size;
         }
-        Ok(())
+        Ok((Object::Node(node), real))
     }
 
-    fn create(&mut self, path: &Path, kind: u32, mode: u32) -> Result<u16, Stop> {
-        self.check_parent(path)?;
-        let node = self.new_node(kind | mode & 0o7777 & !self.world.state.umask)?;
-        self.world.files.set_name(path.text(), Some(node))?;
+    fn read_link(&mut self, folder: u64, pointer: u64, to: u64, room: i32) -> Reply {
+        let room = usize::try_from(room).ok().filter(|&room| room > 0).ok_or(EINVAL)?;
+        let place = self.resolve(folder, pointer, false)?;
+        if self.kind_of(place.existing()?) != S_IFLNK {
+            return Err(EINVAL.into());
+        }
+        let target = self.lookups.link_target(&place.path)?;
+        let length = target.text().len().min(room);
+        self.write_bytes(to, &target.text()[..length]).map(|()| length as u64)
+    }
+
+    /// Resolves the name that a call is to make, move or delete.
+    fn resolve_name(&mut self, folder: u64, pointer: u64) -> Result<Place, Stop> {
+        let place = self.resolve(folder, pointer, false)?;
+        // A read-only file system refuses before it looks for the name.
+        let is_read_only = place.found.is_none()
+            && self.lookups.check_writable(&place.path.parent()) == Err(sys::EROFS);
+        if place.last == LastPart::Dots || is_read_only {
+            Err(Stop::Unsupported)
+        } else {
+            Ok(place)
+        }
+    }
+
+    /// Takes the name of a `place` away. Returns the node that had it.
+    fn remove_name(&mut self, place: &Place) -> Result<u16, Stop> {
+        let parent = self.writable_parent(&place.path)?;
+        let node = self.node_at(&place.path, place.existing()?)?;
+        let user = self.machine.user;
+        let is_guarded = parent.mode & S_ISVTX != 0 && !user.owns_all_files;
+        if is_guarded && self.change_attributes(node).user != user.id {
+            return Err(Stop::Unsupported);
+        }
+        let stat = self.change_attributes(node);
+        stat.links = if stat.kind() == S_IFDIR { 0 } else { stat.links.saturating_sub(1) };
+        let change = (parent.identity(), self.file_time());
+        self.world.files.set_name(place.path.text(), None, Some(change))?;
         Ok(node)
     }
 
-    fn stat<T: Plain>(
-        &mut self,
-        folder: u64,
-        pointer: u64,
-        flags: u64,
-        to: u64,
-        shape: fn(Stat) -> T,
-    ) -> Reply {
-        let stat = if flags & AT_EMPTY_PATH != 0 && (pointer == 0 || self.read::<u8>(pointer)? == 0)
-        {
-            self.fstat(folder)?
-        } else {
-            let path = self.path(folder, pointer)?;
-            let found = self.find(&path, flags & AT_SYMLINK_NOFOLLOW == 0)?;
-            self.stat_of(found)
-        };
-        self.write(to, shape(stat)).map(|()| 0)
-    }
-
-    fn file_system_at(&mut self, pointer: u64, to: u64) -> Reply {
-        let mut path = self.path(AT_FDCWD, pointer)?;
-        while matches!(self.find(&path, true)?, Found::Node(_)) {
-            path = path.parent()?;
-        }
-        let answer: [u64; 15] = sys::fetch(nr::STATFS, [path.pointer()])?;
-        self.write(to, answer).map(|()| 0)
-    }
-
-    fn access(&mut self, folder: u64, pointer: u64, wanted: u64) -> Reply {
-        let path = self.path(folder, pointer)?;
-        match self.find(&path, true)? {
-            Found::Real(_) if wanted as u32 != 0 => {
-                Ok(sys::plain(nr::ACCESS, [path.pointer(), wanted])?)
-            }
-            found if wanted & MAY_EXECUTE != 0 && self.stat_of(found).mode & 0o111 == 0 => {
-                Err(EACCES.into())
-            }
-            _ => Ok(0),
-        }
-    }
-
-    fn read_link(&mut self, folder: u64, pointer: u64, to: u64, room: u64) -> Reply {
-        let path = self.path(folder, pointer)?;
-        let found = self.find(&path, false)?;
-        if self.stat_of(found).kind() != sys::S_IFLNK || room as i32 <= 0 {
+    fn delete(&mut self, folder: u64, pointer: u64, flags: u64) -> Reply {
+        if flags & !AT_REMOVEDIR != 0 {
             return Err(EINVAL.into());
         }
-        let mut target = [0; MAX_PATH];
-        let length = path.read_link(&mut target)?.min(room as u32 as usize);
-        self.write_bytes(to, &target[..length]).map(|()| length as u64)
-    }
-
-    fn delete(&mut self, folder: u64, pointer: u64, as_folder: bool) -> Reply {
-        let path = self.path(folder, pointer)?;
-        let found = self.find(&path, false)?;
-        match (self.stat_of(found).kind() == S_IFDIR, as_folder) {
-            (true, false) => return Err(EISDIR.into()),
-            (false, true) => return Err(ENOTDIR.into()),
-            // Whether it is empty would take a merged listing.
-            (true, true) if matches!(found, Found::Real(_)) => return Err(Stop::Unsupported),
-            _ => self.check_parent(&path)?,
+        let place = self.resolve_name(folder, pointer)?;
+        let stat = self.stat_of(place.existing()?)?;
+        if flags == 0 && place.last == LastPart::NameAndSlash {
+            return Err(Stop::Unsupported);
         }
-        self.world.files.set_name(path.text(), None)?;
-        Ok(0)
+        self.writable_parent(&place.path)?;
+        match (stat.kind() == S_IFDIR, flags == AT_REMOVEDIR) {
+            (true, false) => Err(EISDIR.into()),
+            (false, true) => Err(ENOTDIR.into()),
+            (true, true) if matches!(place.found, Some(Found::Real(_))) => Err(Stop::Unsupported),
+            (true, true) if self.world.files.changes_in(&stat).any(|it| it.0.is_some()) => {
+                Err(ENOTEMPTY.into())
+            }
+            (true, true) if *self.world.files.working_folder == *place.path.text() => {
+                Err(Stop::Unsupported)
+            }
+            _ => self.remove_name(&place).map(|_| 0),
+        }
     }
 
     fn make_folder(&mut self, folder: u64, pointer: u64, mode: u32) -> Reply {
-        let path = self.path(folder, pointer)?;
-        match self.find(&path, false) {
-            Ok(_) => Err(EEXIST.into()),
-            Err(Stop::Error(ENOENT)) => self.create(&path, S_IFDIR, mode).map(|_| 0),
-            Err(stop) => Err(stop),
+        let place = self.resolve(folder, pointer, false)?;
+        match place.found {
+            Some(_) => Err(EEXIST.into()),
+            None => self.create(&place, S_IFDIR, mode).map(|_| 0),
         }
     }
 
-    fn rename(&mut self, [old_folder, old, new_folder, new]: [u64; 4], flags: u64) -> Reply {
-        const NO_REPLACE: u64 = 1;
-        let (old, new) = (self.path(old_folder, old)?, self.path(new_folder, new)?);
-        let found = self.find(&old, false)?;
-        if self.stat_of(found).kind() != S_IFREG || flags & !NO_REPLACE != 0 {
-            return Err(Stop::Unsupported);
-        }
-        match self.find(&new, false) {
-            Ok(_) if flags & NO_REPLACE != 0 => return Err(EEXIST.into()),
-            Ok(replaced) if self.stat_of(replaced).kind() == S_IFDIR => return Err(EISDIR.into()),
-            _ => self.check_parent(&old).and_then(|()| self.check_parent(&new))?,
-        }
-        let node = match found {
-            Found::Node(node) => node,
-            Found::Real(stat) => self.import(&old, stat)?,
+    fn rename(&mut self, [old_folder, old, new_folder, new]: [u64; 4], flags: u32) -> Reply {
+        const NO_REPLACE: u32 = 1;
+        // Which error comes first depends on both paths.
+        let places = [(new_folder, new), (old_folder, old)].map(|it| self.resolve_name(it.0, it.1));
+        let [Ok(new), Ok(old)] = places else { return Err(Stop::Unsupported) };
+        let parents = [&old, &new].map(|place| self.writable_parent(&place.path));
+        let is_usual = flags & !NO_REPLACE == 0 && [old.last, new.last] == [LastPart::Name; 2];
+        let parent = match parents {
+            [Ok(from), Ok(to)] if is_usual && from.device == to.device => to,
+            _ => return Err(Stop::Unsupported),
         };
-        self.world.files.set_name(old.text(), None)?;
-        self.world.files.set_name(new.text(), Some(node))?;
+        let moved = self.stat_of(old.existing()?)?;
+        match new.found.map(|found| self.stat_of(found)).transpose()? {
+            Some(_) if flags & NO_REPLACE != 0 => return Err(EEXIST.into()),
+            _ if moved.kind() != S_IFREG => return Err(Stop::Unsupported),
+            Some(replaced) if replaced.identity() == moved.identity() => return Ok(0),
+            Some(replaced) if replaced.kind() == S_IFDIR => return Err(Stop::Unsupported),
+            Some(_) => drop(self.remove_name(&new)?),
+            None => {}
+        }
+        let node = self.remove_name(&old)?;
+        self.change_attributes(node).links += 1;
+        let change = (parent.identity(), self.file_time());
+        self.world.files.set_name(new.path.text(), Some(node), Some(change))?;
         Ok(0)
     }
 
     fn working_folder(&mut self, to: u64, room: u64) -> Reply {
-        let path = Path::new(&self.world.files.working_folder, b"")?;
+        let path = self.path_of(AT_FDCWD)?;
         let length = path.text().len() as u64;
         if room <= length {
             return Err(ERANGE.into());
@@ -240,31 +336,15 @@ impl Agent {
     }
 
     fn change_folder(&mut self, path: &Path) -> Reply {
-        let found = self.find(path, true)?;
-        if self.stat_of(found).kind() != S_IFDIR {
+        let found = self.find(path)?.ok_or(sys::ENOENT)?;
+        if path.is_kernels() {
+            return Err(Stop::Unsupported);
+        } else if self.kind_of(found) != S_IFDIR {
             return Err(ENOTDIR.into());
         }
-        // The kernel keeps the path without its links and `..`.
-        let is_real = matches!(found, Found::Real(_));
-        let plain = if is_real { Some(Path::behind(self.lookups.open(path)?)?) } else { None };
+        self.check_permission(path, found, MAY_EXECUTE)?;
         self.world.files.working_folder.truncate(0);
-        self.world.files.working_folder.extend(plain.as_ref().unwrap_or(path).text())?;
+        self.world.files.working_folder.extend(path.text())?;
         Ok(0)
     }
-}
-
-/// A `struct statx` with the basic fields.
-fn extended(stat: Stat) -> [u64; 32] {
-    const BASIC_FIELDS: u64 = 0x7ff;
-    let halves = |low: u64, high: u64| low & 0xffff_ffff | high << 32;
-    let device = |id: u64| halves(id >> 8 & 0xfff, id & 0xff | id >> 12 & 0xff_ff00);
-    let [accessed, modified, changed] = stat.times;
-    let mut words = [0; 32];
-    words[0] = halves(BASIC_FIELDS, stat.block_size);
-    words[2] = halves(stat.links, stat.user.into());
-    words[3] = halves(stat.group, stat.mode.into());
-    words[4..7].copy_from_slice(&[stat.inode, stat.size, stat.blocks]);
-    words[8..16].copy_from_slice([accessed, [0; 2], changed, modified].as_flattened());
-    words[16..18].copy_from_slice(&[device(stat.special_device), device(stat.device)]);
-    words
 }

@@ -1,34 +1,31 @@
-//! Waiting for descriptors: `poll`, `select` and `epoll`.
+//! Waiting for descriptors with `poll` and `select`.
 
 use super::super::Agent;
-use super::super::files::{Object, OpenFile};
+use super::super::descriptors::{Object, OpenFile};
 use super::super::network::Peer;
-use super::super::plain::Plain;
+use super::super::pipes::events_when_shut;
 use super::super::sys::{
-    EEXIST, EINVAL, ENOENT, EPERM, O_CLOEXEC, O_RDWR, POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT,
-    nr,
+    self, EBADF, EINTR, EINVAL, O_PATH, POLLERR, POLLHUP, POLLIN, POLLNVAL, POLLOUT, POLLPRI, nr,
 };
-use super::super::threads::Wait;
-use super::{Arguments, Reply, Stop};
-use crate::layout::{MAX_DESCRIPTORS, Watch};
+use super::super::threads::Attempt;
+use super::time::{MICROSECOND, split};
+use super::{Arguments, Reply, Stop, Wait};
+use crate::layout::MAX_DESCRIPTORS;
 
-const ONE_SHOT: u32 = 1 << 30;
-const EDGE_TRIGGERED: u32 = 1 << 31;
 /// Reported whether or not they were asked for.
-const ALWAYS: u32 = POLLERR | POLLHUP | POLLNVAL;
+pub const ALWAYS: u32 = POLLERR | POLLHUP;
 
-#[derive(Clone, Copy)]
-#[repr(C, packed)]
-struct EpollEvent {
-    events: u32,
-    data: u64,
+/// Every socket that can be written has this too, but for TCP.
+const WRITABLE_WITH_PRIORITY: u32 = 0x200;
+
+pub fn milliseconds(timeout: u64) -> Option<u64> {
+    u64::try_from(timeout as i32).ok().map(|milliseconds| milliseconds * 1_000_000)
 }
 
-// SAFETY: it is a packed structure of integers.
-unsafe impl Plain for EpollEvent {}
-
-fn milliseconds(timeout: u64) -> Option<u64> {
-    u64::try_from(timeout as i32).ok().map(|milliseconds| milliseconds * 1_000_000)
+/// Adds the bits for "normal data" to those for reading and writing.
+pub fn with_synonyms(events: u32) -> u32 {
+    const SYNONYMS: [(u32, u32); 2] = [(POLLIN, 0x40), (POLLOUT, 0x100)];
+    SYNONYMS.iter().filter(|pair| events & pair.0 != 0).fold(events, |all, pair| all | pair.1)
 }
 
 impl Agent {
@@ -36,27 +33,19 @@ impl Agent {
         let [first, second, third, fourth, fifth, sixth] = arguments;
         let sets = [second, third, fourth];
         Some(match number {
-            nr::POLL => self.poll(first, second, milliseconds(third)),
-            nr::PPOLL => {
-                self.timeout_and_mask(third, fourth).and_then(|time| self.poll(first, second, time))
-            }
-            nr::SELECT => {
-                self.read_duration(fifth, 1000).and_then(|time| self.select(first, sets, time))
-            }
-            nr::PSELECT6 => self.read_optional(sixth).and_then(|mask| {
-                let timeout = self.timeout_and_mask(fifth, mask.unwrap_or(0))?;
-                self.select(first, sets, timeout)
+            nr::POLL => self.poll(first, second as u32, milliseconds(third)),
+            nr::PPOLL => self.with_mask(fourth, fifth, |agent| {
+                agent.with_timeout(third, 1, |agent, time| agent.poll(first, second as u32, time))
             }),
-            nr::EPOLL_CREATE => self.make_epoll(0),
-            nr::EPOLL_CREATE1 => self.make_epoll(first as u32 & O_CLOEXEC),
-            nr::EPOLL_CTL => self.change_watch(first, second as u32, third as u32, fourth),
-            nr::EPOLL_WAIT => self.epoll(first, second, third, milliseconds(fourth)),
-            nr::EPOLL_PWAIT => self
-                .block_during_call(fifth)
-                .and_then(|()| self.epoll(first, second, third, milliseconds(fourth))),
-            nr::EPOLL_PWAIT2 => self
-                .timeout_and_mask(fourth, fifth)
-                .and_then(|time| self.epoll(first, second, third, time)),
+            nr::SELECT => {
+                self.with_timeout(fifth, MICROSECOND, |agent, time| agent.select(first, sets, time))
+            }
+            nr::PSELECT6 => self.read_optional::<[u64; 2]>(sixth).and_then(|mask| {
+                let [mask, size] = mask.unwrap_or_default();
+                self.with_mask(mask, size, |agent| {
+                    agent.with_timeout(fifth, 1, |agent, time| agent.select(first, sets, time))
+                })
+            }),
             _ => return None,
         })
     }
@@ -65,53 +54,60 @@ impl Agent {
     pub(super) fn readiness(&mut self, file: OpenFile) -> u32 {
         let bit_if = |condition: bool, bit: u32| if condition { bit } else { 0 };
         match file.object {
-            Object::Pipe { from, to } => {
-                let is_writer = |other: &mut OpenFile| {
-                    from.is_some() && matches!(other.object, Object::Pipe { to, .. } if to == from)
-                };
-                let has_writer = self.world.files.in_use().any(is_writer);
-                let has_bytes = from.is_some_and(|node| self.node_size(node) > 0);
-                let is_at_end = from.is_some() && !has_writer;
-                bit_if(has_bytes, POLLIN)
-                    | bit_if(is_at_end, POLLHUP)
-                    | bit_if(to.is_some(), POLLOUT)
-            }
+            Object::Pipe(_) | Object::Pair { .. } => self.queue_events(file),
             Object::Counter { value, .. } => bit_if(value > 0, POLLIN) | POLLOUT,
             Object::Listener => bit_if(self.world.state.network.peer == Peer::Connecting, POLLIN),
-            Object::Stream | Object::Datagrams => self.network_events(file.object) | POLLOUT,
-            Object::Epoll => 0,
-            Object::Silent | Object::Unconnected { is_stream: false } => POLLOUT,
-            Object::Unconnected { is_stream: true } => POLLOUT | POLLHUP,
+            Object::Stream | Object::Datagrams => {
+                let (events, shut) = self.network_events(file.object);
+                events | POLLOUT | events_when_shut(file.shut | shut)
+            }
+            Object::Silent(events) => events,
             _ => POLLIN | POLLOUT,
         }
     }
 
-    fn events_of(&mut self, descriptor: u64) -> u32 {
-        const NORMAL_DATA: [(u32, u32); 2] = [(POLLIN, 0x40), (POLLOUT, 0x100)];
-        let Ok(&mut file) = self.world.files.get(descriptor) else { return POLLNVAL };
-        let mut events = self.readiness(file);
-        if file.object == Object::Epoll {
-            let epoll = self.world.files.descriptor(descriptor).map_or(0, |own| own.file.into());
-            let watches = 0..self.world.files.watches.len();
-            events = if watches.into_iter().any(|index| self.due(epoll, index).is_some()) {
-                POLLIN
-            } else {
-                0
-            };
+    /// The poll bits of a descriptor; `None` if it is not open.
+    pub(super) fn events_of(&mut self, descriptor: u64) -> Result<Option<u32>, Stop> {
+        if !self.world.files.get(descriptor).is_ok_and(|file| file.flags & O_PATH == 0) {
+            return Ok(None);
         }
-        NORMAL_DATA
-            .iter()
-            .filter(|pair| events & pair.0 != 0)
-            .fold(events, |all, pair| all | pair.1)
+        let file = self.file(descriptor)?;
+        Ok(Some(match file.object {
+            Object::Epoll => {
+                with_synonyms(if self.has_ready_watch(descriptor)? { POLLIN } else { 0 })
+            }
+            Object::Counter { .. } => self.readiness(file),
+            Object::Real | Object::Random | Object::Unconnected => sys::poll(file.real)?,
+            _ if file.socket.is_some_and(|kind| kind.0 == sys::UNIX || kind.1 != sys::STREAM) => {
+                let events = with_synonyms(self.readiness(file));
+                if events & POLLOUT == 0 { events } else { events | WRITABLE_WITH_PRIORITY }
+            }
+            _ => with_synonyms(self.readiness(file)),
+        }))
     }
 
-    fn timeout_and_mask(&mut self, timeout: u64, mask: u64) -> Result<Option<u64>, Stop> {
-        self.block_during_call(mask)?;
-        self.read_duration(timeout, 1)
+    /// Makes a `call` with the timeout at `pointer`, and writes back what is left of that.
+    fn with_timeout(
+        &mut self,
+        pointer: u64,
+        unit: u64,
+        call: impl FnOnce(&mut Self, Option<u64>) -> Reply,
+    ) -> Reply {
+        let timeout = self.read_duration(pointer, unit)?;
+        let reply = call(self, timeout);
+        if let (Some(timeout @ 1..), Ok(_) | Err(Stop::Error(_))) = (timeout, &reply) {
+            let (now, thread) = (self.now(), self.thread());
+            let is_first = thread.attempt == Attempt::First;
+            let left = if is_first { timeout - 1 } else { thread.deadline.saturating_sub(now) };
+            // The kernel does not mind if it is read-only.
+            let _ = self.write(pointer, split(left, unit));
+        }
+        reply
     }
 
     /// Returns `ready`, or if that is 0 waits.
-    fn ready_or_wait(&mut self, ready: u64, timeout: Option<u64>) -> Reply {
+    pub(super) fn ready_or_wait(&mut self, ready: u64, timeout: Option<u64>) -> Reply {
+        self.check_silence()?;
         if ready == 0 {
             if timeout == Some(0) {
                 self.note_network_miss();
@@ -121,21 +117,37 @@ impl Agent {
         Ok(ready)
     }
 
-    fn poll(&mut self, array: u64, count: u64, timeout: Option<u64>) -> Reply {
-        let mut ready = 0;
-        for entry in (0..u64::from(count as u32)).map(|index| array.wrapping_add(index * 8)) {
-            let [descriptor, wanted]: [u32; 2] = self.read(entry)?;
-            let events =
-                if (descriptor as i32) < 0 { 0 } else { self.events_of(descriptor.into()) };
-            let events = events & (wanted & 0xffff | ALWAYS);
-            self.write(entry + 6, events as u16)?;
-            ready += u64::from(events != 0);
+    /// As `ready_or_wait`, for the calls that look for a signal before they look at the time.
+    fn ready_or_interrupted(&mut self, ready: u64, timeout: Option<u64>) -> Reply {
+        if ready == 0 && timeout == Some(0) && self.is_interrupted() {
+            return Err(EINTR.into());
         }
         self.ready_or_wait(ready, timeout)
     }
 
+    fn poll(&mut self, array: u64, count: u32, timeout: Option<u64>) -> Reply {
+        if u64::from(count) > self.world.files.limit[0] {
+            return Err(EINVAL.into());
+        }
+        let mut ready = 0;
+        for entry in (0..u64::from(count)).map(|index| array.wrapping_add(index * 8)) {
+            let [descriptor, wanted]: [u32; 2] = self.read(entry)?;
+            let events = match descriptor as i32 {
+                ..0 => 0,
+                _ => self
+                    .events_of(descriptor.into())?
+                    .map_or(POLLNVAL, |all| all & (wanted & 0xffff | ALWAYS)),
+            };
+            self.write(entry + 6, events as u16)?;
+            ready += u64::from(events != 0);
+        }
+        self.ready_or_interrupted(ready, timeout)
+    }
+
     fn select(&mut self, count: u64, sets: [u64; 3], timeout: Option<u64>) -> Reply {
-        const MEANING: [u32; 3] = [POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, 0];
+        const MEANING: [u32; 3] = [POLLIN | POLLHUP | POLLERR, POLLOUT | POLLERR, POLLPRI];
+        /// The kernel ignores numbers beyond its table, which has at least this size.
+        const SMALLEST_TABLE: usize = 64;
         let count = usize::try_from(count as i32).map_err(|_| EINVAL)?.min(MAX_DESCRIPTORS);
         let length = count.div_ceil(64) * 8;
         let mut results = [[0_u8; MAX_DESCRIPTORS / 8]; 3];
@@ -146,91 +158,21 @@ impl Agent {
             for descriptor in
                 (0..count).filter(|number| wanted[number / 8] >> (number % 8) & 1 != 0)
             {
-                self.world.files.get(descriptor as u64)?;
-                if self.events_of(descriptor as u64) & MEANING[which] != 0 {
+                let Some(events) = self.events_of(descriptor as u64)? else {
+                    let is_sure = descriptor < SMALLEST_TABLE
+                        && self.world.files.get(descriptor as u64).is_err();
+                    return Err(if is_sure { EBADF.into() } else { Stop::Unsupported });
+                };
+                if events & MEANING[which] != 0 {
                     results[which][descriptor / 8] |= 1 << (descriptor % 8);
                     ready += 1;
                 }
             }
         }
-        self.ready_or_wait(ready, timeout)?;
+        self.ready_or_interrupted(ready, timeout)?;
         for (set, result) in sets.into_iter().zip(results).filter(|(set, _)| *set != 0) {
             self.write_bytes(set, &result[..length])?;
         }
         Ok(ready)
-    }
-
-    fn make_epoll(&mut self, flags: u32) -> Reply {
-        Ok(self.world.files.add(OpenFile::new(Object::Epoll, None, O_RDWR | flags))?)
-    }
-
-    /// The place among the open files of the instance that `descriptor` refers to.
-    fn instance(&mut self, descriptor: u64) -> Result<u32, Stop> {
-        if self.world.files.get(descriptor)?.object != Object::Epoll {
-            return Err(EINVAL.into());
-        }
-        Ok(self.world.files.descriptor(descriptor)?.file.into())
-    }
-
-    fn change_watch(&mut self, epoll: u64, operation: u32, descriptor: u32, event: u64) -> Reply {
-        const ADD: u32 = 1;
-        const DELETE: u32 = 2;
-        const MODIFY: u32 = 3;
-        let epoll = self.instance(epoll)?;
-        match self.world.files.get(descriptor.into())?.object {
-            Object::Real | Object::Node(_) | Object::Null | Object::Output(_) => {
-                return Err(EPERM.into());
-            }
-            Object::Epoll => return Err(Stop::Unsupported),
-            _ => {}
-        }
-        let mut watches = self.world.files.watches.iter();
-        let known =
-            watches.position(|watch| (watch.epoll, watch.descriptor) == (epoll, descriptor));
-        match (operation, known) {
-            (ADD, Some(_)) => return Err(EEXIST.into()),
-            (DELETE | MODIFY, None) => return Err(ENOENT.into()),
-            (DELETE | MODIFY, Some(index)) => self.world.files.watches.remove(index..index + 1),
-            (ADD, None) => {}
-            _ => return Err(EINVAL.into()),
-        }
-        if operation != DELETE {
-            let EpollEvent { events, data } = self.read(event)?;
-            let watch =
-                Watch { epoll, descriptor, events: events | ALWAYS, reported: u32::MAX, data };
-            self.world.files.watches.push(watch)?;
-            self.wake_file_waiters();
-        }
-        Ok(0)
-    }
-
-    /// What the watch at `index` has to report to `epoll`, with its file's count of changes.
-    fn due(&mut self, epoll: u32, index: usize) -> Option<(u32, u32)> {
-        let watch = Some(self.world.files.watches[index]).filter(|watch| watch.epoll == epoll)?;
-        let file = *self.world.files.get(watch.descriptor.into()).ok()?;
-        let events = self.readiness(file) & watch.events;
-        let changes = self.world.files.get(watch.descriptor.into()).ok()?.changes;
-        let is_old = watch.events & EDGE_TRIGGERED != 0 && watch.reported == changes;
-        (events != 0 && !is_old).then_some((events, changes))
-    }
-
-    fn epoll(&mut self, descriptor: u64, to: u64, most: u64, timeout: Option<u64>) -> Reply {
-        let epoll = self.instance(descriptor)?;
-        let most = u64::try_from(most as i32).ok().filter(|&most| most > 0).ok_or(EINVAL)?;
-        let mut ready = 0;
-        for index in 0..self.world.files.watches.len() {
-            let Some((events, changes)) = self.due(epoll, index).filter(|_| ready < most) else {
-                continue;
-            };
-            let watch = &mut self.world.files.watches[index];
-            watch.reported = changes;
-            if watch.events & ONE_SHOT != 0 {
-                watch.events = 0;
-            }
-            let event = EpollEvent { events, data: watch.data };
-            self.write(to.wrapping_add(ready * size_of::<EpollEvent>() as u64), event)?;
-            ready += 1;
-        }
-        self.ready_or_wait(ready, timeout)
     }
 }

@@ -1,26 +1,33 @@
-//! Questions about the process and the machine, which the kernel can answer without side effects.
+//! Questions about the process and the machine, which the kernel can answer without side effects,
+//! and the few settings of a process that are modelled.
 
 use super::super::Agent;
-use super::super::sys::{self, ECHILD, ENOSYS, nr};
+use super::super::sys::{self, EINVAL, RLIMIT_CORE, RLIMIT_NOFILE, nr};
 use super::{Arguments, Reply, Stop};
 
 impl Agent {
     pub(super) fn process_call(&mut self, number: u64, arguments: Arguments) -> Option<Reply> {
+        const OF_A_PROCESS: u32 = 0;
         let [first, second, third, fourth, ..] = arguments;
+        // The kernel knows only the thread that the agent runs on, and all have the same settings.
+        let about_us = [self.as_kernel_knows(first), second, third, 0, 0, 0];
         Some(match number {
             nr::GETPID => Ok(self.machine.process_id),
-            nr::GETRANDOM => self.get_random(first, second.min(32 << 20)),
+            nr::GETRANDOM => self.random_bytes(first, second, third as u32),
             nr::GETUID
             | nr::GETGID
             | nr::GETEUID
             | nr::GETEGID
             | nr::GETPPID
             | nr::GETPGRP
-            | nr::GETPGID
-            | nr::GETSID
-            | nr::GETPRIORITY
             | nr::SCHED_GET_PRIORITY_MAX
             | nr::SCHED_GET_PRIORITY_MIN => self.ask_kernel(number, arguments, &[]),
+            nr::GETPGID | nr::GETSID | nr::SCHED_GETSCHEDULER => {
+                self.ask_kernel(number, about_us, &[])
+            }
+            nr::GETPRIORITY if first as u32 == OF_A_PROCESS => {
+                self.ask_kernel(number, [first, self.as_kernel_knows(second), 0, 0, 0, 0], &[])
+            }
             nr::GETRESUID | nr::GETRESGID => {
                 self.ask_kernel(number, arguments, &[(first, 4), (second, 4), (third, 4)])
             }
@@ -29,52 +36,143 @@ impl Agent {
             }
             nr::UNAME => self.ask_kernel(number, arguments, &[(first, 390)]),
             nr::SYSINFO => self.write(first, self.machine.info).map(|()| 0),
-            nr::GETRLIMIT => self.ask_kernel(number, arguments, &[(second, 16)]),
-            // New limits are not applied: the run has inscio's.
-            nr::PRLIMIT => self.ask_kernel(number, [0, second, 0, fourth, 0, 0], &[(fourth, 16)]),
+            nr::GETRLIMIT if second != 0 => self.limit(first as u32, 0, second),
+            nr::SETRLIMIT if second != 0 => self.limit(first as u32, second, 0),
+            nr::PRLIMIT if about_us[0] == 0 => self.limit(second as u32, third, fourth),
             nr::SCHED_GETAFFINITY => {
-                let size = second.min(1024);
-                self.ask_kernel(number, [0, size, third, 0, 0, 0], &[(third, size)])
+                self.ask_kernel(number, about_us, &[(third, (second as u32).into())])
             }
+            nr::SCHED_GETPARAM => self.ask_kernel(number, about_us, &[(second, 4)]),
             nr::GETCPU => self
-                .write_optional(first, 0_u32)
-                .and_then(|()| self.write_optional(second, 0_u32))
+                .write_optional(first, self.machine.processor[0])
+                .and_then(|()| self.write_optional(second, self.machine.processor[1]))
                 .map(|()| 0),
-            nr::SCHED_GETPARAM => self.write(second, 0_u32).map(|()| 0),
-            nr::SETRLIMIT
-            | nr::SETPRIORITY
-            | nr::SCHED_SETPARAM
-            | nr::SCHED_SETSCHEDULER
-            | nr::SCHED_GETSCHEDULER => Ok(0),
-            nr::PRCTL => self.process_control(first as u32, second),
-            nr::WAIT4 | nr::WAITID if !self.machine.has_children => Err(ECHILD.into()),
-            // Programs are ready for a kernel without these.
-            nr::IO_URING_SETUP | nr::LANDLOCK_CREATE_RULESET => Err(ENOSYS.into()),
+            nr::MEMBARRIER => self.barrier(arguments),
+            nr::PRCTL => self.process_control(arguments),
+            // With no child the kernel only picks the error.
+            nr::WAIT4 if !self.machine.has_children => {
+                self.ask_kernel(number, [first, 0, third, 0, 0, 0], &[])
+            }
+            nr::WAITID if !self.machine.has_children && first as u32 <= 2 => {
+                self.ask_kernel(number, [first, second, third, fourth, 0, 0], &[(third, 128)])
+            }
             _ => return None,
         })
     }
 
-    /// Makes the real call, which writes at most the `outputs` that are not null.
+    /// 0 for the id of any of the program's threads, and otherwise `id`.
+    pub(super) fn as_kernel_knows(&self, id: u64) -> u64 {
+        let id = u64::from(id as u32);
+        let is_ours =
+            id == self.machine.process_id || self.world.threads.iter().any(|it| it.id == id);
+        if is_ours { 0 } else { id }
+    }
+
+    /// Makes a real call from the list above, which writes at most the `outputs` that are not null.
     fn ask_kernel(&mut self, number: u64, arguments: Arguments, outputs: &[(u64, u64)]) -> Reply {
         for &(address, length) in outputs.iter().filter(|output| output.0 != 0) {
-            self.bytes_mut(address, length)?;
+            // The kernel may write less than there is room for.
+            self.for_writing(address, length).map_err(Stop::unless_error)?;
         }
         // SAFETY: it writes only the program's buffers, which were just checked.
         Ok(unsafe { sys::call(number, arguments) }?)
     }
 
-    fn process_control(&mut self, operation: u32, argument: u64) -> Reply {
+    fn random_bytes(&mut self, to: u64, length: u64, flags: u32) -> Reply {
+        /// Kernels differ in how much more they give at once.
+        const MAX_LENGTH: u64 = (32 << 20) - 1;
+        match flags {
+            ..=5 if length <= MAX_LENGTH => self.get_random(to, length).map_err(Stop::unless_error),
+            ..=5 => Err(Stop::Unsupported),
+            _ => Err(EINVAL.into()),
+        }
+    }
+
+    /// Reads a resource's limits to `old`, and sets them from `new`.
+    fn limit(&mut self, resource: u32, new: u64, old: u64) -> Reply {
+        let new = self.read_optional::<[u64; 2]>(new)?;
+        let mut fixed = *self.machine.limits.get(resource as usize).ok_or(EINVAL)?;
+        let (limit, is_modelled) = match resource {
+            RLIMIT_CORE => (&mut self.world.state.core_limit, true),
+            RLIMIT_NOFILE => (&mut self.world.files.limit, true),
+            _ => (&mut fixed, false),
+        };
+        let previous = *limit;
+        match new {
+            Some([soft, hard]) if soft > hard => return Err(EINVAL.into()),
+            Some(new) if new == previous || is_modelled && new[1] <= previous[1] => *limit = new,
+            Some(_) => return Err(Stop::Unsupported),
+            None => {}
+        }
+        self.write_optional(old, previous).map(|()| 0)
+    }
+
+    fn barrier(&mut self, arguments: Arguments) -> Reply {
+        /// The commands that register for a kind of barrier, which cannot be undone.
+        const REGISTERING: u64 = 0x4 | 0x10 | 0x40 | 0x100;
+        match arguments[0] & REGISTERING {
+            0 => self.ask_kernel(nr::MEMBARRIER, arguments, &[]),
+            _ => Err(Stop::Unsupported),
+        }
+    }
+
+    fn process_control(&mut self, arguments: Arguments) -> Reply {
+        const SET_DEATH_SIGNAL: u32 = 1;
+        const SET_DUMPABLE: u32 = 4;
+        const SET_NAME: u32 = 15;
         const GET_NAME: u32 = 16;
-        /// The parent's death signal, dumpability, the name, timer slack, no new privileges, a
-        /// mapping's name.
-        const SET_WITHOUT_EFFECT: [u32; 6] = [1, 4, 15, 29, 38, 0x5356_4d41];
-        /// Dumpability, seccomp, a bounding capability, timer slack, no new privileges.
-        const GET: [u32; 5] = [3, 21, 23, 30, 39];
-        let arguments = [operation.into(), argument, 0, 0, 0, 0];
-        match operation {
-            GET_NAME => self.ask_kernel(nr::PRCTL, arguments, &[(argument, 16)]),
-            _ if GET.contains(&operation) => self.ask_kernel(nr::PRCTL, arguments, &[]),
-            _ if SET_WITHOUT_EFFECT.contains(&operation) => Ok(0),
+        const GET_SECCOMP: u32 = 21;
+        const READ_CAPABILITY_BOUND: u32 = 23;
+        const SET_TIMER_SLACK: u32 = 29;
+        const GET_TIMER_SLACK: u32 = 30;
+        const SET_NO_NEW_PRIVILEGES: u32 = 38;
+        const GET_NO_NEW_PRIVILEGES: u32 = 39;
+        const NAME_MAPPING: u32 = 0x5356_4d41;
+        let [operation, second, third, fourth, fifth, _] = arguments;
+        match (operation as u32, second) {
+            (GET_NAME, _) => {
+                let name = self.thread().name;
+                self.write(second, name).map(|()| 0)
+            }
+            (SET_NAME, _) => {
+                let mut name = [0; 16];
+                for index in 0..name.len() - 1 {
+                    name[index] = self.read(second.wrapping_add(index as u64))?;
+                    if name[index] == 0 {
+                        break;
+                    }
+                }
+                self.thread().name = name;
+                Ok(0)
+            }
+            // They have no effect within a run, but for the answers below.
+            (SET_DEATH_SIGNAL, ..=64) | (SET_DUMPABLE, ..=1) | (SET_TIMER_SLACK, _) => {
+                self.world.state.has_new_settings = true;
+                Ok(0)
+            }
+            (GET_TIMER_SLACK, _) if self.world.state.has_new_settings => Err(Stop::Unsupported),
+            // The program starts with no way to gain privileges, so setting that changes nothing.
+            (
+                GET_SECCOMP
+                | READ_CAPABILITY_BOUND
+                | GET_TIMER_SLACK
+                | SET_NO_NEW_PRIVILEGES
+                | GET_NO_NEW_PRIVILEGES,
+                _,
+            ) => self.ask_kernel(nr::PRCTL, arguments, &[]),
+            // For no bytes the kernel only checks the name, and whether it has this at all.
+            (NAME_MAPPING, _)
+                if self
+                    .world
+                    .regions
+                    .at(third)
+                    .is_some_and(|it| !it.has_file && it.end - third >= fourth) =>
+            {
+                if fifth != 0 {
+                    self.c_string(fifth).map_err(Stop::unless_error)?;
+                }
+                self.ask_kernel(nr::PRCTL, [operation, second, third, 0, fifth, 0], &[])
+            }
             _ => Err(Stop::Unsupported),
         }
     }

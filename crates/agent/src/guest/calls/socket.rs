@@ -1,59 +1,25 @@
 //! Sockets. The only peer is the one that sends the input; nothing reaches a real network.
 
 use super::super::Agent;
-use super::super::files::{Object, OpenFile};
+use super::super::descriptors::{Object, OpenFile, RECEIVING, SENDING, SocketKind};
+use super::super::input_socket::SocketAddress;
+use super::super::lookup::Specimen;
 use super::super::network::Peer;
-use super::super::plain::Plain;
+use super::super::plain::{self, Plain};
 use super::super::sys::{
-    self, EAGAIN, ECONNREFUSED, EINVAL, ENETUNREACH, ENOENT, ENOTCONN, ENOTSOCK, O_CLOEXEC,
-    O_NONBLOCK, O_RDWR, S_IFSOCK, nr,
+    self, AT_FDCWD, DATAGRAM, EAGAIN, EINVAL, ENETUNREACH, ENOTSOCK, INET, INET6, O_CLOEXEC,
+    O_NONBLOCK, O_RDWR, STREAM, UNIX, nr,
 };
-use super::transfer::{Buffers, DONT_WAIT, TRUNCATED};
-use super::{Arguments, Reply, Stop};
+use super::transfer::{ADDRESSED, Buffers, DONT_WAIT, NO_SIGNAL, PEEK, TRUNCATED, WAIT_ALL};
+use super::{Arguments, Reply, Stop, Wait};
 
-const UNIX: u16 = 1;
-const INET: u16 = 2;
-const INET6: u16 = 10;
-const STREAM: u64 = 1;
-const PEER_PORT: u16 = 40_000;
-
-/// A `sockaddr` of any family, with its length.
-#[derive(Clone, Copy)]
-struct SocketAddress([u8; 128], u32);
-
-impl SocketAddress {
-    fn family(&self) -> u16 {
-        u16::from_le_bytes([self.0[0], self.0[1]])
-    }
-
-    /// Where the host's address lies, and what the loopback's is.
-    fn loopback(&self) -> (core::ops::Range<usize>, &'static [u8]) {
-        match self.family() {
-            INET => (4..8, &[127, 0, 0, 1]),
-            INET6 => (8..24, &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]),
-            _ => (0..0, &[]),
-        }
-    }
-
-    /// With the loopback address in place of "any".
-    fn connected(mut self) -> Self {
-        let (host, loopback) = self.loopback();
-        if self.0[host.clone()].iter().all(|&byte| byte == 0) {
-            self.0[host].copy_from_slice(loopback);
-        }
-        self
-    }
-
-    /// The address that a client of this one has.
-    fn peer(self) -> Self {
-        let mut peer = self.connected();
-        match self.family() {
-            UNIX => peer.1 = 2,
-            _ => peer.0[2..4].copy_from_slice(&PEER_PORT.to_be_bytes()),
-        }
-        peer
-    }
-}
+/// The flags of `recvmsg` and its kin that are modelled. The last only concerns passed descriptors.
+const RECEIVING_FLAGS: u64 = PEEK | TRUNCATED | DONT_WAIT | WAIT_ALL | NO_SIGNAL | CLOSE_PASSED;
+const CLOSE_PASSED: u64 = 0x4000_0000;
+/// Those of `sendmsg` and its kin, with `MSG_DONTROUTE`, `MSG_EOR` and `MSG_CONFIRM`.
+const SENDING_FLAGS: u64 = DONT_WAIT | NO_SIGNAL | 0x4 | 0x80 | 0x800;
+const MORE: u64 = 0x8000;
+const WAIT_FOR_ONE: u64 = 0x1_0000;
 
 /// `struct msghdr`.
 #[derive(Clone, Copy)]
@@ -73,157 +39,157 @@ unsafe impl Plain for Message {}
 
 impl Agent {
     pub(super) fn socket_call(&mut self, number: u64, arguments: Arguments) -> Option<Reply> {
-        let [socket, second, _, fourth, ..] = arguments;
+        let [socket, second, third, fourth, ..] = arguments;
         let call: fn(&mut Self, Arguments) -> Reply = match number {
-            nr::SOCKET => return Some(self.make_socket(socket as u16, second)),
-            nr::SOCKETPAIR => return Some(self.make_socket_pair(second, fourth)),
-            nr::ACCEPT => |agent, [socket, to, length, ..]| agent.accept(socket, to, length, 0),
-            nr::ACCEPT4 => {
-                |agent, [socket, to, length, flags, ..]| agent.accept(socket, to, length, flags)
+            nr::SOCKET => {
+                return Some(self.make_socket(socket as u32, second as u32, third as u32));
             }
-            nr::CONNECT => |agent, [socket, to, ..]| agent.connect(socket, to),
+            nr::SOCKETPAIR if socket as u32 != UNIX.into() || third as u32 != 0 => {
+                return Some(Err(Stop::Unsupported));
+            }
+            nr::SOCKETPAIR => return Some(self.make_socket_pair(second as u32, fourth)),
+            nr::ACCEPT => |agent, [socket, to, length, ..]| agent.accept(socket, to, length, 0),
+            nr::ACCEPT4 => |agent, [socket, to, length, flags, ..]| {
+                agent.accept(socket, to, length, flags as u32)
+            },
+            nr::CONNECT => |agent, [socket, to, length, ..]| agent.connect(socket, to, length),
             nr::RECVFROM => Self::receive_from,
             nr::RECVMSG => {
                 |agent, [socket, message, flags, ..]| agent.receive_message(socket, message, flags)
             }
-            nr::SENDTO => |agent, [socket, from, length, flags, to, _]| {
-                agent.check_reachable(to)?;
+            nr::SENDTO => |agent, [socket, from, length, flags, to, to_length]| {
+                let flags = agent.sending_flags(socket, flags, to, to_length)?;
                 agent.send(socket, Buffers::One(from, length), None, flags)
             },
             nr::SENDMSG => {
                 |agent, [socket, message, flags, ..]| agent.send_message(socket, message, flags)
             }
-            nr::RECVMMSG => |agent, given| agent.each_message(given, Self::receive_message),
+            nr::RECVMMSG => Self::receive_messages,
             nr::SENDMMSG => |agent, given| agent.each_message(given, Self::send_message),
             nr::GETSOCKNAME => |agent, [socket, to, length, ..]| {
-                let own = agent.address_of(socket, nr::GETSOCKNAME)?;
-                let is_stream = agent.world.files.get(socket)?.object == Object::Stream;
-                agent.write_address(if is_stream { own.connected() } else { own }, to, length)
+                let own = match agent.file(socket)? {
+                    OpenFile { object: Object::Stream, .. } => agent.machine.input_socket.own,
+                    file => SocketAddress::of(file.real, nr::GETSOCKNAME)?,
+                };
+                agent.write_address(own, to, length)
             },
             nr::GETPEERNAME => |agent, [socket, to, length, ..]| {
-                let peer = agent.peer_of(socket)?;
+                let peer = match agent.file(socket)? {
+                    OpenFile { object: Object::Stream, .. } => agent.machine.input_socket.peer,
+                    file => SocketAddress::of(file.real, nr::GETPEERNAME)?,
+                };
                 agent.write_address(peer, to, length)
             },
             nr::GETSOCKOPT => Self::get_option,
-            nr::SHUTDOWN => |agent, [socket, how, ..]| agent.shut_down(socket, how),
-            nr::SETSOCKOPT | nr::BIND => |_, _| Ok(0),
-            // The program might go on to connect to itself.
-            nr::LISTEN => |_, _| Err(Stop::Unsupported),
+            nr::SETSOCKOPT => Self::set_option,
+            nr::SHUTDOWN => |agent, [socket, how, ..]| agent.shut_down(socket, how as u32),
             _ => return None,
         };
-        let is_socket = self.world.files.get(socket).map(|file| match file.object {
-            Object::Pipe { .. } => file.flags & O_RDWR != 0,
-            object => {
-                !object.can_seek() && !matches!(object, Object::Counter { .. } | Object::Epoll)
-            }
-        });
-        Some(match is_socket {
-            Ok(true) => call(self, arguments),
-            Ok(false) => Err(ENOTSOCK.into()),
-            Err(errno) => Err(errno.into()),
-        })
+        Some(self.file(socket).and_then(|file| match file.socket {
+            Some(_) => call(self, arguments),
+            None => Err(ENOTSOCK.into()),
+        }))
     }
 
-    fn make_socket(&mut self, family: u16, kind: u64) -> Reply {
-        if ![UNIX, INET, INET6].contains(&family) {
+    fn make_socket(&mut self, family: u32, kind: u32, protocol: u32) -> Reply {
+        let plain_kind = kind & !(O_CLOEXEC | O_NONBLOCK);
+        let is_usual = [UNIX, INET, INET6].map(u32::from).contains(&family)
+            && [STREAM, DATAGRAM].map(u32::from).contains(&plain_kind);
+        if !is_usual {
             return Err(Stop::Unsupported);
         }
-        let socket = Object::Unconnected { is_stream: kind & 0xf == STREAM };
-        Ok(self.world.files.add(OpenFile::new(socket, None, open_flags(kind)))?)
+        let [real, _] = self.lookups.specimen(Specimen::Socket([family, plain_kind, protocol]))?;
+        let socket = Some(SocketKind(family as u16, plain_kind as u16));
+        self.world.files.add(OpenFile { socket, ..socket_file(Object::Unconnected, real, kind) })
     }
 
-    fn make_socket_pair(&mut self, kind: u64, to: u64) -> Reply {
-        if kind & 0xf != STREAM {
+    fn make_socket_pair(&mut self, kind: u32, to: u64) -> Reply {
+        if kind & !(O_CLOEXEC | O_NONBLOCK) != STREAM.into() {
             return Err(Stop::Unsupported);
         }
-        let (there, back) = (Some(self.new_node(S_IFSOCK)?), Some(self.new_node(S_IFSOCK)?));
-        let ends = [Object::Pipe { from: back, to: there }, Object::Pipe { from: there, to: back }];
-        self.add_pair(to, ends.map(|end| OpenFile::new(end, None, open_flags(kind))))
+        let [real, _] = self.lookups.specimen(Specimen::Pair)?;
+        let (there, back) = (self.add_queue(real)?, self.add_queue(real)?);
+        let ends = [Object::Pair { from: back, to: there }, Object::Pair { from: there, to: back }];
+        let socket = Some(SocketKind(UNIX, STREAM));
+        self.add_pair(to, ends.map(|end| OpenFile { socket, ..socket_file(end, real, kind) }))
     }
 
-    fn accept(&mut self, listener: u64, to: u64, length: u64, flags: u64) -> Reply {
-        let file = *self.world.files.get(listener)?;
-        if !matches!(file.object, Object::Listener | Object::Silent) {
+    fn accept(&mut self, listener: u64, to: u64, length: u64, flags: u32) -> Reply {
+        let file = self.file(listener)?;
+        // One that listens is the only socket with no poll bit.
+        if !matches!(file.object, Object::Listener | Object::Silent(0)) {
+            return Err(Stop::Unsupported);
+        } else if flags & !(O_CLOEXEC | O_NONBLOCK) != 0 {
             return Err(EINVAL.into());
-        } else if file.object == Object::Silent || self.world.state.network.peer != Peer::Connecting
-        {
-            return Err(if file.flags & O_NONBLOCK != 0 {
-                EAGAIN.into()
-            } else {
-                self.wait_for_files()
-            });
+        }
+        let number = self.world.files.lowest_free(0)?;
+        if file.object != Object::Listener || self.world.state.network.peer != Peer::Connecting {
+            let waits = file.flags & O_NONBLOCK == 0;
+            return Err(if waits { self.wait_or_restart(Wait::Files) } else { EAGAIN.into() });
         }
         self.world.state.network.peer = Peer::Connected;
-        let connection =
-            self.world.files.add(OpenFile::new(Object::Stream, file.real, open_flags(flags)))?;
         if to != 0 {
-            let peer = self.peer_of(connection)?;
-            self.write_address(peer, to, length)?;
+            let peer = self.machine.input_socket.peer;
+            self.write_address(peer, to, length).map_err(Stop::unless_error)?;
         }
-        Ok(connection)
+        let (socket, options) = (file.socket, file.options);
+        let connection =
+            OpenFile { socket, options, ..socket_file(Object::Stream, file.real, flags) };
+        self.world.files.add_as(number, connection)
     }
 
-    /// Fails as it does in a network namespace that has only the loopback interface.
-    fn check_reachable(&mut self, pointer: u64) -> Result<(), Stop> {
-        match self.read_optional::<[u8; 8]>(pointer)? {
-            Some([2, 0, _, _, first, ..]) if first != 127 && first != 0 => Err(ENETUNREACH.into()),
-            _ => Ok(()),
+    /// Fails where there is no such socket file, or no route. What may be reached is handed over.
+    fn connect(&mut self, socket: u64, to: u64, length: u64) -> Reply {
+        const FAMILY_SIZE: u64 = 2;
+        let file = self.file(socket)?;
+        let address = self.read_address(to, length)?;
+        let is_new = file.object == Object::Unconnected && !self.world.state.is_shut_in;
+        match file.socket.filter(|kind| kind.0 == address.family()) {
+            Some(SocketKind(UNIX, _)) => {
+                let (path, length) =
+                    (to + FAMILY_SIZE, address.path_length().ok_or(Stop::Unsupported)?);
+                // The address's length need not count the terminator, but we look for one.
+                if self.read::<u8>(path + length).is_ok_and(|byte| byte == 0) {
+                    self.resolve(AT_FDCWD, path, true)?.existing()?;
+                }
+            }
+            Some(SocketKind(family @ (INET | INET6), _))
+                if is_new && self.machine.has_own_network =>
+            {
+                // Connecting a datagram socket looks for a route, and sends nothing.
+                let trial = Specimen::TrialSocket([family.into(), DATAGRAM.into(), 0]);
+                let [real, _] = self.lookups.specimen(trial)?;
+                let connect = |to: &[u8]| {
+                    sys::plain(nr::CONNECT, [real.into(), to.as_ptr() as u64, to.len() as u64])
+                };
+                if connect(address.bytes()) == Err(ENETUNREACH) {
+                    return Err(ENETUNREACH.into());
+                }
+                // An address of no family takes the connection back.
+                let _ = connect(&[0; 16]);
+            }
+            _ => {}
         }
+        Err(Stop::Unsupported)
     }
 
-    fn connect(&mut self, socket: u64, to: u64) -> Reply {
-        self.check_reachable(to)?;
-        let family: u16 = self.read(to)?;
-        match self.world.files.get(socket)?.object {
-            _ if family == UNIX => Err(ENOENT.into()),
-            Object::Unconnected { is_stream: true } => Err(ECONNREFUSED.into()),
-            _ => Ok(0),
-        }
-    }
-
-    /// Asks the real socket that stands for `socket` for its own address or its peer's.
-    fn address_of(&mut self, socket: u64, call: u64) -> Result<SocketAddress, Stop> {
-        let mut address = SocketAddress([0; 128], 128);
-        let file = *self.world.files.get(socket)?;
-        let Some(real) = file.real else {
-            let is_pair = matches!(file.object, Object::Pipe { .. });
-            (address.0[0], address.1) = if is_pair { (UNIX as u8, 2) } else { (INET as u8, 16) };
-            return if is_pair || call == nr::GETSOCKNAME {
-                Ok(address)
-            } else {
-                Err(ENOTCONN.into())
-            };
-        };
-        // SAFETY: it writes only the two fields of `address`.
-        unsafe {
-            sys::call(call, [real.into(), &raw mut address.0 as u64, &raw mut address.1 as u64])
-        }?;
-        Ok(address)
-    }
-
-    fn peer_of(&mut self, socket: u64) -> Result<SocketAddress, Stop> {
-        let is_input =
-            matches!(self.world.files.get(socket)?.object, Object::Stream | Object::Datagrams);
-        match self.address_of(socket, nr::GETPEERNAME) {
-            Err(_) if is_input => self.address_of(socket, nr::GETSOCKNAME).map(SocketAddress::peer),
-            real => real,
-        }
+    fn read_address(&mut self, pointer: u64, length: u64) -> Result<SocketAddress, Stop> {
+        let bytes = self.bytes(pointer, (length as u32).into()).map_err(Stop::unless_error)?;
+        SocketAddress::new(bytes).ok_or(Stop::Unsupported)
     }
 
     fn write_address(&mut self, address: SocketAddress, to: u64, length: u64) -> Reply {
-        let room: u32 = self.read(length)?;
-        self.write_bytes(to, &address.0[..room.min(address.1).min(128) as usize])?;
-        self.write(length, address.1).map(|()| 0)
+        let room = usize::try_from(self.read::<u32>(length)? as i32).map_err(|_| EINVAL)?;
+        let bytes = address.bytes();
+        self.write_bytes(to, &bytes[..room.min(bytes.len())])?;
+        self.write(length, bytes.len() as u32).map(|()| 0)
     }
 
-    fn write_sender(&mut self, socket: u64, to: u64, length: u64) -> Reply {
-        if to == 0 {
-            Ok(0)
-        } else if self.world.files.get(socket)?.object == Object::Datagrams {
-            let peer = self.peer_of(socket)?;
-            self.write_address(peer, to, length)
-        } else {
-            self.write(length, 0_u32).map(|()| 0)
+    fn write_sender(&mut self, file: OpenFile, to: u64, length: u64) -> Reply {
+        match file.object {
+            _ if to == 0 => Ok(0),
+            Object::Datagrams => self.write_address(self.machine.input_socket.peer, to, length),
+            _ => self.write(length, 0_u32).map(|()| 0),
         }
     }
 
@@ -231,67 +197,78 @@ impl Agent {
         &mut self,
         [socket, to, length, flags, sender, sender_length]: Arguments,
     ) -> Reply {
+        let (file, flags) = (self.file(socket)?, known_flags(flags, RECEIVING_FLAGS)?);
         let received = self.receive(socket, Buffers::One(to, length), None, flags)?;
-        self.write_sender(socket, sender, sender_length).map(|_| received)
+        self.write_sender(file, sender, sender_length).map(|_| received)
     }
 
     fn receive_message(&mut self, socket: u64, pointer: u64, flags: u64) -> Reply {
+        const CONTROL_TRUNCATED: u64 = 8;
+        let (file, flags) = (self.file(socket)?, known_flags(flags, RECEIVING_FLAGS)?);
         let message: Message = self.read(pointer)?;
-        let file = *self.world.files.get(socket)?;
+        let input = self.machine.input_socket;
+        if file.object.is_input_socket() && input.has_other_control_messages {
+            return Err(Stop::Unsupported);
+        }
         self.readiness(file);
-        let whole = if file.object == Object::Datagrams { self.unread_on_network() } else { 0 };
-        let received = self.receive(
-            socket,
-            Buffers::Many(message.buffers, message.buffer_count),
-            None,
-            flags,
-        )?;
-        self.write_sender(socket, message.name, pointer + 8)?;
-        let control = if file.object == Object::Datagrams {
-            self.write_destination(socket, message)?
-        } else {
-            0
+        let is_datagram = file.object == Object::Datagrams;
+        let whole = if is_datagram { self.unread_on_network() } else { 0 };
+        let buffers = Buffers::Many(message.buffers, message.buffer_count);
+        let room = self.length_of(buffers)?;
+        let received = self.receive(socket, buffers, None, flags)?;
+        let mut result = flags & CLOSE_PASSED | if room < whole { TRUNCATED } else { 0 };
+        self.write_sender(file, message.name, pointer + 8)?;
+
+        let (words, size) = input.destination_message().filter(|_| is_datagram).unwrap_or_default();
+        let control = match message.control_length {
+            length if length >= size => &plain::bytes_of(&words)[..size as usize],
+            0 => {
+                result |= CONTROL_TRUNCATED;
+                &[]
+            }
+            _ => return Err(Stop::Unsupported),
         };
-        self.write(pointer + 40, control)?;
-        self.write(pointer + 48, if received < whole { TRUNCATED as u32 } else { 0 })
-            .map(|()| received)
+        self.write_bytes(message.control, control).map_err(Stop::unless_error)?;
+        self.write(pointer + 40, control.len() as u64)?;
+        self.write(pointer + 48, result as u32).map(|()| received)
     }
 
-    /// Tells a server that asked for it which address a datagram came to. Returns the bytes used.
-    fn write_destination(&mut self, socket: u64, message: Message) -> Reply {
-        const LOOPBACK_INTERFACE: u32 = 1;
-        let own = self.address_of(socket, nr::GETSOCKNAME)?.connected();
-        let word = |at: usize| u32::from_le_bytes(core::array::from_fn(|byte| own.0[at + byte]));
-        // The level, the option that asks for it, and the message.
-        let (level, option, info): (u32, u32, &[u32]) = match own.family() {
-            INET => (0, 8, &[28, 0, 0, 8, LOOPBACK_INTERFACE, word(4), word(4), 0]),
-            INET6 => (
-                41,
-                49,
-                &[36, 0, 41, 50, word(8), word(12), word(16), word(20), LOOPBACK_INTERFACE, 0],
-            ),
-            _ => return Ok(0),
-        };
-        let real = self.world.files.get(socket)?.real.ok_or(ENOTSOCK)?.into();
-        let ([wanted, ..], _) = real_option(real, level.into(), option.into())?;
-        let length = size_of_val(info) as u64;
-        if wanted == 0 || message.control_length < length {
-            return Ok(0);
+    /// Checks the flags and the destination of a call that sends.
+    fn sending_flags(&mut self, socket: u64, flags: u64, to: u64, length: u64) -> Reply {
+        let is_datagram = self.file(socket)?.object == Object::Datagrams;
+        let flags = known_flags(flags, SENDING_FLAGS | if is_datagram { 0 } else { MORE })?;
+        if to == 0 {
+            return Ok(flags);
         }
-        for (index, &word) in info.iter().enumerate() {
-            self.write(message.control + 4 * index as u64, word)?;
-        }
-        Ok(length)
+        let is_peer =
+            self.read_address(to, length)?.is_same_host_and_port(&self.machine.input_socket.peer);
+        if is_datagram && is_peer { Ok(flags | ADDRESSED) } else { Err(Stop::Unsupported) }
     }
 
     fn send_message(&mut self, socket: u64, pointer: u64, flags: u64) -> Reply {
         let message: Message = self.read(pointer)?;
-        let is_pair = matches!(self.world.files.get(socket)?.object, Object::Pipe { .. });
-        if is_pair && message.control_length != 0 {
+        let to = if message.name_length as u32 == 0 { 0 } else { message.name };
+        let flags = self.sending_flags(socket, flags, to, message.name_length)?;
+        if message.control_length != 0 {
+            // A server may say which of its addresses to answer from; nothing else is modelled.
+            let header = self.read(message.control).map_err(Stop::unless_error)?;
+            let input = self.machine.input_socket;
+            if flags & ADDRESSED == 0 || !input.is_source_message(header, message.control_length) {
+                return Err(Stop::Unsupported);
+            }
+        }
+        self.send(socket, Buffers::Many(message.buffers, message.buffer_count), None, flags)
+    }
+
+    fn receive_messages(&mut self, given: Arguments) -> Reply {
+        let [socket, array, count, flags, timeout, _] = given;
+        let waits = self.file(socket)?.flags & O_NONBLOCK == 0 && flags & DONT_WAIT == 0;
+        // It would wait until the array is full, or write back what is left of the time.
+        if waits && flags & WAIT_FOR_ONE == 0 && count as u32 > 1 || timeout != 0 {
             return Err(Stop::Unsupported);
         }
-        self.check_reachable(message.name)?;
-        self.send(socket, Buffers::Many(message.buffers, message.buffer_count), None, flags)
+        let given = [socket, array, count, flags & !WAIT_FOR_ONE, 0, 0];
+        self.each_message(given, Self::receive_message)
     }
 
     fn each_message(
@@ -299,65 +276,47 @@ impl Agent {
         given: Arguments,
         transfer: fn(&mut Self, u64, u64, u64) -> Reply,
     ) -> Reply {
+        const MAX_MESSAGES: u64 = 1024;
+        /// The size of `struct mmsghdr`.
+        const STRIDE: u64 = 64;
         let [socket, array, count, flags, ..] = given;
-        let count = u64::from(count as u32).min(1024);
+        let count = u64::from(count as u32).min(MAX_MESSAGES);
         for index in 0..count {
-            let message = array.wrapping_add(index * 64);
-            match transfer(
-                self,
-                socket,
-                message,
-                if index == 0 { flags } else { flags | DONT_WAIT },
-            ) {
+            let message = array.wrapping_add(index * STRIDE);
+            let flags = if index == 0 { flags } else { flags | DONT_WAIT };
+            match transfer(self, socket, message, flags) {
                 Ok(length) => self.write(message + size_of::<Message>() as u64, length as u32)?,
-                Err(Stop::Error(_)) if index > 0 => return Ok(index),
+                Err(Stop::Error(EAGAIN)) if index > 0 => return Ok(index),
+                Err(Stop::Error(_)) if index > 0 => return Err(Stop::Unsupported),
                 Err(stop) => return Err(stop),
             }
         }
         Ok(count)
     }
 
-    fn get_option(&mut self, [socket, level, option, to, length, _]: Arguments) -> Reply {
-        const TYPE: (u64, u64) = (1, 3);
-        let file = *self.world.files.get(socket)?;
-        let (value, size): ([u32; 32], u32) = match file.real {
-            Some(real) => real_option(real.into(), level, option)?,
-            None => {
-                let kind =
-                    if file.object == (Object::Unconnected { is_stream: false }) { 2 } else { 1 };
-                ([if (level, option) == TYPE { kind } else { 0 }; 32], 4)
+    fn shut_down(&mut self, socket: u64, how: u32) -> Reply {
+        let directions = [RECEIVING, SENDING, RECEIVING | SENDING].get(how as usize);
+        let (file, &directions) = (self.file(socket)?, directions.ok_or(Stop::Unsupported)?);
+        match file.object {
+            Object::Pair { from, to } => self.shut_pair(from, to, directions),
+            Object::Stream => {
+                // Once both sides have hung up, TCP has forgotten the connection.
+                if file.shut & SENDING != 0 && self.world.state.network.is_spent() {
+                    return Err(Stop::Unsupported);
+                }
+                self.world.files.get(socket)?.shut |= directions;
+                self.notify(|other| other.object == Object::Stream, u32::MAX);
             }
-        };
-        let size = size.min(self.read(length)?);
-        self.write_bytes(to, &value.map(u32::to_le_bytes).as_flattened()[..size as usize])?;
-        self.write(length, size).map(|()| 0)
-    }
-
-    fn shut_down(&mut self, socket: u64, how: u64) -> Reply {
-        const READING: u64 = 0;
-        if let (Object::Pipe { to, .. }, true) =
-            (&mut self.world.files.get(socket)?.object, how != READING)
-        {
-            *to = None;
-            self.note_pipe_ends_changed();
+            _ => return Err(Stop::Unsupported),
         }
         Ok(0)
     }
 }
 
-fn open_flags(socket_flags: u64) -> u32 {
-    socket_flags as u32 & (O_CLOEXEC | O_NONBLOCK) | O_RDWR
+fn socket_file(object: Object, real: u32, flags: u32) -> OpenFile {
+    OpenFile::new(object, real, flags & (O_CLOEXEC | O_NONBLOCK) | O_RDWR)
 }
 
-/// A real socket's option, and its size.
-fn real_option(real: u64, level: u64, option: u64) -> Result<([u32; 32], u32), Stop> {
-    let (mut value, mut size) = ([0; 32], 128);
-    // SAFETY: it writes only `value` and `size`.
-    unsafe {
-        sys::call(
-            nr::GETSOCKOPT,
-            [real, level, option, &raw mut value as u64, &raw mut size as u64],
-        )
-    }?;
-    Ok((value, size))
+fn known_flags(flags: u64, known: u64) -> Reply {
+    Some(u64::from(flags as u32)).filter(|flags| flags & !known == 0).ok_or(Stop::Unsupported)
 }

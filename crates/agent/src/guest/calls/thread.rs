@@ -1,13 +1,15 @@
-//! Calls that start, end and synchronise threads.
+//! Calls that start and end threads, and set what each has of its own.
 
-use super::super::signals::Handling;
-use super::super::sys::{EAGAIN, EINVAL, ENOSYS, ETIMEDOUT, nr};
-use super::super::threads::{Attempt, Thread, Wait};
+use super::super::signals::{Handling, Pending};
+use super::super::sys::{EINVAL, RLIMIT_NPROC, USER_END, nr};
+use super::super::threads::{FutexKey, Thread};
 use super::super::{Agent, End};
+use super::futex::ANY_BITS;
 use super::{Arguments, Reply, Stop};
 use crate::layout::{Ending, reg};
 
-const ANY_BITS: u32 = u32::MAX;
+/// The size of the head of a list of robust mutexes.
+const ROBUST_LIST_SIZE: u64 = 24;
 
 /// What `clone` and `clone3` both say.
 struct NewThread {
@@ -32,12 +34,12 @@ impl Agent {
                 id_for_child: fourth,
                 fs_base: fifth,
             }),
-            nr::CLONE3 => self.read(first).and_then(|given: [u64; 8]| {
-                let [flags, _, id_for_child, id_for_parent, _, base, size, fs_base] = given;
-                let stack = base.wrapping_add(size);
-                self.start_thread(NewThread { flags, stack, id_for_parent, id_for_child, fs_base })
-            }),
-            nr::EXIT if self.world.threads.len() > 1 => self.end_thread(),
+            nr::CLONE3 => self.start_thread_as_described(first, second),
+            nr::EXIT if self.world.threads.len() > 1 => self.end_thread(first as u8),
+            // Kernels differ in whose status a process has when its threads exit one by one.
+            nr::EXIT if first as u8 != 0 && self.thread().id != self.machine.process_id => {
+                Err(Stop::Unsupported)
+            }
             nr::EXIT | nr::EXIT_GROUP => {
                 // A handler that reports a crash and exits does not make it any less of one.
                 let is_crash = self.is_handling_crash();
@@ -50,21 +52,57 @@ impl Agent {
                 self.thread().clear_on_exit = first;
                 Ok(self.thread().id)
             }
-            nr::ARCH_PRCTL => self.segment_base(first, second),
-            // With one kernel thread, nothing migrates or needs a barrier, and no owner dies.
-            nr::SET_ROBUST_LIST | nr::RSEQ | nr::MEMBARRIER | nr::SCHED_SETAFFINITY => Ok(0),
+            nr::ARCH_PRCTL => self.segment_base(first as u32, second),
+            nr::SET_ROBUST_LIST if second != ROBUST_LIST_SIZE => Err(EINVAL.into()),
+            nr::SET_ROBUST_LIST => {
+                self.thread().robust_list = first;
+                Ok(0)
+            }
+            nr::RSEQ => self.register_sequences(first, second as u32, third as u32),
             _ => return None,
         })
     }
 
+    /// `clone3`, with the `length` bytes of its arguments at `pointer`.
+    fn start_thread_as_described(&mut self, pointer: u64, length: u64) -> Reply {
+        let given: [u64; 8] = self.read(pointer).map_err(Stop::unless_error)?;
+        let [flags, _, id_for_child, id_for_parent, exit_signal, base, size, fs_base] = given;
+        let known = size_of_val(&given) as u64;
+        let rest =
+            self.bytes(pointer + known, length.wrapping_sub(known)).map_err(Stop::unless_error)?;
+        if rest.len() > 64
+            || rest.iter().any(|&byte| byte != 0)
+            || exit_signal != 0
+            || base == 0
+            || size == 0
+        {
+            return Err(Stop::Unsupported);
+        }
+        let stack = base.wrapping_add(size);
+        self.start_thread(NewThread { flags, stack, id_for_parent, id_for_child, fs_base })
+    }
+
     fn start_thread(&mut self, new: NewThread) -> Reply {
-        const SHARES_ALL: u64 = 0x100 | 0x400 | 0x800 | 0x1_0000;
+        /// Memory, the working folder, descriptors, signal actions and the process id.
+        const SHARES_ALL: u64 = 0x100 | 0x200 | 0x400 | 0x800 | 0x1_0000;
+        /// Sharing the undoing of semaphores, and a flag that the kernel ignores.
+        const WITHOUT_EFFECT: u64 = 0x4_0000 | 0x40_0000;
+        /// Below this limit on a user's threads, starting one may fail.
+        const MIN_THREAD_LIMIT: u64 = 1024;
         const SET_TLS: u64 = 0x8_0000;
         const PARENT_SET_ID: u64 = 0x10_0000;
         const CHILD_CLEAR_ID: u64 = 0x20_0000;
         const CHILD_SET_ID: u64 = 0x100_0000;
         let has = |flag| new.flags & flag == flag;
-        if !has(SHARES_ALL) {
+        let known =
+            SHARES_ALL | WITHOUT_EFFECT | SET_TLS | PARENT_SET_ID | CHILD_CLEAR_ID | CHILD_SET_ID;
+        let is_limited = self.machine.limits[RLIMIT_NPROC as usize][0] < MIN_THREAD_LIMIT;
+        if !has(SHARES_ALL)
+            || new.flags & !known != 0
+            || new.stack == 0
+            || is_limited
+            || has(SET_TLS) && new.fs_base >= USER_END
+        {
             return Err(Stop::Unsupported);
         }
         self.world.state.last_thread_id += 1;
@@ -73,116 +111,85 @@ impl Agent {
             [(PARENT_SET_ID, new.id_for_parent), (CHILD_SET_ID, new.id_for_child)]
         {
             if has(flag) {
-                self.write(address, id as u32)?;
+                self.write(address, id as u32).map_err(Stop::unless_error)?;
             }
         }
         let (mut context, vectors) = (self.context(), self.vectors());
         context.general[reg::RAX] = 0;
+        (context.general[reg::RCX], context.general[reg::R11]) = (context.rip, context.flags);
         context.general[reg::RSP] = new.stack;
         if has(SET_TLS) {
             context.fs_base = new.fs_base;
         }
         let child = Thread {
-            vectors,
             context,
             id,
             clear_on_exit: if has(CHILD_CLEAR_ID) { new.id_for_child } else { 0 },
-            pending: 0,
+            robust_list: 0,
+            sequences: 0,
+            pending: Pending::new(0),
             signal_stack: [0; 3],
             handling: Handling::default(),
             ..*self.thread()
         };
+        self.world.has_rare_changes = true;
         self.world.threads.push(child)?;
+        self.world.vectors.push(vectors)?;
         Ok(id)
     }
 
-    fn end_thread(&mut self) -> Reply {
-        let word = self.thread().clear_on_exit;
-        if word != 0 && self.write(word, 0_u32).is_ok() {
-            self.wake_futex(word, ANY_BITS, 1);
+    fn end_thread(&mut self, status: u8) -> Reply {
+        let &mut Thread { id, robust_list, clear_on_exit: address, .. } = self.thread();
+        // The kernel would mark the robust mutexes that it holds, and wake their waiters.
+        let head = self.read_optional::<[u64; 3]>(robust_list).map_err(Stop::unless_error)?;
+        let holds_mutexes =
+            head.is_some_and(|[first, _, pending]| first != robust_list || pending != 0);
+        if holds_mutexes || status != 0 && id == self.machine.process_id {
+            return Err(Stop::Unsupported);
+        } else if address != 0 && self.write(address, 0_u32).is_ok() {
+            self.wake_futex(FutexKey { address, is_private: false }, ANY_BITS, 1);
         }
         let index = self.world.state.current;
+        self.world.has_rare_changes = true;
         self.world.threads.remove(index..index + 1);
+        self.world.vectors.remove(index..index + 1);
         self.world.state.current = index + self.world.threads.len() - 1;
         Err(Stop::ThreadGone)
     }
 
-    fn segment_base(&mut self, operation: u64, value: u64) -> Reply {
+    fn segment_base(&mut self, operation: u32, value: u64) -> Reply {
+        const SET_GS: u32 = 0x1001;
+        const SET_FS: u32 = 0x1002;
+        const GET_FS: u32 = 0x1003;
+        const GET_GS: u32 = 0x1004;
+        /// glibc asks for a shadow stack's status by a number that no kernel has come to use.
+        const UNUSED: u32 = 0x3001;
         let mut context = self.context();
         match operation {
-            0x1001 => context.gs_base = value,
-            0x1002 => context.fs_base = value,
-            0x1003 => self.write(value, context.fs_base)?,
-            0x1004 => self.write(value, context.gs_base)?,
-            _ => return Err(EINVAL.into()),
+            SET_GS if value < USER_END => context.gs_base = value,
+            SET_FS if value < USER_END => context.fs_base = value,
+            GET_FS => self.write(value, context.fs_base)?,
+            GET_GS => self.write(value, context.gs_base)?,
+            UNUSED => return Err(EINVAL.into()),
+            _ => return Err(Stop::Unsupported),
         }
         self.set_context(context);
         self.record_registers();
         Ok(0)
     }
 
-    fn futex(&mut self, [address, operation, value, fourth, other, bits]: Arguments) -> Reply {
-        const WAIT: u64 = 0;
-        const WAKE: u64 = 1;
-        const REQUEUE: u64 = 3;
-        const CHECKED_REQUEUE: u64 = 4;
-        const WAKE_AND_CHANGE: u64 = 5;
-        const WAIT_FOR_BITS: u64 = 9;
-        const WAKE_BITS: u64 = 10;
-        const REAL_TIME: u64 = 256;
-        let value = value as u32;
-        match operation & 0x7f {
-            WAIT => {
-                let timeout = self.read_duration(fourth, 1)?;
-                self.wait_on_futex(address, value, ANY_BITS, timeout)
-            }
-            WAIT_FOR_BITS => {
-                let clock = u64::from(operation & REAL_TIME == 0);
-                let timeout = self.read_duration(fourth, 1)?.map(|due| self.time_until(clock, due));
-                self.wait_on_futex(address, value, bits as u32, timeout)
-            }
-            WAKE => Ok(self.wake_futex(address, ANY_BITS, value)),
-            WAKE_BITS => Ok(self.wake_futex(address, bits as u32, value)),
-            // Waking those that would be moved is allowed: a futex may always wake for no reason.
-            REQUEUE | CHECKED_REQUEUE => Ok(self.wake_futex(address, ANY_BITS, u32::MAX)),
-            WAKE_AND_CHANGE => {
-                self.change_futex(other, bits as u32)?;
-                Ok(self.wake_futex(address, ANY_BITS, value)
-                    + self.wake_futex(other, ANY_BITS, fourth as u32))
-            }
-            // Those with priority inheritance.
-            6..=8 | 11..=13 => Err(Stop::Unsupported),
-            _ => Err(ENOSYS.into()),
+    /// Registers the area in which the kernel tells a thread its processor, or takes it back.
+    fn register_sequences(&mut self, area: u64, size: u32, flags: u32) -> Reply {
+        const SIZE: u32 = 32;
+        if self.thread().sequences != 0
+            || size != SIZE
+            || flags != 0
+            || !area.is_multiple_of(SIZE.into())
+        {
+            return Err(Stop::Unsupported);
         }
-    }
-
-    fn wait_on_futex(
-        &mut self,
-        address: u64,
-        expected: u32,
-        bits: u32,
-        timeout: Option<u64>,
-    ) -> Reply {
-        let attempt = self.thread().attempt;
-        match attempt {
-            Attempt::Woken if self.deliverable() == 0 => Ok(0),
-            Attempt::First if self.read::<u32>(address)? != expected => Err(EAGAIN.into()),
-            _ => self.wait(Wait::Futex { address, bits }, timeout).and(Err(ETIMEDOUT.into())),
-        }
-    }
-
-    fn wake_futex(&mut self, word: u64, wanted: u32, most: u32) -> u64 {
-        let waits = |thread: &&mut Thread| matches!(thread.wait, Wait::Futex { address, bits } if address == word && bits & wanted != 0);
-        let waiters = self.world.threads.iter_mut().filter(waits).take(most.max(1) as usize);
-        waiters.map(|thread| thread.wake(Attempt::Woken)).count() as u64
-    }
-
-    fn change_futex(&mut self, address: u64, encoded: u32) -> Result<(), Stop> {
-        let operand = ((encoded << 8) as i32 >> 20) as u32;
-        let operand = if encoded >> 31 == 1 { 1 << (operand % 32) } else { operand };
-        let old: u32 = self.read(address)?;
-        let results =
-            [operand, old.wrapping_add(operand), old | operand, old & !operand, old ^ operand];
-        self.write(address, *results.get(encoded as usize >> 28 & 7).ok_or(ENOSYS)?)
+        self.write(area, [self.machine.processor[0]; 2]).map_err(Stop::unless_error)?;
+        self.thread().sequences = area;
+        Ok(0)
     }
 }

@@ -1,12 +1,15 @@
 //! Reading and writing.
 
 use super::super::Agent;
-use super::super::files::{Object, OpenFile};
+use super::super::descriptors::{Object, OpenFile, RECEIVING, SENDING, SocketKind};
+use super::super::files::TRANSIT;
+use super::super::input_socket::SocketAddress;
+use super::super::signals::Sender;
 use super::super::sys::{
-    EAGAIN, EBADF, EFAULT, EINVAL, EISDIR, ENOSYS, ENOTCONN, EPIPE, ESPIPE, O_ACCMODE, O_APPEND,
-    O_NONBLOCK, O_PATH, O_RDONLY, O_WRONLY, POLLHUP, POLLIN, S_IFDIR, SIGPIPE, nr,
+    self, DATAGRAM, EAGAIN, EBADF, EFAULT, EINVAL, EISDIR, ENOTCONN, EPIPE, ESPIPE, O_APPEND,
+    O_NONBLOCK, POLLERR, POLLHUP, POLLIN, POLLOUT, S_IFDIR, S_IFREG, SIGPIPE, UNIX, USER_END, nr,
 };
-use super::{Arguments, Reply, Stop};
+use super::{Arguments, Reply, Stop, Wait};
 
 /// `MSG_` flags.
 pub const PEEK: u64 = 2;
@@ -14,6 +17,15 @@ pub const TRUNCATED: u64 = 0x20;
 pub const DONT_WAIT: u64 = 0x40;
 pub const WAIT_ALL: u64 = 0x100;
 pub const NO_SIGNAL: u64 = 0x4000;
+/// Beyond the 32 bits of those: the call has named the peer as where to send.
+pub const ADDRESSED: u64 = 1 << 32;
+
+/// Moving this many bytes takes one unit of fuel.
+pub const BYTES_PER_FUEL: u64 = 16;
+/// The most that one call moves.
+const MAX_TRANSFER: u64 = 0x7fff_f000;
+/// The most that fits in a UDP datagram.
+const MAX_DATAGRAM: u64 = 65_507;
 
 /// The memory that a call reads into or writes from.
 #[derive(Clone, Copy)]
@@ -40,11 +52,33 @@ impl Agent {
             nr::PWRITE => self.send(file, one, Some(offset), 0),
             nr::PREADV => self.receive(file, many, Some(offset), 0),
             nr::PWRITEV => self.send(file, many, Some(offset), 0),
-            // Programs are ready for a kernel or a file system without these, and copy by hand.
-            nr::COPY_FILE_RANGE => Err(ENOSYS.into()),
-            nr::SENDFILE | nr::SPLICE => Err(EINVAL.into()),
+            nr::SENDFILE => self.send_file(file, address, count, offset),
+            nr::COPY_FILE_RANGE => self.refuse_copy(arguments),
             _ => return None,
         })
+    }
+
+    /// The address and length of the buffer `index`.
+    fn buffer(&mut self, buffers: Buffers, index: u64) -> Result<Option<[u64; 2]>, Stop> {
+        match buffers {
+            Buffers::One(address, length) => Ok((index == 0).then_some([address, length])),
+            Buffers::Many(_, count) if index >= count => Ok(None),
+            Buffers::Many(array, _) => self.read(array.wrapping_add(index * 16)).map(Some),
+        }
+    }
+
+    /// Checks the buffers as the kernel does before it moves anything, and gives their total length.
+    pub(super) fn length_of(&mut self, buffers: Buffers) -> Reply {
+        const MAX_BUFFERS: u64 = 1024;
+        let (mut total, mut index) = (0, 0);
+        while let Some([address, length]) = self.buffer(buffers, index)? {
+            // Kernels differ in how they check these.
+            if index == MAX_BUFFERS || address.saturating_add(length) > USER_END {
+                return Err(Stop::Unsupported);
+            }
+            (total, index) = (total + length, index + 1);
+        }
+        Ok(total.min(MAX_TRANSFER))
     }
 
     /// Calls `transfer` with the bytes moved so far and each buffer, until one is not used up.
@@ -53,44 +87,57 @@ impl Agent {
         buffers: Buffers,
         mut transfer: impl FnMut(&mut Self, u64, u64, u64) -> Reply,
     ) -> Reply {
-        const MOST_BUFFERS: u64 = 1024;
-        const LONGEST: u64 = 0x7fff_f000;
-        let total = match buffers {
-            Buffers::One(_, length) if (length as i64) < 0 => return Err(EFAULT.into()),
-            Buffers::One(address, length) => transfer(self, 0, address, length.min(LONGEST))?,
-            Buffers::Many(_, count) if count > MOST_BUFFERS => return Err(EINVAL.into()),
-            Buffers::Many(array, count) => {
-                let mut total = 0;
-                for index in 0..count {
-                    let [address, length]: [u64; 2] = self.read(array.wrapping_add(index * 16))?;
-                    let moved = transfer(self, total, address, length.min(LONGEST))?;
-                    total += moved;
-                    if moved < length {
-                        break;
-                    }
+        let (mut total, mut index) = (0, 0);
+        while let Some([address, length]) = self.buffer(buffers, index)? {
+            let moved = match transfer(self, total, address, length.min(MAX_TRANSFER - total)) {
+                // Whether the bytes before the bad buffer count depends on the kind of file.
+                Err(Stop::Error(EFAULT)) if total > 0 => {
+                    return Err(Stop::Unsupported);
                 }
-                total
+                moved => moved?,
+            };
+            (total, index) = (total + moved, index + 1);
+            if moved < length {
+                break;
             }
-        };
-        self.burn((total / 16) as i64);
+        }
+        self.burn((total / BYTES_PER_FUEL) as i64);
         Ok(total)
     }
 
-    /// Looks up a descriptor for a call that `forbidden` files refuse, and the offset to use.
+    /// Looks up a descriptor for a call that it must be `open_for`. Gives it with the offset to use,
+    /// and the buffers' length.
     fn for_transfer(
         &mut self,
         number: u64,
-        forbidden: u32,
+        open_for: fn(&OpenFile) -> bool,
+        buffers: Buffers,
         at: Option<u64>,
-    ) -> Result<OpenFile, Stop> {
-        let mut file = *self.world.files.get(number)?;
-        if file.flags & O_ACCMODE == forbidden || file.flags & O_PATH != 0 {
+    ) -> Result<(OpenFile, u64), Stop> {
+        let mut file = self.file(number)?;
+        let can_seek = file.object.is_file() || file.object.is_device();
+        if at.is_some() && !can_seek {
+            let is_sure = matches!(file.object, Object::Pipe(_)) || file.socket.is_some();
+            return Err(if is_sure { ESPIPE.into() } else { Stop::Unsupported });
+        } else if !open_for(&file) {
             return Err(EBADF.into());
-        } else if at.is_some() && !file.object.can_seek() {
-            return Err(ESPIPE.into());
         }
         file.offset = at.unwrap_or(file.offset);
-        Ok(file)
+        let length = self.length_of(buffers)?;
+        // An empty array is done with before the file is looked at.
+        if length == 0 && matches!(buffers, Buffers::Many(..)) && !file.object.is_file() {
+            return Err(Stop::Unsupported);
+        } else if file.offset.saturating_add(length) > i64::MAX as u64 {
+            return Err(EINVAL.into());
+        }
+        Ok((file, length))
+    }
+
+    fn advance(&mut self, number: u64, file: OpenFile, at: Option<u64>, moved: u64) -> Reply {
+        if at.is_none() && file.object.is_file() {
+            self.world.files.get(number)?.offset = file.offset + moved;
+        }
+        Ok(moved)
     }
 
     pub(super) fn receive(
@@ -100,82 +147,136 @@ impl Agent {
         at: Option<u64>,
         flags: u64,
     ) -> Reply {
-        let file = self.for_transfer(number, O_WRONLY, at)?;
-        if self.readiness(file) & (POLLIN | POLLHUP) == 0 {
-            if file.flags & O_NONBLOCK == 0 && flags & DONT_WAIT == 0 {
-                return Err(self.wait_for_files());
-            }
-            self.note_network_miss();
-            return Err(EAGAIN.into());
-        }
+        let (file, length) = self.for_transfer(number, OpenFile::may_read, into, at)?;
         let offset = file.offset;
-        let total = match (file.object, file.real) {
-            (Object::Node(node), _) if self.world.files.node(node).stat.kind() == S_IFDIR => {
-                return Err(EISDIR.into());
+        let total = match file.object {
+            Object::Node(node) if self.world.files.node(node).stat.kind() == S_IFDIR => {
+                return Err(if length == 0 { Stop::Unsupported } else { EISDIR.into() });
             }
-            (Object::Node(node), _) => self.each_buffer(into, |agent, done, to, length| {
+            Object::Node(node) => self.each_buffer(into, |agent, done, to, length| {
                 agent.read_node(node, offset + done, to, length)
             })?,
-            (Object::Real, Some(real)) => self.each_buffer(into, |agent, done, to, length| {
-                agent.read_real(real, offset + done, to, length)
+            Object::Real => self.each_buffer(into, |agent, done, to, length| {
+                agent.read_real(file.real, offset + done, to, length)
             })?,
-            (Object::Zeroes, _) => self.each_buffer(into, |agent, _, to, length| {
+            Object::Output(stream) => self.each_buffer(into, |agent, done, to, length| {
+                agent.read_output(stream, offset + done, to, length)
+            })?,
+            Object::Null => 0,
+            Object::Zeroes => self.each_buffer(into, |agent, _, to, length| {
                 agent.bytes_mut(to, length).map(|bytes| bytes.fill(0)).map(|()| length)
             })?,
-            (Object::Random, _) => {
+            Object::Random => {
                 self.each_buffer(into, |agent, _, to, length| agent.get_random(to, length))?
             }
-            (Object::Pipe { from: Some(node), .. }, _) => self.read_pipe(node, into, flags)?,
-            (Object::Counter { value, is_semaphore }, _) => {
-                let taken = if is_semaphore { 1 } else { value };
-                self.world.files.get(number)?.object =
-                    Object::Counter { value: value - taken, is_semaphore };
-                self.each_buffer(into, |agent, _, to, _| agent.write(to, taken).map(|()| 8))?
-            }
-            (Object::Stream | Object::Datagrams, _) => {
-                self.read_network(file.object, into, flags)?
-            }
-            (Object::Listener | Object::Unconnected { .. }, _) => return Err(ENOTCONN.into()),
-            (Object::Epoll, _) => return Err(EINVAL.into()),
-            _ => 0,
+            Object::Pipe(_) if length == 0 => 0,
+            Object::Counter { .. } if length < 8 => return Err(EINVAL.into()),
+            Object::Epoll => return Err(EINVAL.into()),
+            // For a socket, `read` and `recv` differ in this.
+            _ if length == 0 => return Err(Stop::Unsupported),
+            _ => self.receive_when_ready(number, file, into, length, flags)?,
         };
-        if at.is_none() {
-            self.world.files.get(number)?.offset = offset + total;
-        }
-        Ok(total)
+        self.advance(number, file, at, total)
     }
 
-    fn read_pipe(&mut self, node: u16, into: Buffers, flags: u64) -> Reply {
-        let start = self.world.files.node(node).consumed;
-        let total = self.each_buffer(into, |agent, done, to, length| {
-            agent.read_node(node, start + done, to, length)
-        })?;
-        if flags & PEEK == 0 {
-            let pipe = self.world.files.node(node);
-            pipe.consumed += total;
-            // Starting over keeps a busy pipe within a few pages.
-            if pipe.consumed == pipe.stat.size {
-                (pipe.consumed, pipe.stat.size) = (0, 0);
+    /// Reads from something that may have nothing to give yet.
+    fn receive_when_ready(
+        &mut self,
+        number: u64,
+        file: OpenFile,
+        into: Buffers,
+        length: u64,
+        flags: u64,
+    ) -> Reply {
+        match file.object {
+            Object::Silent(events) if self.waits_when_read(file, events, length) => {
+                self.check_silence()?;
             }
+            Object::Pipe(_) | Object::Pair { .. } | Object::Counter { .. } => {}
+            object if object.is_input_socket() => {}
+            _ => return Err(Stop::Unsupported),
+        }
+        if self.readiness(file) & (POLLIN | POLLHUP) == 0 {
+            if file.flags & O_NONBLOCK != 0 || flags & DONT_WAIT != 0 {
+                self.note_network_miss();
+                return Err(EAGAIN.into());
+            } else if self.machine.disturbances.other_processes && !file.object.is_input_socket() {
+                return Err(Stop::Unsupported);
+            }
+            return Err(self.wait_or_restart(Wait::Files));
+        }
+        let total = match (file.object, into) {
+            (Object::Counter { value, is_semaphore }, Buffers::One(to, _)) => {
+                let taken = if is_semaphore { 1 } else { value };
+                self.write(to, taken).map_err(|_| Stop::Unsupported)?;
+                self.set_counter(number, value - taken, POLLOUT)?
+            }
+            (Object::Pipe(node) | Object::Pair { from: node, .. }, _) if flags & TRUNCATED == 0 => {
+                let start = self.world.files.node(node).queue.consumed;
+                let total = self.each_buffer(into, |agent, done, to, length| {
+                    agent.read_node(node, start + done, to, length)
+                })?;
+                self.consume_queue(node, if flags & PEEK == 0 { total } else { 0 });
+                total
+            }
+            (Object::Stream | Object::Datagrams, _) => self.read_network(file, into, flags)?,
+            _ => return Err(Stop::Unsupported),
+        };
+        let is_at_end = match file.object {
+            Object::Stream => self.world.state.network.is_spent(),
+            Object::Pair { .. } => file.shut & RECEIVING != 0,
+            _ => true,
+        };
+        // It would wait for the rest.
+        if flags & WAIT_ALL != 0 && total < length && !is_at_end {
+            return Err(Stop::Unsupported);
         }
         Ok(total)
     }
 
-    fn read_network(&mut self, socket: Object, into: Buffers, flags: u64) -> Reply {
-        let whole = self.unread_on_network();
-        let mut total = self.each_buffer(into, Self::peek_network)?;
-        if flags & PEEK == 0 {
-            self.consume_network(if socket == Object::Datagrams { whole } else { total });
+    /// Whether reading a silent descriptor, which has these poll bits, waits rather than fails.
+    fn waits_when_read(&self, file: OpenFile, events: u32, length: u64) -> bool {
+        /// What is read from a signalfd; a timerfd and inotify ask for less.
+        const LARGEST_RECORD: u64 = 128;
+        match file.socket {
+            // One that listens cannot be written either.
+            Some(_) => events == POLLOUT,
+            None => length >= LARGEST_RECORD && events == 0,
         }
-        if let (Buffers::One(to, length), Object::Stream) = (into, socket) {
-            while flags & (WAIT_ALL | PEEK) == WAIT_ALL && total < length && self.advance_network()
+    }
+
+    fn set_counter(&mut self, number: u64, new: u64, event: u32) -> Reply {
+        let index = self.world.files.descriptor(number)?.file;
+        if let Object::Counter { value, .. } = &mut self.world.files.get(number)?.object {
+            *value = new;
+        }
+        self.notify_open_files(|other, _| other == index, event);
+        Ok(8)
+    }
+
+    fn read_network(&mut self, file: OpenFile, into: Buffers, flags: u64) -> Reply {
+        let (whole, is_datagram) = (self.unread_on_network(), file.object == Object::Datagrams);
+        let mut total = self.each_buffer(into, Self::peek_network).map_err(Stop::unless_error)?;
+        // Sequenced packets lose what does not fit, and a stream drops what is asked for so.
+        let has_packets = file.socket.is_some_and(|kind| kind.1 != sys::STREAM);
+        if !is_datagram && (flags & TRUNCATED != 0 || has_packets && total < whole) {
+            return Err(Stop::Unsupported);
+        } else if flags & PEEK == 0 {
+            self.consume_network(if is_datagram { whole } else { total });
+        }
+        if let (Buffers::One(to, length), false) = (into, is_datagram || has_packets) {
+            while flags & (WAIT_ALL | PEEK | DONT_WAIT) == WAIT_ALL
+                && file.flags & O_NONBLOCK == 0
+                && total < length
+                && self.advance_network()
             {
-                let more = self.peek_network(0, to + total, length - total)?;
+                let more =
+                    self.peek_network(0, to + total, length - total).map_err(Stop::unless_error)?;
                 self.consume_network(more);
                 total += more;
             }
         }
-        Ok(if socket == Object::Datagrams && flags & TRUNCATED != 0 { whole } else { total })
+        Ok(if is_datagram && flags & TRUNCATED != 0 { whole } else { total })
     }
 
     pub(super) fn send(
@@ -185,68 +286,116 @@ impl Agent {
         at: Option<u64>,
         flags: u64,
     ) -> Reply {
-        let file = self.for_transfer(number, O_RDONLY, at)?;
-        let mut offset = file.offset;
-        let total = match file.object {
-            Object::Node(node) => {
-                if file.flags & O_APPEND != 0 {
-                    offset = self.node_size(node);
-                }
+        let (mut file, length) = self.for_transfer(number, OpenFile::may_write, from, at)?;
+        if file.flags & O_APPEND != 0 && length > 0 && file.object.is_file() {
+            file.offset = self.stat_of_file(file)?.size;
+        }
+        let offset = file.offset;
+        let total = match (file.object, from) {
+            (Object::Node(_) | Object::Output(_) | Object::Pipe(_), _) if length == 0 => 0,
+            (Object::Node(node), _) => {
+                self.note_modified(node, offset + length)?;
                 self.each_buffer(from, |agent, done, from, length| {
                     agent.write_node(node, offset + done, from, length)
                 })?
             }
-            Object::Pipe { to: Some(node), .. } => self.write_pipe(node, from, flags)?,
-            Object::Counter { value, is_semaphore } => {
-                let mut added = 0;
-                self.each_buffer(from, |agent, _, from, _| {
-                    agent.read(from).map(|v| added = v).map(|()| 8)
-                })?;
-                let counter = self.world.files.get(number)?;
-                counter.object =
-                    Object::Counter { value: value.saturating_add(added), is_semaphore };
-                counter.changes += 1;
-                self.wake_file_waiters();
-                8
+            (Object::Output(stream), _) => {
+                self.each_buffer(from, |agent, done, from, length| {
+                    agent.discard_bytes(from, length)?;
+                    agent.write_output(stream, offset + done, from, length).map(|()| length)
+                })?
             }
-            Object::Listener | Object::Pipe { .. } | Object::Unconnected { is_stream: true } => {
+            (Object::Null | Object::Zeroes, _) => length,
+            _ if file.shut & SENDING != 0 => return Err(self.broken_pipe(flags)),
+            (Object::Pipe(_), _) if self.readiness(file) & POLLERR != 0 => {
                 return Err(self.broken_pipe(flags));
             }
-            Object::Real | Object::Epoll => return Err(EINVAL.into()),
-            sink => self.each_buffer(from, |agent, _, from, length| {
-                let readable = agent.readable(from, length);
-                if readable == 0 && length != 0 {
-                    return Err(EFAULT.into());
-                } else if let Object::Output(stream) = sink {
-                    agent.keep_output(stream, from, readable)?;
-                }
-                Ok(readable)
-            })?,
+            (Object::Pair { .. }, _) if length == 0 => 0,
+            (Object::Pipe(node) | Object::Pair { to: node, .. }, _) => {
+                self.make_room_in_queue(node, length)?;
+                let end = self.node_size(node);
+                self.each_buffer(from, |agent, done, from, length| {
+                    agent.write_node(node, end + done, from, length)
+                })?
+            }
+            (Object::Counter { value, .. }, Buffers::One(from, 8)) => {
+                // At the largest value it would wait, or fail.
+                let sum = value.checked_add(self.read(from)?).filter(|&sum| sum < u64::MAX - 1);
+                self.set_counter(number, sum.ok_or(Stop::Unsupported)?, POLLIN)?
+            }
+            (Object::Datagrams, _) if length > MAX_DATAGRAM => return Err(Stop::Unsupported),
+            // Only `sendto` and `sendmsg` can say where it is to go.
+            (Object::Datagrams, _)
+                if !self.machine.input_socket.is_connected && flags & ADDRESSED == 0 =>
+            {
+                return Err(Stop::Unsupported);
+            }
+            // As when a program logs to a syslog that was not there.
+            (Object::Silent(_) | Object::Unconnected, _)
+                if file.socket == Some(SocketKind(UNIX, DATAGRAM))
+                    && SocketAddress::of(file.real, nr::GETPEERNAME).is_err() =>
+            {
+                return Err(ENOTCONN.into());
+            }
+            (Object::Stream | Object::Datagrams | Object::Random, _) => {
+                self.each_buffer(from, |agent, _, from, length| agent.discard_bytes(from, length))?
+            }
+            _ => return Err(Stop::Unsupported),
         };
-        if at.is_none() {
-            self.world.files.get(number)?.offset = offset + total;
-        }
-        Ok(total)
+        self.advance(number, file, at, total)
     }
 
-    fn write_pipe(&mut self, node: u16, from: Buffers, flags: u64) -> Reply {
-        let is_reader = |file: &&mut OpenFile| matches!(file.object, Object::Pipe { from, .. } if from == Some(node));
-        let readers = self.world.files.in_use().filter(is_reader);
-        if readers.map(|reader| reader.changes += 1).count() == 0 {
-            return Err(self.broken_pipe(flags));
+    /// Takes bytes that nobody will look at, if they can be read.
+    fn discard_bytes(&mut self, from: u64, length: u64) -> Reply {
+        if self.readable(from, length) < length {
+            self.for_reading(from, length)?;
         }
-        self.wake_file_waiters();
-        let end = self.node_size(node);
-        self.each_buffer(from, |agent, done, from, length| {
-            agent.write_node(node, end + done, from, length)
-        })
+        Ok(length)
     }
 
     fn broken_pipe(&mut self, flags: u64) -> Stop {
         if flags & NO_SIGNAL == 0 {
-            self.send_signal(SIGPIPE, Some(self.world.state.current));
+            self.send_signal(SIGPIPE, Some(self.world.state.current), Sender::Kill);
         }
         EPIPE.into()
+    }
+
+    /// Copies from a regular file by way of memory that the program does not know of.
+    fn send_file(&mut self, to: u64, from: u64, position: u64, count: u64) -> Reply {
+        let (source, sink) = (self.file(from)?, self.file(to).map_err(Stop::unless_error)?);
+        let stat = self.stat_of_file(source)?;
+        let at = self.read_optional::<u64>(position)?;
+        let start = at.unwrap_or(source.offset);
+        let length = count.min(stat.size.saturating_sub(start));
+        let is_usual = stat.kind() == S_IFREG
+            && (stat.size > 0 && stat.blocks > 0 || source.object != Object::Real)
+            && source.may_read()
+            && sink.may_write()
+            && sink.flags & O_APPEND == 0
+            && sink.object != source.object
+            && matches!(sink.object, Object::Node(_) | Object::Output(_) | Object::Stream)
+            && start.saturating_add(count) <= i64::MAX as u64
+            && length <= TRANSIT.end - TRANSIT.start;
+        if !is_usual {
+            return Err(Stop::Unsupported);
+        } else if length == 0 {
+            return Ok(0);
+        }
+        let length = self.receive(from, Buffers::One(TRANSIT.start, length), Some(start), 0)?;
+        let sent = self.send(to, Buffers::One(TRANSIT.start, length), None, 0)?;
+        self.write_optional(position, start + sent)?;
+        self.advance(from, source, at, sent)
+    }
+
+    /// `copy_file_range` to standard output, which the kernel refuses between file systems.
+    fn refuse_copy(&mut self, [from, from_at, to, to_at, _, flags]: Arguments) -> Reply {
+        let (source, sink) = (self.file(from)?, self.file(to)?);
+        let is_usual = source.may_read() && matches!(sink.object, Object::Output(_));
+        if is_usual && source.object.is_file() && [from_at, to_at, flags] == [0; 3] {
+            // SAFETY: it is given no pointer, and copies no byte.
+            unsafe { sys::call(nr::COPY_FILE_RANGE, [source.real.into(), 0, sink.real.into()]) }?;
+        }
+        Err(Stop::Unsupported)
     }
 
     pub(super) fn get_random(&mut self, to: u64, length: u64) -> Reply {

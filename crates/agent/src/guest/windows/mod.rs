@@ -100,7 +100,10 @@ impl Agent {
                 let [offset, size, _, _, protection] = self.read::<[u64; 5]>(argument(6))?;
                 return self.map_view(third, offset, size, protection as u32).map(Some);
             }
-            WindowsRoutine::UnmapView if LAZY_ARENA.contains(&second) => return Ok(Some(SUCCESS)),
+            WindowsRoutine::UnmapView if LAZY_ARENA.contains(&second) => {
+                self.unmap(self.world.regions.at(second).ok_or(Stop::Unsupported)?.range())?;
+                return Ok(Some(SUCCESS));
+            }
             WindowsRoutine::MapView | WindowsRoutine::UnmapView => {}
         }
         Ok(None)
@@ -161,7 +164,7 @@ impl Agent {
         const CODE_SEGMENT: u16 = 0x33;
         let frame = self.read::<[u64; 4]>(self.host.cpu.context.general[RSP]).ok();
         let frame = frame.filter(|frame| frame[1] as u16 == CODE_SEGMENT);
-        let [rip, _, flags, stack] = frame.ok_or(End(Ending::UnsupportedInstruction, 0))?;
+        let [rip, _, flags, stack] = frame.ok_or_else(|| self.hand_over_instruction())?;
         let context = &mut self.host.cpu.context;
         (context.rip, context.general[RSP]) = (rip, stack);
         context.flags = context.flags & !USER_FLAGS | flags & USER_FLAGS;

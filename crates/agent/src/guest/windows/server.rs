@@ -6,11 +6,11 @@
 //! file that comes with an answer is served like any other.
 
 use super::super::calls::{Arguments, Reply, Stop};
-use super::super::files::{Object, OpenFile};
+use super::super::descriptors::{Object, OpenFile};
 use super::super::list::List;
-use super::super::sys::{self, O_ACCMODE, O_RDONLY, S_IFCHR, S_IFDIR, S_IFREG, nr};
+use super::super::sys::{self, O_ACCMODE, O_RDONLY, S_IFCHR, S_IFDIR, S_IFREG, Stat, nr};
 use super::super::{Agent, End};
-use crate::layout::{DescriptorKind, DescriptorSetup, Ending};
+use crate::layout::Ending;
 
 pub const MAX_ANSWERS: usize = 4096;
 /// Fewer than the usual limit of open files leaves beside the agent's others.
@@ -112,7 +112,7 @@ impl Agent {
         if ![nr::READ, nr::WRITE, nr::WRITEV, nr::RECVMSG, nr::SENDMSG].contains(&number) {
             return None;
         }
-        let real = self.world.files.get(file).ok().filter(|it| it.object == Object::Server)?.real?;
+        let real = self.world.files.get(file).ok().filter(|it| it.object == Object::Server)?.real;
         Some(match number {
             // The filter is about to report the crash, or Wine to start a debugger.
             _ if self.world.state.windows.unhandled.is_in_filter() => {
@@ -241,19 +241,13 @@ impl Agent {
 
     /// Gives the program a descriptor for the file behind a real one.
     fn adopt_passed(&mut self, real: u32) -> Reply {
-        const GET_FLAGS: u64 = 3;
         let stat = sys::fstat(real.into())?;
-        // SAFETY: this command takes no pointer.
-        let flags = unsafe { sys::call(nr::FCNTL, [real.into(), GET_FLAGS]) }? as u32;
-        let node =
-            self.world.files.nodes.iter().position(|it| it.stat.identity() == stat.identity());
-        let is_output = |output: &Option<(_, u32)>| {
-            output
-                .and_then(|it| sys::fstat(it.1.into()).ok())
-                .is_some_and(|it| it.identity() == stat.identity())
-        };
+        let flags = sys::query(real, sys::F_GETFL)? as u32;
+        let node = self.world.files.node_for(stat.identity());
+        let is_output =
+            |output: &Option<Stat>| output.is_some_and(|it| it.identity() == stat.identity());
         let object = if let Some(node) = node {
-            Object::Node(node as u16)
+            Object::Node(node)
         } else if ![S_IFREG, S_IFDIR, S_IFCHR].contains(&stat.kind()) {
             return Err(cannot_undo());
         } else if flags & O_ACCMODE != O_RDONLY
@@ -261,17 +255,9 @@ impl Agent {
         {
             Object::Output(stream as u8)
         } else {
-            let kind = DescriptorKind::File as u32;
-            self.adopt_object(DescriptorSetup {
-                number: real,
-                same_as: real,
-                kind,
-                flags,
-                offset: 0,
-                value: 0,
-            })?
+            self.adopt_file(real, flags, stat)?
         };
-        Ok(self.world.files.add(OpenFile::new(object, Some(real), flags))?)
+        self.world.files.add(OpenFile::new(object, real, flags))
     }
 
     /// Whether this run got `handle` by a request that ends with the input's path.

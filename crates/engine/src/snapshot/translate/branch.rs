@@ -191,6 +191,8 @@ impl Cache {
 pub fn exit_of(instruction: &Instruction) -> Option<(ExitKind, u32, bool)> {
     use iced_x86::{FlowControl, Mnemonic};
     Some(match instruction.mnemonic() {
+        // The processor may know it, so only a real run can tell.
+        Mnemonic::INVALID => (ExitKind::Untranslatable, 0, false),
         Mnemonic::Syscall => (ExitKind::Syscall, 0, true),
         Mnemonic::Cpuid => (ExitKind::Cpuid, 0, true),
         Mnemonic::Xgetbv => (ExitKind::Xgetbv, 0, true),

@@ -22,7 +22,7 @@ static inline int take_input(char **argv) {
 }
 
 /* Prints an expression's value, and `errno` if it is negative. */
-#define SHOW(expression) do { \
+#define SHOW(expression) ({ \
     long value = (long)(expression); \
     printf("%s = %ld (%d)\n", #expression, value, value < 0 ? errno : 0); \
-} while (0)
+})

@@ -1,0 +1,57 @@
+//! Saying what made the agent hand a run over, and what the user can do about it.
+
+use inscio_address::{Address, ModuleMap};
+use inscio_agent::layout::{Handover, Unforeseen};
+use syscalls::x86_64::Sysno;
+
+/// Names a system call, and the path that it was about.
+pub fn describe_call(number: u32, handover: &Handover, is_windows: bool) -> String {
+    use Sysno::{clone, clone3, execve, execveat, fork, sendmsg, vfork, wait4, waitid};
+    let call = match Sysno::new(number as usize) {
+        Some(fork | vfork | clone | clone3) => return "starting a process".into(),
+        Some(execve | execveat) => return "running another program".into(),
+        Some(wait4 | waitid) => return "waiting for a child process".into(),
+        Some(sendmsg) if is_windows => {
+            return "passing a descriptor, as Wine does to start a thread or a process".into();
+        }
+        Some(call @ (Sysno::ioctl | Sysno::fcntl)) => {
+            format!("the system call {call} with the request {:#x}", handover.arguments[1] as u32)
+        }
+        Some(call) => format!("the system call {call}"),
+        None => format!("a system call with the unknown number {number}"),
+    };
+    let path = String::from_utf8_lossy(handover.subject());
+    match path.split('/').nth(1) {
+        _ if path.is_empty() => call,
+        Some("dev") => format!("{call} on {path:?} (if you can, name a regular file or /dev/null)"),
+        _ => format!("{call} on {path:?}"),
+    }
+}
+
+/// Names an instruction by its place and its bytes.
+pub fn describe_instruction(handover: &Handover, modules: &ModuleMap) -> String {
+    let (address, bytes) = (Address(handover.arguments[0]), handover.subject());
+    let place = modules.locate(address).map_or(address.to_string(), |place| place.to_string());
+    let instruction = iced_x86::Decoder::new(64, bytes, iced_x86::DecoderOptions::NONE).decode();
+    if instruction.is_invalid() {
+        let bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
+        format!(
+            "an instruction that inscio's decoder does not know, at {place}: {}",
+            bytes.join(" ")
+        )
+    } else {
+        format!("the instruction `{instruction}` at {place}, which cannot be translated")
+    }
+}
+
+pub fn describe_event(event: Unforeseen) -> &'static str {
+    match event {
+        Unforeseen::Timer => "the expiry of a timer that was started before the snapshot",
+        Unforeseen::Signal => "a signal for a signalfd, or one from before the snapshot",
+        Unforeseen::FileChange => "a change to a file while inotify is watching",
+        Unforeseen::ChangedMapping => "using the mapping of a file that the run has changed",
+        Unforeseen::OtherProcess => "waiting for another process to write to a pipe or a socket",
+        Unforeseen::RestartableSequence => "a switch of threads in a restartable sequence",
+        Unforeseen::SmallSignalStack => "a signal whose frame may not fit the stack for handlers",
+    }
+}
