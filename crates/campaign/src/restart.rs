@@ -14,7 +14,7 @@ use crate::{Options, Result};
 
 /// Files that have not changed for this long are taken to be complete.
 const QUIET_TIME: Duration = Duration::from_secs(1);
-/// How long a build may leave the program missing or unfinished.
+/// How long a build may leave the program or a library missing or unfinished.
 const MAX_WAIT: Duration = Duration::from_secs(60);
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -28,13 +28,14 @@ pub(crate) fn prepare(
 ) -> Result<bool> {
     options.runs = options.runs.map(|limit| limit.saturating_sub(runs));
     let (noticed, mut changed, target) = (Instant::now(), Instant::now(), &mut options.target);
+    let always_missing = target.watch.missing();
     loop {
         let is_late = options.duration.is_some_and(|limit| started.elapsed() >= limit);
         if is_late || options.runs == Some(0) || stop.load(Ordering::Relaxed) {
             return Ok(false);
         }
         thread::sleep(POLL_INTERVAL);
-        if !target.watch.refresh() {
+        if !target.watch.refresh() || target.watch.missing() > always_missing {
             changed = Instant::now();
         }
         let is_overdue = noticed.elapsed() > MAX_WAIT;

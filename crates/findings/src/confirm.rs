@@ -70,6 +70,8 @@ pub struct Confirmer {
     /// How many of those there were since the last that was tried.
     passed_over: u64,
     tries: u32,
+    /// What containment refused the last plain run.
+    pub(crate) denial: Option<&'static str>,
     /// Whether an exit code may mean a panic in this program.
     panics_with: HashMap<u8, bool>,
     /// An input that has crashed against a proof, and its runs, until it is reported.
@@ -90,6 +92,7 @@ impl Confirmer {
             tried_probes: HashSet::new(),
             passed_over: 0,
             tries: 0,
+            denial: None,
             panics_with: HashMap::new(),
             measured: None,
             created: effort::now(),
@@ -294,6 +297,7 @@ impl Confirmer {
             let Some(run) = self.run_once(input, limits)? else {
                 break Some("the unmodified program did not get to its input".into());
             };
+            self.denial = run.denial;
             // Crashing in one run and hanging in the next is no repeat.
             let is_alike = |new: &Failure| {
                 failures.first().is_none_or(|first| {
@@ -308,9 +312,7 @@ impl Confirmer {
                 }
                 failures.push(failure);
                 if let Some(denial) = run.denial {
-                    break Some(format!(
-                        "it failed after containment kept it from {denial}, which may be the cause"
-                    ));
+                    break Some(doubt_after(denial));
                 }
             }
             let Repeats { failed, runs } = tally.repeats;
@@ -381,6 +383,11 @@ impl Confirmer {
             message.or(exception.map(|code| format!("{}, under Wine", windows::describe(code))));
         Some(Failure { message, exception, ..Failure::new(kind?, frames, signal) })
     }
+}
+
+/// Why a failure confirms nothing if containment has refused the run something.
+pub(crate) fn doubt_after(denial: &str) -> String {
+    format!("it failed after containment kept it from {denial}, which may be the cause")
 }
 
 fn describe(status: &Status) -> String {

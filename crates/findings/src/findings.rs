@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use inscio_engine::heap::CheckedRun;
 use inscio_engine::{Fault, Limits, Outcome};
 
-use crate::confirm::Verdict;
+use crate::confirm::{Verdict, doubt_after};
 use crate::failure::Failure;
 use crate::group::Key;
 use crate::groups::{Evidence, Groups};
@@ -92,6 +92,12 @@ impl Findings {
             };
             if !self.lock().is_confirmed(key) {
                 found.extend(self.try_plainly(confirmer, None, false, input, limits)?);
+                if let Some(denial) = confirmer.denial {
+                    let doubt = Some(doubt_after(denial));
+                    let verdict = Verdict { failure: Some(failure), repeats: None, doubt };
+                    self.lock().doubt(None, verdict, input)?;
+                    continue;
+                }
             }
             found.extend(self.confirm_misuse(confirmer, Some(key), failure, input)?);
         }

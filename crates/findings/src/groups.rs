@@ -168,7 +168,8 @@ impl Groups {
 
         let is_new = record.finding.status != Status::Confirmed;
         let mut outdated = None;
-        if is_new || improves(&record.finding, length, &failure, evidence) {
+        let has_new_input = is_new || improves(&record.finding, length, &failure, evidence);
+        if has_new_input {
             outdated = record.finding.input.filter(|_| !is_new);
             let (id, status, Evidence { by, repeats, input }) =
                 (key.to_string(), Status::Confirmed, evidence);
@@ -181,7 +182,10 @@ impl Groups {
         record.finding.count = count.max(1);
         record.aliases.extend(&merged);
         let finding = record.finding.clone();
-        self.save(record)?;
+        // A new count alone is not worth making the other workers wait for the disk.
+        let is_urgent = has_new_input || !merged.is_empty();
+        self.store.save(&record, if is_urgent { Flush::Now } else { Flush::Later })?;
+        self.insert(record);
         // One that stays is a second input for the same bug.
         let _ = outdated.map(fs::remove_file);
         self.store.tidy(key, false);

@@ -136,7 +136,7 @@ impl CallCheck {
         let found = self.of_function()?;
         if found.is_some() || !failure.kind.is_crash() {
             return Ok(found);
-        } else if let Some(offset) = self.doubtful_field.filter(|_| failure.heap.is_some()) {
+        } else if let Some(offset) = self.doubtful_field.filter(|_| misuses_input(failure, input)) {
             // A short input is too small a block for a handle.
             return Ok(Some(WrongCall::Field(offset)));
         }
@@ -279,4 +279,10 @@ fn filled(word: u64, length: u64) -> Vec<u8> {
 
 fn last_change(run: &PlainRun) -> Option<u64> {
     String::from_utf8_lossy(&run.stdout).rsplit_once(CHANGED_AT)?.1.lines().next()?.parse().ok()
+}
+
+/// Whether `failure` is a misuse of the block that holds `input` and its terminator.
+fn misuses_input(failure: &Failure, input: &[u8]) -> bool {
+    let block = failure.heap.as_ref().and_then(|error| error.block.as_ref());
+    block.is_some_and(|block| block.size == input.len() as u64 + 1)
 }

@@ -181,8 +181,8 @@ impl Store {
 /// Flushes the folders that lead to `path` in `instance`, from the one that holds the output folder.
 fn flush_entries(path: &Path, instance: &Path) -> io::Result<()> {
     path.parent().into_iter().try_for_each(flush_path)?;
-    for folder in instance.canonicalize()?.ancestors().take(3) {
-        match flush_path(folder) {
+    for folder in [".", "..", "../.."].map(|up| instance.join(up)) {
+        match flush_path(&folder) {
             // We have not made a folder that we may not read.
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {}
             result => result?,

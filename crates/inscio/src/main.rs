@@ -31,7 +31,10 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    ulimits::lift().map_err(Into::into).and_then(|()| run()).unwrap_or_else(|error| {
+    // `inscio call` is itself the program under test, which keeps the user's limits.
+    let is_tested = std::env::args_os().nth(1).is_some_and(|command| command == "call");
+    let lifted = if is_tested { Ok(()) } else { ulimits::lift() };
+    lifted.map_err(Into::into).and_then(|()| run()).unwrap_or_else(|error| {
         let mut message = format!("{error:#}");
         message.extend(ulimits::behind(&message).map(|limit| format!("\n{limit}")));
         output::log(&output::labelled("error", &message));

@@ -115,7 +115,8 @@ fn findings_lists_what_a_campaign_confirmed() {
     assert_eq!(fs::read(program.folder().join(input)).unwrap(), b"c");
     assert!(finding["frames"].as_array().unwrap().iter().any(|frame| frame["module"] == "letters"));
     assert!(text(&program, "findings moved").contains(input));
-    assert!(text(&program, &format!("findings moved {}", &id[..4])).contains("in 5 of 5 runs"));
+    let always = format!("in {0} of {0} runs", finding["repeats"]["runs"]);
+    assert!(text(&program, &format!("findings moved {}", &id[..4])).contains(&always));
 }
 
 #[test]

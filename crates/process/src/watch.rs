@@ -64,6 +64,11 @@ impl FileWatch {
         is_same
     }
 
+    /// How many of the files were missing at their first sight.
+    pub fn missing(&self) -> usize {
+        self.lock().stamps.values().filter(|stamp| stamp.is_none()).count()
+    }
+
     fn lock(&self) -> MutexGuard<'_, Files> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

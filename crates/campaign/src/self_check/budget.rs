@@ -4,7 +4,7 @@ use std::time::Duration;
 
 /// Checks get one part in this many of the workers' time. That is under 2%, as a check also slows
 /// the workers through the processor's caches.
-const TIME_SHARE: u32 = 55;
+const TIME_SHARE: u32 = 60;
 
 /// How far checks may be ahead of that share, for the samples and for screening.
 pub(super) const SAMPLE_ADVANCE: Duration = Duration::from_secs(1);

@@ -132,9 +132,10 @@ impl Monitor {
             Ok(result) => self.on_success(thread, call, result, &files),
             Err(_) => self.on_failure(thread, call, errno, &files),
         };
-        // Daemons ask for privileges as they start, and go on without them.
+        // Programs try for privileges, peers and devices as they start, and go on without them.
+        let denial = denial.filter(|&denial| has_input || denial != USING_A_SPECIAL_FILE);
         let privilege = || refusals::missing_privilege(call, errno).filter(|_| has_input);
-        let peer = || refusals::missing_peer(thread, call, errno, &self.view);
+        let peer = || refusals::missing_peer(thread, call, errno, &self.view).filter(|_| has_input);
         self.denial = self.denial.or(denial).or_else(privilege).or_else(peer);
     }
 
@@ -212,7 +213,7 @@ impl Monitor {
             (EINVAL, [_]) if is_chown(call) => chown_to_unmapped_id(thread, call),
             (ENOSPC, [_, ..]) => Some(OUT_OF_ROOM),
             (ENOENT | ENXIO | EACCES, [file]) if self.is_hidden(&file.path) => {
-                Some("using a device, pipe or socket of this machine's")
+                Some(USING_A_SPECIAL_FILE)
             }
             (EROFS | EOVERFLOW | EBUSY | EACCES | EPERM, _) if is_allowed() => {
                 Some("writing a file")
@@ -247,6 +248,8 @@ impl Monitor {
     }
 }
 
+const USING_A_SPECIAL_FILE: &str = "using a device, pipe or socket of this machine's";
+
 fn is_link(call: &Call) -> bool {
     [SYS_link, SYS_linkat].contains(&call.number)
 }
@@ -264,6 +267,8 @@ fn share_a_disk(one: &Path, other: &Path) -> bool {
 /// `copy_file_range` fails between two of our mounts. `sendfile` does not, and does the same for
 /// regular files unless the destination's offset is given.
 fn copy_with_sendfile(thread: Thread, call: &Call) -> io::Result<()> {
+    /// The most that either call moves at once.
+    const MAX_TRANSFER: u64 = 0x7fff_f000;
     let [from, offset, to, 0, length, flags] = call.arguments else { return Ok(()) };
     let is_file = |descriptor| thread.descriptor_path(descriptor as i32).is_file();
     if flags as u32 != 0 || thread.is_32_bit() || !is_file(from) || !is_file(to) {
@@ -273,7 +278,8 @@ fn copy_with_sendfile(thread: Thread, call: &Call) -> io::Result<()> {
         orig_rax: SYS_sendfile as u64,
         ..thread.registers()?
     })?;
-    thread.set_arguments([to, from, offset, length, length, flags])
+    // `sendfile` refuses a length that would take the offset out of range.
+    thread.set_arguments([to, from, offset, length.min(MAX_TRANSFER), length, flags])
 }
 
 /// An ordinary user's namespace lacks all other ids. Outside it, they may give a file to any of

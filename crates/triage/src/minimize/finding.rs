@@ -51,7 +51,8 @@ pub fn shrink(
     let original = files::read(path)?;
     let mut trial = Trial::new(&setup, finding, original.clone(), time, progress)?;
     match trial.run() {
-        Err(error) if error.is_interrupted() => {}
+        // Only the runs that chose the best input have tried it, and they flatter it.
+        Err(error) if error.is_interrupted() => trial.best_repeats = None,
         result => result?,
     }
     Ok(Shrunk {

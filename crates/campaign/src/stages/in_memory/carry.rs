@@ -98,6 +98,7 @@ impl CarryBack {
         };
         if let Status::Crashed(fault) = &outcome.status
             && let Some(site) = runner.executor.modules().locate(point.site.address)
+            && runner.shared.options.target.watch.changed().is_none()
         {
             let experiment = Experiment {
                 sample: sample.input.to_vec(),
