@@ -86,9 +86,13 @@ impl Campaign {
     /// Waits for its end, and returns the seconds that it took.
     pub fn finish(&mut self) -> Result<f64> {
         let status = self.process.wait()?;
-        let log = fs::read(self.folder.path().join("log"))?;
-        ensure!(status.success(), "the fuzzer failed:\n{}", String::from_utf8_lossy(&log));
+        ensure!(status.success(), "the fuzzer failed:\n{}", self.log()?);
         Ok(self.started.elapsed().as_secs_f64())
+    }
+
+    /// What the fuzzer has printed.
+    pub fn log(&self) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.folder.path().join("log"))?).into_owned())
     }
 
     /// Waits for its end, and returns its whole-input runs a second, start-up included.

@@ -10,7 +10,7 @@ use crate::campaign::{Campaign, INSCIO};
 use crate::programs::{Entry, Subject, entries};
 use crate::table;
 
-const SECONDS: u64 = 5;
+const SECONDS: u64 = 60;
 /// How many inputs of each queue are replayed, evenly spread.
 const REPLAYS: usize = 10;
 
@@ -20,6 +20,8 @@ pub fn run(names: &[String]) -> Result<()> {
         "language",
         "executor",
         "runs a second",
+        "self-checks",
+        "failed",
         "stable",
         "as native",
         "confirmed",
@@ -35,7 +37,7 @@ pub fn run(names: &[String]) -> Result<()> {
 
 fn measure(entry: &Entry) -> Result<String> {
     let subject = Subject::of(entry)?;
-    let mut campaign = Campaign::start(&[INSCIO, "fuzz", "--mode", "input"], &subject, SECONDS)?;
+    let mut campaign = Campaign::start(&[INSCIO, "fuzz"], &subject, SECONDS)?;
     let speed = campaign.speed()?;
     let (target, limits) = (subject.target()?, Limits::default());
     let (mut executor, _) = inscio_engine::open(&target, limits, Choice::Auto)?;
@@ -53,12 +55,12 @@ fn measure(entry: &Entry) -> Result<String> {
         let (ours, theirs) = (executor.observe(&input, &[])?, plain.run(&input, limits)?);
         native += usize::from((ours.status, ours.stdout) == (theirs.status, theirs.stdout));
     }
-    let detours = executor.detours().map_or(0, |detours| detours.count as usize);
-    let kind = if 2 * detours > 4 * chosen.len() {
-        "debugger".into()
-    } else {
-        campaign.statistic("target_mode")?
-    };
+    let [kind, checks, failed] =
+        ["target_mode", "self_checks", "self_check_failures"].map(|key| campaign.statistic(key));
+    let (kind, checks, failed) = (kind?, checks?, failed?);
+    campaign.log()?.lines().filter(|line| line.starts_with("warning")).for_each(|line| {
+        eprintln!("{}: {line}", entry.name);
+    });
 
     let crashes = campaign.inputs("crashes");
     let mut wrong = 0;
@@ -68,7 +70,7 @@ fn measure(entry: &Entry) -> Result<String> {
     }
     let count = chosen.len();
     Ok(format!(
-        "{kind} | {speed:.0} | {stable}/{count} | {native}/{count} | {} | {wrong}",
+        "{kind} | {speed:.0} | {checks} | {failed} | {stable}/{count} | {native}/{count} | {} | {wrong}",
         crashes.len()
     ))
 }
