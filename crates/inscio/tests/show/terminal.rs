@@ -131,7 +131,8 @@ fn a_stop_an_error_and_a_quit_each_give_the_terminal_back() {
 
     terminal.fuzz("--mode input");
     terminal.shows(&[VIEW]);
-    std::fs::rename(terminal.0.path("inscio-out"), terminal.0.path("moved")).unwrap();
+    // The campaign may add a file while its folder is being emptied.
+    assert!((0..100).any(|_| std::fs::remove_dir_all(terminal.0.path("inscio-out")).is_ok()));
     has(&terminal.is_restored(2), &["error: "]);
 }
 
