@@ -8,7 +8,6 @@ use std::io::{BufRead, BufReader};
 use std::net::{TcpListener, UdpSocket};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixListener;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -215,28 +214,7 @@ fn nothing_outlives_a_launcher_that_is_killed() {
 
 #[test]
 fn all_of_this_holds_for_an_ordinary_user() {
-    const USER: u32 = 54321;
-    if !nix::unistd::geteuid().is_root() {
-        return;
+    if nix::unistd::geteuid().is_root() {
+        common::assert_pass_as_ordinary_user(&["changes_", "an_allowed_path", "no_reset"], &[], 4);
     }
-    // The copy lies where that user can reach it.
-    let folder = tempfile::tempdir().unwrap();
-    fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o755)).unwrap();
-    let copy = folder.path().join("tests");
-    assert!(
-        Command::new("cp")
-            .arg(std::env::current_exe().unwrap())
-            .arg(&copy)
-            .status()
-            .unwrap()
-            .success()
-    );
-    let mut tests = Command::new(copy);
-    tests
-        .args(["changes_", "an_allowed_path", "no_reset"])
-        .current_dir(folder.path())
-        .env_remove("TMPDIR");
-    let output = tests.uid(USER).gid(USER).output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(report.contains("ok. 4 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
 }

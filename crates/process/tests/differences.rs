@@ -7,7 +7,6 @@ use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -259,29 +258,15 @@ fn no_plain_run_is_made_of_a_program_that_has_changed() {
 
 #[test]
 fn the_same_holds_for_an_ordinary_user() {
-    const USER: u32 = 54321;
     if !nix::unistd::geteuid().is_root() {
         return;
     }
-    let [home, foreign] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let foreign = tempfile::tempdir().unwrap();
     let inner = foreign.path().join("deep/inner");
     fs::create_dir_all(&inner).unwrap();
-    for (folder, mode) in [(home.path(), 0o755), (foreign.path(), 0o755), (&inner, 0o777)] {
+    for (folder, mode) in [(foreign.path(), 0o755), (&inner, 0o777)] {
         fs::set_permissions(folder, PermissionsExt::from_mode(mode)).unwrap();
     }
-    // Another process makes the copy, so that no thread here has it open when it is run.
-    let copy = home.path().join("tests");
-    assert!(
-        Command::new("cp")
-            .arg(std::env::current_exe().unwrap())
-            .arg(&copy)
-            .status()
-            .unwrap()
-            .success()
-    );
-    let mut tests = Command::new(copy);
-    tests.args(["--include-ignored", "any_user"]).current_dir(home.path()).env_remove("TMPDIR");
-    let output = tests.env("FOREIGN_FOLDER", foreign.path()).uid(USER).gid(USER).output().unwrap();
-    let report = String::from_utf8_lossy(&output.stdout);
-    assert!(report.contains("ok. 8 passed"), "{report}{}", String::from_utf8_lossy(&output.stderr));
+    let variables = [("FOREIGN_FOLDER", foreign.path())];
+    common::assert_pass_as_ordinary_user(&["--include-ignored", "any_user"], &variables, 8);
 }

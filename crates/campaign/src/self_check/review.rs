@@ -41,6 +41,12 @@ pub(super) fn review(check: &mut SelfCheck, samples: &[PathBuf]) -> Result<Optio
     let chosen: Vec<_> = samples.iter().rev().step_by(step).collect();
     let (mut first, mut empty, mut flaws) = (None, None::<Observation>, Vec::new());
     for input in chosen.iter().flat_map(fs::read) {
+        // Only a warning needs the word of plain runs.
+        if let (Some(run), Some(empty)) = (check.quick_run(&input)?, check.quick_run(&[])?)
+            && flaw(&run, &empty).is_none()
+        {
+            return Ok(Some(Review { stderr: quote_stderr(&run.stderr), warning: None }));
+        }
         let run = check.plain_run(&input)?;
         // The sample may have brought further modules into view.
         let baseline = match empty.take().filter(|empty| empty.blocks.len() == run.blocks.len()) {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use inscio_address::{FileAddress, Module};
 use object::{Object, ObjectSection, ReadCache};
+use rustc_hash::FxHashSet;
 
 use crate::{BlockMap, ModuleBlocks, Scope};
 
@@ -32,6 +33,15 @@ impl ComparedBlocks {
 
     pub fn map(&self) -> &BlockMap {
         &self.map
+    }
+
+    /// The map without the blocks in `skipped`.
+    pub fn without(&self, skipped: &FxHashSet<BlockId>) -> Vec<ModuleBlocks> {
+        let thin = |(index, module): (usize, &ModuleBlocks)| {
+            let kept = module.starts.iter().filter(|&&start| !skipped.contains(&(index, start)));
+            ModuleBlocks { path: module.path.clone(), starts: kept.copied().collect() }
+        };
+        self.map.iter().enumerate().map(thin).collect()
     }
 
     pub fn is_complete(&self) -> bool {

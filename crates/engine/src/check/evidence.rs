@@ -23,6 +23,8 @@ pub(super) struct Evidence {
     pub agent_calls: Option<Vec<CallRecord>>,
     pub real_calls: Vec<Vec<CallRecord>>,
     pub order: Order,
+    /// The blocks that have no breakpoint in the real runs, which are taken to hit them.
+    pub skipped_blocks: FxHashSet<BlockId>,
 }
 
 /// A block that all runs of one side hit, and no run of the other.

@@ -38,6 +38,9 @@ const IDLE_TIMEOUT: Duration = Duration::from_millis(500);
 /// The same where it is expected to end that way, as a server does.
 const EXPECTED_IDLE_TIMEOUT: Duration = Duration::from_millis(50);
 
+/// How many of the blocks that earlier checks have seen an input hit get a breakpoint again.
+const MAX_RECHECKED_BLOCKS: usize = 128;
+
 /// What came of checking one input.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -147,6 +150,7 @@ impl SelfCheck {
         };
         let is_processor_masked = first.used_cpuid;
         let ours = Behaviour::from(first);
+        let skipped_blocks = self.blocks_to_skip(&ours);
         self.checked_blocks.extend(ours.blocks.iter().flatten());
         let is_loose =
             self.target.source == Source::Network || self.target.scope.snapshot_at.is_some();
@@ -156,6 +160,7 @@ impl SelfCheck {
             agent_calls: None,
             real_calls: Vec::new(),
             order: if is_loose { Order::Varying } else { Order::Fixed },
+            skipped_blocks,
         };
         self.retest(input, Retest::Plain, &mut evidence)?;
         let verdict = self.judge(input, &mut evidence, is_processor_masked)?;
@@ -167,6 +172,25 @@ impl SelfCheck {
         };
         let is_hidden = crash(&evidence.snapshot[..1]).is_none();
         Ok(Check { verdict, hidden_crash: crash(&evidence.real).filter(|_| is_hidden) })
+    }
+
+    /// The blocks of `run` that are not worth a breakpoint, whose hits are most of a check's cost.
+    ///
+    /// A plain run that goes another way nearly always hits a block that `run` has not, and those all
+    /// keep their breakpoints. So do the blocks that no check has seen, and a random few of the rest.
+    fn blocks_to_skip(&self, run: &Behaviour) -> FxHashSet<BlockId> {
+        let hit = run.blocks.iter().flatten().copied();
+        let mut known: Vec<_> = hit.filter(|block| self.checked_blocks.contains(block)).collect();
+        fastrand::Rng::with_seed(self.variations.into()).shuffle(&mut known);
+        known.into_iter().skip(MAX_RECHECKED_BLOCKS).collect()
+    }
+
+    /// A run of `input` from the snapshot, with the blocks that it hits. It costs far less than a
+    /// plain run. `None` if the input would go to the debugger executor.
+    pub fn quick_run(&mut self, input: &[u8]) -> Result<Option<Observation>> {
+        let mut run = self.first_snapshot_run(input)?.map(|run| run.observation);
+        run.iter_mut().for_each(|run| run.blocks.retain(|_| self.blocks.is_complete()));
+        Ok(run)
     }
 
     /// A plain run of `input`, with the blocks that its processes hit from the input's first use.

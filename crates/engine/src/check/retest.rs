@@ -173,15 +173,17 @@ impl SelfCheck {
             Retest::Plain | Retest::Untouched => {}
         }
         let has_breakpoints = !matches!(retest, Retest::Untouched);
+        let breakpoints = has_breakpoints.then(|| self.blocks.without(&evidence.skipped_blocks));
         let reference = Reference {
             surroundings,
-            blocks: if has_breakpoints { self.blocks.map() } else { &[] },
+            blocks: breakpoints.as_deref().unwrap_or_default(),
             limits: self.limits,
             patience: idle_timeout(&evidence.snapshot[0].status),
             only_reader: true,
         };
-        let ReferenceRun { status, output, blocks, calls, has_threads, .. } =
+        let ReferenceRun { status, output, mut blocks, calls, has_threads, .. } =
             self.runner.run(input, reference)?;
+        blocks.extend(&evidence.skipped_blocks);
         evidence.real.push(Behaviour { status, output, blocks: has_breakpoints.then_some(blocks) });
         evidence.real_calls.extend(matches!(retest, Retest::Matching).then_some(calls));
         if has_threads {

@@ -103,11 +103,9 @@ impl CallLog {
 
     fn on_return(&mut self, thread: Thread, call: Call, result: i64) -> io::Result<()> {
         if self.reader.is_none() && call.number == libc::SYS_getrandom {
-            // These are the bytes that `Launcher::stop_at_input` gives on the way to a snapshot.
             self.random_calls += 1;
-            let mut bytes = vec![0; result.max(0) as usize];
-            fastrand::Rng::with_seed(self.random_calls).fill(&mut bytes);
-            return thread.write_bytes(call.arguments[0], &bytes);
+            let length = result.max(0) as usize;
+            return thread.write_fixed_random(call.arguments[0], length, self.random_calls);
         }
         let entered = self.entered.remove(&thread);
         if entered.is_some() && maps_anywhere(&call) {

@@ -61,10 +61,13 @@ mod with_a_wrong_agent {
     #[test]
     fn a_call_that_only_mutants_reach_moves_only_those() {
         let bench = asks(b"ok??");
-        let ran = fuzz(&bench, "mutants", "lseek:result", UNTIL_FOUND).exits(1);
-        ran.says(WRONG_SEEK).says("Inputs that lead to lseek now run on the debugger executor");
-        assert!(bench.contents("crashes")[0].starts_with(b"ok!Z"));
-        assert!((1..bench.count("execs_done")).contains(&bench.count("debugger_execs")));
+        // "large" first passes so many blocks that later checks leave most of them out.
+        for way in ["mutants", "large"] {
+            let ran = fuzz(&bench, way, "lseek:result", UNTIL_FOUND).exits(1).says(WRONG_SEEK);
+            ran.says("Inputs that lead to lseek now run on the debugger executor");
+            assert!(bench.contents("crashes")[0].starts_with(b"ok!Z"), "{way}");
+            assert!((1..bench.count("execs_done")).contains(&bench.count("debugger_execs")));
+        }
     }
 
     #[test]

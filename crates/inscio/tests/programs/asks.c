@@ -15,6 +15,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#define TEN(code) code code code code code code code code code code
+
 static char input[64];
 static int file;
 static volatile int sink;
@@ -63,6 +65,9 @@ int main(int argc, char **argv) {
         pthread_t thread;
         pthread_create(&thread, NULL, seek_and_parse, NULL), pthread_join(thread, NULL);
     } else if (!strcmp(way, "mutants")) {
+        if (input[3] == 'Z') seek_and_parse(NULL);
+    } else if (!strcmp(way, "large")) {
+        TEN(TEN(TEN(if (sink != -1) sink++;)))
         if (input[3] == 'Z') seek_and_parse(NULL);
     } else if (!strcmp(way, "dies")) {
         if (!seeks_right()) abort();

@@ -44,9 +44,7 @@ pub(crate) fn repeat_answer(
 ) {
     let (address, Ok(result)) = (call.arguments[0], u64::try_from(result)) else { return };
     if call.number == libc::SYS_getrandom {
-        let mut bytes = vec![0; result as usize];
-        fastrand::Rng::with_seed(number).fill(&mut bytes);
-        let _ = thread.write_bytes(address, &bytes);
+        let _ = thread.write_fixed_random(address, result as usize, number);
     } else if let (libc::SYS_time, Some(rax), Ok(registers)) =
         (call.number, date, thread.registers())
     {

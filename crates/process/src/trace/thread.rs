@@ -108,6 +108,14 @@ impl Thread {
         bytes
     }
 
+    /// Writes the bytes that the `number`th `getrandom` on the way to a snapshot is given.
+    #[doc(hidden)]
+    pub fn write_fixed_random(self, address: u64, length: usize, number: u64) -> io::Result<()> {
+        let mut bytes = vec![0; length];
+        fastrand::Rng::with_seed(number).fill(&mut bytes);
+        self.write_bytes(address, &bytes)
+    }
+
     /// Writes to its memory, where it could itself.
     pub fn write_bytes(self, address: u64, bytes: &[u8]) -> io::Result<()> {
         let remote = [RemoteIoVec { base: address as usize, len: bytes.len() }];
