@@ -30,6 +30,7 @@ pub fn without_namespaces(target: &Target) -> Option<Launcher> {
 
 /// Runs the tests of this binary that `filters` select as a user other than root, and asserts that
 /// `count` of them pass.
+#[allow(dead_code, reason = "not every test binary has such tests")]
 pub fn assert_pass_as_ordinary_user(filters: &[&str], variables: &[(&str, &Path)], count: usize) {
     const USER: u32 = 54321;
     let home = tempfile::tempdir().unwrap();
