@@ -53,7 +53,9 @@ fn measure(entry: &Entry) -> Result<String> {
         let (first, second) = (first?, second?);
         stable += usize::from((first.status, first.probes) == (second.status, second.probes));
         let (ours, theirs) = (executor.observe(&input, &[])?, plain.run(&input, limits)?);
-        native += usize::from((ours.status, ours.stdout) == (theirs.status, theirs.stdout));
+        let again = plain.run(&input, limits)?;
+        let prints_alike = is_alike(&ours.stdout, [&theirs.stdout, &again.stdout]);
+        native += usize::from(ours.status == theirs.status && prints_alike);
     }
     let [kind, checks, failed] =
         ["target_mode", "self_checks", "self_check_failures"].map(|key| campaign.statistic(key));
@@ -73,4 +75,12 @@ fn measure(entry: &Entry) -> Result<String> {
         "{kind} | {speed:.0} | {checks} | {failed} | {stable}/{count} | {native}/{count} | {} | {wrong}",
         crashes.len()
     ))
+}
+
+/// Whether `ours` has the lines of two plain runs, but for those in which these differ from each other.
+fn is_alike(ours: &[u8], [first, second]: [&[u8]; 2]) -> bool {
+    let [ours, first, second] =
+        [ours, first, second].map(|text| Vec::from_iter(text.split(|&byte| byte == b'\n')));
+    let is_noise = |at: usize| second.get(at) != first.get(at);
+    ours.len() == first.len() && (0..ours.len()).all(|at| ours[at] == first[at] || is_noise(at))
 }
