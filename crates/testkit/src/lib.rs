@@ -1,5 +1,7 @@
-//! Compiles the small programs that inscio's tests run.
+//! What inscio's tests share: compiling the small programs that they run, finding tools, waiting
+//! for a condition, and an S3 server.
 
+mod wait;
 mod weed;
 
 use std::collections::BTreeMap;
@@ -8,6 +10,7 @@ use std::process::Command;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
 use tempfile::TempDir;
+pub use wait::{wait_for, wait_until};
 pub use weed::Weed;
 
 /// A compiled program in a folder of its own, which is removed with it.

@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::{Child, Command};
-use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
@@ -64,13 +63,13 @@ impl Weed {
         command.args(["-filer.localSocket=filer.socket", "-s3.localSocket=s3.socket"]);
         command.args(PORTS.iter().zip(self.ports).map(|(name, port)| format!("-{name}={port}")));
         let address = self.address();
-        let (child, started) = (self.child.insert(command.spawn().expect("weed")), Instant::now());
-        while TcpStream::connect(&address).is_err() {
+        let child = self.child.insert(command.spawn().expect("weed"));
+        crate::wait_for(|| {
+            let log = || fs::read_to_string(&log_path).unwrap_or_default();
             let is_running = child.try_wait().is_ok_and(|status| status.is_none());
-            let has_hope = is_running && started.elapsed() < Duration::from_secs(300);
-            assert!(has_hope, "weed does not start: {:?}", fs::read_to_string(&log_path));
-            std::thread::sleep(Duration::from_millis(100));
-        }
+            assert!(is_running, "weed has ended: {}", log());
+            TcpStream::connect(&address).map_err(|_| format!("weed does not listen: {}", log()))
+        });
     }
 
     /// Ends it with no warning.

@@ -20,9 +20,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
-use std::time::{Duration, Instant};
 
-use inscio_testkit::Program;
+use inscio_testkit::{Program, wait_until};
 
 /// A program, and the folder beside it in which campaigns run.
 struct Bench {
@@ -121,16 +120,6 @@ impl Bench {
 
     fn count(&self, key: &str) -> u64 {
         self.stats()[key].parse().expect("a number")
-    }
-}
-
-/// Waits for what must come about. The limit only keeps a failing test from hanging.
-#[track_caller]
-fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !is_so() {
-        assert!(started.elapsed() < Duration::from_secs(120), "it never came about that {what}");
-        std::thread::sleep(Duration::from_millis(2));
     }
 }
 
