@@ -1,4 +1,8 @@
 //! Instructions without a model: all that they write depends on all that they read.
+//!
+//! The decoder knows which registers, flags and memory any instruction uses. Their new values are
+//! taken from the trace, so the replay stays right, and tied to the sources by `Opaque`. Taint then
+//! over-approximates, and the solver treats the results as constants.
 
 use iced_x86::{
     CpuidFeature, FlowControl, InstructionInfo, OpAccess, Register, RflagsBits, UsedMemory,
@@ -11,7 +15,7 @@ use crate::term::Term;
 use crate::{Cell, Flag, Output};
 
 /// Of a larger memory operand, such as a saved x87 state, only this much is followed.
-const LARGEST_OPERAND: usize = 512;
+const MAX_OPERAND_BYTES: usize = 512;
 
 pub(crate) fn lift(b: &Builder, info: &InstructionInfo) {
     // Nothing can be recorded after a far jump or a trap.
@@ -119,10 +123,8 @@ fn write_register(b: &Builder, register: Register, all: Term<'_>) {
         let computed = if b.register_of(0).is_xmm() { 16 } else { 32 };
         for offset in (0..register.size().min(32) as u8).step_by(8) {
             let value = b.recorded(Output::Vector(index), offset, 64);
-            b.put(
-                vector_place(index, offset),
-                value.depending_on((offset < computed).then_some(all)),
-            );
+            let source = (offset < computed).then_some(all);
+            b.put(vector_place(index, offset), value.depending_on(source));
         }
     } else if is_other(register) {
         b.put(Cell::OTHER, all.depending_on([b.keep(Cell::OTHER, 8)]));
@@ -131,7 +133,7 @@ fn write_register(b: &Builder, register: Register, all: Term<'_>) {
 
 /// The offsets and widths of values that cover `operand`.
 fn chunks(operand: &UsedMemory) -> impl Iterator<Item = (u16, u8)> {
-    let size = operand.memory_size().size().min(LARGEST_OPERAND);
+    let size = operand.memory_size().size().min(MAX_OPERAND_BYTES);
     (0..size).step_by(8).map(move |offset| (offset as u16, (size - offset).min(8) as u8 * 8))
 }
 

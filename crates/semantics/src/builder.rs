@@ -1,4 +1,9 @@
 //! Collects the ops of one instruction.
+//!
+//! A model is a function that takes the [`Builder`], by custom named `b`. It reads operands as
+//! [`Term`]s, combines them with Rust's operators, and writes the results: `b.write(0, b.read(0) +
+//! b.read(1))`. Each of those calls appends an op. Constants are folded on the way, and ops whose
+//! values nothing uses are dropped at the end.
 
 use std::cell::{OnceCell, RefCell};
 

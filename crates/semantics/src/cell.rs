@@ -1,4 +1,7 @@
 //! The processor's state, cut into cells of eight bytes.
+//!
+//! Every general register, quarter of a vector register and flag is one [`Cell`], and cells are
+//! numbered densely. A replay can therefore keep a thread's state, and its shadow, in plain arrays.
 
 /// A flag of `rflags`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -49,19 +52,24 @@ pub enum CellKind {
     Other,
 }
 
+// Cells are numbered in this order: general registers, vectors, flags, and the rest.
+const FIRST_VECTOR: u8 = 16;
+const FIRST_FLAG: u8 = FIRST_VECTOR + 16 * 4;
+const FIRST_OTHER: u8 = FIRST_FLAG + Flag::ALL.len() as u8;
+
 impl Cell {
     /// How many cells there are.
-    pub const COUNT: usize = 91;
+    pub const COUNT: usize = FIRST_OTHER as usize + 4;
     /// `rsp`.
     pub const STACK_POINTER: Self = Self(4);
     /// The base of the `fs` segment.
-    pub const FS_BASE: Self = Self(87);
+    pub const FS_BASE: Self = Self(FIRST_OTHER);
     /// The base of the `gs` segment.
-    pub const GS_BASE: Self = Self(88);
+    pub const GS_BASE: Self = Self(FIRST_OTHER + 1);
     /// Stands for all x87, MMX and AVX-512 registers. It has dependencies but no useful value.
-    pub const OTHER: Self = Self(89);
+    pub const OTHER: Self = Self(FIRST_OTHER + 2);
     /// How many registers the x87 stack holds.
-    pub(crate) const X87_DEPTH: Self = Self(90);
+    pub(crate) const X87_DEPTH: Self = Self(FIRST_OTHER + 3);
 
     /// The general register `index`, from 0 to 15.
     pub const fn general(index: u8) -> Self {
@@ -70,12 +78,18 @@ impl Cell {
 
     /// A `quarter`, from 0 to 3, of the ymm register `index`.
     pub const fn vector(index: u8, quarter: u8) -> Self {
-        Self(16 + index % 16 * 4 + quarter % 4)
+        Self(FIRST_VECTOR + index % 16 * 4 + quarter % 4)
     }
 
     /// The cell of `flag`.
     pub const fn flag(flag: Flag) -> Self {
-        Self(80 + flag as u8)
+        Self(FIRST_FLAG + flag as u8)
+    }
+
+    /// The cells of the general and the vector registers, in the order of their numbers.
+    #[doc(hidden)]
+    pub fn registers() -> impl Iterator<Item = Self> {
+        (0..FIRST_FLAG).map(Self)
     }
 
     /// Its number, below [`Cell::COUNT`].
@@ -88,9 +102,11 @@ impl Cell {
     #[inline]
     pub fn kind(self) -> CellKind {
         match self.0 {
-            0..16 => CellKind::General(self.0),
-            16..80 => CellKind::Vector { index: (self.0 - 16) / 4, quarter: self.0 % 4 },
-            80..87 => CellKind::Flag(Flag::ALL[self.index() - 80]),
+            0..FIRST_VECTOR => CellKind::General(self.0),
+            FIRST_VECTOR..FIRST_FLAG => {
+                CellKind::Vector { index: (self.0 - FIRST_VECTOR) / 4, quarter: self.0 % 4 }
+            }
+            FIRST_FLAG..FIRST_OTHER => CellKind::Flag(Flag::ALL[usize::from(self.0 - FIRST_FLAG)]),
             _ => CellKind::Other,
         }
     }

@@ -1,4 +1,8 @@
 //! The intermediate form.
+//!
+//! An instruction is a list of [`Op`]s in single assignment: a [`Value`] is the index of the op
+//! that gives it. There is no control flow within an instruction. A choice is a `Select` or a
+//! conditional store, and `rep movs` is one op.
 
 use iced_x86::{Register, UsedMemory};
 
@@ -117,16 +121,8 @@ impl Action {
     /// Whether it does nothing but give a value.
     pub fn is_pure(&self) -> bool {
         use Action::*;
-        matches!(
-            self,
-            Constant(_)
-                | Get(_)
-                | Keep(_)
-                | Compute(..)
-                | Load { .. }
-                | Peek { .. }
-                | Recorded { .. }
-        )
+        let reads = matches!(self, Get(_) | Keep(_) | Load { .. } | Peek { .. } | Recorded { .. });
+        reads || matches!(self, Constant(_) | Compute(..))
     }
 }
 

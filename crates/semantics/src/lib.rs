@@ -4,6 +4,10 @@
 //! instructions are taken lane by lane, and each flag is a value of its own. What cannot be worked
 //! out from registers alone (loaded bytes, floating-point results) is named as an [`Access`] or an
 //! [`Output`], for a trace to record.
+//!
+//! This is the only lifter: the replay of traces, taint and the solver all read its form. The
+//! models lie in `scalar` and `vector`, by family. An instruction that has none goes to
+//! `approximate`, so every instruction can be lifted.
 
 mod approximate;
 mod builder;
@@ -40,12 +44,11 @@ pub fn lift(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> 
 
 /// Whether `instruction` is a loop of its own, as `rep movsb` is. Cheap enough to ask of them all.
 pub fn is_implicit_loop(instruction: &Instruction) -> bool {
+    let repeats = |op: &Op| match op.action {
+        Action::Copy { .. } | Action::Fill { .. } => true,
+        Action::Branch { target, .. } => target == instruction.ip(),
+        _ => false,
+    };
     instruction.is_string_instruction()
-        && lift(instruction, &mut InstructionInfoFactory::new()).ops.iter().any(|op| {
-            match op.action {
-                Action::Copy { .. } | Action::Fill { .. } => true,
-                Action::Branch { target, .. } => target == instruction.ip(),
-                _ => false,
-            }
-        })
+        && lift(instruction, &mut InstructionInfoFactory::new()).ops.iter().any(repeats)
 }

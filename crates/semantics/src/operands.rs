@@ -35,8 +35,8 @@ impl<'a> Memory<'a> {
 
     pub fn store_if(self, condition: Option<Term<'a>>, offset: u16, term: Term<'a>) {
         let (address, condition) = (self.address.value, condition.map(|term| term.value));
-        term.builder
-            .emit(Action::Store { address, offset, value: term.value, condition }, term.bits);
+        let store = Action::Store { address, offset, value: term.value, condition };
+        term.builder.emit(store, term.bits);
     }
 }
 
@@ -107,19 +107,9 @@ impl Builder {
         size: MemorySize,
         how: OpAccess,
     ) -> Memory<'_> {
-        let (segment, index) = (Register::DS, Register::None);
-        let displacement = displacement as u64;
-        self.access(UsedMemory::new2(
-            segment,
-            base,
-            index,
-            1,
-            displacement,
-            size,
-            how,
-            CodeSize::Code64,
-            0,
-        ))
+        let (segment, index, scale) = (Register::DS, Register::None, 1);
+        let (offset, mode) = (displacement as u64, CodeSize::Code64);
+        self.access(UsedMemory::new2(segment, base, index, scale, offset, size, how, mode, 0))
     }
 
     /// The memory operand that the instruction spells out.
@@ -211,9 +201,11 @@ impl Builder {
 
     /// All lanes of an operand, the lowest first.
     pub fn lanes(&self, operand: u32, bits: u8) -> Vec<Term<'_>> {
-        (0..self.size_of(operand) / (bits / 8))
-            .map(|index| self.lane(operand, index, bits))
-            .collect()
+        (0..self.lane_count(operand, bits)).map(|index| self.lane(operand, index, bits)).collect()
+    }
+
+    pub fn lane_count(&self, operand: u32, bits: u8) -> u8 {
+        self.size_of(operand) / (bits / 8)
     }
 
     pub fn is_vex(&self) -> bool {
@@ -239,7 +231,8 @@ impl Builder {
             self.put(vector_place(index, offset), lane);
             offset += lane.bits / 8;
         }
-        while offset < if self.is_vex() { 32 } else { 16 } {
+        let end = if self.is_vex() { 32 } else { 16 };
+        while offset < end {
             let size = 1 << offset.trailing_zeros().min(3);
             self.put(vector_place(index, offset), self.constant(0, size * 8));
             offset += size;

@@ -163,10 +163,10 @@ impl<'a> Term<'a> {
 
     /// This signed value, brought into the range of a narrower type.
     pub fn saturate(self, bits: u8, signed: bool) -> Self {
-        let (least, most) =
+        let (min, max) =
             if signed { (!(mask(bits) >> 1), mask(bits) >> 1) } else { (0, mask(bits)) };
         let narrow = |value| self.builder.constant(value, bits);
-        let capped = self.like(most).less(self).select(narrow(most), self.extract(0, bits));
-        self.less(least).select(narrow(least), capped)
+        let capped = self.like(max).less(self).select(narrow(max), self.extract(0, bits));
+        self.less(min).select(narrow(min), capped)
     }
 }

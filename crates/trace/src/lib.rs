@@ -1,7 +1,12 @@
 //! The record of one run, and its re-execution.
 //!
-//! [`replay`] runs the intermediate form of each recorded block, which gives every value that the
-//! program computed. A [`Domain`] rides along and keeps a shadow of the values that came from input.
+//! Taint and the solver need every value that a program computed, but recording them all would be
+//! slow. So a [`Trace`] holds only what cannot be worked out: the blocks that ran, the addresses
+//! that they used, the bytes that they loaded, and the results of instructions without a model.
+//!
+//! [`replay`] runs the intermediate form of each recorded block, which gives back all the other
+//! values. It also keeps a shadow for each byte that came from the input. What a shadow is, it
+//! leaves to a [`Domain`]: markings for `inscio_taint`, expressions for `inscio_solver`.
 
 pub mod effort;
 mod format;

@@ -117,7 +117,7 @@ fn sum_and_carry<'a>(
         return (sum, sum.below(left));
     };
     let sum = left + right + carry.unsigned(left.bits);
-    (sum, sum.below(left) | carry & sum.equals(left))
+    (sum, sum.below(left) | (carry & sum.equals(left)))
 }
 
 fn add<'a>(left: Term<'a>, right: Term<'a>, carry: Option<Term<'a>>) -> Term<'a> {
@@ -130,9 +130,9 @@ fn add<'a>(left: Term<'a>, right: Term<'a>, carry: Option<Term<'a>>) -> Term<'a>
 pub(super) fn subtract<'a>(left: Term<'a>, right: Term<'a>, borrow: Option<Term<'a>>) -> Term<'a> {
     let (mut difference, mut below, mut less) = (left - right, left.below(right), left.less(right));
     if let Some(borrow) = borrow {
-        let tips = borrow & left.equals(right);
-        (difference, below, less) =
-            (difference - borrow.unsigned(left.bits), below | tips, less | tips);
+        let borrow_decides = borrow & left.equals(right);
+        difference = difference - borrow.unsigned(left.bits);
+        (below, less) = (below | borrow_decides, less | borrow_decides);
     }
     left.builder.set_flag(Carry, below);
     // Written so, the `sign ^ overflow` of a signed branch simplifies to the comparison itself.

@@ -72,7 +72,8 @@ fn lowest_bits<'a>(value: Term<'a>, count: Term<'a>) -> Term<'a> {
 /// The count in `operand` as the processor masks it, as wide as the destination.
 fn count(b: &Builder, operand: u32) -> Term<'_> {
     let bits = b.size_of(0) * 8;
-    (b.read_as(operand, 8) & if bits == 64 { 63 } else { 31 }).unsigned(bits)
+    let count_mask = if bits == 64 { 63 } else { 31 };
+    (b.read_as(operand, 8) & count_mask).unsigned(bits)
 }
 
 /// A count of zero leaves the flags as they are.

@@ -35,10 +35,8 @@ pub(super) fn lift(b: &Builder) -> Option<()> {
             let left = b.register(if short.contains(&instruction.code()) { ECX } else { RCX }) - 1;
             b.set_register(RCX, left);
             let goes_on = !left.equals(0);
-            branch(
-                condition(b).map_or(goes_on, |holds| goes_on & holds),
-                instruction.near_branch64(),
-            );
+            let is_taken = condition(b).map_or(goes_on, |holds| goes_on & holds);
+            branch(is_taken, instruction.near_branch64());
         }
         _ if instruction.is_jcc_short_or_near() => {
             branch(condition(b)?, instruction.near_branch64())

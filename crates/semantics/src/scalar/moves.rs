@@ -53,6 +53,7 @@ pub(super) fn lift(b: &Builder) -> Option<()> {
             push(b.recorded(Output::Flags, 0, 64) & !modelled | gather_flags(b, &Flag::ALL, 64));
         }
         Popfq => scatter_flags(pop(b, 8), &Flag::ALL),
+        // Both take the five flags of the lowest byte, whose bit 1 is always set.
         Lahf => b.set_register(AH, gather_flags(b, &Flag::ALL[..5], 8) | 2),
         Sahf => scatter_flags(b.register(AH), &Flag::ALL[..5]),
         Clc | Stc => b.set_flag(Flag::Carry, b.constant((b.mnemonic() == Stc).into(), 1)),

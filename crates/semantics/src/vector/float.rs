@@ -50,23 +50,13 @@ fn arithmetic(b: &Builder, stem: &str, is_scalar: bool, bits: u8) -> Option<()> 
     if is_scalar {
         scalar(b, if is_fused { 0 } else { b.left() }, bits, lanes(0));
     } else {
-        packed(b, bits, (0..b.size_of(0) / (bits / 8)).map(lanes));
+        packed(b, bits, (0..b.lane_count(0, bits)).map(lanes));
     }
     Some(())
 }
 
-fn result<'a>(
-    b: &'a Builder,
-    index: u8,
-    bits: u8,
-    sources: impl IntoIterator<Item = Term<'a>>,
-) -> Term<'a> {
-    let output = Output::Vector(b.register_of(0).number() as u8);
-    b.recorded(output, index * (bits / 8), bits).depending_on(sources)
-}
-
 fn scalar<'a>(b: &'a Builder, rest: u32, bits: u8, sources: impl IntoIterator<Item = Term<'a>>) {
-    b.replace_lane(rest, 0, result(b, 0, bits, sources));
+    b.replace_lane(rest, 0, b.recorded_lane(0, bits).depending_on(sources));
 }
 
 /// Writes a lane for each list of sources.
@@ -75,12 +65,12 @@ fn packed<'a>(
     bits: u8,
     sources: impl Iterator<Item = impl IntoIterator<Item = Term<'a>>>,
 ) {
-    let lanes = (0..).zip(sources).map(|(index, sources)| result(b, index, bits, sources));
-    b.write_lanes(0, &lanes.collect::<Vec<_>>());
+    let lane = |(index, sources)| b.recorded_lane(index, bits).depending_on(sources);
+    b.set_lanes((0..).zip(sources).map(lane));
 }
 
 fn convert(b: &Builder, from: u8, to: u8) {
-    let count = (b.size_of(1) / (from / 8)).min(b.size_of(0) / (to / 8));
+    let count = b.lane_count(1, from).min(b.lane_count(0, to));
     packed(b, to, (0..count).map(|index| [b.lane(1, index, from)]));
 }
 

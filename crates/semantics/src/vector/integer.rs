@@ -20,9 +20,9 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
         "pmuludq" | "pmuldq" => {
             let signed = name == "pmuldq";
             b.by_halves(32, |left, right| {
-                [0, 2]
-                    .map(|index| left[index].resize(64, signed) * right[index].resize(64, signed))
-                    .into()
+                let product =
+                    |at: usize| left[at].resize(64, signed) * right[at].resize(64, signed);
+                vec![product(0), product(2)]
             });
         }
         "pmaddwd" => b.by_halves(16, |left, right| products_by_pairs(left, right, true).collect()),
@@ -57,9 +57,8 @@ fn lift_family<'a>(b: &'a Builder, stem: &str, bits: u8) -> Option<()> {
     };
     let saturating = |operator, signed| {
         move |l: Term<'a>, r: Term<'a>| {
-            l.resize(bits * 2, signed)
-                .binary(operator, r.resize(bits * 2, signed))
-                .saturate(bits, signed)
+            let wide = l.resize(bits * 2, signed).binary(operator, r.resize(bits * 2, signed));
+            wide.saturate(bits, signed)
         }
     };
     match stem {
@@ -81,9 +80,7 @@ fn lift_family<'a>(b: &'a Builder, stem: &str, bits: u8) -> Option<()> {
         "pmins" => lanes(&|l, r| l.less(r).select(l, r)),
         "pmaxs" => lanes(&|l, r| l.less(r).select(r, l)),
         "psign" => lanes(&|l, r| r.sign().select(-l, r.equals(0).select(l.like(0), l))),
-        "pabs" => {
-            b.write_lanes(0, &b.lanes(1, bits).into_iter().map(magnitude).collect::<Vec<_>>())
-        }
+        "pabs" => b.set_lanes(b.lanes(1, bits).into_iter().map(magnitude)),
         "pcmpgt" => lanes(&|l, r| r.less(l).signed(bits)),
         "pcmpeq" => {
             let [left, right] = b.sources(64);
@@ -120,7 +117,7 @@ fn shift(b: &Builder, operator: Operator, bits: u8) {
     let count = b.read_as(b.right(), 64);
     let count = count.below(u64::from(bits)).select(count.unsigned(bits), u64::from(bits));
     let lanes = b.lanes(b.left(), bits).into_iter().map(|lane| lane.binary(operator, count));
-    b.write_lanes(0, &lanes.collect::<Vec<_>>());
+    b.set_lanes(lanes);
 }
 
 fn test(b: &Builder, tested: u64) -> Option<()> {

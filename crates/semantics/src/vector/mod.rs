@@ -12,10 +12,10 @@ mod text;
 
 use iced_x86::EncodingKind;
 
-use crate::Cell;
 use crate::builder::Builder;
 use crate::operands::vector_place;
 use crate::term::Term;
+use crate::{Cell, Output};
 
 /// Lifts the builder's instruction, or returns `None` if there is no model of it here.
 pub(crate) fn lift(b: &Builder) -> Option<()> {
@@ -72,8 +72,18 @@ impl Builder {
         [self.lanes(self.left(), bits), self.lanes(self.right(), bits)]
     }
 
-    fn control(&self) -> u8 {
+    fn immediate(&self) -> u8 {
         self.instruction.immediate8()
+    }
+
+    /// Writes the destination's lanes, the lowest first. All are worked out before any is written.
+    fn set_lanes<'a>(&'a self, lanes: impl IntoIterator<Item = Term<'a>>) {
+        self.write_lanes(0, &Vec::from_iter(lanes));
+    }
+
+    /// The lane `index` that the destination ends up with, taken from the trace.
+    fn recorded_lane(&self, index: u8, bits: u8) -> Term<'_> {
+        self.recorded(Output::Vector(self.register_of(0).number() as u8), index * (bits / 8), bits)
     }
 
     /// Writes the destination from `combine` of each half of both sources.
@@ -83,9 +93,7 @@ impl Builder {
         combine: impl Fn(&[Term<'a>], &[Term<'a>]) -> Vec<Term<'a>>,
     ) {
         let [left, right] = self.sources(bits);
-        let lanes =
-            halves(&left).zip(halves(&right)).flat_map(|(left, right)| combine(left, right));
-        self.write_lanes(0, &lanes.collect::<Vec<_>>());
+        self.set_lanes(halves(&left).zip(halves(&right)).flat_map(|(l, r)| combine(l, r)));
     }
 
     /// Writes the destination from `combine` of each lane of both sources.

@@ -3,9 +3,8 @@
 use iced_x86::{CodeSize, OpAccess};
 
 use super::{float_bits, integer_name, letter_bits, pack};
-use crate::Output;
 use crate::builder::Builder;
-use crate::operands::peek;
+use crate::operands::{peek, vector_place};
 use crate::term::Term;
 
 pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
@@ -36,31 +35,32 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
         "pbroadcastb" | "pbroadcastw" | "pbroadcastd" | "pbroadcastq" => {
             choose(b, integer_name(name)?.1, |_| 0)
         }
-        "extractps" => write_one(b, b.lane(1, b.control() % 4, 32)),
+        "extractps" => write_one(b, b.lane(1, b.immediate() % 4, 32)),
         "pextrb" | "pextrw" | "pextrd" | "pextrq" => {
             let bits = integer_name(name)?.1;
-            write_one(b, b.lane(1, b.control() % (128 / bits), bits));
+            write_one(b, b.lane(1, b.immediate() % (128 / bits), bits));
         }
         "pinsrb" | "pinsrw" | "pinsrd" | "pinsrq" => {
             let bits = integer_name(name)?.1;
-            b.replace_lane(b.left(), b.control() % (128 / bits), b.lane(b.right(), 0, bits));
+            b.replace_lane(b.left(), b.immediate() % (128 / bits), b.lane(b.right(), 0, bits));
         }
         "insertps" => {
-            let source = if b.is_memory(b.right()) { 0 } else { b.control() >> 6 };
+            // Two bits name the source's lane, two the destination's, and four the lanes to clear.
+            let source = if b.is_memory(b.right()) { 0 } else { b.immediate() >> 6 };
             let lane = |index| match index {
-                _ if b.control() >> index & 1 != 0 => b.constant(0, 32),
-                _ if b.control() >> 4 & 3 == index => b.lane(b.right(), source, 32),
+                _ if b.immediate() >> index & 1 != 0 => b.constant(0, 32),
+                _ if b.immediate() >> 4 & 3 == index => b.lane(b.right(), source, 32),
                 _ => b.lane(b.left(), index, 32),
             };
-            b.write_lanes(0, &[0, 1, 2, 3].map(lane));
+            b.set_lanes((0..4).map(lane));
         }
-        "extracti128" | "extractf128" => choose(b, 64, |index| b.control() % 2 * 2 + index),
+        "extracti128" | "extractf128" => choose(b, 64, |index| b.immediate() % 2 * 2 + index),
         "inserti128" | "insertf128" => {
-            let lane = |index| match index / 2 == b.control() % 2 {
+            let lane = |index| match index / 2 == b.immediate() % 2 {
                 true => b.lane(2, index % 2, 64),
                 false => b.lane(1, index, 64),
             };
-            b.write_lanes(0, &[0, 1, 2, 3].map(lane));
+            b.set_lanes((0..4).map(lane));
         }
         "pmovmskb" => write_one(b, pack(b.lanes(1, 8).into_iter().map(Term::sign))?),
         "movmskps" | "movmskpd" => {
@@ -80,8 +80,8 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
             let mut widths = widths.chars().map(letter_bits);
             let (from, to) = (widths.next()??, widths.next()??);
             let lanes =
-                (0..b.size_of(0) / (to / 8)).map(|index| b.lane(1, index, from).resize(to, signed));
-            b.write_lanes(0, &lanes.collect::<Vec<_>>());
+                (0..b.lane_count(0, to)).map(|index| b.lane(1, index, from).resize(to, signed));
+            b.set_lanes(lanes);
         }
     }
     Some(())
@@ -99,13 +99,8 @@ fn write_one(b: &Builder, value: Term<'_>) {
 /// Fills each lane of the destination from that lane of the only source which `source` names.
 pub(super) fn choose(b: &Builder, bits: u8, source: impl Fn(u8) -> u8) {
     let lanes = b.lanes(1, bits);
-    let chosen = (0..b.size_of(0) / (bits / 8)).map(|index| lanes[usize::from(source(index))]);
-    b.write_lanes(0, &chosen.collect::<Vec<_>>());
-}
-
-/// The lane `index` that the destination ends up with.
-fn result(b: &Builder, index: u8, bits: u8) -> Term<'_> {
-    b.recorded(Output::Vector(b.register_of(0).number() as u8), index * (bits / 8), bits)
+    let chosen = (0..b.lane_count(0, bits)).map(|index| lanes[usize::from(source(index))]);
+    b.set_lanes(chosen);
 }
 
 /// Lanes that are masked off need not be mapped, so the trace cannot load them.
@@ -120,26 +115,25 @@ fn move_masked(b: &Builder, bits: u8) {
     } else {
         let memory = b.memory(OpAccess::CondRead);
         let lanes = masks.map(|(index, mask)| {
-            mask.select(memory.peek(offset(index), result(b, index, bits)), 0)
+            mask.select(memory.peek(offset(index), b.recorded_lane(index, bits)), 0)
         });
-        b.write_lanes(0, &lanes.collect::<Vec<_>>());
+        b.set_lanes(lanes);
     }
 }
 
 fn gather(b: &Builder, index_bits: u8, bits: u8) {
     let operand = b.explicit_operand(OpAccess::CondRead);
     let (base, indexes) = (b.effective_address(&operand), operand.index());
-    let count = (b.size_of(0) / (bits / 8)).min(indexes.size() as u8 / (index_bits / 8));
+    let count = b.lane_count(0, bits).min(indexes.size() as u8 / (index_bits / 8));
     let lane = |lane: u8| {
-        let place = crate::operands::vector_place(indexes.number() as u8, lane * (index_bits / 8));
+        let place = vector_place(indexes.number() as u8, lane * (index_bits / 8));
         let address =
             base + (b.get(place, index_bits).signed(64) << u64::from(operand.scale().ilog2()));
         let address_bits = if operand.address_size() == CodeSize::Code32 { 32 } else { 64 };
         let address = b.linear(operand.segment(), address.unsigned(address_bits).unsigned(64));
-        b.lane(2, lane, bits)
-            .sign()
-            .select(peek(address, result(b, lane, bits)), b.lane(0, lane, bits))
+        let is_enabled = b.lane(2, lane, bits).sign();
+        is_enabled.select(peek(address, b.recorded_lane(lane, bits)), b.lane(0, lane, bits))
     };
-    b.write_lanes(0, &(0..count).map(lane).collect::<Vec<_>>());
+    b.set_lanes((0..count).map(lane));
     b.write_lanes(2, &[]);
 }

@@ -8,7 +8,9 @@ use crate::operands::vector_place;
 use crate::term::Term;
 
 pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
-    let field = |index: u8| b.control() >> (index % 4 * 2) & 3;
+    // The immediate has two bits for each of four lanes, or one for each of eight.
+    let field = |index: u8| (b.immediate() >> (index % 4 * 2)) & 3;
+    let bit = |index: u8| (b.immediate() >> index) & 1;
     let has_immediate = || b.instruction.try_immediate(2).is_ok();
     match name {
         "punpcklbw" => interleave(b, 8, 0),
@@ -24,42 +26,34 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
         "packssdw" => narrow(b, 32, true),
         "packusdw" => narrow(b, 32, false),
         "pshufd" | "permilps" if has_immediate() => choose(b, 32, |index| index & 4 | field(index)),
-        "permilpd" if has_immediate() => {
-            choose(b, 64, |index| index & 2 | b.control() >> index & 1)
-        }
+        "permilpd" if has_immediate() => choose(b, 64, |index| index & 2 | bit(index)),
         "permq" | "permpd" => choose(b, 64, field),
         "pshuflw" | "pshufhw" => {
             let shuffled = if name == "pshuflw" { 0 } else { 4 };
-            choose(
-                b,
-                16,
-                |index| if index & 4 == shuffled { index & !3 | field(index) } else { index },
-            );
+            let shuffle = |index: u8| (index & !3) | field(index);
+            choose(b, 16, |index| if index & 4 == shuffled { shuffle(index) } else { index });
         }
         "shufps" => choose_from_both(b, 32, |index| (index & 2 != 0, index & 4 | field(index))),
-        "shufpd" => {
-            choose_from_both(b, 64, |index| (index & 1 != 0, index & 2 | b.control() >> index & 1))
-        }
+        "shufpd" => choose_from_both(b, 64, |index| (index & 1 != 0, index & 2 | bit(index))),
         "pblendw" => blend(b, 16),
         "pblendd" | "blendps" => blend(b, 32),
         "blendpd" => blend(b, 64),
         "pblendvb" => blend_by_mask(b, 8),
         "blendvps" | "blendvpd" => blend_by_mask(b, float_bits(name)),
         "perm2i128" | "perm2f128" => {
-            let lane = |index: u8| match b.control() >> (index / 2 * 4) & 15 {
+            let lane = |index: u8| match b.immediate() >> (index / 2 * 4) & 15 {
                 8.. => b.constant(0, 64),
                 half => b.lane(1 + u32::from(half >> 1 & 1), half % 2 * 2 + index % 2, 64),
             };
-            b.write_lanes(0, &[0, 1, 2, 3].map(lane));
+            b.set_lanes((0..4).map(lane));
         }
-        "palignr" => b.by_halves(8, |high, low| window(&[low, high].concat(), b.control().into())),
+        "palignr" => {
+            b.by_halves(8, |high, low| window(&[low, high].concat(), b.immediate().into()))
+        }
         "pslldq" | "psrldq" => {
-            let start = isize::from(b.control()) * if name == "psrldq" { 1 } else { -1 };
+            let start = isize::from(b.immediate()) * if name == "psrldq" { 1 } else { -1 };
             let bytes = b.lanes(b.left(), 8);
-            b.write_lanes(
-                0,
-                &halves(&bytes).flat_map(|half| window(half, start)).collect::<Vec<_>>(),
-            );
+            b.set_lanes(halves(&bytes).flat_map(|half| window(half, start)));
         }
         "pshufb" => shuffle_bytes(b),
         "permilps" => b.by_halves(32, |table, indexes| {
@@ -70,10 +64,7 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
         }),
         "permd" | "permps" => {
             let [indexes, table] = b.sources(32);
-            b.write_lanes(
-                0,
-                &indexes.into_iter().map(|index| pick(&table, index, 0)).collect::<Vec<_>>(),
-            );
+            b.set_lanes(indexes.into_iter().map(|index| pick(&table, index, 0)));
         }
         _ => return None,
     }
@@ -94,13 +85,13 @@ fn narrow(b: &Builder, bits: u8, signed: bool) {
 
 /// `source` says of each lane whether it comes from the right operand, and from which lane.
 fn choose_from_both(b: &Builder, bits: u8, source: impl Fn(u8) -> (bool, u8)) {
-    let lanes = (0..b.size_of(0) / (bits / 8)).map(source);
+    let lanes = (0..b.lane_count(0, bits)).map(source);
     let lanes = lanes.map(|(is_right, index)| b.lane(b.left() + u32::from(is_right), index, bits));
-    b.write_lanes(0, &lanes.collect::<Vec<_>>());
+    b.set_lanes(lanes);
 }
 
 fn blend(b: &Builder, bits: u8) {
-    choose_from_both(b, bits, |index| (b.control() >> (index % 8) & 1 != 0, index));
+    choose_from_both(b, bits, |index| (b.immediate() >> (index % 8) & 1 != 0, index));
 }
 
 fn blend_by_mask(b: &Builder, bits: u8) {
@@ -109,7 +100,7 @@ fn blend_by_mask(b: &Builder, bits: u8) {
     let lanes = (0..).zip(left.into_iter().zip(right)).map(|(index, (left, right))| {
         b.get(vector_place(masks, index * (bits / 8)), bits).sign().select(right, left)
     });
-    b.write_lanes(0, &lanes.collect::<Vec<_>>());
+    b.set_lanes(lanes);
 }
 
 /// The 16 of `bytes` from `start` on, with zeros beyond either end.
@@ -138,5 +129,5 @@ fn shuffle_bytes(b: &Builder) {
             index.sign().select(byte.like(0), byte)
         })
     });
-    b.write_lanes(0, &bytes.collect::<Vec<_>>());
+    b.set_lanes(bytes);
 }

@@ -19,11 +19,8 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
         "fxsave" | "xsave" | "xsavec" | "xsaveopt" => {
             let memory = b.memory(OpAccess::Write);
             for (register, quarter, offset, is_asked) in quarters(b, name) {
-                memory.store_if(
-                    Some(is_asked),
-                    offset,
-                    b.keep(Cell::vector(register, quarter), 64),
-                );
+                let saved = b.keep(Cell::vector(register, quarter), 64);
+                memory.store_if(Some(is_asked), offset, saved);
             }
         }
         "fxrstor" | "xrstor" => {

@@ -9,6 +9,12 @@ use crate::builder::Builder;
 use crate::operands::place_of;
 use crate::term::Term;
 
+// The immediate's bits. Bits 2 and 3 say how to compare, and bits 4 and 5 what to negate.
+const WIDE_CHARACTERS: u8 = 1;
+const SIGNED_CHARACTERS: u8 = 2;
+/// Asks for the last match's index rather than the first's, or for a mask of whole lanes.
+const LAST_OR_LANES: u8 = 0x40;
+
 /// An operand's characters, and for each whether it lies before the string's end.
 struct Text<'a> {
     characters: Vec<Term<'a>>,
@@ -22,8 +28,8 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
         "pcmpestri64" | "pcmpestrm64" => (Some(64), name.ends_with("i64")),
         _ => return None,
     };
-    let control = b.control();
-    let bits = if control & 1 == 0 { 8 } else { 16 };
+    let control = b.immediate();
+    let bits = if control & WIDE_CHARACTERS == 0 { 8 } else { 16 };
     let [pattern, text] = [(0, RAX), (1, RDX)].map(|(operand, register)| {
         Text::new(b.lanes(operand, bits), length_bits.map(|bits| b.get(place_of(register), bits)))
     });
@@ -31,7 +37,7 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
     let mut matches = Vec::new();
     for index in 0..count {
         let found = is_match(&pattern, &text, index, control)?;
-        matches.push(match control >> 4 & 3 {
+        matches.push(match (control >> 4) & 3 {
             1 => !found,
             3 => found ^ text.valid[index],
             _ => found,
@@ -39,7 +45,7 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
     }
     let set = pack(matches.iter().copied())?.unsigned(32);
 
-    match (gives_index, control & 0x40 != 0) {
+    match (gives_index, control & LAST_OR_LANES != 0) {
         (true, false) => b.set_register(ECX, (set | 1 << count).unary(Operator::TrailingZeros)),
         (true, true) => {
             let last = set.unary(Operator::LeadingZeros) ^ 31;
@@ -79,19 +85,18 @@ fn is_match<'a>(
     control: u8,
 ) -> Option<Term<'a>> {
     let (count, character) = (text.characters.len(), text.characters[index]);
-    let order = if control & 2 == 0 { Operator::Below } else { Operator::Less };
+    let order = if control & SIGNED_CHARACTERS == 0 { Operator::Below } else { Operator::Less };
     let equal = |at: usize, index: usize| pattern.characters[at].equals(text.characters[index]);
+    let is_member = |at: usize| pattern.valid[at] & equal(at, index);
     let in_range = |at: usize| {
-        let (least, most) = (pattern.characters[at], pattern.characters[at + 1]);
-        pattern.valid[at + 1] & !(character.binary(order, least) | most.binary(order, character))
+        let (min, max) = (pattern.characters[at], pattern.characters[at + 1]);
+        pattern.valid[at + 1] & !(character.binary(order, min) | max.binary(order, character))
     };
     let continues = |at: usize| !pattern.valid[at] | text.valid[index + at] & equal(at, index + at);
     let (in_pattern, in_text) = (pattern.valid[index], text.valid[index]);
-    Some(match control >> 2 & 3 {
-        0 => {
-            in_text
-                & (0..count).map(|at| pattern.valid[at] & equal(at, index)).reduce(|a, b| a | b)?
-        }
+    Some(match (control >> 2) & 3 {
+        // Any of a set, any of some ranges, the same string, or a substring.
+        0 => in_text & (0..count).map(is_member).reduce(|a, b| a | b)?,
         1 => in_text & (0..count).step_by(2).map(in_range).reduce(|a, b| a | b)?,
         2 => in_pattern.select(in_text & equal(index, index), !in_text),
         _ => (0..count - index).map(continues).reduce(|a, b| a & b)?,

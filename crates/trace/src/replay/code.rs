@@ -1,4 +1,8 @@
 //! Blocks, lifted once and prepared for re-execution.
+//!
+//! A block is compiled to a flat list of steps, with constants, operand widths and offsets into the
+//! record all worked out. There is one such list, a [`Variant`], for each set of flags that later
+//! blocks have been seen to read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,6 +15,9 @@ use crate::Block;
 
 /// For each instruction.
 const COMPILING_EFFORT: u64 = 1500;
+
+/// A record starts with its block's id.
+const BLOCK_ID_SIZE: usize = size_of::<u32>();
 
 /// A set of the six flags that arithmetic writes.
 pub(super) type Flags = u8;
@@ -35,7 +42,7 @@ pub(super) struct Step {
 }
 
 /// One instruction, which several blocks may hold.
-pub(super) struct Known {
+pub(super) struct CountedInstruction {
     pub instruction: Instruction,
     pub exact: bool,
     pub executions: u64,
@@ -51,7 +58,7 @@ pub(super) struct Variant {
 
 /// What the look-ahead needs to know of a block.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Outline {
+pub(super) struct BlockSummary {
     /// The size of its record, with the id.
     pub size: usize,
     /// The flags that it reads before it writes them.
@@ -64,7 +71,7 @@ pub(super) struct Outline {
 
 #[derive(Default)]
 struct Prepared {
-    outline: Outline,
+    outline: BlockSummary,
     /// Kept only until the first variant is made; few blocks need a second.
     lifted: Vec<(Instruction, Lifted)>,
     variants: Vec<Variant>,
@@ -75,13 +82,13 @@ pub(super) struct Code<'a> {
     blocks: &'a [Arc<Block>],
     prepared: Vec<Option<Prepared>>,
     factory: InstructionInfoFactory,
-    tables: Tables,
+    tables: SharedTables,
 }
 
 /// What all blocks share.
 #[derive(Default)]
-pub(super) struct Tables {
-    pub known: Vec<Known>,
+pub(super) struct SharedTables {
+    pub known: Vec<CountedInstruction>,
     pub constants: Vec<u64>,
     ids: FxHashMap<(u64, Instruction), usize>,
     slots: FxHashMap<u64, Value>,
@@ -90,19 +97,24 @@ pub(super) struct Tables {
 impl<'a> Code<'a> {
     pub fn new(blocks: &'a [Arc<Block>]) -> Self {
         let prepared = blocks.iter().map(|_| None).collect();
-        Self { blocks, prepared, factory: InstructionInfoFactory::new(), tables: Tables::default() }
+        Self {
+            blocks,
+            prepared,
+            factory: InstructionInfoFactory::new(),
+            tables: SharedTables::default(),
+        }
     }
 
     /// `None` if there is no such block.
     #[inline]
-    pub fn outline(&mut self, id: usize) -> Option<Outline> {
+    pub fn outline(&mut self, id: usize) -> Option<BlockSummary> {
         let prepared = self.prepared.get_mut(id)?;
         Some(prepared.get_or_insert_with(|| prepare(&self.blocks[id], &mut self.factory)).outline)
     }
 
     /// The block `id`, which must exist, for when only the flags in `live` are read after it.
     #[inline]
-    pub fn variant(&mut self, id: usize, live: Flags) -> (&Variant, &mut Tables) {
+    pub fn variant(&mut self, id: usize, live: Flags) -> (&Variant, &mut SharedTables) {
         let block = &self.blocks[id];
         let prepared = self.prepared[id].get_or_insert_with(|| prepare(block, &mut self.factory));
         let index = prepared.variants.iter().position(|variant| variant.live == live);
@@ -134,7 +146,7 @@ fn flag_at(place: Place) -> Flags {
 #[cold]
 fn prepare(block: &Block, factory: &mut InstructionInfoFactory) -> Prepared {
     let lifted = lift_block(block, factory);
-    let mut outline = Outline { size: 4, ..Outline::default() };
+    let mut outline = BlockSummary { size: BLOCK_ID_SIZE, ..BlockSummary::default() };
     for (_, form) in &lifted {
         outline.size += field_sizes(form).sum::<usize>();
         let mut kept = 0;
@@ -176,26 +188,26 @@ fn needed_ops(form: &Lifted, live: &mut Flags) -> Vec<bool> {
             if let Action::Get(place) | Action::Keep(place) = op.action {
                 *live |= flag_at(place);
             }
-            { op.action }.for_each_operand(|value| needed[value.0 as usize] = true);
+            let mut action = op.action;
+            action.for_each_operand(|value| needed[value.0 as usize] = true);
         }
     }
     needed
 }
 
-impl Tables {
+impl SharedTables {
     #[cold]
     fn compile(&mut self, lifted: Vec<(Instruction, Lifted)>, live: Flags) -> Variant {
         let mut still_live = live;
         let needed: Vec<_> =
             lifted.iter().rev().map(|(_, form)| needed_ops(form, &mut still_live)).collect();
         let mut variant = Variant { live, steps: Vec::new(), instructions: Vec::new() };
-        let mut record = 4;
+        let mut record = BLOCK_ID_SIZE;
         for ((instruction, form), needed) in lifted.iter().zip(needed.iter().rev()) {
             let first = variant.steps.len();
             self.add_steps(form, needed, record, &mut variant.steps);
-            variant
-                .instructions
-                .push((self.id(instruction, form.exact), first..variant.steps.len()));
+            let id = self.id(instruction, form.exact);
+            variant.instructions.push((id, first..variant.steps.len()));
             record += field_sizes(form).sum::<usize>();
         }
         variant.steps.shrink_to_fit();
@@ -219,7 +231,7 @@ impl Tables {
                     field(access.into())
                 }
                 Action::Load { access, offset, .. } => {
-                    field(access.into()) + 8 + usize::from(offset)
+                    field(access.into()) + size_of::<u64>() + usize::from(offset)
                 }
                 Action::Recorded { output, offset } => {
                     field(form.accesses.len() + usize::from(output)) + usize::from(offset)
@@ -250,7 +262,7 @@ impl Tables {
 
     fn id(&mut self, instruction: &Instruction, exact: bool) -> usize {
         *self.ids.entry((instruction.ip(), *instruction)).or_insert_with(|| {
-            self.known.push(Known { instruction: *instruction, exact, executions: 0 });
+            self.known.push(CountedInstruction { instruction: *instruction, exact, executions: 0 });
             self.known.len() - 1
         })
     }

@@ -1,4 +1,4 @@
-//! What rides along on a replay.
+//! The interface between a replay and an analysis that keeps a shadow of its values.
 
 use iced_x86::Instruction;
 use inscio_address::Address;

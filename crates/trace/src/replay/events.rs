@@ -12,7 +12,7 @@ use super::registers::RegisterFile;
 use crate::Event;
 
 /// A handler that leaves by `siglongjmp` never returns, so what is put aside must be bounded.
-const NESTED_SIGNALS: usize = 16;
+const MAX_NESTED_SIGNALS: usize = 16;
 
 type Interrupted<Byte> = VecDeque<Box<RegisterFile<Byte>>>;
 
@@ -30,10 +30,8 @@ impl<Byte: Copy> Threads<Byte> {
 
     fn switch(&mut self, thread: u32, registers: &mut Box<RegisterFile<Byte>>) {
         if thread != self.current {
-            let mut other = self
-                .waiting
-                .remove(&thread)
-                .unwrap_or_else(|| (RegisterFile::new(), VecDeque::new()));
+            let new_thread = || (RegisterFile::new(), VecDeque::new());
+            let mut other = self.waiting.remove(&thread).unwrap_or_else(new_thread);
             mem::swap(&mut other.0, registers);
             mem::swap(&mut other.1, &mut self.interrupted);
             self.waiting.insert(mem::replace(&mut self.current, thread), other);
@@ -78,12 +76,11 @@ impl<D: Domain> Machine<'_, D> {
                 self.memory.repeat(to.0, length, &marked, length, 0);
             }
             Event::SignalEntered => {
-                if threads.interrupted.len() == NESTED_SIGNALS {
+                if threads.interrupted.len() == MAX_NESTED_SIGNALS {
                     threads.interrupted.pop_front();
                 }
-                threads
-                    .interrupted
-                    .push_back(mem::replace(&mut self.registers, RegisterFile::new()));
+                let interrupted = mem::replace(&mut self.registers, RegisterFile::new());
+                threads.interrupted.push_back(interrupted);
             }
             Event::SignalReturned => {
                 self.registers = threads.interrupted.pop_back().unwrap_or_else(RegisterFile::new);

@@ -1,4 +1,7 @@
 //! Runs the steps of one instruction.
+//!
+//! Each step computes a concrete value into its slot. The domain is asked for a shadow only if an
+//! operand has one, so code that never touches the input costs it nothing.
 
 use inscio_address::Address;
 use inscio_semantics::{Action, Cell, Place, Value, mask};
@@ -27,7 +30,7 @@ impl<Word: Copy> Slots<Word> {
 
     /// Takes in those of `constants` that it does not hold yet.
     #[inline]
-    pub fn learn(&mut self, constants: &[u64]) {
+    pub fn add_constants(&mut self, constants: &[u64]) {
         let known = self.values.len() - FIRST_CONSTANT;
         if known < constants.len() {
             self.values.extend(&constants[known..]);
@@ -65,13 +68,8 @@ fn size(bits: u8) -> usize {
 impl<'a, D: Domain> Machine<'a, D> {
     pub fn new(domain: &'a mut D) -> Self {
         let slots = Slots { values: vec![0; FIRST_CONSTANT], shadows: vec![None; FIRST_CONSTANT] };
-        Self {
-            domain,
-            registers: RegisterFile::new(),
-            memory: Memory::new(),
-            slots,
-            wrong_way: None,
-        }
+        let (registers, memory) = (RegisterFile::new(), Memory::new());
+        Self { domain, registers, memory, slots, wrong_way: None }
     }
 
     /// Runs an instruction that ends at `next`, in the block whose record starts `record`.
@@ -82,7 +80,7 @@ impl<'a, D: Domain> Machine<'a, D> {
         for step in steps {
             let (bits, slot) = (step.bits, usize::from(step.slot));
             match step.action {
-                Action::Constant(constant) => self.give_unmarked(slot, constant),
+                Action::Constant(constant) => self.set_unmarked(slot, constant),
                 Action::Get(place) => self.get(slot, place, bits, Origin::Register(place)),
                 Action::Keep(place) => self.get(slot, place, bits, Origin::Kept),
                 Action::Put(place, value) => self.put(place, value, bits),
@@ -93,18 +91,15 @@ impl<'a, D: Domain> Machine<'a, D> {
                         slots.datum(b, widths[1]),
                         slots.datum(c, widths[2]),
                     ];
-                    let result = operator.evaluate(
-                        bits,
-                        widths[0],
-                        [data[0].value, data[1].value, data[2].value],
-                    );
+                    let values = [data[0].value, data[1].value, data[2].value];
+                    let result = operator.evaluate(bits, widths[0], values);
                     if data.iter().any(|datum| datum.shadow.is_some()) {
                         let operands = &data[..operator.arity()];
                         self.slots.shadows[slot] =
                             self.domain.compute(operator, operands, result, bits);
                         self.slots.values[slot] = result;
                     } else {
-                        self.give_unmarked(slot, result);
+                        self.set_unmarked(slot, result);
                     }
                 }
                 Action::Address { computed, .. } => {
@@ -112,11 +107,8 @@ impl<'a, D: Domain> Machine<'a, D> {
                 }
                 Action::Load { address, offset, .. } => {
                     let value = field(record, step.at, bits);
-                    self.domain.loaded(
-                        Address(self.slots.value(address)) + offset.into(),
-                        value,
-                        bits,
-                    );
+                    let at = Address(self.slots.value(address)) + offset.into();
+                    self.domain.loaded(at, value, bits);
                     self.load(slot, address, offset, value, bits);
                 }
                 Action::Peek { address, value } => {
@@ -128,7 +120,7 @@ impl<'a, D: Domain> Machine<'a, D> {
                         self.store(address, value, bits);
                     }
                 }
-                Action::Recorded { .. } => self.give_unmarked(slot, field(record, step.at, bits)),
+                Action::Recorded { .. } => self.set_unmarked(slot, field(record, step.at, bits)),
                 Action::Copy { to, from, count, down } => self.copy(to, from, count, down, bits),
                 Action::Fill { to, value, count, down } => self.fill(to, value, count, down, bits),
                 Action::Compare(relation, [left, right]) => {
@@ -139,11 +131,8 @@ impl<'a, D: Domain> Machine<'a, D> {
                 }
                 Action::Branch { condition, target } => {
                     let condition = self.slots.datum(condition, 1);
-                    self.wrong_way = (target != next).then_some(if condition.value == 0 {
-                        target
-                    } else {
-                        next
-                    });
+                    let other_way = if condition.value == 0 { target } else { next };
+                    self.wrong_way = (target != next).then_some(other_way);
                     self.domain.branch(condition, Address(target));
                 }
                 Action::Jump(transfer, target) => {
@@ -155,11 +144,12 @@ impl<'a, D: Domain> Machine<'a, D> {
     }
 
     #[inline]
-    fn give_unmarked(&mut self, slot: usize, value: u64) {
+    fn set_unmarked(&mut self, slot: usize, value: u64) {
         self.slots.values[slot] = value;
         self.slots.shadows[slot] = None;
     }
 
+    /// The concrete `value`, after telling the domain that the run relies on it.
     #[inline]
     fn pinned(&mut self, value: Value, bits: u8) -> u64 {
         let datum = self.slots.datum(value, bits);
@@ -172,7 +162,7 @@ impl<'a, D: Domain> Machine<'a, D> {
     #[inline(always)]
     fn get(&mut self, slot: usize, place: Place, bits: u8, origin: Origin) {
         let value = self.registers.get(place, bits);
-        self.give_unmarked(slot, value);
+        self.set_unmarked(slot, value);
         if let Some(bytes) = self.registers.shadow(place, size(bits)) {
             self.slots.shadows[slot] = self.domain.join(origin, bytes, value, bits);
         }
@@ -199,7 +189,7 @@ impl<'a, D: Domain> Machine<'a, D> {
     fn address(&mut self, step: &Step, computed: Value, recorded: u64) -> bool {
         let slot = usize::from(step.slot);
         let error = recorded.wrapping_sub(self.slots.value(computed));
-        self.give_unmarked(slot, recorded);
+        self.set_unmarked(slot, recorded);
         if let Some(&word) = self.slots.shadows[computed.0 as usize].as_ref() {
             self.slots.shadows[slot] = Some(word);
         }
@@ -235,8 +225,8 @@ impl<'a, D: Domain> Machine<'a, D> {
             return self.memory.clear_word(address.0, size(bits));
         };
         for index in 0..bits / 8 {
-            self.memory
-                .set((address + index.into()).0, self.domain.split(word, datum.value, index));
+            let byte = self.domain.split(word, datum.value, index);
+            self.memory.set((address + index.into()).0, byte);
         }
     }
 
@@ -269,15 +259,15 @@ impl<'a, D: Domain> Machine<'a, D> {
         let mut moved = |offset: u64, byte| {
             Some((offset, self.domain.moved(pointer, Address(first) + offset, byte)?))
         };
-        let pattern: Vec<_> =
-            if pointer.shadow.is_some() && period <= Memory::<D::Byte>::CAPACITY / 8 {
-                (0..period)
-                    .filter_map(|offset| moved(offset, self.memory.get(first.wrapping_add(offset))))
-                    .collect()
-            } else {
-                let marked = self.memory.marked(first, period).into_iter();
-                marked.filter_map(|(offset, byte)| moved(offset, Some(byte))).collect()
-            };
+        // A marked pointer may mark every byte, unless that would take much of the shadow's room.
+        let visits_all = pointer.shadow.is_some() && period <= Memory::<D::Byte>::CAPACITY / 8;
+        let pattern: Vec<_> = if visits_all {
+            let byte = |offset| moved(offset, self.memory.get(first.wrapping_add(offset)));
+            (0..period).filter_map(byte).collect()
+        } else {
+            let marked = self.memory.marked(first, period).into_iter();
+            marked.filter_map(|(offset, byte)| moved(offset, Some(byte))).collect()
+        };
         self.memory.repeat(target, length, &pattern, period, skipped);
     }
 

@@ -1,18 +1,22 @@
 //! The shadow of memory: sparse, and quick to say that bytes are unmarked.
+//!
+//! Nearly all accesses are to unmarked memory. A shadow page exists only where something was once
+//! marked, it has a bitmap of its marked bytes, and a direct-mapped cache finds it or knows that it
+//! is absent.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-const PAGE: usize = 1024;
+const PAGE_SIZE: usize = 1024;
 /// The shadow may take this many bytes.
-const BUDGET: usize = 512 << 20;
-const RECENT: usize = 1024;
+const MAX_SHADOW_BYTES: usize = 512 << 20;
+const CACHE_SIZE: usize = 1024;
 const ABSENT: usize = usize::MAX;
 
 struct Page<Byte> {
     /// A bit for each byte that is `Some`, and a spare byte so that any two can be read at once.
-    marked: [u8; PAGE / 8 + 1],
-    bytes: [Option<Byte>; PAGE],
+    marked: [u8; PAGE_SIZE / 8 + 1],
+    bytes: [Option<Byte>; PAGE_SIZE],
 }
 
 impl<Byte: Copy> Page<Byte> {
@@ -20,13 +24,13 @@ impl<Byte: Copy> Page<Byte> {
     #[inline]
     fn any(&self, offset: usize, size: usize) -> bool {
         let bits = u16::from_le_bytes([self.marked[offset / 8], self.marked[offset / 8 + 1]]);
-        bits >> (offset % 8) & ((1 << size) - 1) != 0
+        (bits >> (offset % 8)) & ((1 << size) - 1) != 0
     }
 
     #[inline]
     fn set(&mut self, offset: usize, byte: Option<Byte>) {
         let bits = &mut self.marked[offset / 8];
-        *bits = *bits & !(1 << (offset % 8)) | u8::from(byte.is_some()) << (offset % 8);
+        *bits = (*bits & !(1 << (offset % 8))) | (u8::from(byte.is_some()) << (offset % 8));
         self.bytes[offset] = byte;
     }
 }
@@ -36,21 +40,21 @@ pub(super) struct Memory<Byte> {
     /// Page numbers to indexes in `pages`. Ordered, since a range to clear may be huge.
     table: BTreeMap<u64, usize>,
     /// A cache of `table`, which also remembers pages that are absent.
-    recent: Box<[(u64, usize); RECENT]>,
+    cache: Box<[(u64, usize); CACHE_SIZE]>,
     is_full: bool,
 }
 
 fn split(address: u64) -> (u64, usize) {
-    (address / PAGE as u64, address as usize % PAGE)
+    (address / PAGE_SIZE as u64, address as usize % PAGE_SIZE)
 }
 
 impl<Byte: Copy> Memory<Byte> {
     /// The most bytes that can be marked at once.
-    pub const CAPACITY: u64 = (BUDGET / size_of::<Page<Byte>>() * PAGE) as u64;
+    pub const CAPACITY: u64 = (MAX_SHADOW_BYTES / size_of::<Page<Byte>>() * PAGE_SIZE) as u64;
 
     pub fn new() -> Self {
-        let recent = Box::new([(u64::MAX, ABSENT); RECENT]);
-        Self { pages: Vec::new(), table: BTreeMap::new(), recent, is_full: false }
+        let cache = Box::new([(u64::MAX, ABSENT); CACHE_SIZE]);
+        Self { pages: Vec::new(), table: BTreeMap::new(), cache, is_full: false }
     }
 
     /// Whether a marking was lost for want of room.
@@ -60,7 +64,7 @@ impl<Byte: Copy> Memory<Byte> {
 
     #[inline]
     fn index(&mut self, number: u64) -> usize {
-        let entry = &mut self.recent[number as usize % RECENT];
+        let entry = &mut self.cache[number as usize % CACHE_SIZE];
         if entry.0 != number {
             *entry = (number, self.table.get(&number).copied().unwrap_or(ABSENT));
         }
@@ -75,10 +79,10 @@ impl<Byte: Copy> Memory<Byte> {
 
     #[cold]
     fn add_page(&mut self, number: u64) {
-        self.is_full |= (self.pages.len() * PAGE) as u64 >= Self::CAPACITY;
+        self.is_full |= (self.pages.len() * PAGE_SIZE) as u64 >= Self::CAPACITY;
         if !self.is_full {
             self.table.insert(number, self.pages.len());
-            self.recent[number as usize % RECENT] = (number, self.pages.len());
+            self.cache[number as usize % CACHE_SIZE] = (number, self.pages.len());
             self.pages.push(Box::new(Page { marked: [0; _], bytes: [None; _] }));
         }
     }
@@ -108,7 +112,7 @@ impl<Byte: Copy> Memory<Byte> {
         read: impl FnOnce(&mut [Option<Byte>]) -> Option<T>,
     ) -> Option<T> {
         let (number, offset) = split(address);
-        if offset + size <= PAGE {
+        if offset + size <= PAGE_SIZE {
             let page = self.page(number).filter(|page| page.any(offset, size))?;
             return read(&mut page.bytes[offset..offset + size]);
         }
@@ -123,7 +127,7 @@ impl<Byte: Copy> Memory<Byte> {
     #[inline]
     pub fn clear_word(&mut self, address: u64, size: usize) {
         let (number, offset) = split(address);
-        if offset + size > PAGE {
+        if offset + size > PAGE_SIZE {
             self.clear(address, size as u64);
         } else if let Some(page) = self.page(number).filter(|page| page.any(offset, size)) {
             (offset..offset + size).for_each(|offset| page.set(offset, None));
@@ -138,8 +142,9 @@ impl<Byte: Copy> Memory<Byte> {
     ) -> impl Iterator<Item = (u64, usize, Range<usize>)> {
         let end = address.saturating_add(length);
         table.range(split(address).0..=split(end).0).map(move |(&number, &index)| {
-            let start = number * PAGE as u64;
-            let offset = |address: u64| address.saturating_sub(start).min(PAGE as u64) as usize;
+            let start = number * PAGE_SIZE as u64;
+            let offset =
+                |address: u64| address.saturating_sub(start).min(PAGE_SIZE as u64) as usize;
             (start, index, offset(address)..offset(end))
         })
     }

@@ -1,4 +1,12 @@
 //! Re-executes a trace.
+//!
+//! The loop here takes one block's record at a time, and applies the events that fall before it.
+//! `code` lifts each block once, and `machine` runs the result on concrete values and their
+//! shadows. The replay checks itself as it goes: each address that it computes, and each branch,
+//! must come out as recorded.
+//!
+//! Most flags that instructions write are never read. The trace already says which blocks come
+//! next, so the loop looks ahead, and runs a variant of the block that leaves those flags out.
 
 mod code;
 mod domain;
@@ -17,7 +25,7 @@ use events::Threads;
 use machine::Machine;
 
 /// How many blocks ahead are searched for what reads a flag, before it is taken to be read.
-const LOOK_AHEAD: usize = 8;
+const MAX_LOOK_AHEAD: usize = 8;
 
 const INSTRUCTION_EFFORT: u64 = 60;
 
@@ -75,12 +83,12 @@ fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
         }
         let record = &trace.records[position..];
         let until_event = events.peek().map_or(usize::MAX, |(at, _)| at - position);
-        let undisturbed = &record[..until_event.min(record.len())];
-        let Some((id, outline)) = next_block(&mut code, undisturbed) else {
-            if !(trace.cut && undisturbed.len() == record.len()) {
+        let before_event = &record[..until_event.min(record.len())];
+        let Some((id, outline)) = next_block(&mut code, before_event) else {
+            if !(trace.cut && before_event.len() == record.len()) {
                 summary.mismatch(last_address);
             }
-            position += undisturbed.len();
+            position += before_event.len();
             continue;
         };
         position += outline.size;
@@ -91,21 +99,15 @@ fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
         let live = if outline.changes == 0 {
             0
         } else {
-            outline.changes & live_flags(&mut code, &undisturbed[outline.size..])
+            outline.changes & live_flags(&mut code, &before_event[outline.size..])
         };
         let (variant, tables) = code.variant(id, live);
-        machine.slots.learn(&tables.constants);
+        machine.slots.add_constants(&tables.constants);
         for (id, steps) in variant.instructions.iter().take(completed) {
             let known = &mut tables.known[*id];
             let (instruction, occurrence) = (&known.instruction, known.executions);
-            let cells = &machine.registers.values;
-            machine.domain.instruction(&Moment {
-                instruction,
-                id: *id,
-                occurrence,
-                exact: known.exact,
-                cells,
-            });
+            let (exact, cells) = (known.exact, &machine.registers.values);
+            machine.domain.instruction(&Moment { instruction, id: *id, occurrence, exact, cells });
             if machine.domain.stops_here() {
                 return summary;
             }
@@ -121,7 +123,7 @@ fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
 
 /// The block whose record starts `records`, if there is such a block and its record is whole.
 #[inline]
-fn next_block(code: &mut Code<'_>, records: &[u8]) -> Option<(usize, code::Outline)> {
+fn next_block(code: &mut Code<'_>, records: &[u8]) -> Option<(usize, code::BlockSummary)> {
     let id = u32::from_le_bytes(*records.first_chunk()?) as usize;
     Some((id, code.outline(id).filter(|outline| outline.size <= records.len())?))
 }
@@ -130,7 +132,7 @@ fn next_block(code: &mut Code<'_>, records: &[u8]) -> Option<(usize, code::Outli
 #[inline]
 fn live_flags(code: &mut Code<'_>, mut records: &[u8]) -> Flags {
     let (mut live, mut undecided) = (0, ALL_FLAGS);
-    for _ in 0..LOOK_AHEAD {
+    for _ in 0..MAX_LOOK_AHEAD {
         let Some((_, outline)) = next_block(code, records) else { break };
         live |= outline.reads & undecided;
         undecided &= !(outline.reads | outline.writes);

@@ -24,13 +24,13 @@ impl<Byte: Copy> RegisterFile<Byte> {
 
     #[inline]
     pub fn get(&self, place: Place, bits: u8) -> u64 {
-        self.values[place.cell.index()] >> (place.offset * 8) & mask(bits)
+        (self.values[place.cell.index()] >> (place.offset * 8)) & mask(bits)
     }
 
     #[inline]
     pub fn put(&mut self, place: Place, bits: u8, value: u64) {
         let (cell, shift) = (&mut self.values[place.cell.index()], place.offset * 8);
-        *cell = *cell & !(mask(bits) << shift) | value << shift;
+        *cell = (*cell & !(mask(bits) << shift)) | (value << shift);
     }
 
     pub fn bytes(&self, cell: Cell) -> [Option<Byte>; 8] {
@@ -54,7 +54,7 @@ impl<Byte: Copy> RegisterFile<Byte> {
             *slot = byte(index);
             marked |= u8::from(slot.is_some()) << index;
         }
-        self.marked[cell] = self.marked[cell] & !byte_mask(place, size) | marked << offset;
+        self.marked[cell] = (self.marked[cell] & !byte_mask(place, size)) | (marked << offset);
     }
 
     #[inline]
