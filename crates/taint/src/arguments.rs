@@ -1,44 +1,21 @@
 //! Which of a call's arguments point to its data.
+//!
+//! To hand a function a buffer of another length, in-memory fuzzing must know which register points
+//! to the buffer and which holds its length. There are no types to tell. So an argument counts as a
+//! buffer if the call read marked memory from there on, and another counts as its length, or its
+//! end, if that fits how far the call read.
 
 use std::ops::Range;
 
-use inscio_address::{Format, ModuleMap};
-
-use crate::report::{Call, Storage};
+use crate::data::Storage;
+use crate::report::Call;
 
 /// Unread bytes before or within a buffer's data, up to which it still counts as one buffer.
-const GAP: u64 = 64;
+const MAX_GAP: u64 = 64;
 /// A larger number is not taken for a length.
-const LONGEST: u64 = 1 << 20;
-
-/// The registers that carry arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Convention {
-    /// In their order.
-    general: &'static [u8],
-    vectors: u8,
-}
-
-impl Convention {
-    /// rdi, rsi, rdx, rcx, r8, r9.
-    pub const LINUX: Self = Self { general: &[7, 6, 2, 1, 8, 9], vectors: 8 };
-    /// rcx, rdx, r8, r9.
-    const WINDOWS: Self = Self { general: &[1, 2, 8, 9], vectors: 4 };
-
-    /// That of the program which has these modules.
-    pub fn of(modules: &ModuleMap) -> Self {
-        if modules.has(Format::Pe) { Self::WINDOWS } else { Self::LINUX }
-    }
-
-    /// Whether a caller can pass data there. Other registers are read only to be saved.
-    pub fn is_argument(self, storage: Storage) -> bool {
-        match storage {
-            Storage::General { index, .. } => self.general.contains(&index),
-            Storage::Vector { index, .. } => index < self.vectors,
-            Storage::Memory(_) => true,
-        }
-    }
-}
+const MAX_LENGTH: u64 = 1 << 20;
+/// A vector load may take up to this many bytes beyond a buffer.
+const MAX_OVERREAD: u64 = 32;
 
 /// A guess that an argument points to a buffer. Registers are given by their index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -56,9 +33,8 @@ pub struct BufferArgument {
 impl Call {
     /// The arguments that point to marked data which the call read, those with a length first.
     pub fn buffers(&self) -> Vec<BufferArgument> {
-        let mut buffers: Vec<_> = (0..self.convention.general.len())
-            .filter_map(|position| self.buffer(position))
-            .collect();
+        let positions = 0..self.convention.general.len();
+        let mut buffers: Vec<_> = positions.filter_map(|position| self.buffer(position)).collect();
         // A pointer to one buffer's end is not the start of another.
         let ends: Vec<_> = buffers.iter().filter_map(|buffer| buffer.end_in).collect();
         buffers.retain(|buffer| !ends.contains(&buffer.pointer));
@@ -82,7 +58,7 @@ impl Call {
     fn buffer(&self, position: usize) -> Option<BufferArgument> {
         let start = self.argument(position);
         let end = self.memory().fold(start, |end, read| {
-            if read.start <= end.saturating_add(GAP) { end.max(read.end) } else { end }
+            if read.start <= end.saturating_add(MAX_GAP) { end.max(read.end) } else { end }
         });
         let read = (end > start).then(|| end - start)?;
 
@@ -90,7 +66,7 @@ impl Call {
         let first_read = self.memory().find(|read| read.end > start)?.start;
         let is_closer = |other: usize| {
             let pointer = self.argument(other);
-            pointer > start && pointer <= first_read || pointer == start && other < position
+            (pointer > start && pointer <= first_read) || (pointer == start && other < position)
         };
         if (0..self.convention.general.len()).any(is_closer) {
             return None;
@@ -99,29 +75,25 @@ impl Call {
         // A length that was read to its end is believed in any register. Otherwise it must follow
         // the pointer, or a second one as in `memcmp`, and cover what was read, but for what a
         // vector load takes beyond it.
-        let (pointer, others) = (
-            self.convention.general[position],
-            (position + 1..self.convention.general.len()).chain(0..position),
-        );
-        let readings = others.flat_map(|other| {
-            let (value, register) = (self.argument(other), Some(self.convention.general[other]));
-            [(other, value, register, None), (other, value.wrapping_sub(start), None, register)]
-        });
-        let best = readings
-            .filter(|&(_, length, ..)| (1..=LONGEST).contains(&length))
-            .filter_map(|(other, length, length_in, end_in)| {
-                let follows = other.checked_sub(position).filter(|distance| *distance <= 2);
-                let rank =
-                    if length == read { 0 } else { follows.filter(|_| length + 32 > read)? };
-                Some((rank, BufferArgument { pointer, length: length as u32, length_in, end_in }))
-            })
-            .min_by_key(|&(rank, _)| rank);
-        let unsized_buffer = BufferArgument {
-            pointer,
-            length: read.min(LONGEST) as u32,
-            length_in: None,
-            end_in: None,
-        };
-        Some(best.map_or(unsized_buffer, |(_, buffer)| buffer))
+        let registers = self.convention.general;
+        let (pointer, length) = (registers[position], read.min(MAX_LENGTH) as u32);
+        let bare = BufferArgument { pointer, length, length_in: None, end_in: None };
+        let mut guesses = Vec::new();
+        for other in (position + 1..registers.len()).chain(0..position) {
+            let (value, register) = (self.argument(other), Some(registers[other]));
+            let follows = other.checked_sub(position).filter(|&distance| distance <= 2);
+            let as_end = (value.wrapping_sub(start), BufferArgument { end_in: register, ..bare });
+            for (length, guess) in [(value, BufferArgument { length_in: register, ..bare }), as_end]
+            {
+                let covers = |_: &usize| length + MAX_OVERREAD > read;
+                if (1..=MAX_LENGTH).contains(&length)
+                    && let Some(rank) =
+                        if length == read { Some(0) } else { follows.filter(covers) }
+                {
+                    guesses.push((rank, BufferArgument { length: length as u32, ..guess }));
+                }
+            }
+        }
+        Some(guesses.into_iter().min_by_key(|&(rank, _)| rank).map_or(bare, |(_, guess)| guess))
     }
 }

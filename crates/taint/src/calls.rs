@@ -1,7 +1,10 @@
 //! Follows the call stack, and finds the marked data that each call is given.
 //!
-//! Calls are numbered as they begin, and each marked byte knows how many had begun when it was
-//! written. So a byte that is older than a call was there at its entry.
+//! In-memory fuzzing mutates a function's data at its entry, so it must know which marked bytes
+//! were there at the entry and were then read. Copying the shadow at every call would cost too
+//! much. Instead calls are numbered as they begin, and each marked byte knows how many had begun
+//! when it was written: its age. A byte that is read during a call and is older than the call was
+//! there at its entry. Only a sample of the calls is watched in this way.
 
 use std::mem;
 
@@ -11,23 +14,25 @@ use inscio_semantics::{Cell, Transfer};
 use inscio_trace::Moment;
 use rustc_hash::FxHashMap;
 
-use crate::arguments::Convention;
-use crate::report::{Call, Data, MarkedByte, Options, Storage, is_sampled};
+use crate::convention::Convention;
+use crate::data::{Data, MarkedByte, Storage};
+use crate::report::{Call, Options, is_sampled};
 use crate::word::Byte;
 
 /// The most bytes kept of one call.
-const BYTES_OF_A_CALL: usize = 1 << 16;
+const MAX_CALL_BYTES: usize = 1 << 16;
 /// The most bytes kept of all calls. Half of it is held back for each caller's first.
-const BYTES_OF_ALL_CALLS: usize = 4 << 20;
+const MAX_TOTAL_BYTES: usize = 4 << 20;
 /// What a call costs beside its data, in the same unit.
 const CALL_OVERHEAD: usize = 32;
 /// Deeper calls are not followed.
-const DEPTH: usize = 1 << 14;
+const MAX_DEPTH: usize = 1 << 14;
 /// Functions may jump to each other without end, so only so many share one return address.
-const TAIL_CALLS: usize = 4;
+const MAX_TAIL_CALLS: usize = 4;
+const ENDBR_LENGTH: u64 = 4;
 
 /// A call that has not returned.
-struct Frame {
+struct CallFrame {
     function: Address,
     return_address: Address,
     /// At the entry, where it points to the return address.
@@ -45,7 +50,7 @@ struct Watched {
 
 #[derive(Default)]
 struct Stack {
-    frames: Vec<Frame>,
+    frames: Vec<CallFrame>,
     watched: Vec<Watched>,
 }
 
@@ -137,7 +142,7 @@ impl<'a> Calls<'a> {
             let next = self.other_threads.remove(&thread).unwrap_or_default();
             self.other_threads.insert(self.thread, mem::replace(&mut self.stack, next));
             (self.thread, self.jump) = (thread, None);
-            self.look_at_top();
+            self.update_watched_since();
         }
     }
 
@@ -159,36 +164,36 @@ impl<'a> Calls<'a> {
     }
 
     fn follow_tail_call(&mut self, from: &Instruction, moment: &Moment<'_>) {
-        let is_level = |frame: &&Frame| frame.stack_pointer == moment.cell(Cell::STACK_POINTER);
+        let is_level = |frame: &&CallFrame| frame.stack_pointer == moment.cell(Cell::STACK_POINTER);
         let Some(top) = self.stack.frames.last().filter(is_level) else { return };
         let (target, known) = (moment.address(), self.options.is_function);
-        let is_function = || known.is_some_and(|is_function| is_function(target));
+        let ask = || known.is_some_and(|is_function| is_function(target));
+        let mut is_function = || *self.is_function.entry(target).or_insert_with(ask);
         // A jump to its own start is a loop.
-        if target == top.function
-            || !(from.is_ip_rel_memory_operand()
-                || *self.is_function.entry(target).or_insert_with(is_function))
-        {
+        if target == top.function || !(from.is_ip_rel_memory_operand() || is_function()) {
             return;
         }
         // A PLT entry is a jump, perhaps after an `endbr64`, and no function of its own.
-        let is_stub = from.is_ip_rel_memory_operand() && Address(from.ip()) - top.function <= 4;
+        let is_stub =
+            from.is_ip_rel_memory_operand() && Address(from.ip()) - top.function <= ENDBR_LENGTH;
         let return_address = top.return_address;
-        if is_stub || self.stack.frames.iter().rev().take_while(is_level).count() >= TAIL_CALLS {
+        if is_stub || self.stack.frames.iter().rev().take_while(is_level).count() >= MAX_TAIL_CALLS
+        {
             self.leave();
         }
         self.enter(moment, return_address);
     }
 
     fn enter(&mut self, moment: &Moment<'_>, return_address: Address) {
-        if self.stack.frames.len() == DEPTH {
+        if self.stack.frames.len() == MAX_DEPTH {
             return;
         }
         let function = moment.address();
         self.begun = self.begun.saturating_add(1);
         let is_watched = match self.counts.get_mut(&(function, return_address)) {
-            None => self.bytes_kept < BYTES_OF_ALL_CALLS,
+            None => self.bytes_kept < MAX_TOTAL_BYTES,
             Some(count) if is_sampled(*count, self.options.calls) => {
-                self.bytes_kept < BYTES_OF_ALL_CALLS / 2
+                self.bytes_kept < MAX_TOTAL_BYTES / 2
             }
             Some(count) => {
                 *count += 1;
@@ -196,21 +201,15 @@ impl<'a> Calls<'a> {
             }
         };
         let stack_pointer = moment.cell(Cell::STACK_POINTER);
-        self.stack.frames.push(Frame { function, return_address, stack_pointer, is_watched });
+        self.stack.frames.push(CallFrame { function, return_address, stack_pointer, is_watched });
         if is_watched {
             let registers = std::array::from_fn(|index| moment.cell(Cell::general(index as u8)));
-            let occurrence = moment.occurrence;
-            let call = Call {
-                function,
-                occurrence,
-                return_address,
-                registers,
-                data: Vec::new(),
-                is_cut: false,
-                convention: self.convention,
-            };
+            let (occurrence, convention) = (moment.occurrence, self.convention);
+            let (data, is_cut) = (Vec::new(), false);
+            let call =
+                Call { function, occurrence, return_address, registers, data, is_cut, convention };
             self.stack.watched.push(Watched { number: self.begun, call, bytes: Vec::new() });
-            self.look_at_top();
+            self.update_watched_since();
         }
     }
 
@@ -218,14 +217,14 @@ impl<'a> Calls<'a> {
         if self.stack.frames.pop().is_some_and(|frame| frame.is_watched)
             && let Some(watched) = self.stack.watched.pop()
         {
-            self.look_at_top();
+            self.update_watched_since();
             if !watched.bytes.is_empty() {
                 self.keep(watched);
             }
         }
     }
 
-    fn look_at_top(&mut self) {
+    fn update_watched_since(&mut self) {
         self.watched_since = self.stack.watched.last().map_or(0, |watched| watched.number);
     }
 
@@ -237,7 +236,7 @@ impl<'a> Calls<'a> {
         }
         // A recursion has many calls under way before the first is counted.
         let count = self.counts.entry((call.function, call.return_address)).or_default();
-        let room = if *count == 0 { BYTES_OF_ALL_CALLS } else { BYTES_OF_ALL_CALLS / 2 };
+        let room = if *count == 0 { MAX_TOTAL_BYTES } else { MAX_TOTAL_BYTES / 2 };
         if is_sampled(*count, self.options.calls) && self.bytes_kept < room {
             self.bytes_kept += bytes.len() + CALL_OVERHEAD;
             let data =
@@ -264,7 +263,7 @@ impl<'a> Calls<'a> {
 
 impl Watched {
     fn add(&mut self, byte: (Storage, MarkedByte, u32)) {
-        if self.bytes.len() < BYTES_OF_A_CALL {
+        if self.bytes.len() < MAX_CALL_BYTES {
             self.bytes.push(byte);
         } else {
             self.call.is_cut = true;

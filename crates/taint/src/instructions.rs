@@ -10,13 +10,13 @@ use crate::ranges::Tally;
 use crate::report::{MarkedInstruction, Reading};
 
 /// An instruction's marked memory is kept as at most so many ranges.
-const REGIONS: usize = 8;
+const MAX_RANGES: usize = 8;
 /// A read this close to a range joins it.
-const NEAR: u64 = 64;
+const MAX_GAP: u64 = 64;
 
 /// A [`MarkedInstruction`] as it grows.
 #[derive(Default)]
-pub(crate) struct Record {
+pub(crate) struct InstructionTotals {
     pub count: u64,
     pub count_of_either: u64,
     /// How many of its executions compared marked values or jumped to one.
@@ -28,10 +28,10 @@ pub(crate) struct Record {
 
 /// An instruction of the trace. Most never read marked data.
 #[derive(Default)]
-pub(crate) struct Seen {
+pub(crate) struct TracedInstruction {
     pub instruction: Instruction,
     pub exact: bool,
-    pub record: Option<Box<Record>>,
+    pub record: Option<Box<InstructionTotals>>,
 }
 
 #[inline]
@@ -44,7 +44,7 @@ fn register_of(cell: Cell) -> Register {
     }
 }
 
-impl Record {
+impl InstructionTotals {
     /// The tally of the register that holds `cell`.
     #[inline]
     pub fn register(&mut self, cell: Cell) -> &mut Tally {
@@ -65,7 +65,7 @@ impl Record {
         };
         let nearest = self.memory.iter().map(|(range, _)| gap(range)).zip(0..).min();
         let index = match nearest {
-            Some((gap, index)) if gap <= NEAR || self.memory.len() == REGIONS => index,
+            Some((gap, index)) if gap <= MAX_GAP || self.memory.len() == MAX_RANGES => index,
             _ => {
                 self.memory.push((read.clone(), Tally::default()));
                 self.memory.len() - 1
@@ -77,7 +77,7 @@ impl Record {
     }
 }
 
-impl Seen {
+impl TracedInstruction {
     /// `None` if it never read marked data.
     pub fn finish(self) -> Option<MarkedInstruction> {
         let record = *self.record.filter(|record| record.count_of_either > 0)?;

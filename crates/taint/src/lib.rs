@@ -1,25 +1,36 @@
-//! Follows each input byte through a trace.
+//! Follows each input byte through a trace: byte-level taint analysis, offline.
 //!
-//! Every byte of the registers and of memory carries two markings, each a set of input offsets:
-//! where its value came from, and what the addresses that it was loaded from depended on.
-//! [`Taint::of`] replays a trace and reports what the marked data reached.
+//! Every byte of the registers and of memory carries two markings. A marking is our word for a
+//! taint label, and is a set of input offsets. One says where the byte's value came from, and the
+//! other what the addresses that it was loaded from depended on. Only data flow is followed, not
+//! control flow.
+//!
+//! [`Taint::of`] replays a trace and reports what the marked data reached: the instructions, calls
+//! and comparisons at which a campaign then aims its mutations. [`TaintState::at`] stops at one
+//! moment instead, which is how triage finds the input bytes behind a bad address.
 
 mod arguments;
 mod calls;
-mod follower;
+mod convention;
+mod data;
+mod deprecated;
 mod instructions;
 mod marking;
 mod ranges;
 mod report;
-mod standstill;
+mod state;
+mod tracker;
 mod transfer;
 mod word;
 
 pub use arguments::BufferArgument;
+pub use data::{Data, MarkedByte, Storage};
+#[allow(deprecated)]
+pub use deprecated::Standstill;
 pub use inscio_semantics::Relation;
 pub use marking::{Marking, Marks};
+pub use ranges::Input;
 pub use report::{
-    Call, Comparison, Data, Input, MarkedByte, MarkedInstruction, MarkedJump, Operand, Options,
-    Reach, Reading, Storage, Taint,
+    Call, Comparison, MarkedInstruction, MarkedJump, Operand, Options, Reach, Reading, Taint,
 };
-pub use standstill::Standstill;
+pub use state::TaintState;

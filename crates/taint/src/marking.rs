@@ -1,4 +1,10 @@
 //! Sets of input offsets, as handles of four bytes.
+//!
+//! Nearly every operation takes a union of two markings, so that must be cheap. A set of up to 16
+//! adjacent offsets, which is the usual case, lives in the handle itself. Any other is a list of
+//! intervals in [`Sets`], where equal lists are mostly shared and recent unions are cached. When
+//! the lists take too much room or time, their smallest gaps are closed: a marking may then hold
+//! too much, but never too little.
 
 use std::hash::BuildHasher;
 
@@ -10,8 +16,10 @@ use rustc_hash::FxBuildHasher;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Marking(u32);
 
-/// A marking with this bit holds a short interval itself: the start, then four bits of length.
+/// A marking with this bit holds a short interval itself: the start, then the length less one.
 const INLINE: u32 = 1 << 31;
+const LENGTH_BITS: u32 = 4;
+const MAX_INLINE_LENGTH: u32 = 1 << LENGTH_BITS;
 
 impl Marking {
     /// Whether it holds no offset.
@@ -22,14 +30,14 @@ impl Marking {
 
     #[inline]
     fn of_interval((start, end): Interval) -> Option<Self> {
-        (end - start <= 16 && start < INLINE >> 4)
-            .then(|| Self(INLINE | start << 4 | (end - start - 1)))
+        let fits = end - start <= MAX_INLINE_LENGTH && start < INLINE >> LENGTH_BITS;
+        fits.then(|| Self(INLINE | (start << LENGTH_BITS) | (end - start - 1)))
     }
 
     #[inline]
     fn interval(self) -> Option<Interval> {
-        let start = (self.0 & !INLINE) >> 4;
-        (self.0 & INLINE != 0).then(|| (start, start + (self.0 & 15) + 1))
+        let start = (self.0 & !INLINE) >> LENGTH_BITS;
+        (self.0 & INLINE != 0).then(|| (start, start + self.0 % MAX_INLINE_LENGTH + 1))
     }
 }
 
@@ -55,10 +63,10 @@ impl Marks {
 /// Half-open, and never empty.
 pub(crate) type Interval = (u32, u32);
 
-const UNIONS_KEPT: usize = 1 << 14;
-const SETS_INDEXED: usize = 1 << 16;
+const UNION_CACHE_SIZE: usize = 1 << 14;
+const INDEX_SIZE: usize = 1 << 16;
 /// Address dependence soon spreads over all that was read before, so its gaps tell little.
-const ADDRESS_INTERVALS: usize = 8;
+const MAX_ADDRESS_INTERVALS: usize = 8;
 
 /// How finely sets are kept. It falls as they grow costly, so that any trace takes linear time.
 #[derive(Clone, Copy, Debug)]
@@ -87,27 +95,29 @@ pub(crate) struct Sets {
     /// Sets by their hash. A collision forgets the older, which costs a duplicate at worst.
     index: Vec<Marking>,
     /// Recent unions: both operands, whether of addresses, and the result.
-    unions: Vec<(Marking, Marking, bool, Marking)>,
+    unions: Vec<((Marking, Marking, bool), Marking)>,
     scratch: Vec<Interval>,
     precision: usize,
     merged: usize,
     coarsened: bool,
 }
 
-impl Sets {
-    pub fn new() -> Self {
+impl Default for Sets {
+    fn default() -> Self {
         Self {
             intervals: Vec::new(),
             ends: vec![0],
-            index: vec![Marking::default(); SETS_INDEXED],
-            unions: vec![Default::default(); UNIONS_KEPT],
+            index: vec![Marking::default(); INDEX_SIZE],
+            unions: vec![Default::default(); UNION_CACHE_SIZE],
             scratch: Vec::new(),
             precision: 0,
             merged: 0,
             coarsened: false,
         }
     }
+}
 
+impl Sets {
     /// Whether some marking of values holds offsets that do not belong in it.
     pub fn are_coarsened(&self) -> bool {
         self.coarsened
@@ -159,15 +169,13 @@ impl Sets {
             return both;
         }
         let (a, b) = if a.0 < b.0 { (a, b) } else { (b, a) };
-        let slot =
-            FxBuildHasher.hash_one(u64::from(a.0) << 32 | u64::from(b.0)) as usize % UNIONS_KEPT;
-        let kept = self.unions[slot];
-        if (kept.0, kept.1, kept.2) == (a, b, of_addresses) {
-            return kept.3;
+        let slot = FxBuildHasher.hash_one(u64::from(a.0) << 32 | u64::from(b.0)) as usize
+            % UNION_CACHE_SIZE;
+        let key = (a, b, of_addresses);
+        if self.unions[slot].0 != key {
+            self.unions[slot] = (key, self.new_union(a, b, of_addresses));
         }
-        let result = self.new_union(a, b, of_addresses);
-        self.unions[slot] = (a, b, of_addresses, result);
-        result
+        self.unions[slot].1
     }
 
     fn new_union(&mut self, a: Marking, b: Marking, of_addresses: bool) -> Marking {
@@ -176,9 +184,9 @@ impl Sets {
         self.merged += both.len();
 
         let Precision { intervals, grain, until } = PRECISIONS[self.precision];
-        let most = if of_addresses { intervals.min(ADDRESS_INTERVALS) } else { intervals };
-        self.coarsened |= !of_addresses && (both.len() > most || grain > 1);
-        close_gaps(&mut both, most);
+        let limit = if of_addresses { intervals.min(MAX_ADDRESS_INTERVALS) } else { intervals };
+        self.coarsened |= !of_addresses && (both.len() > limit || grain > 1);
+        close_gaps(&mut both, limit);
         if let [(start, end)] = &mut both[..] {
             *start -= *start % grain;
             *end = end.checked_next_multiple_of(grain).unwrap_or(u32::MAX);
@@ -196,7 +204,7 @@ impl Sets {
     }
 
     fn intern(&mut self, intervals: &[Interval]) -> Marking {
-        let slot = FxBuildHasher.hash_one(intervals) as usize % SETS_INDEXED;
+        let slot = FxBuildHasher.hash_one(intervals) as usize % INDEX_SIZE;
         if !self.with(self.index[slot], |known| known == intervals) {
             self.index[slot] = Marking(self.ends.len() as u32);
             self.intervals.extend(intervals);
@@ -211,7 +219,8 @@ pub(crate) fn unite<'a>(mut a: &'a [Interval], mut b: &'a [Interval], into: &mut
     into.clear();
     loop {
         let takes_a = b.first().is_none_or(|b| a.first().is_some_and(|a| a < b));
-        let Some(&next) = if takes_a { &mut a } else { &mut b }.split_off_first() else { return };
+        let list = if takes_a { &mut a } else { &mut b };
+        let Some(&next) = list.split_off_first() else { return };
         match into.last_mut() {
             Some(last) if next.0 <= last.1 => last.1 = last.1.max(next.1),
             _ => into.push(next),
@@ -219,9 +228,9 @@ pub(crate) fn unite<'a>(mut a: &'a [Interval], mut b: &'a [Interval], into: &mut
     }
 }
 
-/// Closes the smallest gaps, the earliest first, until at most `most` intervals are left.
-fn close_gaps(intervals: &mut Vec<Interval>, most: usize) {
-    let Some(excess) = intervals.len().checked_sub(most + 1) else { return };
+/// Closes the smallest gaps, the earliest first, until at most `limit` intervals are left.
+fn close_gaps(intervals: &mut Vec<Interval>, limit: usize) {
+    let Some(excess) = intervals.len().checked_sub(limit + 1) else { return };
     let gap = |pair: &[Interval]| (pair[1].0 - pair[0].1, pair[1].0);
     let mut gaps: Vec<_> = intervals.windows(2).map(gap).collect();
     let widest_closed = *gaps.select_nth_unstable(excess).1;
@@ -249,7 +258,7 @@ mod tests {
 
     #[test]
     fn unions_of_values_are_exact_and_those_of_addresses_lose_nothing() {
-        let (mut sets, mut random) = (Sets::new(), fastrand::Rng::with_seed(1));
+        let (mut sets, mut random) = (Sets::default(), fastrand::Rng::with_seed(1));
         let offset = |index: u32| if index < 90 { index * 3 / 2 } else { (1 << 27) - 95 + index };
         let mut known: Vec<_> = (0..100).map(|index| sets.single(offset(index))).collect();
         for _ in 0..3000 {
@@ -268,7 +277,7 @@ mod tests {
 
     #[test]
     fn a_set_with_ever_more_gaps_is_coarsened_and_says_so() {
-        let mut sets = Sets::new();
+        let mut sets = Sets::default();
         let mut sum = Marking::default();
         for offset in (0..100_000).step_by(2) {
             let byte = sets.single(offset);

@@ -1,9 +1,21 @@
 //! Exact unions of very many markings.
+//!
+//! A report gives, for each instruction, the union of all that it ever read. Making a new marking
+//! at each of its millions of executions would fill the table of sets, so these unions grow in
+//! place, outside that table.
 
 use std::ops::Range;
 
 use crate::marking::{Interval, Marking, Marks, Sets, unite};
-use crate::report::Input;
+
+/// Input offsets of both kinds, each ascending and merged.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Input {
+    /// Those that values came from.
+    pub value: Vec<Range<u64>>,
+    /// Those that addresses depended on.
+    pub address: Vec<Range<u64>>,
+}
 
 /// A growing set of offsets. Adding is cheapest at or near its end, which is how input is read.
 #[derive(Clone, Debug, Default)]
@@ -93,6 +105,13 @@ impl Tally {
     pub fn add(&mut self, marks: Marks, sets: &Sets) {
         self.value.add(marks.value, sets);
         self.address.add(marks.address, sets);
+    }
+
+    /// The union of `all`.
+    pub fn union(all: impl IntoIterator<Item = Marks>, sets: &Sets) -> Input {
+        let mut tally = Self::default();
+        all.into_iter().for_each(|marks| tally.add(marks, sets));
+        tally.finish()
     }
 
     pub fn add_input(&mut self, input: &Input) {

@@ -1,4 +1,7 @@
 //! What marked data reached in one run.
+//!
+//! Totals are kept for every instruction. Single executions, calls and comparisons are only
+//! sampled, as [`Options`] says, since a trace may hold a hundred million of them.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,12 +9,12 @@ use std::ops::Range;
 use iced_x86::{Instruction, Register};
 use inscio_address::Address;
 use inscio_semantics::Relation;
-use inscio_trace::{Summary, Trace, replay};
+use inscio_trace::Summary;
 
-use crate::arguments::Convention;
-use crate::follower::Follower;
+use crate::convention::Convention;
+use crate::data::{Data, MarkedByte};
 use crate::marking::{Marking, Marks, Sets};
-use crate::ranges::Tally;
+use crate::ranges::{Input, Tally};
 
 /// What is followed, and how much is kept of single executions.
 ///
@@ -46,7 +49,8 @@ impl Default for Options<'_> {
 
 /// Whether the execution that has `earlier` ones before it is kept under `limit`.
 pub(crate) fn is_sampled(earlier: u64, limit: u64) -> bool {
-    earlier < limit || limit > 0 && earlier.is_power_of_two() && earlier.ilog2().is_multiple_of(2)
+    let is_power_of_four = || earlier.is_power_of_two() && earlier.ilog2().is_multiple_of(2);
+    earlier < limit || (limit > 0 && is_power_of_four())
 }
 
 /// Where the input's bytes went in one run.
@@ -68,13 +72,6 @@ pub struct Taint {
 }
 
 impl Taint {
-    /// Follows the bytes of `input` through its `trace`.
-    pub fn of(trace: &Trace, input: &[u8], options: Options<'_>) -> Self {
-        let mut follower = Follower::new(input, options, Convention::of(&trace.modules));
-        let summary = replay(trace, &mut follower);
-        follower.finish(summary)
-    }
-
     /// The input offsets of a marking from this run, ascending and merged.
     pub fn ranges(&self, marking: Marking) -> Vec<Range<u64>> {
         self.sets
@@ -83,9 +80,7 @@ impl Taint {
 
     /// The union of the markings of `bytes`.
     pub fn input_of<'a>(&self, bytes: impl IntoIterator<Item = &'a MarkedByte>) -> Input {
-        let mut tally = Tally::default();
-        bytes.into_iter().for_each(|byte| tally.add(byte.marks, &self.sets));
-        tally.finish()
+        Tally::union(bytes.into_iter().map(|byte| byte.marks), &self.sets)
     }
 
     /// The offset of the input byte of which `byte` is an unchanged copy.
@@ -119,23 +114,14 @@ impl Taint {
     pub fn exact_share(&self) -> f64 {
         let count = |marked: &MarkedInstruction| marked.count_of_either;
         let all: u64 = self.instructions.iter().map(count).sum();
-        let rough: u64 = self.instructions.iter().filter(|marked| !marked.exact).map(count).sum();
-        1.0 - rough as f64 / all.max(1) as f64
+        let inexact: u64 = self.instructions.iter().filter(|marked| !marked.exact).map(count).sum();
+        1.0 - inexact as f64 / all.max(1) as f64
     }
 
     /// Whether values had so many scattered sources that some markings hold offsets in between.
     pub fn is_coarsened(&self) -> bool {
         self.sets.are_coarsened()
     }
-}
-
-/// Input offsets of both kinds, each ascending and merged.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Input {
-    /// Those that values came from.
-    pub value: Vec<Range<u64>>,
-    /// Those that addresses depended on.
-    pub address: Vec<Range<u64>>,
 }
 
 /// What marked data reached of a group of instructions.
@@ -208,62 +194,6 @@ pub struct Call {
     /// Whether it read more than is kept.
     pub is_cut: bool,
     pub(crate) convention: Convention,
-}
-
-/// Adjacent marked bytes.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Data {
-    /// Where the first lies.
-    pub storage: Storage,
-    /// At least one.
-    pub bytes: Vec<MarkedByte>,
-}
-
-/// Where a byte lies. An `offset` counts from the register's lowest byte.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[allow(missing_docs)]
-pub enum Storage {
-    General { index: u8, offset: u8 },
-    Vector { index: u8, offset: u8 },
-    Memory(Address),
-}
-
-impl Storage {
-    /// The place `bytes` further on.
-    pub(crate) fn after(self, bytes: usize) -> Self {
-        match self {
-            Self::General { index, offset } => {
-                Self::General { index, offset: offset + bytes as u8 }
-            }
-            Self::Vector { index, offset } => Self::Vector { index, offset: offset + bytes as u8 },
-            Self::Memory(address) => Self::Memory(address + bytes as u64),
-        }
-    }
-}
-
-impl Data {
-    /// Joins adjacent `bytes`. Of two in one place, the earlier counts.
-    pub(crate) fn gather(mut bytes: Vec<(Storage, MarkedByte)>) -> Vec<Self> {
-        bytes.sort_by_key(|&(storage, _)| storage);
-        bytes.dedup_by_key(|&mut (storage, _)| storage);
-        let runs = bytes.chunk_by(|before, after| before.0.after(1) == after.0);
-        runs.map(|run| Self {
-            storage: run[0].0,
-            bytes: run.iter().map(|&(_, byte)| byte).collect(),
-        })
-        .collect()
-    }
-}
-
-/// A byte with its markings.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MarkedByte {
-    /// Its value.
-    pub value: u8,
-    /// Its markings.
-    pub marks: Marks,
-    /// Whether it is an input byte, moved but never changed. [`Taint::copy_of`] tells which.
-    pub is_copy: bool,
 }
 
 /// One comparison with a marked operand.

@@ -1,9 +1,12 @@
-//! The markings of a value in flight and of a byte at rest.
+//! The two shadows that taint keeps in a replay.
+//!
+//! A [`Byte`] shadows a marked byte of a register or of memory. A [`Word`] shadows a value of up to
+//! 64 bits while one instruction computes with it.
 
 use std::num::{NonZeroU8, NonZeroU32};
 
+use crate::data::MarkedByte;
 use crate::marking::{Marks, Sets};
-use crate::report::MarkedByte;
 
 /// The markings of up to eight bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -64,6 +67,12 @@ impl Word {
         bytes_in(self.bits & bits).fold(marks, |all, index| sets.merge(all, self.marks[index]))
     }
 
+    /// The union of the markings of all its bytes.
+    #[inline]
+    pub fn all_marks(&self, sets: &mut Sets) -> Marks {
+        self.union(u64::MAX, Marks::NONE, sets)
+    }
+
     /// Makes `bits` depend on `marks` too.
     #[inline]
     pub fn add(&mut self, bits: u64, marks: Marks, sets: &mut Sets) {
@@ -80,11 +89,8 @@ impl Word {
     }
 
     pub fn report(&self, value: u64, index: usize) -> MarkedByte {
-        MarkedByte {
-            value: byte_of(value, index),
-            marks: self.marks[index],
-            is_copy: self.is_copy(index),
-        }
+        let (marks, is_copy) = (self.marks[index], self.is_copy(index));
+        MarkedByte { value: byte_of(value, index), marks, is_copy }
     }
 }
 

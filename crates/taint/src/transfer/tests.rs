@@ -93,7 +93,7 @@ impl Program {
                 Node::Compute(operator, operands) => {
                     let sides = [0, 1, 2].map(|index| {
                         let at = *operands.get(index).unwrap_or(&operands[0]);
-                        Side { value: results[at].0, width: self.0[at].1, word: &results[at].1 }
+                        Argument { value: results[at].0, width: self.0[at].1, word: &results[at].1 }
                     });
                     let value =
                         operator.evaluate(*width, sides[0].width, sides.map(|side| side.value));
@@ -117,7 +117,7 @@ fn offsets(word: &Word, index: usize, sets: &Sets) -> Vec<usize> {
 
 #[test]
 fn a_bit_that_an_input_byte_changes_is_marked_with_it() {
-    let (mut random, mut sets) = (Rng::with_seed(5), Sets::new());
+    let (mut random, mut sets) = (Rng::with_seed(5), Sets::default());
     let byte =
         |random: &mut Rng| [0, 1, 0xff, 0x80, random.u8(..), random.u8(..)][random.usize(..6)];
     for _ in 0..20_000 {

@@ -7,7 +7,7 @@ use iced_x86::Mnemonic;
 use inscio_address::{Address, Location};
 use inscio_engine::Fault;
 use inscio_findings::Finding;
-use inscio_taint::{Input, Standstill};
+use inscio_taint::{Input, TaintState};
 use inscio_trace::Trace;
 use serde::Serialize;
 
@@ -68,7 +68,7 @@ impl Influence {
         Self { on, input: merged(values.concat()), indirect: merged(addresses.concat()) }
     }
 
-    fn of(on: Quantity, origin: &Origin, length: usize, still: &Standstill) -> Self {
+    fn of(on: Quantity, origin: &Origin, length: usize, still: &TaintState) -> Self {
         match origin {
             Origin::Registers(indexes) => {
                 Self::new(on, indexes.iter().map(|&index| still.register(index, length)))
@@ -119,7 +119,7 @@ pub(super) struct Follow<'a> {
 impl Follow<'_> {
     /// The end of a run that crashed, unless that is not where `finding` happens.
     pub fn to_fault(&self, finding: &Finding, fault: &Fault) -> Option<(Scene, Vec<Influence>)> {
-        let still = Standstill::at(self.trace, self.input, None);
+        let still = TaintState::at(self.trace, self.input, None);
         let named = Address(fault.address);
         let is_astray = still.last_jump().is_some_and(|(target, _)| target == named);
         let is_there = finding.own_frame().is_none_or(|own| fault.frames.contains(own));
@@ -150,7 +150,7 @@ impl Follow<'_> {
 
     /// The moment of a misuse of the heap.
     pub fn to_misstep(&self, misstep: &Misstep) -> (Scene, Vec<Influence>) {
-        let still = Standstill::at(self.trace, self.input, Some(misstep.execution));
+        let still = TaintState::at(self.trace, self.input, Some(misstep.execution));
         let scene = Scene { general: still.general, ..misstep.scene.clone() };
         let size = Origin::Registers(vec![RDX]);
         let size = misstep.is_sized_call.then(|| Influence::of(Quantity::Size, &size, 8, &still));
@@ -163,12 +163,12 @@ impl Follow<'_> {
     /// What the size of the block that was misused came from.
     pub fn to_allocation(&self, misstep: &Misstep) -> Option<Influence> {
         let allocation = misstep.allocation.as_ref()?;
-        let still = Standstill::at(self.trace, self.input, Some(allocation.execution));
+        let still = TaintState::at(self.trace, self.input, Some(allocation.execution));
         let origin = Origin::Registers(allocation.size_in.into());
         Some(Influence::of(Quantity::BlockSize, &origin, 8, &still))
     }
 
-    fn scene(&self, place: &Location, still: &Standstill) -> Option<Scene> {
+    fn scene(&self, place: &Location, still: &TaintState) -> Option<Scene> {
         let scene = Scene::at(self.trace, self.symbolizer, place)?;
         Some(Scene { general: still.general, fs_base: still.fs_base, ..scene })
     }
@@ -180,7 +180,7 @@ impl Follow<'_> {
         name.filter(|name| SIZED_ROUTINES.iter().any(|routine| name.contains(routine)))?;
         let address = Address(self.trace.modules.find(caller)?.0 - call.len() as u64);
         let last = last_execution(self.trace, address)?;
-        let still = Standstill::at(self.trace, self.input, Some((address, last)));
+        let still = TaintState::at(self.trace, self.input, Some((address, last)));
         Some(Influence::of(Quantity::Size, &Origin::Registers(vec![RDX]), 8, &still))
     }
 }
@@ -200,12 +200,12 @@ impl Scene {
 }
 
 /// The count of a repeated instruction.
-fn count(scene: &Scene, still: &Standstill) -> Option<Influence> {
+fn count(scene: &Scene, still: &TaintState) -> Option<Influence> {
     scene.instruction.filter(|it| it.is_string_instruction() && it.has_rep_prefix())?;
     Some(Influence::of(Quantity::Size, &Origin::Registers(vec![RCX]), 8, still))
 }
 
-fn divisor(scene: &Scene, still: &Standstill) -> Option<Influence> {
+fn divisor(scene: &Scene, still: &TaintState) -> Option<Influence> {
     let division =
         scene.instruction.filter(|it| matches!(it.mnemonic(), Mnemonic::Div | Mnemonic::Idiv))?;
     let length = division.op0_register().size().max(division.memory_size().size());

@@ -1,26 +1,30 @@
-//! Rides along on a replay, with markings as its shadow.
+//! Taint tracking: the [`Domain`] whose shadow of a value is its markings.
+//!
+//! The replay calls [`Tracker`] for each read, operation and write that has a marked operand.
+//! `transfer` works out an operation's markings. Each read is also noted for the report: in the
+//! instruction's totals, in the running call's data, and now and then as a single execution.
 
 use std::mem;
 use std::num::NonZeroU8;
 
 use inscio_address::Address;
 use inscio_semantics::{CellKind, Operator, Relation, Transfer, mask};
-use inscio_trace::{Datum, Domain, Event, Moment, Origin, Summary};
+use inscio_trace::{Datum, Domain, Event, Moment, Origin, State, Trace, replay};
 
-use crate::arguments::Convention;
 use crate::calls::Calls;
-use crate::instructions::{Record, Seen};
+use crate::convention::Convention;
+use crate::data::{Data, MarkedByte, Storage};
+use crate::instructions::{InstructionTotals, TracedInstruction};
 use crate::marking::{Marks, Sets};
-use crate::report::{
-    Comparison, Data, MarkedByte, MarkedJump, Operand, Options, Reading, Storage, Taint, is_sampled,
-};
-use crate::transfer::{Side, transfer};
+use crate::report::{Comparison, MarkedJump, Operand, Options, Reading, Taint, is_sampled};
+use crate::state::TaintState;
+use crate::transfer::{Argument, transfer};
 use crate::word::{Byte, WordId, Words, byte_of};
 
 /// The most comparisons kept of all instructions, and the most jumps.
-const MOST_COMPARISONS: usize = 1 << 17;
+const MAX_COMPARISONS: usize = 1 << 17;
 /// The most bytes kept of one execution, which for `rep movs` could be any number.
-const BYTES_OF_A_READING: usize = 256;
+const MAX_READING_BYTES: usize = 256;
 /// `sub` and `xor` are mostly arithmetic, so they get this part of a comparison's share.
 const DIFFERENCES_DIVISOR: u64 = 8;
 
@@ -37,18 +41,46 @@ struct Execution {
     keeps_comparisons: Option<bool>,
 }
 
-pub(crate) struct Follower<'a> {
+struct Tracker<'a> {
     input: &'a [u8],
     options: Options<'a>,
     sets: Sets,
     words: Words,
     /// By their id.
-    instructions: Vec<Seen>,
+    instructions: Vec<TracedInstruction>,
     now: Execution,
     reading: Vec<(Storage, MarkedByte)>,
     calls: Calls<'a>,
     comparisons: Vec<Comparison>,
     jumps: Vec<MarkedJump>,
+    /// Only for [`TaintState::at`]: the execution to stop before, and the state there.
+    until: Option<(Address, u64)>,
+    state: Option<TaintState>,
+}
+
+impl Taint {
+    /// Follows the bytes of `input` through its `trace`.
+    pub fn of(trace: &Trace, input: &[u8], options: Options<'_>) -> Self {
+        let mut tracker = Tracker::new(input, options, Convention::of(&trace.modules));
+        let summary = replay(trace, &mut tracker);
+        tracker.close_reading();
+        let Tracker { instructions, calls, comparisons, jumps, sets, .. } = tracker;
+        let mut instructions: Vec<_> =
+            instructions.into_iter().filter_map(TracedInstruction::finish).collect();
+        instructions.sort_by_key(|marked| marked.address());
+        Self { instructions, calls: calls.finish(), comparisons, jumps, summary, sets }
+    }
+}
+
+impl TaintState {
+    /// Follows `input` to just before an instruction's execution with so many before it, or else to
+    /// the end of `trace`.
+    pub fn at(trace: &Trace, input: &[u8], until: Option<(Address, u64)>) -> Self {
+        let mut tracker = Tracker::new(input, Options::TOTALS, Convention::LINUX);
+        (tracker.until, tracker.state) = (until, Some(Self::default()));
+        replay(trace, &mut tracker);
+        Self { sets: tracker.sets, ..tracker.state.unwrap_or_default() }
+    }
 }
 
 #[inline]
@@ -66,12 +98,12 @@ fn storage_of(origin: Origin) -> Option<Storage> {
     }
 }
 
-impl<'a> Follower<'a> {
-    pub fn new(input: &'a [u8], options: Options<'a>, convention: Convention) -> Self {
+impl<'a> Tracker<'a> {
+    fn new(input: &'a [u8], options: Options<'a>, convention: Convention) -> Self {
         Self {
             input,
             options,
-            sets: Sets::new(),
+            sets: Sets::default(),
             words: Words::new(),
             instructions: Vec::new(),
             now: Execution::default(),
@@ -79,28 +111,12 @@ impl<'a> Follower<'a> {
             calls: Calls::new(options, convention),
             comparisons: Vec::new(),
             jumps: Vec::new(),
+            until: None,
+            state: None,
         }
     }
 
-    pub fn finish(mut self, summary: Summary) -> Taint {
-        self.close_reading();
-        let mut instructions: Vec<_> =
-            self.instructions.into_iter().filter_map(Seen::finish).collect();
-        instructions.sort_by_key(|marked| marked.address());
-        let Self { comparisons, jumps, sets, .. } = self;
-        Taint { instructions, calls: self.calls.finish(), comparisons, jumps, summary, sets }
-    }
-
-    /// The union of the markings of a value's bytes.
-    pub fn marks_of(&mut self, datum: Datum<'_, WordId>) -> Marks {
-        self.words.get(datum.shadow).union(u64::MAX, Marks::NONE, &mut self.sets)
-    }
-
-    pub fn into_sets(self) -> Sets {
-        self.sets
-    }
-
-    fn record(&mut self) -> &mut Record {
+    fn record(&mut self) -> &mut InstructionTotals {
         self.instructions[self.now.id].record.get_or_insert_default()
     }
 
@@ -132,9 +148,9 @@ impl<'a> Follower<'a> {
             Origin::Memory(address) => record.memory(address..address + bytes.len() as u64),
             Origin::Kept => return,
         };
-        let (mut last, mut has_value, mut least_age) = (Marks::NONE, false, u32::MAX);
+        let (mut last, mut has_value, mut min_age) = (Marks::NONE, false, u32::MAX);
         for byte in bytes.iter().flatten() {
-            least_age = least_age.min(byte.age);
+            min_age = min_age.min(byte.age);
             if byte.marks != last {
                 last = byte.marks;
                 has_value |= !last.value.is_empty();
@@ -142,7 +158,7 @@ impl<'a> Follower<'a> {
             }
         }
         record.count += u64::from(has_value && !mem::replace(&mut self.now.read_value, true));
-        if self.now.is_sampled || self.calls.watches(least_age) {
+        if self.now.is_sampled || self.calls.watches(min_age) {
             self.note_data(origin, bytes, value);
         }
     }
@@ -154,7 +170,7 @@ impl<'a> Follower<'a> {
         for (index, byte) in bytes.iter_mut().enumerate() {
             let Some(byte) = byte else { continue };
             self.calls.read(storage.after(index), byte, byte_of(value, index));
-            if self.now.is_sampled && self.reading.len() < BYTES_OF_A_READING {
+            if self.now.is_sampled && self.reading.len() < MAX_READING_BYTES {
                 self.reading.push((storage.after(index), byte.report(byte_of(value, index))));
             }
         }
@@ -172,14 +188,14 @@ impl<'a> Follower<'a> {
 
     /// What loading from `address` adds to a byte's markings, if anything.
     #[inline]
-    fn through(&mut self, address: Datum<'_, WordId>) -> Option<Marks> {
+    fn marks_from_address(&mut self, address: Datum<'_, WordId>) -> Option<Marks> {
         let word = self.words.get(Some(address.shadow.filter(|_| self.options.addresses)?));
-        let all = word.union(u64::MAX, Marks::NONE, &mut self.sets);
+        let all = word.all_marks(&mut self.sets);
         Some(Marks { address: self.sets.union(all.value, all.address, true), ..Marks::NONE })
     }
 }
 
-impl Domain for Follower<'_> {
+impl Domain for Tracker<'_> {
     type Word = WordId;
     type Byte = Byte;
 
@@ -237,11 +253,8 @@ impl Domain for Follower<'_> {
         self.words.add(|earlier, word| {
             let side = |index: usize| {
                 let datum = operands.get(index).unwrap_or(&operands[0]);
-                Side {
-                    value: datum.value,
-                    width: datum.bits,
-                    word: &earlier[WordId::index(datum.shadow)],
-                }
+                let word = &earlier[WordId::index(datum.shadow)];
+                Argument { value: datum.value, width: datum.bits, word }
             };
             transfer(operator, [side(0), side(1), side(2)], (result, bits), word, &mut self.sets);
         })
@@ -253,7 +266,7 @@ impl Domain for Follower<'_> {
         _: u8,
         found: Datum<'_, WordId>,
     ) -> Option<WordId> {
-        let Some(marks) = self.through(address) else { return found.shadow.copied() };
+        let Some(marks) = self.marks_from_address(address) else { return found.shadow.copied() };
         self.words.add(|earlier, word| {
             *word = earlier[WordId::index(found.shadow)];
             word.add(mask(found.bits), marks, &mut self.sets);
@@ -270,7 +283,7 @@ impl Domain for Follower<'_> {
             self.note(Origin::Memory(from), &mut [Some(byte)], byte.value.into());
         }
         let age = self.calls.begun;
-        let Some(marks) = self.through(pointer) else {
+        let Some(marks) = self.marks_from_address(pointer) else {
             return byte.map(|byte| Byte { age, ..byte });
         };
         let bits = NonZeroU8::MAX;
@@ -283,16 +296,12 @@ impl Domain for Follower<'_> {
     fn compare(&mut self, relation: Relation, operands: [Datum<'_, WordId>; 2]) {
         let divisor = if relation == Relation::Difference { DIFFERENCES_DIVISOR } else { 1 };
         if self.keeps_comparisons(self.options.comparisons.div_ceil(divisor))
-            && self.comparisons.len() < MOST_COMPARISONS
+            && self.comparisons.len() < MAX_COMPARISONS
         {
             let operands = operands.map(|Datum { value, bits, shadow }| {
                 let word = self.words.get(shadow);
-                Operand {
-                    value,
-                    bytes: (0..usize::from(bits / 8))
-                        .map(|index| word.report(value, index))
-                        .collect(),
-                }
+                let bytes = (0..usize::from(bits / 8)).map(|index| word.report(value, index));
+                Operand { value, bytes: bytes.collect() }
             });
             let (address, occurrence) = (self.address(), self.now.occurrence);
             self.comparisons.push(Comparison { address, occurrence, relation, operands });
@@ -305,33 +314,39 @@ impl Domain for Follower<'_> {
             self.close_reading();
         }
         if self.instructions.len() <= moment.id {
-            self.instructions.resize_with(moment.id + 1, Seen::default);
+            self.instructions.resize_with(moment.id + 1, TracedInstruction::default);
         }
         if moment.occurrence == 0 {
-            self.instructions[moment.id] =
-                Seen { instruction: *moment.instruction, exact: moment.exact, record: None };
+            self.instructions[moment.id] = TracedInstruction {
+                instruction: *moment.instruction,
+                exact: moment.exact,
+                record: None,
+            };
         }
         self.now =
             Execution { id: moment.id, occurrence: moment.occurrence, ..Execution::default() };
         self.words.clear();
         self.calls.arrive(moment);
+        if let Some(state) = &mut self.state {
+            state.has_arrived = self.until == Some((moment.address(), moment.occurrence));
+        }
     }
 
     #[inline]
     fn jump(&mut self, transfer: Transfer, target: Datum<'_, WordId>) {
+        if let Some(state) = &mut self.state {
+            let marks = self.words.get(target.shadow).all_marks(&mut self.sets);
+            state.last_jump = Some((Address(target.value), marks));
+        }
         self.calls.jump(transfer, &self.instructions[self.now.id].instruction);
         if target.shadow.is_some()
             && self.keeps_comparisons(self.options.comparisons)
-            && self.jumps.len() < MOST_COMPARISONS
+            && self.jumps.len() < MAX_COMPARISONS
         {
             let (address, occurrence) = (self.address(), self.now.occurrence);
-            let marks = self.marks_of(target);
-            self.jumps.push(MarkedJump {
-                address,
-                occurrence,
-                target: Address(target.value),
-                marks,
-            });
+            let marks = self.words.get(target.shadow).all_marks(&mut self.sets);
+            let target = Address(target.value);
+            self.jumps.push(MarkedJump { address, occurrence, target, marks });
         }
     }
 
@@ -340,6 +355,17 @@ impl Domain for Follower<'_> {
             Event::Thread(thread) => self.calls.switch_thread(thread),
             Event::SignalEntered => self.calls.interrupt(),
             _ => {}
+        }
+    }
+
+    #[inline]
+    fn stops_here(&self) -> bool {
+        self.state.as_ref().is_some_and(|state| state.has_arrived)
+    }
+
+    fn finish(&mut self, end: &State<'_, Byte>) {
+        if let Some(state) = &mut self.state {
+            state.capture(end);
         }
     }
 }
