@@ -1,35 +1,49 @@
 //! Carrying one discovery back, by the cheapest way that works.
+//!
+//! [`Attempt::run`] is the list of ways, in order. Each way builds candidate inputs from the
+//! sample, has their checksums repaired and runs them. It returns a verdict once a candidate does
+//! what the payload did, and `None` to pass on to the next way. If all fail on a crash, the solver
+//! is asked to prove that no input on the sample's path can cause it.
+
+use std::ops::Range;
 
 use inscio_engine::{Executor, Inspector, Novelty, Outcome, ProbeId, Status};
-use inscio_solver::{Budget, Constraint, Failure, Goal, Held, Until};
+use inscio_solver::{Budget, Constraint, Failure, Goal, SymbolicByte, Until};
 
-use crate::checksums::Tests;
-use crate::decoding::{self, KEEP, Priority};
+use crate::checksums::Repairer;
+use crate::decoding::{self, KEEP_WEIGHT, Priority};
 use crate::payload::{self, changes};
-use crate::post_process::{Data, PostProcess};
-use crate::sample::{Stop, follow};
+use crate::post_process::{DataKind, PostProcess};
+use crate::sample::SitePath;
+use crate::tracing::trace_path;
 use crate::{Discovery, Find, Gate, Proof, Result, Sample, Verdict, Way, gate, resize};
 
 /// After the solver has run out of budget this often at a site, it is not asked again.
-const MOST_EXHAUSTIONS: u8 = 3;
+const MAX_BUDGET_FAILURES: u8 = 3;
 /// At how many places in a stream's contents the payload's original is tried.
-const MOST_PLACES: usize = 4;
+const MAX_PLACES: usize = 4;
 
 /// One discovery on its way back.
 pub(crate) struct Attempt<'a> {
     pub executor: &'a mut dyn Executor,
-    pub tests: &'a mut Tests,
+    pub repairer: &'a mut Repairer,
     pub post_process: Option<&'a PostProcess>,
     pub discovery: &'a Discovery<'a>,
+    pub log: AttemptLog,
+}
+
+/// What an attempt has tried and found so far.
+#[derive(Default)]
+pub(crate) struct AttemptLog {
     pub finds: Vec<Find>,
     /// The probes that the sample hits.
-    pub usual: Vec<ProbeId>,
+    sample_probes: Vec<ProbeId>,
     /// The inputs that have been run.
-    pub tried: Vec<Vec<u8>>,
-    /// The last one that has the changes in it, before any repair.
-    pub nearest: Option<Vec<u8>>,
+    tried: Vec<Vec<u8>>,
+    /// The last input that was built with the payload's changes in it, before any repair.
+    candidate: Option<Vec<u8>>,
     /// The same with its checksums repaired.
-    pub repaired: Option<Vec<u8>>,
+    repaired: Option<Vec<u8>>,
     /// What the solver has proved of the traced run, whether that counts or not.
     pub proof: Option<Proof>,
 }
@@ -47,63 +61,61 @@ impl Attempt<'_> {
                 Some(probes) => probes,
                 None => self.run_input(&sample.input)?.probes,
             };
-            self.usual.clone_from(sample.probes.insert(probes));
+            self.log.sample_probes.clone_from(sample.probes.insert(probes));
         }
         let mut payload = payload::effective(self.discovery);
-        if let Some(verdict) = self.with_either_form(sample, &payload, Self::copy)? {
+        if let Some(verdict) = self.on_stored_then_original(sample, &payload, Self::copy)? {
             return Ok(verdict);
         }
         // New coverage is new only once, so there is nothing to judge a smaller payload by.
         let is_crash = matches!(self.discovery.outcome.status, Status::Crashed(_));
         if is_crash {
-            payload = payload::minimize(
-                inspector(self.executor)?,
-                &sample.input,
-                self.discovery,
-                &payload,
-            )?;
-            if let Some(verdict) = self.with_either_form(sample, &payload, Self::copy)? {
+            let inspector = inspector(self.executor)?;
+            payload = payload::minimize(inspector, &sample.input, self.discovery, &payload)?;
+            if let Some(verdict) = self.on_stored_then_original(sample, &payload, Self::copy)? {
                 return Ok(verdict);
             }
         }
         if let Some(verdict) = self.encode_again(sample, &payload)? {
             return Ok(verdict);
         }
-        if let Some(verdict) = self.with_either_form(sample, &payload, Self::solve)? {
+        if let Some(verdict) = self.on_stored_then_original(sample, &payload, Self::solve)? {
             return Ok(verdict);
         }
-        let mut stop = self.take_stop(sample)?;
-        let verdict = match self.ask_command(sample, &stop, &payload)? {
+        let mut to_site = self.take_site_path(sample)?;
+        let verdict = match self.ask_command(sample, &to_site, &payload)? {
             Some(verdict) => verdict,
-            None if is_crash => self.explain(&mut stop, &payload)?,
-            None => Verdict::Unknown { gate: self.guess_gate(&stop, &payload) },
+            None if is_crash => self.explain(&mut to_site, &payload)?,
+            None => Verdict::Unknown { gate: self.guess_gate(&to_site, &payload) },
         };
-        sample.stop = Some(stop);
+        sample.to_site = Some(to_site);
         Ok(verdict)
     }
 
-    fn take_stop(&mut self, sample: &mut Sample) -> Result<Stop> {
+    /// Takes the path to the site out of `sample`. Bytes whose traced value is not the one that
+    /// in-memory fuzzing found there are treated as not coming from the input.
+    fn take_site_path(&mut self, sample: &mut Sample) -> Result<SitePath> {
         let Discovery { site, layout, original, .. } = *self.discovery;
-        let mut stop = sample.take_stop(inspector(self.executor)?, site, layout)?;
-        stop.origins.resize(original.len(), None);
-        for (origin, &byte) in stop.origins.iter_mut().zip(original) {
-            origin.take_if(|held| stop.path.exprs.value(held.expr) != u64::from(byte));
+        let mut to_site = sample.take_site_path(inspector(self.executor)?, site, layout)?;
+        to_site.sources.resize(original.len(), None);
+        for (source, &byte) in to_site.sources.iter_mut().zip(original) {
+            source.take_if(|symbolic| to_site.path.exprs.value(symbolic.expr) != u64::from(byte));
         }
-        Ok(stop)
+        Ok(to_site)
     }
 
     /// Tries `way` on the sample with its streams stored, where the data is a plain copy of input
     /// bytes, and then on the sample as it is.
-    fn with_either_form(
+    fn on_stored_then_original(
         &mut self,
         sample: &mut Sample,
         payload: &[u8],
-        way: impl Fn(&mut Self, &mut Sample, &mut Stop, &[u8]) -> Result<Option<Verdict>>,
+        way: impl Fn(&mut Self, &mut Sample, &mut SitePath, &[u8]) -> Result<Option<Verdict>>,
     ) -> Result<Option<Verdict>> {
         let on = |attempt: &mut Self, sample: &mut Sample| {
-            let mut stop = attempt.take_stop(sample)?;
-            let verdict = way(attempt, sample, &mut stop, payload);
-            sample.stop = Some(stop);
+            let mut to_site = attempt.take_site_path(sample)?;
+            let verdict = way(attempt, sample, &mut to_site, payload);
+            sample.to_site = Some(to_site);
             verdict
         };
         if let Some(unpacked) = sample.unpacked()
@@ -116,19 +128,19 @@ impl Attempt<'_> {
 
     /// Runs a real input, unless it has been run, and says so if it does what the payload did.
     fn test(&mut self, input: Vec<u8>, way: Way) -> Result<Option<Verdict>> {
-        if self.tried.contains(&input) {
+        if self.log.tried.contains(&input) {
             return Ok(None);
         }
-        self.tried.push(input.clone());
+        self.log.tried.push(input.clone());
         let outcome = self.run_input(&input)?;
-        let is_same = payload::is_same(self.discovery.outcome, &outcome, &self.usual);
+        let is_same = payload::is_same(self.discovery.outcome, &outcome, &self.log.sample_probes);
         Ok(is_same.then_some(Verdict::Real { input, way }))
     }
 
     fn run_input(&mut self, input: &[u8]) -> Result<Outcome> {
         let outcome = self.executor.run(input)?;
         if outcome.novelty != Novelty::None || matches!(outcome.status, Status::Crashed(_)) {
-            self.finds.push(Find { input: input.to_vec(), outcome: outcome.clone() });
+            self.log.finds.push(Find { input: input.to_vec(), outcome: outcome.clone() });
         }
         Ok(outcome)
     }
@@ -140,30 +152,30 @@ impl Attempt<'_> {
         input: Vec<u8>,
         way: Way,
     ) -> Result<Option<Verdict>> {
-        if self.nearest.as_ref() == Some(&input) || input == sample.input {
+        if self.log.candidate.as_ref() == Some(&input) || input == sample.input {
             return Ok(None);
         }
-        self.nearest = Some(input.clone());
+        self.log.candidate = Some(input.clone());
         // Until the sample's checksums are known, a run is cheaper than finding them.
-        if sample.whole.is_none()
+        if sample.full_run.is_none()
             && let Some(verdict) = self.test(input.clone(), way)?
         {
             return Ok(Some(verdict));
         }
-        let (path, checksums) = sample.whole(inspector(self.executor)?, self.tests)?;
+        let run = sample.full_run(inspector(self.executor)?, self.repairer)?;
         let way_of = |repaired: &[u8]| if repaired == input { way } else { way.max(Way::Checksum) };
         let mut repaired = input.clone();
-        self.tests.repair(inspector(self.executor)?, (path, checksums), &mut repaired)?;
+        self.repairer.repair(inspector(self.executor)?, run, &mut repaired)?;
         if let Some(verdict) = self.test(repaired.clone(), way_of(&repaired))? {
             return Ok(Some(verdict));
         }
-        if checksums.count() > 0 {
-            self.tests.repair_by_trace(inspector(self.executor)?, &mut repaired)?;
+        if run.checksums.count() > 0 {
+            self.repairer.repair_by_trace(inspector(self.executor)?, &mut repaired)?;
             if let Some(verdict) = self.test(repaired.clone(), way_of(&repaired))? {
                 return Ok(Some(verdict));
             }
         }
-        self.repaired = Some(repaired);
+        self.log.repaired = Some(repaired);
         self.test(input, way)
     }
 
@@ -171,17 +183,18 @@ impl Attempt<'_> {
     fn copy(
         &mut self,
         sample: &mut Sample,
-        stop: &mut Stop,
+        to_site: &mut SitePath,
         payload: &[u8],
     ) -> Result<Option<Verdict>> {
         let Discovery { original, layout, .. } = *self.discovery;
-        let offset = |stop: &Stop, at: usize| stop.path.exprs.as_input(stop.origins[at]?.expr);
+        let offset =
+            |to_site: &SitePath, at: usize| to_site.path.exprs.as_input(to_site.sources[at]?.expr);
         let mut edited = sample.input.clone();
         for at in changes(original, payload) {
-            match offset(stop, at) {
+            match offset(to_site, at) {
                 Some(offset) => edited[offset] = payload[at],
                 // It is not from the input, so it may not matter.
-                None if stop.origins[at].is_none() => {}
+                None if to_site.sources[at].is_none() => {}
                 None => return Ok(None),
             }
         }
@@ -191,18 +204,11 @@ impl Attempt<'_> {
         }
         // The bytes that both have are in place; the rest comes or goes at the buffer's end.
         let slots = payload::slots_length(layout);
-        let Some(offsets) =
-            (slots..original.len()).map(|at| offset(stop, at)).collect::<Option<Vec<_>>>()
-        else {
-            return Ok(None);
-        };
-        let Some(&start) =
-            offsets.first().filter(|_| offsets.windows(2).all(|pair| pair[1] == pair[0] + 1))
-        else {
-            return Ok(None);
-        };
-        let edited = resize::set_length(stop, edited, payload.len() - slots);
-        let input = sample.finish(edited, Some((start..start + offsets.len(), &payload[slots..])));
+        let offsets: Option<Vec<_>> =
+            (slots..original.len()).map(|at| offset(to_site, at)).collect();
+        let Some(old) = offsets.as_deref().and_then(as_range) else { return Ok(None) };
+        let edited = resize::set_length(to_site, edited, payload.len() - slots);
+        let input = sample.finish(edited, Some((old, &payload[slots..])));
         self.repair_and_test(sample, input, Way::Copy)
     }
 
@@ -221,18 +227,19 @@ impl Attempt<'_> {
         parts.retain(|(old, new)| old != new && !old.is_empty());
         let mut inputs = Vec::new();
         for stream in &sample.streams {
-            for place in 0..MOST_PLACES {
+            for place in 0..MAX_PLACES {
                 let mut plain = stream.plain().to_vec();
                 for (old, new) in &parts {
-                    let found = memchr::memmem::find_iter(&plain, old).nth(place);
-                    found.map(|at| plain.splice(at..at + old.len(), new.iter().copied()).count());
+                    if let Some(at) = memchr::memmem::find_iter(&plain, old).nth(place) {
+                        plain.splice(at..at + old.len(), new.iter().copied());
+                    }
                 }
                 if plain != stream.plain() {
                     inputs.push(stream.replace_compressed(&sample.input, &plain));
                 }
             }
         }
-        for input in inputs.into_iter().take(2 * MOST_PLACES) {
+        for input in inputs.into_iter().take(2 * MAX_PLACES) {
             if let Some(verdict) = self.repair_and_test(sample, input, Way::Deflate)? {
                 return Ok(Some(verdict));
             }
@@ -244,46 +251,43 @@ impl Attempt<'_> {
     fn solve(
         &mut self,
         sample: &mut Sample,
-        stop: &mut Stop,
+        to_site: &mut SitePath,
         payload: &[u8],
     ) -> Result<Option<Verdict>> {
         let Discovery { original, site, layout, .. } = *self.discovery;
-        if stop.exhausted >= MOST_EXHAUSTIONS {
+        if to_site.budget_failures >= MAX_BUDGET_FAILURES {
             return Ok(None);
         }
         if payload.len() == original.len() {
-            return self.solve_in_place(sample, stop, payload);
+            return self.solve_in_place(sample, to_site, payload);
         }
         // First an input with a buffer of the new length, then its contents.
         let slots = payload::slots_length(layout);
-        let Some((mut input, length)) =
-            resize::decoded_buffer(sample, stop, slots, payload.len() - slots)
-        else {
-            return Ok(None);
-        };
-        let (path, checksums) = sample.whole(inspector(self.executor)?, self.tests)?;
-        self.tests.repair(inspector(self.executor)?, (path, checksums), &mut input)?;
+        let resized = resize::decoded_buffer(sample, to_site, slots, payload.len() - slots);
+        let Some((mut input, length)) = resized else { return Ok(None) };
+        let run = sample.full_run(inspector(self.executor)?, self.repairer)?;
+        self.repairer.repair(inspector(self.executor)?, run, &mut input)?;
         let mut layout = layout.clone();
         layout.buffer.iter_mut().for_each(|buffer| buffer.length = length as u32);
-        let mut stop = Stop::new(inspector(self.executor)?, &input, site, &layout)?;
-        self.solve_in_place(&mut Sample::new(input), &mut stop, payload)
+        let mut to_site = SitePath::new(inspector(self.executor)?, &input, site, &layout)?;
+        self.solve_in_place(&mut Sample::new(input), &mut to_site, payload)
     }
 
     fn solve_in_place(
         &mut self,
         sample: &mut Sample,
-        stop: &mut Stop,
+        to_site: &mut SitePath,
         payload: &[u8],
     ) -> Result<Option<Verdict>> {
-        let wanted = goals(stop, payload);
-        if !wanted.iter().any(|goal| goal.weight == Goal::FIRM) {
+        let wanted = goals(to_site, payload);
+        if !wanted.iter().any(|goal| goal.weight == Goal::HARD) {
             return Ok(None);
         }
         for priority in [Priority::Data, Priority::Path] {
             let inversion =
-                decoding::invert(&stop.path, &[], &wanted, priority, &mut Budget::default());
+                decoding::invert(&to_site.path, &[], &wanted, priority, &mut Budget::default());
             if inversion.as_ref().is_err_and(|&failure| failure == Failure::OutOfBudget) {
-                stop.exhausted += 1;
+                to_site.budget_failures += 1;
                 break;
             }
             let inversion = inversion.ok();
@@ -293,17 +297,15 @@ impl Attempt<'_> {
                     return Ok(Some(verdict));
                 }
             }
-            if priority == Priority::Data
-                && let Some(input) = decoding::rewrite(
-                    inspector(self.executor)?,
-                    &stop.path,
-                    &wanted,
-                    inversion.as_ref(),
-                )?
-                && let Some(verdict) =
-                    self.repair_and_test(sample, sample.finish(input, None), Way::Solver)?
-            {
-                return Ok(Some(verdict));
+            if priority == Priority::Data {
+                let inspector = inspector(self.executor)?;
+                let found =
+                    decoding::rewrite(inspector, &to_site.path, &wanted, inversion.as_ref())?;
+                if let Some(input) = found.map(|input| sample.finish(input, None))
+                    && let Some(verdict) = self.repair_and_test(sample, input, Way::Solver)?
+                {
+                    return Ok(Some(verdict));
+                }
             }
             if !inversion.is_some_and(|found| found.leaves_path) {
                 break;
@@ -312,16 +314,18 @@ impl Attempt<'_> {
         Ok(None)
     }
 
-    /// Gives the user's command the nearest input, and then the data as it is after decoding.
+    /// Gives the user's command the last candidate, and then the data as it is after decoding.
     fn ask_command(
         &mut self,
         sample: &Sample,
-        stop: &Stop,
+        to_site: &SitePath,
         payload: &[u8],
     ) -> Result<Option<Verdict>> {
         let Some(command) = self.post_process else { return Ok(None) };
-        let decoded = resize::decoded_data(stop, self.discovery.layout, payload);
-        for (data, kind) in [(self.nearest.clone(), Data::Input), (Some(decoded), Data::Decoded)] {
+        let decoded = resize::decoded_data(to_site, self.discovery.layout, payload);
+        for (data, kind) in
+            [(self.log.candidate.clone(), DataKind::Input), (Some(decoded), DataKind::Decoded)]
+        {
             if let Some(data) = data
                 && let Some(input) = command.run(&data, kind, &sample.input)?
                 && let Some(verdict) = self.test(input, Way::PostProcess)?
@@ -333,70 +337,79 @@ impl Attempt<'_> {
     }
 
     /// For a crash with no real input: a proof that the path has none, or what stands in the way.
-    fn explain(&mut self, stop: &mut Stop, payload: &[u8]) -> Result<Verdict> {
-        let wanted: Vec<(Held, u8)> = stop
-            .origins
-            .iter()
-            .zip(payload)
-            .filter_map(|(&held, &byte)| Some((held?, byte)))
-            .collect();
+    fn explain(&mut self, to_site: &mut SitePath, payload: &[u8]) -> Result<Verdict> {
+        let wanted: Vec<(SymbolicByte, u8)> = to_site.paired_with(payload).collect();
         // That a decoder would take another of its branches is true, but tells nothing of the bug.
         let is_decoded =
-            wanted.iter().any(|(held, _)| stop.path.exprs.as_input(held.expr).is_none());
-        let is_moot = is_decoded
-            && self.broken_branch(stop).is_some_and(|branch| gate::classifies(&stop.path, branch));
+            wanted.iter().any(|(symbolic, _)| to_site.path.exprs.as_input(symbolic.expr).is_none());
+        let is_decoder_branch = is_decoded
+            && self
+                .broken_branch(to_site)
+                .is_some_and(|branch| gate::tests_character_class(&to_site.path, branch));
         // Every expression takes the input's length as given, so none tells of another length.
         if payload.len() == self.discovery.original.len()
-            && !is_moot
-            && stop.exhausted < MOST_EXHAUSTIONS
-            && stop.path.rules_out(&wanted, &mut Budget::default())
-            && let Some(gate) = self.guess_gate(stop, payload)
+            && !is_decoder_branch
+            && to_site.budget_failures < MAX_BUDGET_FAILURES
+            && to_site.path.rules_out(&wanted, &mut Budget::default())
+            && let Some(gate) = self.guess_gate(to_site, payload)
         {
-            let (varying, input) = (stop.path.varying, self.repaired.take());
-            self.proof = Some(Proof { gate: gate.clone(), varying, input });
+            let (varying, input) = (to_site.path.varying, self.log.repaired.take());
+            self.log.proof = Some(Proof { gate: gate.clone(), varying, input });
             return Ok(match varying {
                 None => Verdict::Refuted { gate },
                 Some(_) => Verdict::Unknown { gate: Some(gate) },
             });
         }
-        if let Some(input) = self.tried.last().filter(|_| self.nearest.is_some()) {
+        if let Some(input) = self.log.tried.last().filter(|_| self.log.candidate.is_some()) {
             let site = self.discovery.site;
             let until = Until::Site { address: site.address, occurrence: site.occurrence };
-            let stray = follow(inspector(self.executor)?, input, until)?;
-            if let Some(branch) = gate::parting(&stop.path, &stray).filter(|_| !stray.has_arrived) {
-                return Ok(Verdict::Unknown {
-                    gate: gate::of(self.executor.modules(), &stray, branch),
-                });
+            let diverged = trace_path(inspector(self.executor)?, input, until)?;
+            if let Some(branch) =
+                gate::divergence(&to_site.path, &diverged).filter(|_| !diverged.has_arrived)
+            {
+                let gate = gate::of(self.executor.modules(), &diverged, branch);
+                return Ok(Verdict::Unknown { gate });
             }
         }
-        Ok(Verdict::Unknown { gate: self.guess_gate(stop, payload) })
+        Ok(Verdict::Unknown { gate: self.guess_gate(to_site, payload) })
     }
 
-    fn broken_branch<'a>(&self, stop: &'a Stop) -> Option<&'a Constraint> {
-        let length = stop.path.exprs.traced_input().len();
-        gate::first_broken(&stop.path, self.nearest.as_ref().filter(|input| input.len() == length)?)
+    /// The first of the sample's branches that the last candidate would take the other way.
+    fn broken_branch<'a>(&self, to_site: &'a SitePath) -> Option<&'a Constraint> {
+        let length = to_site.path.exprs.traced_input().len();
+        gate::first_broken(
+            &to_site.path,
+            self.log.candidate.as_ref().filter(|input| input.len() == length)?,
+        )
     }
 
     /// The gate, from the sample's own path: the first branch that the changes break, or else the
     /// instruction that wrote the changed bytes.
-    fn guess_gate(&self, stop: &Stop, payload: &[u8]) -> Option<Gate> {
+    fn guess_gate(&self, to_site: &SitePath, payload: &[u8]) -> Option<Gate> {
         let modules = self.executor.modules();
-        if let Some(branch) = self.broken_branch(stop) {
-            return gate::of(modules, &stop.path, branch);
+        if let Some(branch) = self.broken_branch(to_site) {
+            return gate::of(modules, &to_site.path, branch);
         }
-        let changed: Vec<Held> =
-            changes(self.discovery.original, payload).filter_map(|at| stop.origins[at]).collect();
-        let exprs: Vec<_> = changed.iter().map(|held| held.expr).collect();
-        gate::at(modules, &stop.path, changed.first()?.writer, &exprs)
+        let changed: Vec<SymbolicByte> = changes(self.discovery.original, payload)
+            .filter_map(|at| to_site.sources[at])
+            .collect();
+        let exprs: Vec<_> = changed.iter().map(|symbolic| symbolic.expr).collect();
+        gate::at(modules, &to_site.path, changed.first()?.writer, &exprs)
     }
 }
 
-/// A goal for each byte of the payload that depends on the input, firm where it must change.
-fn goals(stop: &Stop, payload: &[u8]) -> Vec<Goal> {
-    let goal = |(held, &byte): (&Option<Held>, &u8)| {
-        let (expr, value) = (held.as_ref()?.expr, byte.into());
-        let weight = if stop.path.exprs.value(expr) == value { KEEP } else { Goal::FIRM };
-        Some(Goal { expr, value, weight })
+/// The range that `offsets` list, if there are some and each follows the one before.
+fn as_range(offsets: &[usize]) -> Option<Range<usize>> {
+    let start = *offsets.first()?;
+    offsets.windows(2).all(|pair| pair[1] == pair[0] + 1).then_some(start..start + offsets.len())
+}
+
+/// A goal for each byte of the payload that depends on the input, hard where it must change.
+fn goals(to_site: &SitePath, payload: &[u8]) -> Vec<Goal> {
+    let goal = |(SymbolicByte { expr, .. }, byte): (SymbolicByte, u8)| {
+        let value = u64::from(byte);
+        let weight = if to_site.path.exprs.value(expr) == value { KEEP_WEIGHT } else { Goal::HARD };
+        Goal { expr, value, weight }
     };
-    stop.origins.iter().zip(payload).filter_map(goal).collect()
+    to_site.paired_with(payload).map(goal).collect()
 }

@@ -1,12 +1,12 @@
-//! The three things that a campaign asks for.
+//! What a campaign asks of this crate: carrying back, repairing checksums and flipping branches.
 
 use std::ffi::OsString;
 
 use inscio_engine::Executor;
 
-use crate::attempt::Attempt;
-use crate::checksums::Tests;
-use crate::flips::Flips;
+use crate::attempt::{Attempt, AttemptLog};
+use crate::checksums::Repairer;
+use crate::flips::Flipper;
 use crate::post_process::PostProcess;
 use crate::{Carried, Discovery, Proof, Result, Sample, Verdict};
 
@@ -17,8 +17,8 @@ use crate::{Carried, Discovery, Proof, Result, Sample, Verdict};
 #[derive(Debug, Default)]
 pub struct Carrier {
     post_process: Option<PostProcess>,
-    tests: Tests,
-    flips: Flips,
+    repairer: Repairer,
+    flipper: Flipper,
     proof: Option<Proof>,
 }
 
@@ -39,21 +39,12 @@ impl Carrier {
         if executor.inspector().is_none() {
             return Ok(Carried { verdict: Verdict::Unknown { gate: None }, finds: Vec::new() });
         }
-        let mut attempt = Attempt {
-            executor,
-            tests: &mut self.tests,
-            post_process: self.post_process.as_ref(),
-            discovery,
-            finds: Vec::new(),
-            usual: Vec::new(),
-            tried: Vec::new(),
-            nearest: None,
-            repaired: None,
-            proof: None,
-        };
+        let (post_process, log) = (self.post_process.as_ref(), AttemptLog::default());
+        let mut attempt =
+            Attempt { executor, repairer: &mut self.repairer, post_process, discovery, log };
         let verdict = attempt.run(sample)?;
-        self.proof = attempt.proof;
-        Ok(Carried { verdict, finds: attempt.finds })
+        self.proof = attempt.log.proof;
+        Ok(Carried { verdict, finds: attempt.log.finds })
     }
 
     /// The proof that the last [`Carrier::carry_back`] found, whether it counted or not.
@@ -62,14 +53,14 @@ impl Carrier {
         self.proof.take()
     }
 
-    /// Finds the checksum tests that `sample` passes or that an earlier one has passed, and counts them.
+    /// Finds and counts the checksum tests that `sample` passes, or that an earlier one passed.
     pub fn learn_checksums(
         &mut self,
         executor: &mut dyn Executor,
         sample: &mut Sample,
     ) -> Result<usize> {
         let Some(inspector) = executor.inspector() else { return Ok(0) };
-        Ok(sample.whole(inspector, &mut self.tests)?.1.count())
+        Ok(sample.full_run(inspector, &mut self.repairer)?.checksums.count())
     }
 
     /// Repairs the checksums of `input`, a mutant of a `sample` whose checksums have been learnt.
@@ -80,12 +71,11 @@ impl Carrier {
         sample: &Sample,
         input: &mut Vec<u8>,
     ) -> Result<bool> {
-        let (Some(inspector), Some((path, checksums))) = (executor.inspector(), &sample.whole)
-        else {
+        let (Some(inspector), Some(run)) = (executor.inspector(), &sample.full_run) else {
             return Ok(false);
         };
         let before = input.clone();
-        self.tests.repair(inspector, (path, checksums), input)?;
+        self.repairer.repair(inspector, run, input)?;
         Ok(*input != before)
     }
 
@@ -98,10 +88,10 @@ impl Carrier {
         limit: usize,
     ) -> Result<Vec<Vec<u8>>> {
         let Some(inspector) = executor.inspector() else { return Ok(Vec::new()) };
-        let whole = sample.whole(inspector, &mut self.tests)?;
-        let is_turned_away = whole.0.tests.iter().any(|test| !test.passed(&whole.0.exprs));
-        let mut inputs = self.flips.of(inspector, whole, limit)?;
-        if is_turned_away {
+        let run = sample.full_run(inspector, &mut self.repairer)?;
+        let fails_checksum = run.path.tests.iter().any(|test| !test.passed(&run.path.exprs));
+        let mut inputs = self.flipper.flip(inspector, run, limit)?;
+        if fails_checksum {
             // Mutation has found new code before a checksum test, and there may be more behind it.
             inputs.insert(0, sample.input.clone());
         }

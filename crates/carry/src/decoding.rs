@@ -1,21 +1,34 @@
-//! Inverting a decoder: the input for which decoded data has the values wanted.
+//! Inverting a decoder: finding the input for which decoded data has the values wanted.
+//!
+//! Each decoded byte is an expression over input bytes, so [`invert`] asks the solver for the
+//! wanted values. Lighter goals keep the rest of the decoded buffer as it was, and the decoder on
+//! its path. That is enough for a decoder without branches on the data, such as xor or a
+//! substitution table.
+//!
+//! Hex and base64 decoders branch on each character's class: digit, capital and so on. A trace then
+//! shows one class for each place. [`rewrite`] puts characters of other classes there and traces
+//! again, until the solver can meet every goal.
 
 use inscio_address::Address;
 use inscio_engine::Inspector;
-use inscio_solver::{Assignment, Budget, Expr, Failure, Goal, Kind, Path, Support, Until, solve};
+use inscio_solver::{
+    Assignment, Budget, ConstraintKind, Expr, Failure, Goal, Path, Support, Until, solve,
+};
 use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::sample::follow;
+use crate::tracing::trace_path;
 
 /// The weight of a goal for a byte that should only stay as it is.
-pub(crate) const KEEP: u8 = 4;
+pub(crate) const KEEP_WEIGHT: u8 = 4;
 /// The weight for the rest of the buffer that a wanted byte was decoded into.
-const CONTEXT: u8 = 3;
+const CONTEXT_WEIGHT: u8 = 3;
+/// The weight of a branch of the traced path, where the data goes first.
+pub(crate) const PATH_WEIGHT: u8 = 1;
 /// How many traces [`rewrite`] may take.
-const MOST_ROUNDS: usize = 24;
+const MAX_REWRITE_TRACES: usize = 24;
 /// Characters of the classes that hex and base64 have, for a sample that lacks one.
-const CLASSES: &[u8] = b"0aA/+";
+const CLASS_EXAMPLES: &[u8] = b"0aA/+";
 
 /// What to keep when the data that should stay and the traced path cannot both be kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +58,13 @@ pub(crate) fn invert(
     let mut goals = wanted.to_vec();
     // In a chained decoding, one changed byte would garble those after it.
     for &(_, expr) in buffer(path, wanted) {
-        if !wanted.iter().any(|goal| goal.weight == Goal::FIRM && goal.expr == expr) {
-            goals.push(Goal { expr, value: path.exprs.value(expr), weight: CONTEXT });
+        if !wanted.iter().any(|goal| goal.weight == Goal::HARD && goal.expr == expr) {
+            goals.push(path.exprs.goal_to_keep(expr, CONTEXT_WEIGHT));
         }
     }
     let data = goals.len();
     let roots: Vec<Expr> = goals.iter().map(|goal| goal.expr).collect();
-    let weight = if priority == Priority::Path { KEEP + 1 } else { 1 };
+    let weight = if priority == Priority::Path { KEEP_WEIGHT + 1 } else { PATH_WEIGHT };
     if priority != Priority::DataOnly {
         goals.extend(path.goals_near(&roots, path.constraints.len(), weight));
     }
@@ -59,12 +72,13 @@ pub(crate) fn invert(
     Ok(Inversion { leaves_path: solution.unmet.last() >= Some(&data), input: solution.input })
 }
 
-/// The buffer last decoded from the bytes that the firm goals depend on.
+/// The buffer last decoded from the bytes that the hard goals depend on.
 pub(crate) fn buffer<'a>(path: &'a Path, wanted: &[Goal]) -> &'a [(Address, Expr)] {
-    let firm = wanted.iter().filter(|goal| goal.weight == Goal::FIRM);
-    let bytes = firm.fold(Support::NONE, |all, goal| all.union(path.exprs.support(goal.expr)));
+    let hard = wanted.iter().filter(|goal| goal.weight == Goal::HARD);
+    let bytes: Support = hard.map(|goal| path.exprs.support(goal.expr)).collect();
     let touched =
         |run: &&Vec<(Address, Expr)>| run.iter().any(|&(_, e)| path.exprs.support(e).meets(bytes));
+    // Expressions are numbered as they are made, so a higher one was computed later.
     let latest =
         path.decoded().iter().filter(touched).max_by_key(|run| (run[run.len() / 2].1, run.len()));
     latest.map_or(&[], Vec::as_slice)
@@ -82,35 +96,32 @@ pub(crate) fn rewrite(
     inversion: Option<&Inversion>,
 ) -> Result<Option<Vec<u8>>> {
     let buffer = buffer(path, wanted);
-    let Some(&(last, _)) =
-        buffer.last().filter(|_| inversion.is_none_or(|found| found.leaves_path))
-    else {
-        return Ok(None);
-    };
+    let can_improve = inversion.is_none_or(|found| found.leaves_path);
+    let Some(&(last, _)) = buffer.last().filter(|_| can_improve) else { return Ok(None) };
     let mut input = inversion.map_or(path.exprs.traced_input(), |found| &found.input).to_vec();
     let direct: FxHashMap<Expr, u64> = wanted.iter().map(|goal| (goal.expr, goal.value)).collect();
     let mut assignment = Assignment::new(&path.exprs, &input);
-    let cells: Vec<Cell> = (buffer.iter())
-        .map(|&(address, expr)| Cell {
+    let targets: Vec<DecodedByte> = (buffer.iter())
+        .map(|&(address, expr)| DecodedByte {
             address,
             value: direct.get(&expr).copied().unwrap_or_else(|| assignment.value(expr)),
             bytes: path.exprs.support(expr),
         })
         .collect();
 
-    let bytes = cells.iter().fold(Support::NONE, |all, cell| all.union(cell.bytes));
+    let bytes: Support = targets.iter().map(|target| target.bytes).collect();
     let encoded = &path.exprs.traced_input()[bytes.span()];
     let is_text = encoded.iter().all(|c| c.is_ascii_graphic() || c.is_ascii_whitespace());
     let mut classes = Classes::new(encoded);
-    if !is_text || !classes.switch(path, &cells, &mut input) {
+    if !is_text || !classes.switch(path, &targets, &mut input) {
         return Ok(None);
     }
-    for _ in 0..MOST_ROUNDS {
-        let path = follow(inspector, &input, Until::Decoded(last))?;
+    for _ in 0..MAX_REWRITE_TRACES {
+        let path = trace_path(inspector, &input, Until::Decoded(last))?;
         if !path.has_arrived {
             break;
         }
-        let decoded = cells.iter().filter_map(|cell| cell.goal(&path));
+        let decoded = targets.iter().filter_map(|target| target.goal(&path));
         let mut goals: Vec<Goal> = decoded.collect();
         goals.extend(class_goals(&path));
         let Ok(solution) = solve(&path.exprs, &input, &goals, &mut Budget::default()) else {
@@ -120,7 +131,7 @@ pub(crate) fn rewrite(
         if solution.unmet.is_empty() {
             return Ok(Some(input));
         }
-        if !classes.switch(&path, &cells, &mut input) {
+        if !classes.switch(&path, &targets, &mut input) {
             break;
         }
     }
@@ -128,7 +139,7 @@ pub(crate) fn rewrite(
 }
 
 /// A decoded byte in memory.
-struct Cell {
+struct DecodedByte {
     address: Address,
     /// The value wanted.
     value: u64,
@@ -136,23 +147,26 @@ struct Cell {
     bytes: Support,
 }
 
-impl Cell {
+impl DecodedByte {
     fn goal(&self, path: &Path) -> Option<Goal> {
-        Some(Goal { expr: path.memory_byte(self.address)?.expr, value: self.value, weight: KEEP })
+        Some(Goal {
+            expr: path.memory_byte(self.address)?.expr,
+            value: self.value,
+            weight: KEEP_WEIGHT,
+        })
     }
 }
 
 /// The branches on single characters.
 fn class_goals(path: &Path) -> impl Iterator<Item = Goal> {
     let exprs = &path.exprs;
-    let single = path
-        .constraints
-        .iter()
-        .filter(|c| c.kind != Kind::Pin && exprs.support(c.expr).span().len() == 1);
-    single.map(|c| Goal { expr: c.expr, value: exprs.value(c.expr), weight: 1 })
+    let branches = path.constraints.iter().filter(|c| c.kind != ConstraintKind::Pin);
+    let single = branches.filter(|c| exprs.support(c.expr).span().len() == 1);
+    single.map(|c| exprs.goal_to_keep(c.expr, PATH_WEIGHT))
 }
 
-/// The classes of characters that have been tried at each place.
+/// The classes of characters that have been tried at each place. A class is the set of byte values
+/// for which the decoder takes the same branches.
 struct Classes {
     alphabet: Vec<u8>,
     tried: FxHashMap<usize, [bool; 256]>,
@@ -168,12 +182,12 @@ impl Classes {
         alphabet.dedup();
         // The larger a class, the likelier it is the one needed.
         alphabet.sort_by_key(|c| (!c.is_ascii_alphanumeric(), c.is_ascii_digit()));
-        alphabet.extend(CLASSES);
+        alphabet.extend(CLASS_EXAMPLES);
         Self { alphabet, tried: FxHashMap::default(), exhausted: Vec::new() }
     }
 
-    /// Puts a character of a new class wherever `input` has one that does not do on `path`.
-    fn switch(&mut self, path: &Path, cells: &[Cell], input: &mut [u8]) -> bool {
+    /// Puts a character of a new class wherever `input` has one that leaves `path`.
+    fn switch(&mut self, path: &Path, targets: &[DecodedByte], input: &mut [u8]) -> bool {
         let mut classes: FxHashMap<usize, [bool; 256]> = FxHashMap::default();
         for goal in class_goals(path) {
             let offset = path.exprs.support(goal.expr).span().start;
@@ -182,10 +196,11 @@ impl Classes {
             class.iter_mut().zip(kept).for_each(|(member, kept)| *member &= kept);
         }
         let mut assignment = Assignment::new(&path.exprs, input);
-        let is_wrong = |cell: &&Cell| {
-            cell.goal(path).is_some_and(|goal| assignment.value(goal.expr) != goal.value)
+        let is_wrong = |target: &&DecodedByte| {
+            target.goal(path).is_some_and(|goal| assignment.value(goal.expr) != goal.value)
         };
-        let wrong: Vec<Support> = cells.iter().filter(is_wrong).map(|cell| cell.bytes).collect();
+        let wrong: Vec<Support> =
+            targets.iter().filter(is_wrong).map(|target| target.bytes).collect();
         let mut switched = false;
         let exhausted = std::mem::take(&mut self.exhausted);
         for (offset, class) in classes {

@@ -1,12 +1,17 @@
-//! Choosing the branches to flip.
+//! Choosing the branches to flip: the concolic stage's policy.
+//!
+//! The solver can look for an input that takes any one branch of a path the other way, but paths
+//! have thousands of branches and queries are slow. [`Flipper`] remembers which sides of which
+//! branches any traced sample has taken or tried. It asks only for the others, the least tried
+//! first, until the sample's budget is spent.
 
 use inscio_address::Address;
 use inscio_engine::Inspector;
-use inscio_solver::{Budget, Constraint, Kind, Path};
+use inscio_solver::{Budget, Constraint, ConstraintKind, Path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Result;
-use crate::checksums::{self, Checksums};
+use crate::checksums::{self, Checksums, FullRun};
 
 /// In how many samples one side of a branch is tried.
 const TRIES_PER_SIDE: u8 = 3;
@@ -17,18 +22,18 @@ const TRIES_PER_BRANCH: u16 = 200;
 /// How many queries may come to nothing for each input that is asked for.
 const QUERIES_PER_INPUT: usize = 4;
 /// What the queries for one sample may use together: a few tenths of a second.
-const PER_SAMPLE: Budget = Budget { conflicts: 5000, gates: 40_000, steps: 5_000_000 };
+const BUDGET_PER_SAMPLE: Budget = Budget { conflicts: 5000, gates: 40_000, steps: 5_000_000 };
 /// A path of at most this many constraints has few other ways forward, and gets more.
 const SHORT_PATH: usize = 200;
 const SHORT_PATH_FACTOR: usize = 10;
-/// One query gets this fraction of a sample's budget.
-const NARROW_SHARE: usize = 2;
-/// What depends on very many bytes is likely a hash, where effort is wasted.
-const WIDE_SHARE: usize = 16;
+/// One query gets a sample's budget divided by this.
+const NARROW_DIVISOR: usize = 2;
+/// What depends on very many bytes is likely a hash, so its query gets less.
+const WIDE_DIVISOR: usize = 16;
 
 /// One way out of a branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Side {
+struct BranchSide {
     /// The branch, and for one in a routine such as `strcmp`, who called it.
     branch: (Address, Address),
     /// A loop over a keyword or a table passes one branch with many constants.
@@ -37,7 +42,7 @@ struct Side {
     value: u64,
 }
 
-impl Side {
+impl BranchSide {
     fn taken(path: &Path, constraint: &Constraint) -> Self {
         Self {
             branch: (constraint.address, constraint.caller),
@@ -47,51 +52,48 @@ impl Side {
     }
 }
 
-fn scaled(budget: Budget, times: usize, share: usize) -> Budget {
+fn scaled(budget: Budget, times: usize, divisor: usize) -> Budget {
     let [conflicts, gates, steps] =
-        [budget.conflicts, budget.gates, budget.steps].map(|all| all * times / share);
+        [budget.conflicts, budget.gates, budget.steps].map(|all| all * times / divisor);
     Budget { conflicts, gates, steps }
 }
 
 /// The sides of branches that have been seen or tried.
 #[derive(Debug, Default)]
-pub(crate) struct Flips {
-    seen: FxHashSet<Side>,
-    tries: FxHashMap<Side, u8>,
+pub(crate) struct Flipper {
+    seen: FxHashSet<BranchSide>,
+    tries: FxHashMap<BranchSide, u8>,
     tries_by_branch: FxHashMap<(Address, Address), u16>,
 }
 
-impl Flips {
+impl Flipper {
     /// Up to `limit` inputs that each leave `path` by a side that is new. They need repair.
-    pub fn of(
+    pub fn flip(
         &mut self,
         inspector: &mut dyn Inspector,
-        (path, checksums): &mut (Path, Checksums),
+        FullRun { path, checksums }: &mut FullRun,
         limit: usize,
     ) -> Result<Vec<Vec<u8>>> {
         let mut inputs = Vec::new();
         let factor = if path.constraints.len() <= SHORT_PATH { SHORT_PATH_FACTOR } else { 1 };
-        let whole = scaled(PER_SAMPLE, factor, 1);
+        let whole = scaled(BUDGET_PER_SAMPLE, factor, 1);
         let mut left = whole;
-        for index in self
-            .candidates(path, checksums)
-            .into_iter()
-            .take(limit.saturating_mul(QUERIES_PER_INPUT))
-        {
+        let max_queries = limit.saturating_mul(QUERIES_PER_INPUT);
+        for index in self.candidates(path, checksums).into_iter().take(max_queries) {
             if inputs.len() >= limit || left.conflicts == 0 || left.gates == 0 || left.steps == 0 {
                 break;
             }
-            let side = Side::taken(path, &path.constraints[index]);
+            let side = BranchSide::taken(path, &path.constraints[index]);
             *self.tries.entry(side).or_default() += 1;
             *self.tries_by_branch.entry(side.branch).or_default() += 1;
             let given =
-                scaled(whole, 1, if path.is_narrow(index) { NARROW_SHARE } else { WIDE_SHARE });
+                scaled(whole, 1, if path.is_narrow(index) { NARROW_DIVISOR } else { WIDE_DIVISOR });
             let mut budget = given;
             if let Some(test) = path.test_at(index).cloned() {
-                inputs.extend(checksums::pass(inspector, path, &test.checks, &mut budget)?);
+                inputs.extend(checksums::pass_checks(inspector, path, &test.checks, &mut budget)?);
             } else {
                 let found = path.flip(index, &mut budget).into_iter();
-                let is_new = |value| !self.seen.contains(&Side { value, ..side });
+                let is_new = |value| !self.seen.contains(&BranchSide { value, ..side });
                 inputs.extend(found.filter(|&(_, value)| is_new(value)).map(|(input, _)| input));
             }
             left.conflicts = left.conflicts.saturating_sub(given.conflicts - budget.conflicts);
@@ -104,28 +106,31 @@ impl Flips {
 
     /// The constraints worth flipping, those never tried first.
     fn candidates(&mut self, path: &Path, checksums: &Checksums) -> Vec<usize> {
-        let branches = || path.constraints.iter().enumerate().filter(|(_, c)| c.kind != Kind::Pin);
-        self.seen.extend(branches().map(|(_, constraint)| Side::taken(path, constraint)));
+        let branches =
+            || path.constraints.iter().enumerate().filter(|(_, c)| c.kind != ConstraintKind::Pin);
+        self.seen.extend(branches().map(|(_, constraint)| BranchSide::taken(path, constraint)));
         let mut chosen: FxHashMap<(Address, Address), u8> = FxHashMap::default();
         let mut candidates = Vec::new();
         // From the end: a loop's last round is the one that turned the input away.
         for (index, constraint) in branches().rev() {
-            let side = Side::taken(path, constraint);
-            let is_jump = constraint.kind == Kind::Jump;
+            let side = BranchSide::taken(path, constraint);
+            let is_jump = constraint.kind == ConstraintKind::Jump;
             let tries = self.tries.get(&side).copied().unwrap_or(0);
-            let is_spent = tries >= if is_jump { 1 } else { TRIES_PER_SIDE }
+            // One query looks for all the other targets of a jump.
+            let (per_side, per_sample) =
+                if is_jump { (1, 1) } else { (TRIES_PER_SIDE, TRIES_PER_SAMPLE) };
+            let other_side = BranchSide { value: side.value ^ 1, ..side };
+            let is_spent = tries >= per_side
                 || self.tries_by_branch.get(&side.branch) >= Some(&TRIES_PER_BRANCH)
-                || !is_jump && self.seen.contains(&Side { value: side.value ^ 1, ..side });
+                || (!is_jump && self.seen.contains(&other_side));
             let bytes = path.exprs.support(constraint.expr).span();
-            let is_passed_test = path.test_at(index).map_or_else(
-                || {
-                    checksums.is_field(bytes.start)
-                        && checksums.is_field(bytes.end.saturating_sub(1))
-                },
-                |test| test.passed(&path.exprs),
-            );
+            let ends = [bytes.start, bytes.end.saturating_sub(1)];
+            let is_passed_test = match path.test_at(index) {
+                Some(test) => test.passed(&path.exprs),
+                None => ends.into_iter().all(|offset| checksums.is_field(offset)),
+            };
             let count = chosen.entry(side.branch).or_default();
-            if !is_spent && !is_passed_test && *count < if is_jump { 1 } else { TRIES_PER_SAMPLE } {
+            if !is_spent && !is_passed_test && *count < per_sample {
                 candidates.push((tries, *count, index));
                 *count += 1;
             }

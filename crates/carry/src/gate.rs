@@ -1,9 +1,13 @@
-//! Naming the instruction that keeps an input from giving the values wanted.
+//! Naming the gate: the instruction that keeps an input from giving the values wanted.
+//!
+//! When a discovery cannot be carried back, the user is told where the trouble lies and which input
+//! bytes take part, so that they can write a `--post-process` command for it. The functions here
+//! find the likeliest branch and make a [`Gate`] of it.
 
 use std::ops::Range;
 
 use inscio_address::{Address, ModuleMap};
-use inscio_solver::{Assignment, Constraint, Expr, Kind, Path};
+use inscio_solver::{Assignment, Constraint, ConstraintKind, Expr, Path};
 use rustc_hash::FxHashSet;
 
 use crate::Gate;
@@ -39,13 +43,14 @@ pub(crate) fn first_broken<'a>(path: &'a Path, input: &[u8]) -> Option<&'a Const
     let (narrow, wide): (Vec<usize>, Vec<usize>) =
         (0..path.constraints.len()).partition(|&at| path.is_narrow(at));
     let mut constraints = narrow.into_iter().chain(wide).map(|at| &path.constraints[at]);
-    constraints
-        .find(|c| c.kind != Kind::Pin && assignment.value(c.expr) != path.exprs.value(c.expr))
+    constraints.find(|c| {
+        c.kind != ConstraintKind::Pin && assignment.value(c.expr) != path.exprs.value(c.expr)
+    })
 }
 
 /// Whether `branch` is among those that sort one character into a class: some branch on the same
 /// byte goes the other way for another byte.
-pub(crate) fn classifies(path: &Path, branch: &Constraint) -> bool {
+pub(crate) fn tests_character_class(path: &Path, branch: &Constraint) -> bool {
     let side = |c: &Constraint| (c.address, path.exprs.value(c.expr));
     let taken: FxHashSet<_> = path.constraints.iter().map(side).collect();
     let byte = path.exprs.support(branch.expr).span();
@@ -54,14 +59,14 @@ pub(crate) fn classifies(path: &Path, branch: &Constraint) -> bool {
         && on_byte.map(side).any(|(address, value)| taken.contains(&(address, value ^ 1)))
 }
 
-/// The last branch at which `stray`, which never reached the site, did what `good` never does.
-pub(crate) fn parting<'a>(good: &Path, stray: &'a Path) -> Option<&'a Constraint> {
+/// The last branch at which `diverged`, which never reached the site, did what `good` never does.
+pub(crate) fn divergence<'a>(good: &Path, diverged: &'a Path) -> Option<&'a Constraint> {
     let side = |path: &Path, c: &Constraint| (c.address, c.caller, path.exprs.value(c.expr));
-    let is_branch = |constraint: &&Constraint| constraint.kind == Kind::Branch;
+    let is_branch = |constraint: &&Constraint| constraint.kind == ConstraintKind::Branch;
     let known: FxHashSet<_> =
         good.constraints.iter().filter(is_branch).map(|c| side(good, c)).collect();
-    stray.constraints.iter().filter(is_branch).rfind(|constraint| {
-        let (address, caller, value) = side(stray, constraint);
+    diverged.constraints.iter().filter(is_branch).rfind(|constraint| {
+        let (address, caller, value) = side(diverged, constraint);
         !known.contains(&(address, caller, value)) && known.contains(&(address, caller, value ^ 1))
     })
 }

@@ -1,9 +1,17 @@
 //! Length fields of an unknown format, recognised by their values.
+//!
+//! When a part of an input grows or shrinks, headers that state its size must follow. We do not
+//! know the format, so we look around the part for numbers that equal its old size, or the distance
+//! to an end that has moved, and give them the new value. A wrong guess costs only a failed run.
 
 use std::ops::Range;
 
 /// How far from the input's start, and from the part that changed, a field is looked for.
-const REACH: usize = 64;
+const MAX_DISTANCE_BEFORE: usize = 64;
+/// How far behind that part.
+const MAX_DISTANCE_AFTER: usize = 16;
+/// A single byte matches by chance too often, unless fewer bytes than this lie before the part.
+const BYTE_FIELD_DISTANCE: usize = 4;
 
 /// A part of an input that has grown or shrunk.
 pub(crate) struct Resized {
@@ -19,9 +27,10 @@ pub(crate) struct Resized {
 pub(crate) fn adjust(input: &mut [u8], part: &Resized) {
     let total = input.len();
     let old_total = total + part.old.end - part.new_end;
-    let near = part.old.start.saturating_sub(REACH);
-    let before = (0..REACH.min(near)).chain(near..part.old.start);
-    let starts: Vec<usize> = before.chain(part.new_end..total.min(part.new_end + 16)).collect();
+    let near = part.old.start.saturating_sub(MAX_DISTANCE_BEFORE);
+    let before = (0..MAX_DISTANCE_BEFORE.min(near)).chain(near..part.old.start);
+    let starts: Vec<usize> =
+        before.chain(part.new_end..total.min(part.new_end + MAX_DISTANCE_AFTER)).collect();
     let mut taken: Vec<Range<usize>> = Vec::new();
     for width in [4, 2, 1] {
         let mut fields: Vec<_> = starts.iter().map(|&start| start..start + width).collect();
@@ -30,9 +39,8 @@ pub(crate) fn adjust(input: &mut [u8], part: &Resized) {
         for field in fields {
             let precedes = field.end <= part.old.start;
             let follows = field.start >= part.new_end && field.end <= total;
-            // A single byte matches by chance too often, unless it is just in front.
             let is_placed = if width == 1 {
-                precedes && part.old.start - field.end < 4
+                precedes && part.old.start - field.end < BYTE_FIELD_DISTANCE
             } else {
                 precedes || follows
             };

@@ -13,14 +13,18 @@ use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
-const TIME_LIMIT: Duration = Duration::from_secs(10);
-const OUTPUT_LIMIT: u64 = 64 << 20;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_OUTPUT: u64 = 64 << 20;
+/// How much of its standard error is quoted.
+const MAX_COMPLAINT: u64 = 500;
+/// Whether it has ended is asked ever more seldom, but at first this often.
+const MIN_PAUSE: Duration = Duration::from_micros(200);
 /// The shell's statuses for a command that it cannot find or start.
 const NOT_STARTED: [i32; 2] = [126, 127];
 
 /// What the command is given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Data {
+pub(crate) enum DataKind {
     /// A whole input with the changes in it, which a signature or the like would turn away.
     Input,
     /// The data as the program holds it after decoding, with the changes in it.
@@ -33,52 +37,48 @@ pub(crate) struct PostProcess(pub OsString);
 
 impl PostProcess {
     /// What the command prints for `data`, or `None` if it declines by failing or printing nothing.
-    pub fn run(&self, data: &[u8], kind: Data, sample: &[u8]) -> Result<Option<Vec<u8>>> {
-        let attempt = Attempt::run(&self.0, data, kind, sample, TIME_LIMIT)
+    pub fn run(&self, data: &[u8], kind: DataKind, sample: &[u8]) -> Result<Option<Vec<u8>>> {
+        let run = CommandRun::run(&self.0, data, kind, sample, COMMAND_TIMEOUT)
             .map_err(|error| Error::PostProcess(format!("It could not be started: {error}")))?;
-        let complaint = String::from_utf8_lossy(&attempt.stderr);
-        let problem = match attempt.status {
-            _ if attempt.stdout.len() as u64 > OUTPUT_LIMIT => {
-                format!("It printed more than {} MB.", OUTPUT_LIMIT >> 20)
+        let complaint = String::from_utf8_lossy(&run.stderr);
+        let problem = match run.status {
+            _ if run.stdout.len() as u64 > MAX_OUTPUT => {
+                format!("It printed more than {} MB.", MAX_OUTPUT >> 20)
             }
-            None => format!("It had not ended after {} seconds.", TIME_LIMIT.as_secs()),
+            None => format!("It had not ended after {} seconds.", COMMAND_TIMEOUT.as_secs()),
             Some(status) if status.code().is_some_and(|code| NOT_STARTED.contains(&code)) => {
                 format!("The shell said: {}", complaint.trim())
             }
-            Some(status) => {
-                return Ok(
-                    (status.success() && !attempt.stdout.is_empty()).then_some(attempt.stdout)
-                );
-            }
+            Some(status) if !status.success() || run.stdout.is_empty() => return Ok(None),
+            Some(_) => return Ok(Some(run.stdout)),
         };
         Err(Error::PostProcess(problem))
     }
 }
 
-struct Attempt {
+struct CommandRun {
     /// `None` if it had to be stopped.
     status: Option<ExitStatus>,
     stdout: Vec<u8>,
     stderr: Vec<u8>,
 }
 
-impl Attempt {
+impl CommandRun {
     fn run(
         command: &OsStr,
         data: &[u8],
-        kind: Data,
+        kind: DataKind,
         sample: &[u8],
         limit: Duration,
     ) -> io::Result<Self> {
         // Files rather than pipes, so that neither side can block the other.
-        let [input, sample] = [data, sample].map(file_with);
-        let (input, sample) = (input?, sample?);
+        let (input, sample) = (file_with(data)?, file_with(sample)?);
         let (stdout, stderr) = (tempfile::tempfile()?, tempfile::tempfile()?);
-        let group = Group::start()?;
+        let group = ProcessGroup::start()?;
         let mut child = Command::new("/bin/sh")
             .arg("-c")
             .arg(command)
-            .env("INSCIO_DATA", if kind == Data::Input { "input" } else { "decoded" })
+            .env("INSCIO_DATA", if kind == DataKind::Input { "input" } else { "decoded" })
             .env("INSCIO_SAMPLE", sample.path())
             .stdin(input.reopen()?)
             .stdout(stdout.try_clone()?)
@@ -90,25 +90,22 @@ impl Attempt {
             if let Some(status) = child.try_wait()? {
                 break Some(status);
             }
-            if start.elapsed() > limit || stdout.metadata()?.len() > OUTPUT_LIMIT {
+            if start.elapsed() > limit || stdout.metadata()?.len() > MAX_OUTPUT {
                 killpg(Pid::from_raw(group.id()), Signal::SIGKILL)?;
                 child.wait()?;
                 break None;
             }
-            std::thread::sleep((start.elapsed() / 8).max(Duration::from_micros(200)));
+            std::thread::sleep((start.elapsed() / 8).max(MIN_PAUSE));
         };
-        Ok(Self {
-            status,
-            stdout: contents(stdout, OUTPUT_LIMIT + 1)?,
-            stderr: contents(stderr, 500)?,
-        })
+        let stdout = contents(stdout, MAX_OUTPUT + 1)?;
+        Ok(Self { status, stdout, stderr: contents(stderr, MAX_COMPLAINT)? })
     }
 }
 
 /// A process group that ends with us, even by `SIGKILL`: its leader waits on a pipe that we hold.
-struct Group(Child);
+struct ProcessGroup(Child);
 
-impl Group {
+impl ProcessGroup {
     fn start() -> io::Result<Self> {
         let mut leader = Command::new("/bin/sh");
         leader.args(["-c", "read -r _; kill -s KILL 0"]).stdin(Stdio::piped()).process_group(0);
@@ -120,7 +117,7 @@ impl Group {
     }
 }
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         let _ = self.0.kill().and_then(|()| self.0.wait());
     }
@@ -132,10 +129,10 @@ fn file_with(bytes: &[u8]) -> io::Result<NamedTempFile> {
     Ok(file)
 }
 
-fn contents(mut file: File, most: u64) -> io::Result<Vec<u8>> {
+fn contents(mut file: File, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     file.rewind()?;
-    file.take(most).read_to_end(&mut bytes)?;
+    file.take(limit).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
@@ -144,7 +141,7 @@ mod tests {
     use super::*;
 
     fn run(command: &str) -> Result<Option<Vec<u8>>> {
-        PostProcess(command.into()).run(b"data", Data::Decoded, b"sample")
+        PostProcess(command.into()).run(b"data", DataKind::Decoded, b"sample")
     }
 
     #[test]
@@ -167,8 +164,8 @@ mod tests {
     #[test]
     fn a_command_that_never_ends_is_stopped() {
         let limit = Duration::from_millis(50);
-        let attempt =
-            Attempt::run("sleep 600 | cat".as_ref(), b"", Data::Input, b"", limit).unwrap();
-        assert_eq!(attempt.status, None);
+        let run =
+            CommandRun::run("sleep 600 | cat".as_ref(), b"", DataKind::Input, b"", limit).unwrap();
+        assert_eq!(run.status, None);
     }
 }

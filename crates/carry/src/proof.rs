@@ -1,7 +1,8 @@
-//! What a proof that no input gives some values must still be held to.
+//! When the solver's proof that no input gives some values may be trusted.
 //!
 //! The solver sees one traced run. Other real runs get other times, ids and addresses, and may take
-//! the very input that this one turns away.
+//! the very input that this one turns away. A [`Proof`] therefore says what the run asked for that
+//! varies, and carries the input for plain runs to try.
 
 use inscio_engine::Target;
 use inscio_process::{Event, Launcher, Style};
@@ -9,7 +10,7 @@ use inscio_solver::Varying;
 
 use crate::{Gate, Result};
 
-/// The solver's finding that no input on the traced path gives the values of a discovery.
+/// The solver's result that no input on the traced path gives the values of a discovery.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Proof {
     /// The branch that turns them away.

@@ -1,39 +1,48 @@
 //! Inputs in which a buffer has another length.
+//!
+//! A payload may be longer or shorter than the buffer that it replaces. The solver cannot change an
+//! input's length, so that is done here first: bytes are added to the input or taken from it, and
+//! the field that the program read the length from is solved for.
 
 use inscio_engine::Layout;
-use inscio_solver::{Budget, Goal};
+use inscio_solver::{Budget, Goal, SymbolicByte};
 
 use crate::decoding::{self, Priority};
-use crate::sample::Stop;
+use crate::sample::SitePath;
 use crate::{Sample, payload};
 
 /// The most decoded bytes in one group of an encoding: three in base64, five in base32.
-const LONGEST_GROUP: usize = 8;
+const MAX_GROUP: usize = 8;
 
 /// `input` with the field that the buffer's length comes from set to give `length`, if it has one.
-pub(crate) fn set_length(stop: &mut Stop, input: Vec<u8>, length: usize) -> Vec<u8> {
-    let Some(expr) = stop.length() else { return input };
-    let wanted = [Goal { expr, value: length as u64, weight: Goal::FIRM }];
+pub(crate) fn set_length(to_site: &mut SitePath, input: Vec<u8>, length: usize) -> Vec<u8> {
+    let Some(expr) = to_site.length() else { return input };
+    let wanted = [Goal::hard(expr, length as u64)];
     // The path is no guide: it has a round of each loop for each byte of the old length.
-    let found =
-        decoding::invert(&stop.path, &input, &wanted, Priority::DataOnly, &mut Budget::default());
+    let found = decoding::invert(
+        &to_site.path,
+        &input,
+        &wanted,
+        Priority::DataOnly,
+        &mut Budget::default(),
+    );
     found.map_or(input, |found| found.input)
 }
 
 /// An input that decodes to a buffer of at least `length` bytes, whatever they are, and that
-/// buffer's length. The buffer's origins follow those of `slots` bytes.
+/// buffer's length. In a payload, the buffer comes after `slots` bytes.
 pub(crate) fn decoded_buffer(
     sample: &Sample,
-    stop: &mut Stop,
+    to_site: &mut SitePath,
     slots: usize,
     length: usize,
 ) -> Option<(Vec<u8>, usize)> {
-    let end = |held: &Option<inscio_solver::Held>| {
-        Some(stop.path.exprs.support(held.as_ref()?.expr).span().end)
+    let end = |symbolic: &Option<SymbolicByte>| {
+        symbolic.map(|symbolic| to_site.path.exprs.support(symbolic.expr).span().end)
     };
-    let ends: Vec<usize> = stop.origins.get(slots..)?.iter().map(end).collect::<Option<_>>()?;
+    let ends: Vec<usize> = to_site.sources.get(slots..)?.iter().map(end).collect::<Option<_>>()?;
     // Each `group` decoded bytes take `stride` input bytes.
-    let (group, stride) = (1..=LONGEST_GROUP.min(ends.len() / 2)).find_map(|group| {
+    let (group, stride) = (1..=MAX_GROUP.min(ends.len() / 2)).find_map(|group| {
         let stride = ends[group].checked_sub(ends[0]).filter(|&stride| stride > 0)?;
         ends.windows(group + 1).all(|w| w[group] == w[0] + stride).then_some((group, stride))
     })?;
@@ -46,30 +55,22 @@ pub(crate) fn decoded_buffer(
         }
     };
     let encoded = sample.input.get(first.clone())?.repeat(added);
-    let edited = set_length(stop, sample.input.clone(), new);
-    Some((
-        sample.finish(edited, Some((first.start..first.start + removed * stride, &encoded))),
-        new,
-    ))
+    let edited = set_length(to_site, sample.input.clone(), new);
+    let replaced = first.start..first.start + removed * stride;
+    Some((sample.finish(edited, Some((replaced, &encoded))), new))
 }
 
 /// The decoded data that the payload is part of, with the payload in it.
-pub(crate) fn decoded_data(stop: &Stop, layout: &Layout, payload: &[u8]) -> Vec<u8> {
+pub(crate) fn decoded_data(to_site: &SitePath, layout: &Layout, payload: &[u8]) -> Vec<u8> {
     let slots = payload::slots_length(layout);
-    if layout.buffer.is_some() && payload.len() != stop.origins.len() {
+    if layout.buffer.is_some() && payload.len() != to_site.sources.len() {
         return payload[slots..].to_vec();
     }
-    let exprs = &stop.path.exprs;
-    let wanted = stop
-        .origins
-        .iter()
-        .zip(payload)
-        .filter_map(|(held, &byte)| Some((held.as_ref()?.expr, byte)));
-    let changed: Vec<Goal> = wanted
-        .filter(|&(expr, byte)| exprs.value(expr) != u64::from(byte))
-        .map(|(expr, byte)| Goal { expr, value: byte.into(), weight: Goal::FIRM })
-        .collect();
-    let buffer = decoding::buffer(&stop.path, &changed);
+    let exprs = &to_site.path.exprs;
+    let goals =
+        to_site.paired_with(payload).map(|(symbolic, byte)| Goal::hard(symbolic.expr, byte.into()));
+    let changed: Vec<Goal> = goals.filter(|goal| exprs.value(goal.expr) != goal.value).collect();
+    let buffer = decoding::buffer(&to_site.path, &changed);
     let is_whole = buffer.windows(2).all(|pair| pair[1].0 - pair[0].0 == 1);
     if buffer.len() <= payload.len() || !is_whole {
         return payload[if layout.buffer.is_some() { slots } else { 0 }..].to_vec();

@@ -1,15 +1,18 @@
 //! A good sample, and what has been worked out about it so far.
+//!
+//! Traces are costly and a sample has many discoveries, so each analysis is made on first use and
+//! kept here. There are two: the whole run, which shows the checksums, and the run up to a site,
+//! which shows where the payload's bytes come from.
 
 use std::ops::Range;
 
 use inscio_engine::{Inspector, Layout, ProbeId, Site, Slot};
-use inscio_solver::{Expr, Held, Path, Until};
+use inscio_solver::{Expr, Path, SymbolicByte, Until};
 
-use crate::checksums::{Checksums, Tests};
+use crate::checksums::{FullRun, Repairer};
+use crate::lengths::{self, Resized};
+use crate::tracing::trace_path;
 use crate::{Result, Stream, unpack};
-
-/// The bytes that one trace may take, unless the user says otherwise.
-const TRACE_BUDGET: usize = 24 << 20;
 
 /// An input that the program accepts. It keeps its analysis, which takes megabytes, for later calls.
 #[derive(Debug)]
@@ -19,46 +22,30 @@ pub struct Sample {
     /// The probes that it hits, once they have been asked for.
     pub(crate) probes: Option<Vec<ProbeId>>,
     /// The whole run.
-    pub(crate) whole: Option<(Path, Checksums)>,
+    pub(crate) full_run: Option<FullRun>,
     /// The run up to the site that was last asked about.
-    pub(crate) stop: Option<Stop>,
+    pub(crate) to_site: Option<SitePath>,
     /// The same sample with its streams stored, once it has been asked for.
     pub(crate) unpacked: Option<Option<Box<Sample>>>,
 }
 
 /// The path to a site, and where the payload's bytes come from.
 #[derive(Debug)]
-pub(crate) struct Stop {
+pub(crate) struct SitePath {
     site: Site,
     layout: Layout,
     pub path: Path,
     /// For each byte of the original payload, its expression if it depends on the input.
-    pub origins: Vec<Option<Held>>,
+    pub sources: Vec<Option<SymbolicByte>>,
     /// How often the solver has run out of budget here.
-    pub exhausted: u8,
-}
-
-/// Traces `input` and gathers its constraints.
-pub(crate) fn follow(
-    inspector: &mut dyn Inspector,
-    input: &[u8],
-    until: Until<'_>,
-) -> Result<Path> {
-    let (trace, _) = inspector.trace(input, inscio_trace::size::limit_or(TRACE_BUDGET))?;
-    Ok(Path::follow(&trace, inspector.memory(), input, until))
+    pub budget_failures: u8,
 }
 
 impl Sample {
     /// Runs nothing yet.
     pub fn new(input: Vec<u8>) -> Self {
-        Self {
-            streams: Stream::find(&input),
-            input,
-            probes: None,
-            whole: None,
-            stop: None,
-            unpacked: None,
-        }
+        let streams = Stream::find(&input);
+        Self { input, streams, probes: None, full_run: None, to_site: None, unpacked: None }
     }
 
     /// The input.
@@ -66,32 +53,29 @@ impl Sample {
         &self.input
     }
 
-    pub(crate) fn whole(
+    /// The whole run with its checksums, which is traced on first use.
+    pub(crate) fn full_run(
         &mut self,
         inspector: &mut dyn Inspector,
-        tests: &mut Tests,
-    ) -> Result<&mut (Path, Checksums)> {
-        let whole = match self.whole.take() {
-            Some(whole) => whole,
-            None => {
-                let mut path = follow(inspector, &self.input, Until::End)?;
-                let checksums = tests.learn(inspector, &mut path)?;
-                (path, checksums)
-            }
+        repairer: &mut Repairer,
+    ) -> Result<&mut FullRun> {
+        let run = match self.full_run.take() {
+            Some(run) => run,
+            None => repairer.learn(inspector, &self.input)?,
         };
-        Ok(self.whole.insert(whole))
+        Ok(self.full_run.insert(run))
     }
 
-    /// Takes the analysis of a site out; the caller puts it back in `stop`.
-    pub(crate) fn take_stop(
+    /// Takes the analysis of a site out; the caller puts it back in `to_site`.
+    pub(crate) fn take_site_path(
         &mut self,
         inspector: &mut dyn Inspector,
         site: Site,
         layout: &Layout,
-    ) -> Result<Stop> {
-        match self.stop.take() {
-            Some(stop) if stop.site == site && stop.layout == *layout => Ok(stop),
-            _ => Stop::new(inspector, &self.input, site, layout),
+    ) -> Result<SitePath> {
+        match self.to_site.take() {
+            Some(to_site) if to_site.site == site && to_site.layout == *layout => Ok(to_site),
+            _ => SitePath::new(inspector, &self.input, site, layout),
         }
     }
 
@@ -109,9 +93,8 @@ impl Sample {
     ) -> Vec<u8> {
         let resize = |data: &mut Vec<u8>, old: Range<usize>, bytes: &[u8]| {
             data.splice(old.clone(), bytes.iter().copied());
-            let part =
-                crate::lengths::Resized { new_end: old.start + bytes.len(), old, decoded: None };
-            crate::lengths::adjust(data, &part);
+            let new_end = old.start + bytes.len();
+            lengths::adjust(data, &Resized { old, new_end, decoded: None });
         };
         for stream in self.streams.iter().rev() {
             let Some(mut plain) = stream.stored_contents(&edited) else { continue };
@@ -133,7 +116,7 @@ impl Sample {
     }
 }
 
-impl Stop {
+impl SitePath {
     pub fn new(
         inspector: &mut dyn Inspector,
         input: &[u8],
@@ -141,10 +124,10 @@ impl Stop {
         layout: &Layout,
     ) -> Result<Self> {
         let until = Until::Site { address: site.address, occurrence: site.occurrence };
-        let path = follow(inspector, input, until)?;
-        let mut origins = Vec::new();
+        let path = trace_path(inspector, input, until)?;
+        let mut sources = Vec::new();
         for &slot in &layout.slots {
-            origins.extend((0..slot.length()).map(|at| match slot {
+            sources.extend((0..slot.length()).map(|at| match slot {
                 Slot::General { index, offset, .. } => {
                     path.general_byte(index, usize::from(offset) + at)
                 }
@@ -156,12 +139,17 @@ impl Stop {
         }
         if let Some(buffer) = layout.buffer {
             let start = inscio_address::Address(path.general_value(buffer.pointer));
-            origins.extend((0..buffer.length).map(|at| path.memory_byte(start + u64::from(at))));
+            sources.extend((0..buffer.length).map(|at| path.memory_byte(start + u64::from(at))));
         }
         if !path.has_arrived {
-            origins.fill(None);
+            sources.fill(None);
         }
-        Ok(Self { site, layout: layout.clone(), path, origins, exhausted: 0 })
+        Ok(Self { site, layout: layout.clone(), path, sources, budget_failures: 0 })
+    }
+
+    /// Each byte of `payload` that takes the place of one from the input, after that one.
+    pub fn paired_with(&self, payload: &[u8]) -> impl Iterator<Item = (SymbolicByte, u8)> {
+        self.sources.iter().zip(payload).filter_map(|(&symbolic, &byte)| Some((symbolic?, byte)))
     }
 
     /// The buffer's length as the program has it, where that comes from the input.

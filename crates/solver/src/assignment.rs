@@ -1,4 +1,9 @@
 //! The values of expressions for an input other than the traced one.
+//!
+//! Every expression knows its traced value and which input bytes it depends on. So only those above
+//! a changed byte are computed again. The results are cached, and a further change drops only those
+//! that reach as far as the changed byte. The search moves from the input's start to its end, so
+//! most of the cache survives each step.
 
 use std::collections::{BTreeSet, BinaryHeap};
 
@@ -44,25 +49,27 @@ impl<'a> Assignment<'a> {
         let mut pending = Vec::new();
         let mut current = expr;
         loop {
-            let value = self.known(current).or_else(|| {
-                let mut operands = [0; 3];
-                for (operand, value) in self.exprs.op(current).operands().zip(&mut operands) {
-                    *value = self.known(operand).or_else(|| {
-                        pending.extend([current, operand]);
-                        None
-                    })?;
-                }
-                let value = self.exprs.recompute(current, operands);
-                self.values.insert(current, value);
-                self.by_end.push((self.exprs.support(current).span().end, current));
-                self.computed += 1;
-                Some(value)
-            });
-            match pending.pop() {
-                Some(next) => current = next,
-                None => return value.unwrap_or_default(),
+            match self.known(current).map_or_else(|| self.compute(current), Ok) {
+                Ok(value) => match pending.pop() {
+                    Some(waiting) => current = waiting,
+                    None => return value,
+                },
+                Err(operand) => pending.push(std::mem::replace(&mut current, operand)),
             }
         }
+    }
+
+    /// Computes and caches the value of `expr`, or gives the first operand that is not yet known.
+    fn compute(&mut self, expr: Expr) -> Result<u64, Expr> {
+        let mut operands = [0; 3];
+        for (operand, value) in self.exprs.op(expr).operands().zip(&mut operands) {
+            *value = self.known(operand).ok_or(operand)?;
+        }
+        let value = self.exprs.recompute(expr, operands);
+        self.values.insert(expr, value);
+        self.by_end.push((self.exprs.support(expr).span().end, expr));
+        self.computed += 1;
+        Ok(value)
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -88,6 +95,7 @@ impl<'a> Assignment<'a> {
         }
     }
 
+    /// The value of `expr`, if it is cached or no changed byte bears on it.
     fn known(&self, expr: Expr) -> Option<u64> {
         let node = self.exprs.node(expr);
         match node.op {

@@ -1,4 +1,7 @@
-//! Expressions as circuits.
+//! Bit-blasting: expressions as circuits for the SAT solver.
+//!
+//! Only a few input bytes are free in a query. Every part of an expression that does not depend on
+//! them becomes a constant, so the circuit stays small however long the path is.
 
 use rustc_hash::FxHashMap;
 
@@ -7,7 +10,7 @@ use crate::expr::{Binary, Expr, Exprs, Op, Support};
 use crate::{Assignment, Budget};
 
 /// What starting a SAT solver costs, in gates.
-const SETUP_COST: usize = 100;
+const SETUP_GATES: usize = 100;
 
 /// Some expressions as functions of a few free input bytes.
 pub(crate) struct Blasted {
@@ -27,8 +30,8 @@ pub(crate) fn blast(
     current: &mut Assignment<'_>,
     budget: &mut Budget,
 ) -> Option<Blasted> {
-    budget.gates = budget.gates.checked_sub(SETUP_COST)?;
-    let summary = free.iter().fold(Support::NONE, |all, &byte| all.union(Support::of_byte(byte)));
+    budget.gates = budget.gates.checked_sub(SETUP_GATES)?;
+    let summary = free.iter().copied().map(Support::of_byte).collect();
     let cone = exprs.cone(roots, summary, budget.gates);
     budget.gates -= cone.as_ref().map_or(budget.gates, Vec::len);
     let mut circuit = Circuit::new();
@@ -46,7 +49,7 @@ pub(crate) fn blast(
             None => {
                 let operands: Vec<Word> =
                     exprs.op(expr).operands().map(|operand| word_of(&words, operand)).collect();
-                node(&mut circuit, exprs, expr, &operands)
+                blast_node(&mut circuit, exprs, expr, &operands)
             }
         };
         words.extend(word.map(|word| (expr, word)));
@@ -60,7 +63,7 @@ pub(crate) fn blast(
     Some(Blasted { circuit, bytes, roots })
 }
 
-fn node(circuit: &mut Circuit, exprs: &Exprs, expr: Expr, operands: &[Word]) -> Option<Word> {
+fn blast_node(circuit: &mut Circuit, exprs: &Exprs, expr: Expr, operands: &[Word]) -> Option<Word> {
     let width = usize::from(exprs.width(expr));
     Some(match (exprs.op(expr), operands) {
         (Op::Not(_), [a]) => a.iter().map(|&bit| -bit).collect(),
@@ -98,6 +101,7 @@ fn binary(circuit: &mut Circuit, op: Binary, a: &[Literal], b: &[Literal]) -> Wo
         Binary::Equal => vec![circuit.equal(a, b)],
         Binary::Below => vec![circuit.below(a, b)],
         Binary::Less => {
+            // With the sign bits inverted, signed order is unsigned order.
             let biased = |word: &[Literal]| [&word[..top], &[-word[top]]].concat();
             vec![circuit.below(&biased(a), &biased(b))]
         }

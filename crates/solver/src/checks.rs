@@ -1,4 +1,10 @@
 //! Checksum tests, recognised by their shape: a value made of many bytes against a stored one.
+//!
+//! No algorithm is known by name. From a branch's condition, the search goes down through the nodes
+//! that only combine results, as a `memcmp` has many of, to an equality or a difference. That is a
+//! [`Check`] if one side is read from a few input bytes, the field, and the other condenses a run
+//! of other bytes in several steps. A sum that covers its own field is instead compared with a
+//! constant. Flipping leaves such branches out of its queries, and `inscio_carry` repairs them.
 
 use std::ops::Range;
 
@@ -8,17 +14,21 @@ use crate::expr::{Binary, Expr, Exprs, Op, Support};
 use crate::function::Function;
 
 /// How many nodes may lie between a branch and the values that it compares: enough for `memcmp`.
-const MOST_NODES: usize = 600;
+const MAX_COMBINING_NODES: usize = 600;
 /// The fewest bytes that a computed value covers.
-const LEAST_COVERED: usize = 4;
+const MIN_COVERED: usize = 4;
 /// The most bytes that a stored value is read from: 64 bits as octal text.
-const MOST_STORED: usize = 24;
+const MAX_FIELD_BYTES: usize = 24;
 /// The fewest bytes in a sum that includes its own field. Fewer are likely plain arithmetic.
-const LEAST_SUMMED: usize = 12;
+const MIN_SELF_COVERED: usize = 12;
 /// The fewest operations in a sum. An offset plus a size has fewer.
-const LEAST_STEPS: usize = 3;
+const MIN_SUM_STEPS: usize = 3;
 /// How many of a sum's bytes are changed to see whether they count.
-const PROBED: usize = 8;
+const SAMPLED_BYTES: usize = 8;
+/// A check must decide its branch for each of these differences between its sides.
+const TRIED_DIFFERENCES: [u64; 2] = [1, 0x40];
+/// How far a field may lie behind the data, where a decoder's feedback makes it depend on both.
+const MAX_TRAIL: usize = 8;
 
 /// Two values that a branch wants equal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +49,7 @@ impl Check {
 impl Exprs {
     /// The checks that the one bit of `condition` depends on: one, or one for each byte of a field.
     pub fn checks(&mut self, condition: Expr) -> Vec<Check> {
-        if self.support(condition).count() <= LEAST_COVERED {
+        if self.support(condition).count() <= MIN_COVERED {
             return Vec::new();
         }
         let mut above = Vec::new();
@@ -47,12 +57,12 @@ impl Exprs {
         let mut seen = FxHashSet::default();
         let mut pending = vec![condition];
         while let Some(expr) = pending.pop() {
-            if self.support(expr).count() <= LEAST_COVERED || !seen.insert(expr) {
+            if self.support(expr).count() <= MIN_COVERED || !seen.insert(expr) {
                 continue;
             }
             if let Some(check) = self.check_at(expr) {
                 found.push((expr, check));
-            } else if self.combines_results(expr) && above.len() < MOST_NODES {
+            } else if self.combines_results(expr) && above.len() < MAX_COMBINING_NODES {
                 above.push(expr);
                 pending.extend(self.op(expr).operands());
             }
@@ -62,19 +72,24 @@ impl Exprs {
         // test of one bit of a difference is a step in a CRC.
         let outcome = |failing| self.outcome(condition, &above, &found, failing);
         let passing = outcome(None);
-        let matters = |node| [1, 0x40].iter().all(|&error| outcome(Some((node, error))) != passing);
+        let matters = |node| {
+            let decides = |difference| outcome(Some((node, difference))) != passing;
+            TRIED_DIFFERENCES.into_iter().all(decides)
+        };
         let matter = found.iter().filter(|&&(node, _)| matters(node));
         let checks: Vec<Check> = matter.map(|&(_, check)| check).collect();
-        if checks.is_empty() { self.residue(condition).into_iter().collect() } else { checks }
+        if checks.is_empty() {
+            self.self_covering_check(condition).into_iter().collect()
+        } else {
+            checks
+        }
     }
 
     /// Whether `expr` is of the kind that gathers the results of comparisons.
     fn combines_results(&self, expr: Expr) -> bool {
         match self.op(expr) {
-            Op::Not(_) | Op::Extract(..) | Op::Concat(..) | Op::SignExtend(_) | Op::Select(..) => {
-                true
-            }
-            Op::Binary(Binary::And | Binary::Or | Binary::Below, ..) => true,
+            Op::Not(_) | Op::Extract(..) | Op::Concat(..) | Op::SignExtend(_) => true,
+            Op::Select(..) | Op::Binary(Binary::And | Binary::Or | Binary::Below, ..) => true,
             Op::Binary(Binary::Equal | Binary::Add | Binary::Xor, _, b) => {
                 self.is_constant(b) || self.width(b) == 1
             }
@@ -101,10 +116,8 @@ impl Exprs {
             values.insert(node, if is_equality { u64::from(difference == 0) } else { difference });
         }
         for &node in above {
-            let mut operands = [0; 3];
-            for (operand, value) in self.op(node).operands().zip(&mut operands) {
-                *value = values.get(&operand).copied().unwrap_or_else(|| self.value(operand));
-            }
+            let value = |operand| values.get(&operand).copied().unwrap_or(self.value(operand));
+            let operands = self.op(node).map_operands(value);
             values.insert(node, self.recompute(node, operands));
         }
         values.get(&condition).copied().unwrap_or_default()
@@ -137,22 +150,25 @@ impl Exprs {
         Some(Check { stored, computed })
     }
 
+    /// Whether `stored` looks like the field that holds the checksum `computed`.
     fn is_field_for(&self, stored: Expr, computed: Expr) -> bool {
         let (field, data) = (self.support(stored), self.support(computed));
         // Behind a decoder with feedback, a field depends on all the data before it.
         let trails = |later: Range<usize>, earlier: Range<usize>| {
-            later.start == earlier.start && (earlier.end + 1..=earlier.end + 8).contains(&later.end)
+            later.start == earlier.start
+                && (earlier.end + 1..=earlier.end + MAX_TRAIL).contains(&later.end)
         };
-        if trails(data.span(), field.span()) && field.count() >= LEAST_COVERED {
+        if trails(data.span(), field.span()) && field.count() >= MIN_COVERED {
             return false;
         }
-        let is_small = (1..data.count().min(MOST_STORED + 1)).contains(&field.count());
+        let is_small = (1..data.count().min(MAX_FIELD_BYTES + 1)).contains(&field.count());
         // Sizes and offsets that are worked out twice share their bytes. A field has its own.
         let is_own = |&byte: &usize| {
-            self.responds(stored, byte) != Some(false)
-                && self.responds(computed, byte) != Some(true)
+            self.depends_on_byte(stored, byte) != Some(false)
+                && self.depends_on_byte(computed, byte) != Some(true)
         };
-        (is_small || trails(field.span(), data.span()) && data.count() >= LEAST_SUMMED)
+        let is_fed_back = trails(field.span(), data.span()) && data.count() >= MIN_SELF_COVERED;
+        (is_small || is_fed_back)
             && self.is_sum(computed)
             && self.last_bytes(&[stored], 2).iter().any(is_own)
     }
@@ -160,17 +176,19 @@ impl Exprs {
     /// Whether `expr` condenses a run of bytes, in several steps, so that each of them counts.
     fn is_sum(&self, expr: Expr) -> bool {
         let covered = self.support(expr);
-        let bits = self.node(expr).ones.count_ones() as usize;
-        let is_run = 4 * covered.count() >= 3 * covered.span().len().min(64);
+        let bits = self.node(expr).maybe_set.count_ones() as usize;
         let span = covered.span();
-        let probed = (0..PROBED).map(|probe| span.start + probe * span.len() / PROBED);
-        let idle = probed.filter(|&byte| self.responds(expr, byte) == Some(false));
-        covered.count() >= LEAST_COVERED
+        // It takes in three quarters of the bytes in its span, as far as a `Support` can count.
+        let is_run = 4 * covered.count() >= 3 * span.len().min(Support::MAX_COUNT);
+        let sampled =
+            (0..SAMPLED_BYTES).map(|index| span.start + index * span.len() / SAMPLED_BYTES);
+        let idle = sampled.filter(|&byte| self.depends_on_byte(expr, byte) == Some(false));
+        covered.count() >= MIN_COVERED
             && 8 * covered.count() > bits
             && is_run
             && self.has_steps(expr)
             // The high digits of a weak hash hardly depend on its last bytes.
-            && idle.take(PROBED / 2).count() < PROBED / 2
+            && idle.take(SAMPLED_BYTES / 2).count() < SAMPLED_BYTES / 2
     }
 
     /// Whether it takes several operations to bring the bytes of `expr` together.
@@ -178,17 +196,17 @@ impl Exprs {
         let mut seen = FxHashSet::default();
         let mut pending = vec![expr];
         let mut steps = 0;
-        while let Some(expr) = pending.pop().filter(|_| steps < LEAST_STEPS) {
+        while let Some(expr) = pending.pop().filter(|_| steps < MIN_SUM_STEPS) {
             let op = self.op(expr);
             let varies = op.operands().all(|operand| !self.is_constant(operand));
             steps += usize::from(varies && matches!(op, Op::Binary(..) | Op::Opaque(..)));
             pending.extend(op.operands().filter(|&operand| seen.insert(operand)));
         }
-        steps == LEAST_STEPS
+        steps == MIN_SUM_STEPS
     }
 
     /// Whether small changes to one input byte change `expr`, if that is cheap to tell.
-    fn responds(&self, expr: Expr, offset: usize) -> Option<bool> {
+    fn depends_on_byte(&self, expr: Expr, offset: usize) -> Option<bool> {
         if !self.support(expr).meets(Support::of_byte(offset)) {
             return Some(false);
         }
@@ -199,18 +217,18 @@ impl Exprs {
     }
 
     /// The check of a sum over data and field together, as in an IP header.
-    fn residue(&self, mut condition: Expr) -> Option<Check> {
+    fn self_covering_check(&self, mut condition: Expr) -> Option<Check> {
         if let Op::Not(inner) = self.op(condition) {
             condition = inner;
         }
         let Op::Binary(Binary::Equal, computed, stored) = self.op(condition) else { return None };
         // Behind a decoder with feedback, every test of a byte looks like this.
-        let ones = self.node(computed).ones;
-        let is_wide =
-            ones.count_ones() >= 16 || ones == 0xff && [0, ones].contains(&self.value(stored));
+        let ones = self.node(computed).maybe_set;
+        let is_byte_sum = ones == 0xff && [0, ones].contains(&self.value(stored));
+        let is_wide = ones.count_ones() >= u16::BITS || is_byte_sum;
         let covered = self.support(computed);
         let is_blank = self.traced_input()[covered.span()].iter().all(|&byte| byte == 0);
-        let is_long = covered.count() >= LEAST_SUMMED && !is_blank;
+        let is_long = covered.count() >= MIN_SELF_COVERED && !is_blank;
         (self.is_constant(stored) && is_wide && is_long && self.is_sum(computed))
             .then_some(Check { stored, computed })
     }

@@ -1,4 +1,8 @@
 //! Logic gates and arithmetic as clauses of a SAT solver.
+//!
+//! Each gate gets a variable for its output and a few clauses that tie it to its inputs, which is
+//! Tseitin's encoding. Adders, multipliers and shifters are built of those gates as in hardware.
+//! The solver is CaDiCaL. These gates have nothing to do with the gates of carrying back.
 
 use rustc_hash::FxHashMap;
 
@@ -9,13 +13,14 @@ pub(crate) type Literal = i32;
 /// The bits of a value, lowest first.
 pub(crate) type Word = Vec<Literal>;
 
+/// A conflict takes longer in a larger circuit, so it counts once more for each so many gates.
 const GATES_PER_CONFLICT: usize = 2000;
 
 pub(crate) const TRUE: Literal = 1;
 pub(crate) const FALSE: Literal = -1;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Gate {
+enum LogicGate {
     And(Literal, Literal),
     Xor(Literal, Literal),
     Select(Literal, Literal, Literal),
@@ -38,7 +43,7 @@ impl cadical::Callbacks for Conflicts {
 pub(crate) struct Circuit {
     solver: cadical::Solver<Conflicts>,
     variables: Literal,
-    gates: FxHashMap<Gate, Literal>,
+    gates: FxHashMap<LogicGate, Literal>,
 }
 
 impl Circuit {
@@ -57,7 +62,6 @@ impl Circuit {
     pub fn solve(&mut self, assumed: &[Literal], budget: &mut Budget) -> Option<bool> {
         // Asking for a variable that no clause has named is an error.
         self.solver.reserve(self.variables);
-        // A conflict takes longer in a larger circuit.
         let price = 1 + self.size() / GATES_PER_CONFLICT;
         let limit = i32::try_from(budget.conflicts / price).unwrap_or(i32::MAX);
         self.solver.set_limit("conflicts", limit).ok()?;
@@ -89,16 +93,16 @@ impl Circuit {
         (0..width).map(|bit| if value >> bit & 1 == 1 { TRUE } else { FALSE }).collect()
     }
 
-    fn gate(&mut self, gate: Gate) -> Literal {
+    fn gate(&mut self, gate: LogicGate) -> Literal {
         if let Some(&out) = self.gates.get(&gate) {
             return out;
         }
         let out = self.variable();
         self.gates.insert(gate, out);
         let clauses: &[&[Literal]] = match gate {
-            Gate::And(a, b) => &[&[-out, a], &[-out, b], &[out, -a, -b]],
-            Gate::Xor(a, b) => &[&[-out, a, b], &[-out, -a, -b], &[out, -a, b], &[out, a, -b]],
-            Gate::Select(c, a, b) => {
+            LogicGate::And(a, b) => &[&[-out, a], &[-out, b], &[out, -a, -b]],
+            LogicGate::Xor(a, b) => &[&[-out, a, b], &[-out, -a, -b], &[out, -a, b], &[out, a, -b]],
+            LogicGate::Select(c, a, b) => {
                 &[&[-out, -c, a], &[-out, c, b], &[out, -c, -a], &[out, c, -b]]
             }
         };
@@ -112,7 +116,7 @@ impl Circuit {
             (TRUE, other) | (other, TRUE) => other,
             _ if a == b => a,
             _ if a == -b => FALSE,
-            _ => self.gate(Gate::And(a.min(b), a.max(b))),
+            _ => self.gate(LogicGate::And(a.min(b), a.max(b))),
         }
     }
 
@@ -125,7 +129,7 @@ impl Circuit {
         sign * match (a.abs().min(b.abs()), a.abs().max(b.abs())) {
             (low, high) if low == high => FALSE,
             (TRUE, high) => -high,
-            (low, high) => self.gate(Gate::Xor(low, high)),
+            (low, high) => self.gate(LogicGate::Xor(low, high)),
         }
     }
 
@@ -139,7 +143,7 @@ impl Circuit {
             (_, FALSE, _) => self.and(-condition, b),
             (_, _, TRUE) => self.or(-condition, a),
             (_, _, FALSE) => self.and(condition, a),
-            _ => self.gate(Gate::Select(condition, a, b)),
+            _ => self.gate(LogicGate::Select(condition, a, b)),
         }
     }
 
@@ -205,6 +209,7 @@ impl Circuit {
     pub fn shift_down(&mut self, word: &[Literal], count: &[Literal], fill: Literal) -> Word {
         let mut word = word.to_vec();
         for (power, &bit) in count.iter().enumerate() {
+            // Any step of more than 64 empties the word.
             let step = 1 << power.min(7);
             let moved: Word =
                 (0..word.len()).map(|at| word.get(at + step).copied().unwrap_or(fill)).collect();

@@ -1,12 +1,18 @@
 //! Inputs that leave the traced path at a chosen branch.
+//!
+//! A query holds the negated branch as a hard goal, and as soft ones the earlier constraints that
+//! share input bytes with it, directly or through one other. Soft, because a path is full of
+//! conditions that do not matter for reaching the branch: this is QSYM's optimistic solving.
 
 use crate::expr::{Binary, Expr, Exprs, Op};
-use crate::{Assignment, Budget, Constraint, Goal, Kind, Path, Support, solve};
+use crate::{Assignment, Budget, Constraint, ConstraintKind, Goal, Path, Support, solve};
 
 /// How many earlier constraints a query keeps, from the branch backwards.
-const MOST_KEPT: usize = 2000;
+const MAX_KEPT: usize = 2000;
+/// A query about many expressions keeps this many for each, if that is more.
+const KEPT_PER_ROOT: usize = 8;
 /// How many other targets of a jump table are looked for.
-const MOST_TARGETS: usize = 64;
+const MAX_JUMP_TARGETS: usize = 64;
 
 impl Path {
     /// Inputs that follow the path up to constraint `index`, as far as they can, and go elsewhere
@@ -15,14 +21,15 @@ impl Path {
     pub fn flip(&mut self, index: usize, budget: &mut Budget) -> Vec<(Vec<u8>, u64)> {
         let Constraint { expr, kind, .. } = self.constraints[index];
         // A branch is worth trying even against the path; a jump out of its table's bounds is not.
-        let weight = if kind == Kind::Jump { Goal::FIRM } else { 1 };
+        let (weight, queries) =
+            if kind == ConstraintKind::Jump { (Goal::HARD, MAX_JUMP_TARGETS) } else { (1, 1) };
         let mut goals = self.goals_near(&[expr], index, weight);
         self.exprs.scratch(|exprs| {
             let mut found = Vec::new();
             let mut last = exprs.value(expr);
-            for _ in 0..if kind == Kind::Jump { MOST_TARGETS } else { 1 } {
+            for _ in 0..queries {
                 let same = exprs.binary_with(Binary::Equal, expr, last);
-                goals.push(Goal { expr: same, value: 0, weight: Goal::FIRM });
+                goals.push(Goal::hard(same, 0));
                 let Ok(solution) = solve(exprs, &[], &goals, budget) else { break };
                 last = Assignment::new(exprs, &solution.input).value(expr);
                 found.push((solution.input, last));
@@ -37,12 +44,12 @@ impl Path {
         let support = |expr| self.exprs.support(expr);
         let narrow =
             || (0..count).rev().filter(|&at| self.is_narrow(at)).map(|at| &self.constraints[at]);
-        let direct = roots.iter().fold(Support::NONE, |all, &root| all.union(support(root)));
+        let direct: Support = roots.iter().map(|&root| support(root)).collect();
         let near = narrow().map(|c| support(c.expr)).filter(|bytes| bytes.meets(direct));
         let bytes = near.fold(direct, Support::union);
-        let kept =
-            narrow().filter(|c| support(c.expr).meets(bytes)).take(MOST_KEPT.max(8 * roots.len()));
-        kept.map(|c| Goal { expr: c.expr, value: self.exprs.value(c.expr), weight }).collect()
+        let limit = MAX_KEPT.max(KEPT_PER_ROOT * roots.len());
+        let kept = narrow().filter(|c| support(c.expr).meets(bytes)).take(limit);
+        kept.map(|c| self.exprs.goal_to_keep(c.expr, weight)).collect()
     }
 }
 

@@ -1,11 +1,15 @@
 //! Expressions laid out to be evaluated many times.
+//!
+//! Walking the shared nodes for each value would be slow, so an expression is first copied to a
+//! flat list of steps. A [`Function`] varies one node, such as one input byte, and a [`Formula`]
+//! the whole input.
 
 use rustc_hash::FxHashMap;
 
 use crate::expr::{Expr, Exprs, Support};
 
 /// The largest expression that is evaluated for every value of a byte.
-const MOST_NODES: usize = 512;
+const MAX_FUNCTION_NODES: usize = 512;
 
 /// A few nodes laid out to be evaluated for many values of the first.
 pub(crate) struct Function<'a> {
@@ -23,13 +27,12 @@ impl<'a> Function<'a> {
         let mut values = vec![0; nodes.len()];
         let mut steps = Vec::new();
         for &node in &nodes[1..] {
-            let mut operands = [0; 3];
-            for (operand, place) in exprs.op(node).operands().zip(&mut operands) {
-                *place = *places.entry(operand).or_insert_with(|| {
+            let operands = exprs.op(node).map_operands(|operand| {
+                *places.entry(operand).or_insert_with(|| {
                     values.push(fixed(operand));
                     values.len() - 1
-                });
-            }
+                })
+            });
             steps.push((node, operands));
         }
         Self { exprs, steps, values }
@@ -42,7 +45,7 @@ impl<'a> Function<'a> {
         offset: usize,
         fixed: impl FnMut(Expr) -> u64,
     ) -> Option<Self> {
-        let cone = exprs.cone(&[expr], Support::of_byte(offset), MOST_NODES)?;
+        let cone = exprs.cone(&[expr], Support::of_byte(offset), MAX_FUNCTION_NODES)?;
         let first = cone.iter().position(|&node| exprs.as_input(node).is_some())?;
         Some(Self::new(exprs, &cone[first..], fixed))
     }
@@ -68,21 +71,16 @@ pub struct Formula {
 }
 
 impl Formula {
-    /// `None` if `expr` has more than `most` nodes.
-    pub fn new(exprs: &Exprs, expr: Expr, most: usize) -> Option<Self> {
-        let varying = exprs.cone(&[expr], exprs.support(expr), most)?;
+    /// `None` if `expr` has more than `limit` nodes.
+    pub fn new(exprs: &Exprs, expr: Expr, limit: usize) -> Option<Self> {
+        let varying = exprs.cone(&[expr], exprs.support(expr), limit)?;
         let operands = varying.iter().flat_map(|&node| exprs.op(node).operands());
         let mut nodes: Vec<Expr> = operands.chain([expr]).collect();
         nodes.sort_unstable();
         nodes.dedup();
-        let step = |&node: &Expr| {
-            let mut places = [0; 3];
-            for (operand, place) in exprs.op(node).operands().zip(&mut places) {
-                *place = nodes.binary_search(&operand).unwrap_or(0) as u32;
-            }
-            (node, places)
-        };
-        (nodes.len() <= most).then(|| Self { steps: nodes.iter().map(step).collect() })
+        let place = |operand| nodes.binary_search(&operand).unwrap_or(0) as u32;
+        let step = |&node: &Expr| (node, exprs.op(node).map_operands(place));
+        (nodes.len() <= limit).then(|| Self { steps: nodes.iter().map(step).collect() })
     }
 
     /// Its nodes.

@@ -1,4 +1,8 @@
-//! What a traced run asked of its input.
+//! What a traced run asked of its input: the path constraint.
+//!
+//! A [`Path`] holds the constraints in the order in which the run met them, and the expressions of
+//! the registers and memory where it ends. `follow` builds one from a trace; `flip` and `proof` ask
+//! questions of it.
 
 use inscio_address::Address;
 use inscio_semantics::Cell;
@@ -7,9 +11,9 @@ use crate::expr::{Expr, Exprs};
 use crate::{Check, Varying};
 
 /// A constraint on more bytes than this is taken to be part of a hash, and left out of queries.
-const NARROW: usize = 32;
+const MAX_NARROW_BYTES: usize = 32;
 
-/// The constraints of one run up to some moment, and the expressions of what it then held.
+/// The constraints of one run up to some moment, and the expressions of what it then had.
 #[derive(Debug, Default)]
 pub struct Path {
     /// The expressions of everything here.
@@ -17,7 +21,7 @@ pub struct Path {
     /// In order, each once.
     pub constraints: Vec<Constraint>,
     /// The constraints that have the shape of a checksum test, in order.
-    pub tests: Vec<Test>,
+    pub tests: Vec<ChecksumTest>,
     /// Whether it ends at the moment asked for. It does not if the run ended before, or had more
     /// constraints than there is room for.
     pub has_arrived: bool,
@@ -27,9 +31,9 @@ pub struct Path {
     /// Whether the replay disagreed with the trace somewhere, so that nothing can be proved.
     pub(crate) is_doubtful: bool,
     /// Each register cell's value and bytes.
-    pub(crate) cells: Vec<(u64, [Option<Held>; 8])>,
+    pub(crate) cells: Vec<(u64, [Option<SymbolicByte>; 8])>,
     /// The marked bytes of memory, ascending.
-    pub(crate) memory: Vec<(Address, Held)>,
+    pub(crate) memory: Vec<(Address, SymbolicByte)>,
     pub(crate) decoded: Vec<Vec<(Address, Expr)>>,
 }
 
@@ -58,13 +62,13 @@ pub struct Constraint {
     /// The expression.
     pub expr: Expr,
     /// Why.
-    pub kind: Kind,
+    pub kind: ConstraintKind,
 }
 
 /// Why a [`Constraint`] was made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub enum Kind {
+pub enum ConstraintKind {
     /// It is a branch's condition.
     Branch,
     /// It is the target of an indirect jump or call.
@@ -76,14 +80,14 @@ pub enum Kind {
 
 /// A branch on a checksum.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Test {
+pub struct ChecksumTest {
     /// Its index in [`Path::constraints`].
     pub constraint: usize,
     /// What it compares.
     pub checks: Vec<Check>,
 }
 
-impl Test {
+impl ChecksumTest {
     /// Whether the checksum was right.
     pub fn passed(&self, exprs: &Exprs) -> bool {
         self.checks.iter().all(|check| check.passed(exprs))
@@ -92,7 +96,7 @@ impl Test {
 
 /// A byte that depends on the input, in a register or in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Held {
+pub struct SymbolicByte {
     /// Its value.
     pub expr: Expr,
     /// The instruction that put it there.
@@ -103,18 +107,18 @@ pub struct Held {
 
 impl Path {
     /// The byte at `address` where the path ends, if it depends on the input.
-    pub fn memory_byte(&self, address: Address) -> Option<Held> {
+    pub fn memory_byte(&self, address: Address) -> Option<SymbolicByte> {
         let index = self.memory.binary_search_by_key(&address, |&(at, _)| at).ok()?;
         Some(self.memory[index].1)
     }
 
     /// The same for the byte `offset` of the general register `index`.
-    pub fn general_byte(&self, index: u8, offset: usize) -> Option<Held> {
+    pub fn general_byte(&self, index: u8, offset: usize) -> Option<SymbolicByte> {
         *self.cells.get(Cell::general(index).index())?.1.get(offset)?
     }
 
     /// The same for a ymm register.
-    pub fn vector_byte(&self, index: u8, offset: usize) -> Option<Held> {
+    pub fn vector_byte(&self, index: u8, offset: usize) -> Option<SymbolicByte> {
         self.cells.get(Cell::vector(index, (offset / 8) as u8).index())?.1[offset % 8]
     }
 
@@ -127,8 +131,9 @@ impl Path {
     pub fn general(&mut self, index: u8) -> Option<Expr> {
         let &(value, bytes) = self.cells.get(Cell::general(index).index())?;
         let mut whole = None;
-        for (held, byte) in bytes.into_iter().zip(value.to_le_bytes()) {
-            let part = held.map_or_else(|| self.exprs.constant(byte.into(), 8), |held| held.expr);
+        for (symbolic, byte) in bytes.into_iter().zip(value.to_le_bytes()) {
+            let part = symbolic
+                .map_or_else(|| self.exprs.constant(byte.into(), 8), |symbolic| symbolic.expr);
             whole = Some(whole.map_or(part, |lower| self.exprs.concat(part, lower)));
         }
         whole.filter(|&whole| !self.exprs.is_constant(whole))
@@ -140,30 +145,35 @@ impl Path {
     }
 
     /// The test that the constraint at `index` is, if it is one.
-    pub fn test_at(&self, index: usize) -> Option<&Test> {
-        self.tests
-            .binary_search_by_key(&index, |test| test.constraint)
-            .ok()
-            .map(|at| &self.tests[at])
+    pub fn test_at(&self, index: usize) -> Option<&ChecksumTest> {
+        let at = self.tests.binary_search_by_key(&index, |test| test.constraint).ok()?;
+        Some(&self.tests[at])
     }
 
     /// Whether the constraint at `index` is on few enough bytes to solve for, and no checksum test.
     pub fn is_narrow(&self, index: usize) -> bool {
-        self.exprs.support(self.constraints[index].expr).count() <= NARROW
+        self.exprs.support(self.constraints[index].expr).count() <= MAX_NARROW_BYTES
             && self.test_at(index).is_none()
     }
 
     pub(crate) fn find_decoded(&mut self) {
         /// A few decoded bytes in a row may be constants, such as those of `+` in base64.
-        const GAP: u64 = 4;
+        const MAX_GAP: u64 = 4;
+        /// How far a decoder may step back in the input from one byte to the next.
+        const MAX_STEP_BACK: usize = 8;
+        /// The most decoded bytes for each input byte.
+        const MAX_EXPANSION: usize = 4;
         let end = |expr| self.exprs.support(expr).span().end;
-        let computed =
-            self.memory.iter().filter(|(_, held)| self.exprs.as_input(held.expr).is_none());
-        let computed: Vec<(Address, Expr)> = computed.map(|&(at, held)| (at, held.expr)).collect();
-        let runs = computed.chunk_by(|a, b| b.0 - a.0 <= GAP && end(a.1) <= end(b.1) + 8);
+        let mut computed: Vec<_> =
+            self.memory.iter().map(|&(at, symbolic)| (at, symbolic.expr)).collect();
+        computed.retain(|&(_, expr)| self.exprs.as_input(expr).is_none());
+        let runs = computed.chunk_by(|&(at, expr), &(next_at, next)| {
+            next_at - at <= MAX_GAP && end(expr) <= end(next) + MAX_STEP_BACK
+        });
         // The bytes of a sum or a digest all depend on the same input.
         let advances = |run: &&[(Address, Expr)]| {
-            run.len() >= 2 && end(run[run.len() - 1].1) >= end(run[0].1) + run.len().div_ceil(4)
+            let [(_, first), .., (_, last)] = **run else { return false };
+            end(last) >= end(first) + run.len().div_ceil(MAX_EXPANSION)
         };
         self.decoded = runs.filter(advances).map(<[_]>::to_vec).collect();
     }

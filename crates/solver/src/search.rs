@@ -1,45 +1,32 @@
 //! Finding an input under which expressions have the values wanted.
 //!
-//! The search starts from an input that is nearly right and mends what is wrong from the first byte
-//! to the last, each time by the smallest means that works: one byte, a few bytes, then all that
-//! are connected. Inverting a decoder so takes time in proportion to the input's length.
+//! The search starts from an input that is nearly right, and takes the goals in the order of the
+//! last input byte that each depends on. It meets each by the smallest means that works without
+//! breaking the earlier ones: every value of one byte, then the SAT solver on a few bytes, then on
+//! all that are connected. Inverting a decoder so takes time in proportion to the input's length.
+//!
+//! Goals have weights, as in MaxSAT. A hard one must be met; a soft one may be given up for one of
+//! more weight. Unlike MaxSAT, the search does not look for the best such choice.
 
-use crate::Assignment;
 use crate::blast::{Blasted, blast};
 use crate::circuit::{Circuit, Literal, Word};
 use crate::expr::{Expr, Exprs, Support};
 use crate::function::Function;
+use crate::{Assignment, Budget};
 
 /// How many of a goal's last bytes are each tried with every value.
 const SINGLE_BYTES: usize = 3;
 /// How many of a goal's last bytes the SAT solver is given first.
-const WINDOW: usize = 16;
+const WINDOW_BYTES: usize = 16;
 /// How many conflicts may go into making a solution change less.
 const SPARE_CONFLICTS: usize = 200;
+/// The weight of keeping an input byte as it is, which is below that of any goal.
+const UNCHANGED_WEIGHT: u8 = 0;
 
-/// What is left for a search or a proof to use. It counts work, so results do not depend on load.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Budget {
-    /// Conflicts in the SAT solver. In a large circuit, each counts several times.
-    pub conflicts: usize,
-    /// Logic gates built, which also bounds memory: about half a kilobyte each.
-    pub gates: usize,
-    /// Expression nodes evaluated.
-    pub steps: usize,
-}
-
-impl Budget {
-    /// The usual nanoseconds for one of each.
-    pub(crate) const CONFLICT_EFFORT: u64 = 20_000;
-    pub(crate) const GATE_EFFORT: u64 = 1000;
-    const STEP_EFFORT: u64 = 4;
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self { conflicts: 10_000, gates: 100_000, steps: 20_000_000 }
-    }
-}
+// What work costs, in the steps of a budget.
+const STEPS_PER_GOAL: usize = 100;
+const STEPS_PER_CACHED_NODE: usize = 8;
+const STEPS_PER_SAT_GATE: usize = 10;
 
 /// A value that an expression should have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,10 +41,24 @@ pub struct Goal {
 
 impl Goal {
     /// The weight of a goal without which there is no solution.
-    pub const FIRM: u8 = u8::MAX;
+    pub const HARD: u8 = u8::MAX;
+
+    /// The goal that `expr` must have `value`.
+    #[doc(hidden)]
+    pub fn hard(expr: Expr, value: u64) -> Self {
+        Self { expr, value, weight: Self::HARD }
+    }
 }
 
-/// An input that meets every firm goal.
+impl Exprs {
+    /// The goal that `expr` keeps its traced value.
+    #[doc(hidden)]
+    pub fn goal_to_keep(&self, expr: Expr, weight: u8) -> Goal {
+        Goal { expr, value: self.value(expr), weight }
+    }
+}
+
+/// An input that meets every hard goal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Solution {
     /// The input, with few bytes changed.
@@ -69,13 +70,13 @@ pub struct Solution {
 /// Why there is no solution.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
-    /// The firm goals contradict each other.
+    /// The hard goals contradict each other.
     Impossible,
     /// The budget did not suffice to tell.
     OutOfBudget,
 }
 
-/// Changes `start` to meet the firm `goals`, and as many of the others as comes easily.
+/// Changes `start` to meet the hard `goals`, and as many of the others as comes easily.
 pub fn solve(
     exprs: &Exprs,
     start: &[u8],
@@ -87,10 +88,10 @@ pub fn solve(
     let mut order: Vec<usize> = (0..goals.len()).collect();
     order.sort_by_cached_key(|&index| (search.support(index).span().end, goals[index].weight));
     for index in order {
-        let outcome = if search.holds(index) { Ok(()) } else { search.mend(index) };
+        let outcome = if search.holds(index) { Ok(()) } else { search.meet(index) };
         match outcome {
             Ok(()) => search.met.push(index),
-            Err(failure) if goals[index].weight == Goal::FIRM => return Err(failure),
+            Err(failure) if goals[index].weight == Goal::HARD => return Err(failure),
             Err(_) => search.unmet.push(index),
         }
     }
@@ -120,7 +121,7 @@ impl Search<'_> {
     }
 
     fn spend(&mut self, steps: usize) -> Result<(), Failure> {
-        let steps = steps + 8 * self.current.take_cost();
+        let steps = steps + STEPS_PER_CACHED_NODE * self.current.take_cost();
         inscio_trace::effort::spend(steps as u64 * Budget::STEP_EFFORT);
         let left = self.budget.steps.checked_sub(steps);
         self.budget.steps = left.unwrap_or(0);
@@ -133,29 +134,28 @@ impl Search<'_> {
         self.met[first..].iter().copied().filter(|&goal| self.support(goal).meets(bytes)).collect()
     }
 
-    fn mend(&mut self, goal: usize) -> Result<(), Failure> {
-        self.spend(100)?;
+    fn meet(&mut self, goal: usize) -> Result<(), Failure> {
+        self.spend(STEPS_PER_GOAL)?;
         let Goal { expr, weight, .. } = self.goals[goal];
-        let window = self.exprs.last_bytes(&[expr], WINDOW);
+        let window = self.exprs.last_bytes(&[expr], WINDOW_BYTES);
         if window.is_empty() {
             return Err(Failure::Impossible);
         }
         for &byte in window.iter().take(SINGLE_BYTES) {
-            if self.mend_with_byte(goal, byte)? {
+            if self.meet_with_byte(goal, byte)? {
                 return Ok(());
             }
         }
-        let summary = window.iter().fold(Support::NONE, |all, &b| all.union(Support::of_byte(b)));
-        let others = self.at_risk(summary);
-        match self.mend_with_sat(goal, &others, &window) {
-            Err(Failure::Impossible) if weight == Goal::FIRM => {}
+        let others = self.at_risk(window.iter().copied().map(Support::of_byte).collect());
+        match self.meet_with_sat(goal, &others, &window) {
+            Err(Failure::Impossible) if weight == Goal::HARD => {}
             outcome => return outcome,
         }
         let (others, bytes) = self.connected(goal)?;
         if bytes == window {
             return Err(Failure::Impossible);
         }
-        self.mend_with_sat(goal, &others, &bytes)
+        self.meet_with_sat(goal, &others, &bytes)
     }
 
     /// The met goals that share bytes with `goal` or with each other, and all their bytes.
@@ -175,7 +175,7 @@ impl Search<'_> {
     }
 
     /// Tries every value of one byte, which is far cheaper than starting a SAT solver.
-    fn mend_with_byte(&mut self, goal: usize, offset: usize) -> Result<bool, Failure> {
+    fn meet_with_byte(&mut self, goal: usize, offset: usize) -> Result<bool, Failure> {
         let Goal { expr, value, .. } = self.goals[goal];
         let current = &mut self.current;
         let Some(mut function) = Function::of_byte(self.exprs, expr, offset, |e| current.value(e))
@@ -200,7 +200,7 @@ impl Search<'_> {
     }
 
     /// Meets `goal` by changing few of the `free` bytes, and gives up lighter `others` if it must.
-    fn mend_with_sat(
+    fn meet_with_sat(
         &mut self,
         goal: usize,
         others: &[usize],
@@ -213,14 +213,15 @@ impl Search<'_> {
                 .ok_or(Failure::OutOfBudget)?;
         let mut equals =
             |word: &[Literal], value| circuit.equal(word, &Circuit::constant(value, word.len()));
-        let mut wishes = Vec::new();
+        let mut assumptions = Vec::new();
         for (&index, word) in involved.iter().zip(&roots) {
-            wishes.push((equals(word, self.goals[index].value), self.goals[index].weight));
+            assumptions.push((equals(word, self.goals[index].value), self.goals[index].weight));
         }
         for (&offset, word) in free.iter().zip(&bytes) {
-            wishes.push((equals(word, self.current.bytes()[offset].into()), 0));
+            assumptions.push((equals(word, self.current.bytes()[offset].into()), UNCHANGED_WEIGHT));
         }
-        let values = self.most_of(&mut circuit, wishes, self.goals[goal].weight, &bytes)?;
+        let values =
+            self.satisfy_heaviest(&mut circuit, assumptions, self.goals[goal].weight, &bytes)?;
         free.iter().zip(values).for_each(|(&offset, value)| self.current.set(offset, value));
         for &other in others {
             if !self.holds(other) {
@@ -231,47 +232,50 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// The values of `bytes` that grant all `wishes` of at least `weight`, and many of the others.
-    fn most_of(
+    /// The values of `bytes` that satisfy all `assumptions` of at least `weight`, and many of the
+    /// others. Each is a literal with its weight. While there is no solution, the lightest in the
+    /// unsatisfiable core is dropped.
+    fn satisfy_heaviest(
         &mut self,
         circuit: &mut Circuit,
-        mut wishes: Vec<(Literal, u8)>,
+        mut assumptions: Vec<(Literal, u8)>,
         weight: u8,
         bytes: &[Word],
     ) -> Result<Vec<u8>, Failure> {
-        let literals =
-            |wishes: &[(Literal, u8)]| wishes.iter().map(|wish| wish.0).collect::<Vec<_>>();
+        let literals = |assumptions: &[(Literal, u8)]| {
+            assumptions.iter().map(|assumption| assumption.0).collect::<Vec<_>>()
+        };
         let mut dropped = Vec::new();
         loop {
-            self.spend(10 * (wishes.len() + circuit.size()))?;
-            if circuit.solve(&literals(&wishes), self.budget).ok_or(Failure::OutOfBudget)? {
+            self.spend(STEPS_PER_SAT_GATE * (assumptions.len() + circuit.size()))?;
+            if circuit.solve(&literals(&assumptions), self.budget).ok_or(Failure::OutOfBudget)? {
                 break;
             }
-            let blamed = (0..wishes.len()).filter(|&index| circuit.failed(wishes[index].0));
-            match blamed.min_by_key(|&index| wishes[index].1) {
-                Some(lightest) if wishes[lightest].1 < weight => {
-                    dropped.push(wishes.remove(lightest))
-                }
-                _ => return Err(Failure::Impossible),
-            }
+            let blamed =
+                (0..assumptions.len()).filter(|&index| circuit.failed(assumptions[index].0));
+            let soft = blamed.filter(|&index| assumptions[index].1 < weight);
+            let lightest =
+                soft.min_by_key(|&index| assumptions[index].1).ok_or(Failure::Impossible)?;
+            dropped.push(assumptions.remove(lightest));
         }
         let model =
             |circuit: &Circuit| bytes.iter().map(|byte| circuit.value(byte) as u8).collect();
         let mut values = model(circuit);
-        // What was dropped early may have been blamed along with a later culprit.
+        // What was dropped early may have been blamed along with a later one that was at fault.
+        // All but the last get a second try, the heaviest first.
         let mut spare =
             Budget { conflicts: self.budget.conflicts.min(SPARE_CONFLICTS), ..*self.budget };
         self.budget.conflicts -= spare.conflicts;
         dropped.pop();
-        dropped.sort_by_key(|&(_, weight)| !weight);
-        for wish in dropped.into_iter().take(2 * WINDOW) {
-            if self.spend(10 * (wishes.len() + circuit.size())).is_err() {
+        dropped.sort_by_key(|&(_, weight)| std::cmp::Reverse(weight));
+        for assumption in dropped.into_iter().take(2 * WINDOW_BYTES) {
+            if self.spend(STEPS_PER_SAT_GATE * (assumptions.len() + circuit.size())).is_err() {
                 break;
             }
-            wishes.push(wish);
-            match circuit.solve(&literals(&wishes), &mut spare) {
+            assumptions.push(assumption);
+            match circuit.solve(&literals(&assumptions), &mut spare) {
                 Some(true) => values = model(circuit),
-                Some(false) => drop(wishes.pop()),
+                Some(false) => drop(assumptions.pop()),
                 None => break,
             }
         }

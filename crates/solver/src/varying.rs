@@ -11,7 +11,7 @@ use inscio_address::Address;
 use inscio_semantics::Cell;
 use inscio_trace::{Moment, SnapshotMemory};
 
-/// The bytes of a path that are looked at.
+/// The bytes of a file name that are looked at.
 const PATH_PREFIX: usize = 12;
 
 /// A source of values that differ between real runs.

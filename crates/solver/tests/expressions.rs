@@ -160,7 +160,7 @@ impl Builder {
 }
 
 fn firm(expr: Expr, value: u64) -> Goal {
-    Goal { expr, value, weight: Goal::FIRM }
+    Goal { expr, value, weight: Goal::HARD }
 }
 
 fn meets(exprs: &Exprs, input: &[u8], goals: &[Goal]) -> bool {

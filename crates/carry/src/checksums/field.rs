@@ -4,9 +4,12 @@ use std::ops::Range;
 
 use inscio_solver::{Expr, Exprs};
 
-/// A way to spell a number.
+/// Nearly every checksum has one of its highest so many bits set, and few counts have.
+const TOP_BITS: u32 = 6;
+
+/// A way to write a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Format {
+pub(crate) enum NumberFormat {
     /// In this many bytes, the lowest first.
     Little(usize),
     /// In this many bytes, the highest first.
@@ -15,7 +18,7 @@ pub(crate) enum Format {
     Text { radix: u32, upper: bool },
 }
 
-impl Format {
+impl NumberFormat {
     const TEXTS: [Self; 4] = [
         Self::Text { radix: 16, upper: false },
         Self::Text { radix: 16, upper: true },
@@ -33,14 +36,14 @@ impl Format {
     pub fn is_filled_by(self, value: u64) -> bool {
         match self {
             Self::Little(size) | Self::Big(size) => {
-                value.checked_ilog2() >= Some(8 * size as u32 - 6)
+                value.checked_ilog2() >= Some(8 * size as u32 - TOP_BITS)
             }
             Self::Text { .. } => value > 0xff,
         }
     }
 
-    /// The shortest spelling of `value`, if it fits.
-    pub fn spell(self, value: u64) -> Option<Vec<u8>> {
+    /// The shortest encoding of `value`, if it fits.
+    pub fn encode(self, value: u64) -> Option<Vec<u8>> {
         let fits = |size: usize| value.unbounded_shr(8 * size as u32) == 0;
         Some(match self {
             Self::Little(size) if fits(size) => value.to_le_bytes()[..size].to_vec(),
@@ -53,25 +56,30 @@ impl Format {
         })
     }
 
-    /// Everywhere that `input` spells `value`, leading zeros included.
+    /// Whether `bytes` are `value` in this format, and nothing more.
+    pub fn holds(self, bytes: &[u8], value: u64) -> bool {
+        self.find(bytes, value).contains(&(0..bytes.len()))
+    }
+
+    /// Everywhere that `input` holds `value`, leading zeros included.
     pub fn find(self, input: &[u8], value: u64) -> Vec<Range<usize>> {
-        let Some(spelling) = self.spell(value) else { return Vec::new() };
-        let starts = memchr::memchr_iter(spelling[0], input)
-            .filter(|&at| input[at..].starts_with(&spelling));
+        let Some(encoded) = self.encode(value) else { return Vec::new() };
+        let starts =
+            memchr::memchr_iter(encoded[0], input).filter(|&at| input[at..].starts_with(&encoded));
         let is_text = matches!(self, Self::Text { .. });
         let zeros = |start: usize| {
             input[..start].iter().rev().take_while(|&&c| is_text && c == b'0').count()
         };
-        starts.map(|start| start - zeros(start)..start + spelling.len()).collect()
+        starts.map(|start| start - zeros(start)..start + encoded.len()).collect()
     }
 
     /// Puts `value` in `place`. Text is padded with zeros, or makes room for itself.
     pub fn write(self, input: &mut Vec<u8>, place: Range<usize>, value: u64) -> bool {
-        let Some(spelling) = self.spell(value).filter(|_| place.end <= input.len()) else {
+        let Some(encoded) = self.encode(value).filter(|_| place.end <= input.len()) else {
             return false;
         };
-        let padding = std::iter::repeat_n(b'0', place.len().saturating_sub(spelling.len()));
-        input.splice(place, padding.chain(spelling));
+        let padding = std::iter::repeat_n(b'0', place.len().saturating_sub(encoded.len()));
+        input.splice(place, padding.chain(encoded));
         true
     }
 }
@@ -80,11 +88,11 @@ impl Format {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Field {
     pub place: Range<usize>,
-    pub format: Format,
+    pub format: NumberFormat,
 }
 
 impl Field {
-    /// The field that `stored` was read from, if the input spells its value as it stands.
+    /// The field that `stored` was read from, if the input holds its value as it stands.
     pub fn of(exprs: &mut Exprs, stored: Expr) -> Option<Self> {
         let place = exprs.support(stored).span();
         let bytes: Vec<Expr> =
@@ -93,22 +101,20 @@ impl Field {
         let format = if place.is_empty() {
             return None;
         } else if offsets.iter().copied().eq(place.clone()) {
-            Format::Little(place.len())
+            NumberFormat::Little(place.len())
         } else if offsets.iter().copied().eq(place.clone().rev()) {
-            Format::Big(place.len())
+            NumberFormat::Big(place.len())
         } else {
             let digits = &exprs.traced_input()[place.clone()];
-            let spells = |format: &Format| {
-                format.find(digits, exprs.value(stored)).contains(&(0..digits.len()))
-            };
+            let fits = |format: &NumberFormat| format.holds(digits, exprs.value(stored));
             // One digit reads the same in too many ways.
-            Format::TEXTS.into_iter().find(spells).filter(|_| digits.len() > 1)?
+            NumberFormat::TEXTS.into_iter().find(fits).filter(|_| digits.len() > 1)?
         };
         Some(Self { place, format })
     }
 
     pub fn is_text(&self) -> bool {
-        matches!(self.format, Format::Text { .. })
+        matches!(self.format, NumberFormat::Text { .. })
     }
 
     pub fn write(&self, input: &mut Vec<u8>, value: u64) -> bool {

@@ -1,42 +1,73 @@
 //! Repair from the operands of comparisons, which costs a run but no trace.
+//!
+//! A [`Watch`] is a comparison instruction that is known to test a checksum. When a mutant fails
+//! it, one operand is the stored value and the other the right one. The repair looks for the stored
+//! value in the mutant, near where the sample had its field, and writes the right one over it. That
+//! is RedQueen's input-to-state replacement, for these comparisons alone.
 
 use std::ops::Range;
 
 use inscio_address::Address;
 use inscio_engine::{Comparison, Inspector, Operands};
+use inscio_solver::{ChecksumTest, Path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::field::{Field, Format};
+use super::field::{Field, NumberFormat};
 use crate::Result;
 
 /// How far before its branch a comparison may lie.
-const BRANCH_DISTANCE: u64 = 48;
-/// How often a comparison is probed before it is taken to be no checksum test.
-const MOST_PROBINGS: u8 = 2;
-/// How many changed inputs one probing runs.
-const PROBES: usize = 8;
-/// How many runs one repair may take. Each mends at least the first checksum that is wrong.
-const MOST_ROUNDS: usize = 24;
+const MAX_BRANCH_DISTANCE: u64 = 48;
+/// Values up to this turn up in other comparisons by chance, so they count only near the branch.
+const MAX_CHANCE_VALUE: u64 = 0xffff;
+/// A field that is compared with this many new values during an experiment is a checksum.
+const MIN_OTHER_VALUES: usize = 3;
+/// In how many experiments a comparison takes part before it is taken to be no checksum test.
+const MAX_EXPERIMENTS: u8 = 2;
+/// How many changed inputs one experiment runs.
+const RUNS_PER_EXPERIMENT: usize = 8;
+/// How many runs one repair may take. Each repairs at least the first checksum that is wrong.
+const MAX_REPAIR_RUNS: usize = 24;
 
 /// A comparison that shows a checksum's stored and computed values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Watch {
     address: Address,
-    spelling: Spelling,
+    kind: FieldKind,
     /// Where the sample has the field.
     place: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Spelling {
-    Number(Format),
+enum FieldKind {
+    Number(NumberFormat),
     /// The arguments of a call such as `memcmp` start with the field.
     Bytes,
 }
 
 impl Watch {
+    /// The comparison that shows `test`, whose checks have these `fields`, among those of its run.
+    pub fn for_test(
+        path: &Path,
+        test: &ChecksumTest,
+        fields: &[Option<Field>],
+        comparisons: &[Comparison],
+    ) -> Option<Self> {
+        let fields: Vec<&Field> = fields.iter().map(Option::as_ref).collect::<Option<_>>()?;
+        let (exprs, branch) = (&path.exprs, path.constraints[test.constraint].address);
+        let input = exprs.traced_input();
+        if let [field] = fields[..] {
+            let unlike = (!test.passed(exprs)).then(|| exprs.value(test.checks[0].computed));
+            if let Some(watch) = Self::for_field(comparisons, input, branch, field, unlike) {
+                return Some(watch);
+            }
+        }
+        let start = fields.iter().map(|field| field.place.start).min()?;
+        let end = fields.iter().map(|field| field.place.end).max()?;
+        Self::for_bytes(comparisons, input, start..end)
+    }
+
     /// The comparison behind a branch that has found `field` right, or else `unlike` this value.
-    pub fn for_field(
+    fn for_field(
         comparisons: &[Comparison],
         input: &[u8],
         branch: Address,
@@ -48,14 +79,11 @@ impl Watch {
                 return None;
             };
             let (a, b) = if unlike == Some(a) { (b, a) } else { (a, b) };
-            // A short value turns up in other comparisons by chance.
-            let is_near = branch - comparison.address <= BRANCH_DISTANCE;
-            let matches = || {
-                field.format.find(&input[field.place.clone()], a).contains(&(0..field.place.len()))
-            };
-            (b == unlike.unwrap_or(a) && (is_near || a > 0xffff) && matches()).then(|| Self {
+            let is_near = branch - comparison.address <= MAX_BRANCH_DISTANCE;
+            let is_plausible = b == unlike.unwrap_or(a) && (is_near || a > MAX_CHANCE_VALUE);
+            (is_plausible && field.format.holds(&input[field.place.clone()], a)).then(|| Self {
                 address: comparison.address,
-                spelling: Spelling::Number(field.format),
+                kind: FieldKind::Number(field.format),
                 place: field.place.clone(),
             })
         };
@@ -63,24 +91,22 @@ impl Watch {
     }
 
     /// The call that was given two copies of the bytes at `place`.
-    pub fn for_bytes(
-        comparisons: &[Comparison],
-        input: &[u8],
-        place: Range<usize>,
-    ) -> Option<Self> {
+    fn for_bytes(comparisons: &[Comparison], input: &[u8], place: Range<usize>) -> Option<Self> {
         let bytes = input.get(place.clone()).filter(|bytes| bytes.len() > 1)?;
-        let call = comparisons.iter().find(|comparison| {
-            matches!(&comparison.operands, Operands::Bytes(sides) if sides.iter().all(|side| side.starts_with(bytes)))
+        let call = comparisons.iter().find(|comparison| match &comparison.operands {
+            Operands::Bytes(sides) => sides.iter().all(|side| side.starts_with(bytes)),
+            _ => false,
         })?;
-        Some(Self { address: call.address, spelling: Spelling::Bytes, place })
+        Some(Self { address: call.address, kind: FieldKind::Bytes, place })
     }
 
     pub fn place(&self) -> &Range<usize> {
         &self.place
     }
 
-    /// How far `start` is from where a mutant should have the field, which stays put or moves with
-    /// the input's end: the nearer end, by preference.
+    /// How far `start` is from where a mutant of `length` bytes should have the field. A field
+    /// either stays put or moves with the input's end. The flag breaks ties: it is false if the
+    /// field has kept its distance from the end of the sample that it lay nearer to.
     fn distance(&self, start: usize, sample_length: usize, length: usize) -> (usize, bool) {
         let moved = (self.place.start + length).saturating_sub(sample_length);
         let is_late = 2 * self.place.start >= sample_length;
@@ -90,18 +116,17 @@ impl Watch {
     /// Where `input` holds one side of a failed comparison, and the other side.
     fn mismatches(&self, input: &[u8], operands: &Operands) -> Vec<(Range<usize>, Fix)> {
         let mut found = Vec::new();
-        match (operands, self.spelling) {
-            (&Operands::Integers { values: [a, b], .. }, Spelling::Number(format)) if a != b => {
+        match (operands, self.kind) {
+            (&Operands::Integers { values: [a, b], .. }, FieldKind::Number(format)) if a != b => {
                 for (stored, computed) in [(a, b), (b, a)] {
                     let places = format.find(input, stored).into_iter();
                     found.extend(places.map(|place| (place, Fix::Number(format, computed))));
                 }
             }
-            (Operands::Bytes([a, b]), Spelling::Bytes) => {
+            (Operands::Bytes([a, b]), FieldKind::Bytes) => {
                 let [a, b] = [a, b].map(|side| side.get(..self.place.len()));
-                for (stored, computed) in
-                    [a.zip(b), b.zip(a)].into_iter().flatten().filter(|(a, b)| a != b)
-                {
+                let Some((a, b)) = a.zip(b).filter(|(a, b)| a != b) else { return found };
+                for (stored, computed) in [(a, b), (b, a)] {
                     let places =
                         memchr::memmem::find_iter(input, stored).map(|at| at..at + stored.len());
                     found.extend(places.map(|place| (place, Fix::Bytes(computed.to_vec()))));
@@ -114,7 +139,7 @@ impl Watch {
 }
 
 enum Fix {
-    Number(Format, u64),
+    Number(NumberFormat, u64),
     Bytes(Vec<u8>),
 }
 
@@ -126,8 +151,8 @@ pub(super) fn repair(
     sample_length: usize,
     input: &mut Vec<u8>,
 ) -> Result<bool> {
-    let mut mended = FxHashSet::default();
-    for _ in 0..MOST_ROUNDS {
+    let mut repaired = FxHashSet::default();
+    for _ in 0..MAX_REPAIR_RUNS {
         let mut changed = false;
         for comparison in inspector.comparisons(input)? {
             let here = || watches.iter().filter(|watch| watch.address == comparison.address);
@@ -138,7 +163,7 @@ pub(super) fn repair(
             let mismatches = watch.mismatches(input, &comparison.operands);
             let nearest = mismatches.into_iter().min_by_key(|(place, _)| distance(place));
             // The same mismatch again shows that the bytes changed were not the field.
-            let Some((place, fix)) = nearest.filter(|_| mended.insert(comparison)) else {
+            let Some((place, fix)) = nearest.filter(|_| repaired.insert(comparison)) else {
                 continue;
             };
             match fix {
@@ -153,85 +178,85 @@ pub(super) fn repair(
             break;
         }
     }
-    Ok(!mended.is_empty())
+    Ok(!repaired.is_empty())
 }
 
 /// Finds checksum tests by experiment, where the trace shows no flow of data: in a CRC worked out
 /// with a branch for each bit, or in an input too long to trace.
 #[derive(Debug, Default)]
-pub(super) struct Prober {
+pub(super) struct TestFinder {
     found: FxHashSet<Address>,
-    probings: FxHashMap<Address, u8>,
+    experiments: FxHashMap<Address, u8>,
 }
 
-impl Prober {
+/// A comparison that found a number in the input equal to another.
+struct Suspect {
+    watch: Watch,
+    stored: u64,
+    /// What the number was compared with once the input was changed elsewhere.
+    others: FxHashSet<u64>,
+}
+
+impl TestFinder {
     /// Adds the comparisons of a field with a value that changes whenever the data does.
-    pub fn probe(
+    pub fn find(
         &mut self,
         inspector: &mut dyn Inspector,
         input: &[u8],
         comparisons: &[Comparison],
         watches: &mut Vec<Watch>,
     ) -> Result<()> {
-        let mut suspects: Vec<(Watch, u64, FxHashSet<u64>)> = Vec::new();
+        let mut suspects: Vec<Suspect> = Vec::new();
         for comparison in comparisons {
             let Operands::Integers { size, values: [value, other] } = comparison.operands else {
                 continue;
             };
             let address = comparison.address;
-            let is_open =
-                self.found.contains(&address) || self.probings.get(&address) < Some(&MOST_PROBINGS);
-            if value != other
-                || value == 0
-                || !is_open
-                || watches.iter().any(|w| w.address == address)
-            {
+            let is_open = self.found.contains(&address)
+                || self.experiments.get(&address) < Some(&MAX_EXPERIMENTS);
+            let is_watched = || watches.iter().any(|watch| watch.address == address);
+            if value != other || value == 0 || !is_open || is_watched() {
                 continue;
             }
-            let only_place = |format: Format| {
+            let only_place = |format: NumberFormat| {
                 let [place] = format.find(input, value).try_into().ok()?;
-                Some(Watch { address, spelling: Spelling::Number(format), place })
+                Some(Watch { address, kind: FieldKind::Number(format), place })
             };
-            let watch = Format::all(size.into())
+            let watch = NumberFormat::all(size.into())
                 .filter(|format| format.is_filled_by(value))
                 .find_map(only_place);
-            suspects.extend(watch.map(|watch| (watch, value, FxHashSet::default())));
+            let others = FxHashSet::default();
+            suspects.extend(watch.map(|watch| Suspect { watch, stored: value, others }));
         }
-        if suspects.iter().any(|(watch, ..)| !self.found.contains(&watch.address)) {
-            for probe in 0..PROBES {
+        if suspects.iter().any(|suspect| !self.found.contains(&suspect.watch.address)) {
+            for part in 0..RUNS_PER_EXPERIMENT {
+                // The input is cut into equal parts, and a bit is flipped in the middle of one.
                 let mut changed = input.to_vec();
-                changed[(2 * probe + 1) * input.len() / (2 * PROBES)] ^= 1;
+                changed[(2 * part + 1) * input.len() / (2 * RUNS_PER_EXPERIMENT)] ^= 1;
                 for comparison in inspector.comparisons(&changed)? {
                     note(&mut suspects, &comparison, comparisons, &changed);
                 }
             }
-            for address in
-                suspects.iter().map(|(watch, ..)| watch.address).collect::<FxHashSet<_>>()
-            {
-                *self.probings.entry(address).or_default() += 1;
+            for address in FxHashSet::from_iter(suspects.iter().map(|it| it.watch.address)) {
+                *self.experiments.entry(address).or_default() += 1;
             }
         }
-        let varying = suspects.iter().filter(|(.., others)| others.len() >= 3);
-        self.found.extend(varying.map(|(watch, ..)| watch.address));
-        let suspects = suspects.into_iter().map(|(watch, ..)| watch);
+        let varying = suspects.iter().filter(|suspect| suspect.others.len() >= MIN_OTHER_VALUES);
+        self.found.extend(varying.map(|suspect| suspect.watch.address));
+        let suspects = suspects.into_iter().map(|suspect| suspect.watch);
         watches.extend(suspects.filter(|watch| self.found.contains(&watch.address)));
         Ok(())
     }
 }
 
-/// Notes a new value that a suspect's field was compared with, unless the input spells that too.
-fn note(
-    suspects: &mut [(Watch, u64, FxHashSet<u64>)],
-    comparison: &Comparison,
-    before: &[Comparison],
-    input: &[u8],
-) {
+/// Notes a new value that a suspect's field was compared with, unless the input holds that too.
+fn note(suspects: &mut [Suspect], comparison: &Comparison, before: &[Comparison], input: &[u8]) {
     let Operands::Integers { values: [a, b], .. } = comparison.operands else { return };
-    for (watch, stored, others) in suspects {
-        let other = a ^ b ^ *stored;
+    for Suspect { watch, stored, others } in suspects {
+        let other = if a == *stored { b } else { a };
         if watch.address == comparison.address
             && (a == *stored) != (b == *stored)
-            && let Spelling::Number(format) = watch.spelling
+            && let FieldKind::Number(format) = watch.kind
             && format.find(input, other).is_empty()
             && !before.contains(comparison)
         {

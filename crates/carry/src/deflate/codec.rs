@@ -5,8 +5,15 @@ use std::ops::Range;
 use miniz_oxide::inflate::TINFLStatus;
 use miniz_oxide::inflate::core::{DecompressorOxide, decompress, inflate_flags};
 
+/// How many bytes may be decoded from one input, which can expand a thousandfold.
+pub(super) const MAX_INFLATED: usize = 16 << 20;
+/// Speed matters more than size.
+const COMPRESSION_LEVEL: u8 = 2;
+/// The number of the deflate method in zlib's and gzip's headers.
+const DEFLATE: u8 = 8;
+/// A stored block starts with a byte of flags, its length and that length's complement.
 const STORED_HEADER: usize = 5;
-const STORED_LIMIT: usize = u16::MAX as usize;
+const MAX_STORED_BLOCK: usize = u16::MAX as usize;
 
 /// Which sums follow the blocks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,24 +30,19 @@ pub(super) enum Packing {
     Compressed,
 }
 
-/// How many more bytes may be decoded from one input, which can expand a thousandfold.
-pub(super) struct Allowance(usize);
-
-impl Default for Allowance {
-    fn default() -> Self {
-        Self(16 << 20)
-    }
-}
-
 impl Framing {
     /// The kind and length of the header that `bytes` start with.
     pub fn of_header(bytes: &[u8]) -> Option<(Self, usize)> {
         match *bytes {
-            [0x1f, 0x8b, 8, flags, ..] => Some((Self::Gzip, gzip_header_length(bytes, flags)?)),
+            [0x1f, 0x8b, DEFLATE, flags, ..] => {
+                Some((Self::Gzip, gzip_header_length(bytes, flags)?))
+            }
             [method, flags, ..] => {
+                // RFC 1950: a window of up to 32 KiB, and two bytes that are a multiple of 31.
+                let is_deflate = method & 0x8f == DEFLATE;
                 let needs_dictionary = flags & 0x20 != 0;
                 let checks = u16::from_be_bytes([method, flags]).is_multiple_of(31);
-                (method & 0x8f == 8 && !needs_dictionary && checks).then_some((Self::Zlib, 2))
+                (is_deflate && !needs_dictionary && checks).then_some((Self::Zlib, 2))
             }
             _ => None,
         }
@@ -62,7 +64,8 @@ fn gzip_header_length(bytes: &[u8], flags: u8) -> Option<usize> {
     const EXTRA: u8 = 4;
     const NAME: u8 = 8;
     const COMMENT: u8 = 16;
-    let mut length = 10;
+    const FIXED_PART: usize = 10;
+    let mut length = FIXED_PART;
     if flags & EXTRA != 0 {
         length += 2 + usize::from(u16::from_le_bytes(*bytes.get(length..)?.first_chunk()?));
     }
@@ -75,10 +78,11 @@ fn gzip_header_length(bytes: &[u8], flags: u8) -> Option<usize> {
 }
 
 /// The contents of the blocks that `encoded` starts with, and their length with the sums.
+/// What is decoded is taken from `budget`, in bytes, even if that fails.
 pub(super) fn decode(
     encoded: &[u8],
     framing: Framing,
-    allowance: &mut Allowance,
+    budget: &mut usize,
 ) -> Option<(Vec<u8>, usize)> {
     let flags = inflate_flags::TINFL_FLAG_USING_NON_WRAPPING_OUTPUT_BUF;
     let mut state = DecompressorOxide::new();
@@ -88,10 +92,9 @@ pub(super) fn decode(
         let (status, took, gave) =
             decompress(&mut state, encoded.get(read..)?, &mut plain, written, flags);
         (read, written) = (read + took, written + gave);
-        allowance.0 = allowance.0.checked_sub(gave).or_else(|| {
-            allowance.0 = 0;
-            None
-        })?;
+        let left = budget.checked_sub(gave);
+        *budget = left.unwrap_or(0);
+        left?;
         match status {
             TINFLStatus::Done => break,
             TINFLStatus::HasMoreOutput => plain.resize(plain.len() * 2, 0),
@@ -107,7 +110,7 @@ pub(super) fn decode(
 pub(super) fn encode(plain: &[u8], framing: Framing, packing: Packing) -> Vec<u8> {
     let mut encoded = match packing {
         Packing::Stored => store(plain),
-        Packing::Compressed => miniz_oxide::deflate::compress_to_vec(plain, 2),
+        Packing::Compressed => miniz_oxide::deflate::compress_to_vec(plain, COMPRESSION_LEVEL),
     };
     encoded.extend(framing.sums(plain));
     encoded
@@ -120,9 +123,9 @@ pub(super) fn is_stored(encoded: &[u8], plain: &[u8]) -> bool {
 
 /// Where contents of this length lie among their stored blocks.
 pub(super) fn stored_pieces(length: usize) -> impl Iterator<Item = Range<usize>> {
-    (0..length.div_ceil(STORED_LIMIT).max(1)).map(move |index| {
-        let start = index * (STORED_HEADER + STORED_LIMIT) + STORED_HEADER;
-        start..start + (length - index * STORED_LIMIT).min(STORED_LIMIT)
+    (0..length.div_ceil(MAX_STORED_BLOCK).max(1)).map(move |index| {
+        let start = index * (STORED_HEADER + MAX_STORED_BLOCK) + STORED_HEADER;
+        start..start + (length - index * MAX_STORED_BLOCK).min(MAX_STORED_BLOCK)
     })
 }
 

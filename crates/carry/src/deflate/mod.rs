@@ -1,4 +1,10 @@
 //! Deflate streams in an input: finding them, and putting other contents in their place.
+//!
+//! The solver cannot see through a compressor, but deflate has stored blocks, which hold their
+//! contents as they are. [`unpack`] rewrites an input to use those. The program then decodes the
+//! same data as before, but each decoded byte is a plain copy of an input byte, which is easy to
+//! carry back. `codec` reads and writes the blocks; `png` and `zip` keep the sizes, offsets and
+//! sums around a stream right.
 
 mod codec;
 mod png;
@@ -10,13 +16,15 @@ use crate::lengths::{self, Resized};
 use codec::{Framing, Packing};
 
 /// More streams than this in one input are left as they are.
-const MOST_STREAMS: usize = 64;
+const MAX_STREAMS: usize = 64;
 /// How far into an input a stream with no header of its own is looked for.
-const RAW_HEADER_LIMIT: usize = 64;
+const MAX_RAW_HEADER: usize = 64;
 /// How much may follow such a stream. Short runs of any bytes often decode by chance.
-const RAW_TRAILER_LIMIT: usize = 8;
+const MAX_RAW_TRAILER: usize = 8;
+/// The fewest bytes in such a stream.
+const MIN_RAW_LENGTH: usize = 8;
 /// Contents up to this size are stored, which is much faster than setting up the compressor.
-const STORE_LIMIT: usize = 2048;
+const MAX_STORED_CONTENTS: usize = 2048;
 
 /// A deflate stream in an input: raw, zlib, gzip, a zip entry or a PNG's image data.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,10 +56,10 @@ impl Stream {
     pub fn find(input: &[u8]) -> Vec<Self> {
         let chunks = png::chunks(input);
         let mut streams = Vec::new();
-        let mut allowance = codec::Allowance::default();
+        let mut budget = codec::MAX_INFLATED;
         let mut position = 0;
-        while position < input.len() && streams.len() < MOST_STREAMS {
-            match Self::at(input, position, &chunks, &mut allowance) {
+        while position < input.len() && streams.len() < MAX_STREAMS {
+            match Self::at(input, position, &chunks, &mut budget) {
                 Some(stream) => {
                     position = stream.range.end;
                     streams.push(stream);
@@ -60,10 +68,11 @@ impl Stream {
             }
         }
         if streams.is_empty() {
-            streams.extend((0..input.len().min(RAW_HEADER_LIMIT)).find_map(|start| {
+            streams.extend((0..input.len().min(MAX_RAW_HEADER)).find_map(|start| {
                 let container = Container::Unknown { header: start };
-                Self::decode(input, start, Framing::Raw, container, &mut allowance).filter(|raw| {
-                    raw.range.len() >= 8 && input.len() - raw.range.end <= RAW_TRAILER_LIMIT
+                Self::decode(input, start, Framing::Raw, container, &mut budget).filter(|raw| {
+                    let trailer = input.len() - raw.range.end;
+                    raw.range.len() >= MIN_RAW_LENGTH && trailer <= MAX_RAW_TRAILER
                 })
             }));
         }
@@ -78,7 +87,7 @@ impl Stream {
     /// The input that it was found in, with `plain` as the stream's contents, and the sums, sizes
     /// and offsets around it to match.
     pub fn replace(&self, input: &[u8], plain: &[u8]) -> Vec<u8> {
-        let stores = self.stored_at.is_some() || plain.len() <= STORE_LIMIT;
+        let stores = self.stored_at.is_some() || plain.len() <= MAX_STORED_CONTENTS;
         self.encode(input, plain, if stores { Packing::Stored } else { Packing::Compressed })
     }
 
@@ -115,24 +124,24 @@ impl Stream {
         input: &[u8],
         position: usize,
         chunks: &[png::Chunk],
-        allowance: &mut codec::Allowance,
+        budget: &mut usize,
     ) -> Option<Self> {
         let index = chunks.partition_point(|chunk| chunk.end() <= position);
         let chunk = chunks.get(index).filter(|chunk| chunk.start <= position);
         if chunk.is_some_and(|chunk| chunk.start == position && chunk.is_image_data()) {
-            return Self::image(input, &chunks[index..], allowance);
+            return Self::image(input, &chunks[index..], budget);
         }
         let rest = &input[position..];
         if let Some(length) = zip::header_length(rest) {
             let container = Container::Zip { header: position };
-            return Self::decode(input, position + length, Framing::Raw, container, allowance);
+            return Self::decode(input, position + length, Framing::Raw, container, budget);
         }
         let (framing, length) = Framing::of_header(rest)?;
         let (input, container) = match chunk {
             Some(chunk) => (&input[..chunk.data().end], Container::Chunk { start: chunk.start }),
             None => (input, Container::Unknown { header: position }),
         };
-        Self::decode(input, position + length, framing, container, allowance)
+        Self::decode(input, position + length, framing, container, budget)
     }
 
     fn decode(
@@ -140,24 +149,20 @@ impl Stream {
         start: usize,
         framing: Framing,
         container: Container,
-        allowance: &mut codec::Allowance,
+        budget: &mut usize,
     ) -> Option<Self> {
         let encoded = input.get(start..)?;
-        let (plain, length) = codec::decode(encoded, framing, allowance)?;
+        let (plain, length) = codec::decode(encoded, framing, budget)?;
         let stored_at = codec::is_stored(encoded, &plain).then_some(start);
         Some(Self { range: start..start + length, framing, container, plain, stored_at })
     }
 
     /// The stream that runs through the `IDAT` chunks at the start of `chunks`.
-    fn image(
-        input: &[u8],
-        chunks: &[png::Chunk],
-        allowance: &mut codec::Allowance,
-    ) -> Option<Self> {
+    fn image(input: &[u8], chunks: &[png::Chunk], budget: &mut usize) -> Option<Self> {
         let chunks = &chunks[..chunks.iter().take_while(|chunk| chunk.is_image_data()).count()];
         let joined: Vec<u8> = chunks.iter().flat_map(|c| &input[c.data()]).copied().collect();
         let (&header, encoded) = joined.split_first_chunk()?;
-        let (plain, _) = codec::decode(encoded, Framing::Zlib, allowance)?;
+        let (plain, _) = codec::decode(encoded, Framing::Zlib, budget)?;
         let (first, last) = (chunks.first()?, chunks.last()?);
         let is_stored = chunks.len() == 1 && codec::is_stored(encoded, &plain);
         Some(Self {
@@ -182,14 +187,11 @@ impl Stream {
         let mut output = [before, &encoded, after].concat();
         let new_end = self.range.start + encoded.len();
         match self.container {
-            Container::Unknown { header } => lengths::adjust(
-                &mut output,
-                &Resized {
-                    old: header..self.range.end,
-                    new_end,
-                    decoded: Some((self.plain.len(), plain.len())),
-                },
-            ),
+            Container::Unknown { header } => {
+                let (old, decoded) =
+                    (header..self.range.end, Some((self.plain.len(), plain.len())));
+                lengths::adjust(&mut output, &Resized { old, new_end, decoded });
+            }
             Container::Zip { header } => {
                 zip::update(&mut output, header, &self.range, new_end, plain);
             }

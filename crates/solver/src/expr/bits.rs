@@ -8,7 +8,7 @@ use super::{Binary, Expr, Exprs, Op, mask};
 /// How far an extract is moved into the arithmetic that it is taken from.
 const PUSH_DEPTH: u8 = 3;
 /// A mask of more runs than this stays a mask.
-const MOST_RUNS: u32 = 8;
+const MAX_MASK_RUNS: u32 = 8;
 
 impl Exprs {
     /// `width` bits of `expr`, from bit `low` on.
@@ -57,15 +57,13 @@ impl Exprs {
     /// Whether the bits of `expr` from `low` on come from its operands' bits from there on,
     /// and these are themselves made of parts, so that some may fall away.
     fn splits(&self, expr: Expr, low: u8, depth: u8) -> bool {
+        let is_concat = |expr| matches!(self.op(expr), Op::Concat(..));
         let both = |a, b| depth > 0 && [a, b].iter().all(|&e| self.splits(e, low, depth - 1));
         match self.op(expr) {
             Op::Constant | Op::Concat(..) | Op::SignExtend(_) => true,
-            // Digits are gathered by shifting the earlier ones up, and the lowest bits need none of those.
-            Op::Binary(Binary::Or, a, b)
-                if [a, b].iter().any(|&e| matches!(self.op(e), Op::Concat(..))) =>
-            {
-                true
-            }
+            // Digits are gathered by shifting the earlier ones up, and the lowest bits need none
+            // of those.
+            Op::Binary(Binary::Or, a, b) if is_concat(a) || is_concat(b) => true,
             Op::Binary(Binary::And | Binary::Or | Binary::Xor, a, b) => both(a, b),
             Op::Binary(Binary::Add | Binary::Sub | Binary::Mul, a, b) => low == 0 && both(a, b),
             _ => false,
@@ -80,15 +78,11 @@ impl Exprs {
             let rest = self.concat(second, lower);
             return self.concat(first, rest);
         }
-        match self.op(lower) {
-            Op::Concat(next, rest) => match self.join(upper, next) {
-                Some(joined) => self.concat(joined, rest),
-                None => self.make(Op::Concat(upper, lower), width),
-            },
-            _ => self
-                .join(upper, lower)
-                .unwrap_or_else(|| self.make(Op::Concat(upper, lower), width)),
-        }
+        let joined = match self.op(lower) {
+            Op::Concat(next, rest) => self.join(upper, next).map(|top| self.concat(top, rest)),
+            _ => self.join(upper, lower),
+        };
+        joined.unwrap_or_else(|| self.make(Op::Concat(upper, lower), width))
     }
 
     /// The two as one part, if they are constants or neighbouring bits of one value.
@@ -118,7 +112,7 @@ impl Exprs {
     pub fn sign_extend(&mut self, expr: Expr, width: u8) -> Expr {
         let node = *self.node(expr);
         match node.op {
-            _ if width == node.width || node.ones >> (node.width - 1) == 0 => {
+            _ if width == node.width || node.maybe_set >> (node.width - 1) == 0 => {
                 self.zero_extend(expr, width)
             }
             Op::SignExtend(inner) => self.make(Op::SignExtend(inner), width),
@@ -148,7 +142,8 @@ impl Exprs {
     /// The bits of `a` where `from_a` is set and those of `b` elsewhere, if that takes few parts.
     pub(super) fn interleave(&mut self, a: Expr, b: Expr, from_a: u64) -> Option<Expr> {
         let width = self.width(a);
-        if ((from_a ^ from_a >> 1) & mask(width - 1)).count_ones() >= MOST_RUNS {
+        let run_ends = (from_a ^ (from_a >> 1)) & mask(width - 1);
+        if run_ends.count_ones() >= MAX_MASK_RUNS {
             return None;
         }
         let (mut low, mut whole) = (0, None);

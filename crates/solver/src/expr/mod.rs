@@ -1,4 +1,10 @@
 //! Bit-vector expressions over input bytes, each made once and shared.
+//!
+//! [`Exprs`] is an arena of nodes, hash-consed so that equal expressions have equal indexes. Each
+//! node carries its traced value, the bits that can ever be set in it, and the input bytes that it
+//! depends on. The constructors in `rules` and `bits` use those to simplify as they build. That
+//! matters more than the SAT solver's speed: most values that a program moves about turn out to be
+//! input bytes or constants again.
 
 mod bits;
 mod rules;
@@ -6,6 +12,7 @@ mod support;
 
 use std::sync::Arc;
 
+use inscio_semantics::sign_extend;
 use rustc_hash::FxHashMap;
 
 pub use support::Support;
@@ -74,8 +81,8 @@ pub(crate) struct Node {
     pub width: u8,
     /// Its value for the traced input.
     pub value: u64,
-    /// The bits that are set for some input, or more.
-    pub ones: u64,
+    /// The bits that some input may set. All others are always zero.
+    pub maybe_set: u64,
     pub support: Support,
     /// Whether nothing opaque went into it.
     pub is_exact: bool,
@@ -92,13 +99,9 @@ pub struct Exprs {
     known_tables: FxHashMap<Arc<[u64]>, TableId>,
 }
 
-/// The lowest `width` bits.
+/// The lowest `width` bits, which may be none.
 pub(crate) fn mask(width: u8) -> u64 {
     u64::MAX.checked_shr(64 - u32::from(width)).unwrap_or(0)
-}
-
-fn signed(value: u64, width: u8) -> i64 {
-    ((value << (64 - width)) as i64) >> (64 - width)
 }
 
 impl Binary {
@@ -117,10 +120,10 @@ impl Binary {
             Self::Xor => a ^ b,
             Self::ShiftLeft => a.unbounded_shl(count),
             Self::ShiftRight => a.unbounded_shr(count),
-            Self::ShiftRightSigned => signed(a, width).unbounded_shr(count) as u64,
+            Self::ShiftRightSigned => sign_extend(a, width).unbounded_shr(count) as u64,
             Self::Equal => (a == b).into(),
             Self::Below => (a < b).into(),
-            Self::Less => (signed(a, width) < signed(b, width)).into(),
+            Self::Less => (sign_extend(a, width) < sign_extend(b, width)).into(),
         }
     }
 
@@ -140,6 +143,13 @@ impl Op {
             Self::Select(condition, a, b) => ([condition, a, b], 3),
         };
         operands.into_iter().take(count)
+    }
+
+    /// What `map` gives for each operand, in order, filled up with zeros.
+    pub(crate) fn map_operands<T: Copy + Default>(self, mut map: impl FnMut(Expr) -> T) -> [T; 3] {
+        let mut results = [T::default(); 3];
+        self.operands().zip(&mut results).for_each(|(operand, result)| *result = map(operand));
+        results
     }
 }
 
@@ -237,7 +247,8 @@ impl Exprs {
 
     /// A measure of the memory in use, in nodes.
     pub fn size(&self) -> usize {
-        self.nodes.len() + 64 * self.tables.len()
+        const NODES_PER_TABLE: usize = 64;
+        self.nodes.len() + NODES_PER_TABLE * self.tables.len()
     }
 
     pub(crate) fn node(&self, expr: Expr) -> &Node {
@@ -266,7 +277,7 @@ impl Exprs {
             Op::Select(..) => [c, b][a as usize],
             Op::Extract(_, low) => a >> low,
             Op::Concat(_, lower) => a << self.width(lower) | b,
-            Op::SignExtend(inner) => signed(a, self.width(inner)) as u64,
+            Op::SignExtend(inner) => sign_extend(a, self.width(inner)) as u64,
             Op::Lookup(table, _) => self.entries(table).get(a as usize).copied().unwrap_or(0),
         };
         Some(value & mask(width))
@@ -274,10 +285,10 @@ impl Exprs {
 
     /// The node for `op` as it stands, or a constant if that is all it can be.
     fn make(&mut self, op: Op, width: u8) -> Expr {
-        let mut operands = [0; 3];
-        op.operands().zip(&mut operands).for_each(|(operand, value)| *value = self.value(operand));
+        let operands = op.map_operands(|operand| self.value(operand));
         let value = self.compute(op, width, operands).unwrap_or(0);
-        if op.operands().all(|operand| self.is_constant(operand)) || self.ones(op, width) == 0 {
+        if op.operands().all(|operand| self.is_constant(operand)) || self.maybe_set(op, width) == 0
+        {
             return self.constant(value, width);
         }
         self.intern(op, width, value)
@@ -287,20 +298,21 @@ impl Exprs {
         let next = Expr(self.nodes.len() as u32);
         let expr = *self.known.entry((op, width, value)).or_insert(next);
         if expr == next {
-            let ones = if op == Op::Constant { value } else { self.ones(op, width) };
+            let maybe_set = if op == Op::Constant { value } else { self.maybe_set(op, width) };
             let support = match op {
                 Op::Input(offset) => Support::of_byte(offset as usize),
-                _ => op.operands().fold(Support::NONE, |all, a| all.union(self.support(a))),
+                _ => op.operands().map(|operand| self.support(operand)).collect(),
             };
             let is_exact = !matches!(op, Op::Opaque(..)) && op.operands().all(|a| self.is_exact(a));
-            self.nodes.push(Node { op, width, value, ones, support, is_exact });
+            self.nodes.push(Node { op, width, value, maybe_set, support, is_exact });
         }
         expr
     }
 
-    fn ones(&self, op: Op, width: u8) -> u64 {
-        let ones = |expr| self.node(expr).ones;
-        let up_to = |most: u64| mask(64 - most.leading_zeros() as u8);
+    /// The bits that some input may set in the result of `op`. It errs on the side of too many.
+    fn maybe_set(&self, op: Op, width: u8) -> u64 {
+        let ones = |expr| self.node(expr).maybe_set;
+        let up_to = |largest: u64| mask(64 - largest.leading_zeros() as u8);
         let bits = match op {
             Op::Binary(Binary::And, a, b) => ones(a) & ones(b),
             Op::Binary(Binary::Or | Binary::Xor, a, b) | Op::Select(_, a, b) => ones(a) | ones(b),
@@ -319,7 +331,7 @@ impl Exprs {
             Op::Binary(Binary::ShiftRight, a, _) => up_to(ones(a)),
             Op::Extract(a, low) => ones(a) >> low,
             Op::Concat(upper, lower) => ones(upper) << self.width(lower) | ones(lower),
-            Op::SignExtend(a) => signed(ones(a), self.width(a)) as u64,
+            Op::SignExtend(a) => sign_extend(ones(a), self.width(a)) as u64,
             Op::Lookup(table, _) => self.tables[table.0 as usize].1,
             _ => u64::MAX,
         };

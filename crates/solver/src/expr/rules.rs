@@ -1,9 +1,13 @@
 //! Arithmetic, logic and comparisons, simplified as they are made.
+//!
+//! The rules undo what compilers and the lifter do to plain source code, so that a test of one byte
+//! comes out as a comparison of that byte with a constant. Each looks only a node or two deep,
+//! since a path has hundreds of thousands of them.
 
 use super::{Binary, Expr, Exprs, Op, mask};
 
 /// How many operations an equation with a constant is solved through.
-const MOST_INVERSIONS: usize = 16;
+const MAX_INVERSIONS: usize = 16;
 
 impl Exprs {
     /// Every bit of `expr` inverted.
@@ -56,7 +60,7 @@ impl Exprs {
     /// The result, where it is an operand or a constant.
     pub(super) fn identity(&mut self, binary: Binary, a: Expr, b: Expr) -> Option<Expr> {
         use Binary::*;
-        let (width, ones) = (self.width(a), self.node(a).ones);
+        let (width, ones) = (self.width(a), self.node(a).maybe_set);
         match (binary, self.as_constant(a), self.as_constant(b)) {
             (And | Or, ..) if a == b => Some(a),
             (Sub | Xor, ..) if a == b => Some(self.constant(0, width)),
@@ -70,7 +74,7 @@ impl Exprs {
             (Or, _, Some(set)) if ones & !set == 0 => Some(b),
             (Below, _, Some(0)) => Some(self.constant(0, 1)),
             (Below, _, Some(bound)) if ones < bound => Some(self.constant(1, 1)),
-            (Below, Some(bound), _) if self.node(b).ones <= bound => Some(self.constant(0, 1)),
+            (Below, Some(bound), _) if self.node(b).maybe_set <= bound => Some(self.constant(0, 1)),
             _ => None,
         }
     }
@@ -107,7 +111,7 @@ impl Exprs {
 
     fn with_two(&mut self, binary: Binary, a: Expr, b: Expr) -> Option<Expr> {
         use Binary::*;
-        let (ones_a, ones_b) = (self.node(a).ones, self.node(b).ones);
+        let (ones_a, ones_b) = (self.node(a).maybe_set, self.node(b).maybe_set);
         match (binary, self.op(a), self.op(b)) {
             (Add | Or | Xor, ..) if ones_a & ones_b == 0 => self.interleave(a, b, ones_a),
             (Sub, Op::Binary(Add, x, y), _) if x == b || y == b => Some(if x == b { y } else { x }),
@@ -125,10 +129,10 @@ impl Exprs {
 
     /// `expr == value`, with the invertible operations around `expr` moved to the other side.
     fn equation(&mut self, mut expr: Expr, mut value: u64) -> Expr {
-        for _ in 0..MOST_INVERSIONS {
+        for _ in 0..MAX_INVERSIONS {
             let node = *self.node(expr);
             value &= mask(node.width);
-            if value & !node.ones != 0 {
+            if value & !node.maybe_set != 0 {
                 return self.constant(0, 1);
             }
             if node.width == 1 {
@@ -154,11 +158,8 @@ impl Exprs {
             };
             // Some values are out of an extension's reach.
             let wanted = wanted & mask(self.width(inner));
-            let mut operands = [0; 3];
-            for (operand, slot) in node.op.operands().zip(&mut operands) {
-                *slot = if operand == inner { wanted } else { self.value(operand) };
-            }
-            if self.recompute(expr, operands) != value {
+            let value_of = |operand| if operand == inner { wanted } else { self.value(operand) };
+            if self.recompute(expr, node.op.map_operands(value_of)) != value {
                 return self.constant(0, 1);
             }
             (expr, value) = (inner, wanted);

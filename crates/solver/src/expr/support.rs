@@ -1,4 +1,8 @@
-//! Which input bytes an expression depends on.
+//! Which input bytes an expression depends on: its support, as that of a Boolean function.
+//!
+//! An exact set for each node would take too much room, so a [`Support`] keeps only the first byte,
+//! the last, and a 64-bit filter. That answers the usual question, whether two expressions may
+//! share a byte, in a few instructions. Where the exact bytes are needed, the expression is walked.
 
 use std::collections::BinaryHeap;
 use std::ops::Range;
@@ -20,6 +24,9 @@ pub struct Support {
 impl Support {
     /// No bytes.
     pub const NONE: Self = Self { first: u32::MAX, last: 0, residues: 0 };
+
+    /// The highest [`count`](Self::count).
+    pub(crate) const MAX_COUNT: usize = 64;
 
     /// One byte.
     pub fn of_byte(offset: usize) -> Self {
@@ -52,18 +59,24 @@ impl Support {
     }
 }
 
+impl FromIterator<Self> for Support {
+    fn from_iter<I: IntoIterator<Item = Self>>(parts: I) -> Self {
+        parts.into_iter().fold(Self::NONE, Self::union)
+    }
+}
+
 impl Exprs {
     /// The summary of the bytes that `expr` depends on.
     pub fn support(&self, expr: Expr) -> Support {
         self.node(expr).support
     }
 
-    /// The last `most` bytes that any of `roots` depends on, from the highest offset down.
-    pub fn last_bytes(&self, roots: &[Expr], most: usize) -> Vec<usize> {
+    /// The last `limit` bytes that any of `roots` depends on, from the highest offset down.
+    pub fn last_bytes(&self, roots: &[Expr], limit: usize) -> Vec<usize> {
         let mut seen: FxHashSet<Expr> = roots.iter().copied().collect();
         let mut pending: BinaryHeap<_> = seen.iter().map(|&e| (self.support(e).last, e)).collect();
         let mut bytes = Vec::new();
-        while bytes.len() < most
+        while bytes.len() < limit
             && let Some((_, expr)) = pending.pop()
         {
             bytes.extend(self.as_input(expr));
@@ -77,15 +90,15 @@ impl Exprs {
     }
 
     /// The nodes below `roots` that may depend on `bytes`, operands first.
-    /// `None` if there are more than `most`.
-    pub(crate) fn cone(&self, roots: &[Expr], bytes: Support, most: usize) -> Option<Vec<Expr>> {
+    /// `None` if there are more than `limit`.
+    pub(crate) fn cone(&self, roots: &[Expr], bytes: Support, limit: usize) -> Option<Vec<Expr>> {
         let mut seen = FxHashSet::default();
         let mut pending = roots.to_vec();
         while let Some(expr) = pending.pop() {
             let op = self.op(expr);
             let varies = self.support(expr).meets(bytes) && !matches!(op, Op::Opaque(..));
             if varies && seen.insert(expr) {
-                if seen.len() > most {
+                if seen.len() > limit {
                     return None;
                 }
                 pending.extend(op.operands());

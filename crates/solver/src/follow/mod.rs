@@ -1,4 +1,10 @@
 //! Gathering a trace's constraints, with an expression for each value that comes from the input.
+//!
+//! [`PathBuilder`] is the [`Domain`] that makes a replay symbolic: the shadow of a value is its
+//! expression. A branch on one becomes a constraint. Where an expression cannot be had, as for the
+//! address of a store or an instruction without a model, the operands are pinned to their traced
+//! values. Every new expression is compared with the traced value, so a mistake here loses a
+//! dependency but never gives a wrong formula for the traced input.
 
 mod operators;
 mod tables;
@@ -8,23 +14,24 @@ use inscio_semantics::{Cell, Operator, Transfer};
 use inscio_trace::{Datum, Domain, Event, Moment, Origin, SnapshotMemory, State, Trace, replay};
 use rustc_hash::FxHashSet;
 
-use crate::expr::{Binary, Expr};
-use crate::{Constraint, Exprs, Held, Kind, Path, Test, Until, Varying};
-use tables::Tables;
+use crate::expr::{Binary, Expr, mask};
+use crate::{ChecksumTest, Constraint, ConstraintKind, Exprs, Path, SymbolicByte, Until, Varying};
+use tables::{TableLoad, Tables};
 
 /// A path ends once it has this many expressions, which take about 100 bytes each.
-const MOST_NODES: usize = 600_000;
+const MAX_PATH_NODES: usize = 600_000;
 
-/// A byte at rest. Words are only taken apart when a part is used.
+/// The shadow of a byte in a register or in memory: the byte `index` of `word`.
+/// Words are only taken apart when a part is used.
 #[derive(Clone, Copy, Debug)]
-struct Byte {
+struct ShadowByte {
     word: Expr,
     index: u8,
     since: u32,
     writer: Address,
 }
 
-struct Follower<'a> {
+struct PathBuilder<'a> {
     path: Path,
     until: Until<'a>,
     modules: &'a ModuleMap,
@@ -50,7 +57,7 @@ impl Path {
         input: &[u8],
         until: Until<'_>,
     ) -> Self {
-        let mut follower = Follower {
+        let mut builder = PathBuilder {
             path: Self { exprs: Exprs::new(input), ..Self::default() },
             until,
             modules: &trace.modules,
@@ -63,11 +70,11 @@ impl Path {
             calls: Vec::new(),
             store: None,
         };
-        let summary = replay(trace, &mut follower);
+        let summary = replay(trace, &mut builder);
         // Building expressions takes about twice as long as the replay itself.
         inscio_trace::effort::spend(summary.instructions * 120);
-        let is_whole = !(trace.cut || summary.out_of_room || follower.is_done());
-        let mut path = follower.path;
+        let is_whole = !(trace.cut || summary.out_of_room || builder.is_done());
+        let mut path = builder.path;
         path.has_arrived |= until == Until::End && is_whole;
         path.is_doubtful = summary.mismatches > 0;
         path.find_decoded();
@@ -75,7 +82,7 @@ impl Path {
     }
 }
 
-impl Follower<'_> {
+impl PathBuilder<'_> {
     fn expr(&mut self, datum: Datum<'_, Expr>) -> Expr {
         datum.shadow.copied().unwrap_or_else(|| self.path.exprs.constant(datum.value, datum.bits))
     }
@@ -85,7 +92,7 @@ impl Follower<'_> {
         (!self.path.exprs.is_constant(expr)).then_some(expr)
     }
 
-    fn constrain(&mut self, expr: Expr, kind: Kind) {
+    fn constrain(&mut self, expr: Expr, kind: ConstraintKind) {
         if self.path.exprs.is_constant(expr) || !self.constrained.insert(expr) {
             return;
         }
@@ -94,9 +101,10 @@ impl Follower<'_> {
             self.modules.at(call).is_some_and(|module| !module.is_runtime())
         };
         let caller = self.calls.iter().rfind(is_outside_library).map_or(address, |&(call, _)| call);
-        let checks = if kind == Kind::Branch { self.path.exprs.checks(expr) } else { Vec::new() };
+        let checks =
+            if kind == ConstraintKind::Branch { self.path.exprs.checks(expr) } else { Vec::new() };
         if !checks.is_empty() {
-            let test = Test { constraint: self.path.constraints.len(), checks };
+            let test = ChecksumTest { constraint: self.path.constraints.len(), checks };
             if let Until::FailedTest(known) = self.until {
                 let is_known = known.iter().any(|known| [address, caller].contains(known));
                 self.path.has_arrived |= is_known && !test.passed(&self.path.exprs);
@@ -110,20 +118,29 @@ impl Follower<'_> {
         // As an equation, `p + 1` and `p + 2` are pinned by one and the same constraint.
         let exprs = &mut self.path.exprs;
         let unchanged = exprs.binary_with(Binary::Equal, expr, exprs.value(expr));
-        self.constrain(unchanged, Kind::Pin);
+        self.constrain(unchanged, ConstraintKind::Pin);
     }
 
-    fn byte(&self, word: Expr, index: u8) -> Byte {
-        Byte { word, index, since: self.path.constraints.len() as u32, writer: self.instruction }
+    fn byte(&self, word: Expr, index: u8) -> ShadowByte {
+        ShadowByte {
+            word,
+            index,
+            since: self.path.constraints.len() as u32,
+            writer: self.instruction,
+        }
     }
 
-    fn held(&mut self, byte: Byte) -> Option<Held> {
+    fn symbolic(&mut self, byte: ShadowByte) -> Option<SymbolicByte> {
         let expr = self.part(byte, 1);
-        Some(Held { expr: self.shadow(expr)?, writer: byte.writer, since: byte.since as usize })
+        Some(SymbolicByte {
+            expr: self.shadow(expr)?,
+            writer: byte.writer,
+            since: byte.since as usize,
+        })
     }
 
     /// `count` bytes of a word, from `first` on.
-    fn part(&mut self, first: Byte, count: usize) -> Expr {
+    fn part(&mut self, first: ShadowByte, count: usize) -> Expr {
         let exprs = &mut self.path.exprs;
         let (low, wanted) = (8 * first.index, 8 * count as u8);
         let part = exprs.extract(first.word, low, wanted.min(exprs.width(first.word) - low));
@@ -131,11 +148,11 @@ impl Follower<'_> {
     }
 }
 
-impl Domain for Follower<'_> {
+impl Domain for PathBuilder<'_> {
     type Word = Expr;
-    type Byte = Byte;
+    type Byte = ShadowByte;
 
-    fn input(&mut self, offset: u64) -> Option<Byte> {
+    fn input(&mut self, offset: u64) -> Option<ShadowByte> {
         let expr = self.path.exprs.input(offset as usize);
         Some(self.byte(self.shadow(expr)?, 0))
     }
@@ -143,27 +160,26 @@ impl Domain for Follower<'_> {
     fn join(
         &mut self,
         _: Origin,
-        bytes: &mut [Option<Byte>],
+        bytes: &mut [Option<ShadowByte>],
         value: u64,
         bits: u8,
     ) -> Option<Expr> {
-        if let [Some(first), ..] = *bytes
-            && self.path.exprs.width(first.word) == bits
-            && self.path.exprs.value(first.word) == value
-            && (0..)
-                .zip(&*bytes)
-                .all(|(index, byte)| byte.is_some_and(|b| (b.word, b.index) == (first.word, index)))
-        {
-            return Some(first.word);
-        }
-        let follows = |a: &Option<Byte>, b: &Option<Byte>| match (a, b) {
+        let follows = |a: &Option<ShadowByte>, b: &Option<ShadowByte>| match (a, b) {
             (Some(a), Some(b)) => a.word == b.word && a.index + 1 == b.index,
             _ => a.is_none() && b.is_none(),
         };
+        // Mostly a word is read back whole, as it was written.
+        if let [Some(ShadowByte { word, index: 0, .. }), ..] = *bytes
+            && self.path.exprs.width(word) == bits
+            && self.path.exprs.value(word) == value
+            && bytes.windows(2).all(|pair| follows(&pair[0], &pair[1]))
+        {
+            return Some(word);
+        }
         let (mut whole, mut low) = (None, 0);
         for run in bytes.chunk_by(follows) {
             let width = 8 * run.len() as u8;
-            let traced = value >> low & crate::expr::mask(width);
+            let traced = (value >> low) & mask(width);
             // Something that the trace does not show may have written over marked bytes.
             let part = run[0].map(|first| self.part(first, run.len()));
             let part = part.filter(|&part| self.path.exprs.value(part) == traced);
@@ -175,17 +191,17 @@ impl Domain for Follower<'_> {
         self.shadow(whole)
     }
 
-    fn split(&mut self, &word: &Expr, _: u64, index: u8) -> Option<Byte> {
-        if self.path.exprs.node(word).ones >> (8 * index) & 0xff == 0 {
+    fn split(&mut self, &word: &Expr, _: u64, index: u8) -> Option<ShadowByte> {
+        if self.path.exprs.node(word).maybe_set.to_le_bytes()[usize::from(index)] == 0 {
             return None;
         }
         let byte = self.byte(word, index);
         if let Some(address) = self.store.map(|start| start + index.into()) {
             self.tables.forget(address, 1);
             if self.until == Until::Decoded(address) {
-                let held = self.held(byte);
-                self.path.has_arrived |=
-                    held.is_some_and(|held| self.path.exprs.as_input(held.expr).is_none());
+                let symbolic = self.symbolic(byte);
+                self.path.has_arrived |= symbolic
+                    .is_some_and(|symbolic| self.path.exprs.as_input(symbolic.expr).is_none());
             }
         }
         Some(byte)
@@ -202,13 +218,13 @@ impl Domain for Follower<'_> {
         let [b, c] =
             [1, 2].map(|index| operands.get(index).map_or(first, |&operand| self.expr(operand)));
         let exact = operators::translate(&mut self.path.exprs, operator, [first, b, c], bits);
-        let expr =
-            exact.filter(|&expr| self.path.exprs.value(expr) == result).unwrap_or_else(|| {
-                [first, b, c].into_iter().for_each(|operand| self.pin_expr(operand));
-                let rest = if c == first { b } else { self.path.exprs.opaque(b, c, 0, 1) };
-                self.path.exprs.opaque(first, rest, result, bits)
-            });
-        self.shadow(expr)
+        if let Some(expr) = exact.filter(|&expr| self.path.exprs.value(expr) == result) {
+            return self.shadow(expr);
+        }
+        [first, b, c].into_iter().for_each(|operand| self.pin_expr(operand));
+        // An opaque node has two operands, so a third takes one more node.
+        let rest = if c == first { b } else { self.path.exprs.opaque(b, c, 0, 1) };
+        Some(self.path.exprs.opaque(first, rest, result, bits))
     }
 
     fn look_up(
@@ -221,7 +237,7 @@ impl Domain for Follower<'_> {
         let table = found.shadow.is_none().then(|| {
             self.tables.look_up(&mut self.path.exprs, address, offset, found.value, found.bits)
         });
-        let Some(tables::Entry { expr, assumes }) = table.flatten() else {
+        let Some(TableLoad { expr, assumes }) = table.flatten() else {
             self.pin_expr(address);
             return found.shadow.copied();
         };
@@ -229,7 +245,12 @@ impl Domain for Follower<'_> {
         self.shadow(expr)
     }
 
-    fn moved(&mut self, _: Datum<'_, Expr>, _: Address, byte: Option<Byte>) -> Option<Byte> {
+    fn moved(
+        &mut self,
+        _: Datum<'_, Expr>,
+        _: Address,
+        byte: Option<ShadowByte>,
+    ) -> Option<ShadowByte> {
         byte.map(|byte| self.byte(byte.word, byte.index))
     }
 
@@ -250,13 +271,13 @@ impl Domain for Follower<'_> {
 
     fn branch(&mut self, condition: Datum<'_, Expr>, _: Address) {
         if let Some(&expr) = condition.shadow {
-            self.constrain(expr, Kind::Branch);
+            self.constrain(expr, ConstraintKind::Branch);
         }
     }
 
     fn jump(&mut self, transfer: Transfer, target: Datum<'_, Expr>) {
         if let Some(&expr) = target.shadow {
-            self.constrain(expr, Kind::Jump);
+            self.constrain(expr, ConstraintKind::Jump);
         }
         // By the stack pointer, since `longjmp` and exceptions leave calls without a return.
         let depth = self.stack_pointer + if transfer == Transfer::Return { 8 } else { 0 };
@@ -294,22 +315,20 @@ impl Domain for Follower<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.path.exprs.size() > MOST_NODES
+        self.path.exprs.size() > MAX_PATH_NODES
     }
 
     fn stops_here(&self) -> bool {
         self.path.has_arrived
     }
 
-    fn finish(&mut self, state: &State<'_, Byte>) {
-        let vectors =
-            (0..16).flat_map(|index| (0..4).map(move |quarter| Cell::vector(index, quarter)));
-        for cell in (0..16).map(Cell::general).chain(vectors) {
-            let bytes = state.register(cell).map(|byte| self.held(byte?));
+    fn finish(&mut self, state: &State<'_, ShadowByte>) {
+        for cell in Cell::registers() {
+            let bytes = state.register(cell).map(|byte| self.symbolic(byte?));
             self.path.cells.push((state.value(cell), bytes));
         }
-        let memory = state.memory().into_iter().take(MOST_NODES);
+        let memory = state.memory().into_iter().take(MAX_PATH_NODES);
         self.path.memory =
-            memory.filter_map(|(at, byte)| Some((Address(at), self.held(byte)?))).collect();
+            memory.filter_map(|(at, byte)| Some((Address(at), self.symbolic(byte)?))).collect();
     }
 }

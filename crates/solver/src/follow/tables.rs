@@ -1,5 +1,10 @@
 //! Loads from an address that depends on the input, as look-ups in a table of constants.
 //!
+//! Decoders, character classes and `switch` statements all index tables, and pinning those
+//! addresses would hide what they do. So where an address is a function of one narrow value, the
+//! index, this evaluates it for all 256 indexes, reads the entries, and makes the load a look-up
+//! node.
+//!
 //! A table may have been built before the snapshot or since, so this keeps a view of memory: the
 //! snapshot's pages with the replay's stores over them.
 
@@ -17,18 +22,18 @@ const PAGE: usize = 4096;
 /// The widest index that is looked up whole.
 const INDEX_BITS: u32 = 8;
 /// How many operations may lie between an index and its address.
-const MOST_STEPS: usize = 8;
+const MAX_ADDRESS_STEPS: usize = 8;
 /// How far apart a table's entries may lie in all.
-const MOST_BYTES: u64 = 64 << 10;
+const MAX_TABLE_BYTES: u64 = 64 << 10;
 /// How many pages the view may hold, at 8 KB each. After that every address is pinned.
-const MOST_PAGES: usize = 4096;
+const MAX_VIEW_PAGES: usize = 4096;
 /// A bulk copy or fill longer than this makes no table.
-const MOST_BULK: u64 = 16 << 10;
+const MAX_BULK_BYTES: u64 = 16 << 10;
 /// How many ranges of unknown contents are told apart.
-const MOST_UNKNOWN: usize = 64;
+const MAX_UNKNOWN_RANGES: usize = 64;
 
 /// What a load gives.
-pub(super) struct Entry {
+pub(super) struct TableLoad {
     pub expr: Expr,
     /// What must keep its traced value for that to be so.
     pub assumes: Option<Expr>,
@@ -48,29 +53,26 @@ struct Page {
     in_tables: Range<usize>,
 }
 
-/// The addresses of the entries 0, 1, 127, 128 and the last, how many there are, and their width.
-type Shape = ([u64; 5], usize, u8);
+/// What tells cached tables apart: the addresses of the entries 0, 1, 127, 128 and the last, which
+/// show scale and sign, then how many entries there are, and their width.
+type TableKey = ([u64; 5], usize, u8);
 
 pub(super) struct Tables<'a> {
     snapshot: &'a dyn SnapshotMemory,
+    /// Page numbers to indexes in `pages`.
     places: FxHashMap<u64, usize>,
     pages: Vec<Page>,
     /// Long ranges of unknown contents, by their end, for the pages that are made later.
     unknown: BTreeMap<u64, u64>,
-    is_lost: bool,
-    cache: FxHashMap<Shape, Option<TableId>>,
+    /// Whether a store was dropped for want of pages, so that no table can be trusted.
+    is_incomplete: bool,
+    cache: FxHashMap<TableKey, Option<TableId>>,
 }
 
 impl<'a> Tables<'a> {
     pub fn new(snapshot: &'a dyn SnapshotMemory) -> Self {
-        Self {
-            snapshot,
-            places: FxHashMap::default(),
-            pages: Vec::new(),
-            unknown: BTreeMap::new(),
-            is_lost: false,
-            cache: FxHashMap::default(),
-        }
+        let (places, pages, unknown, cache) = Default::default();
+        Self { snapshot, places, pages, unknown, is_incomplete: false, cache }
     }
 
     /// The `bits` at `offset` from `address`, which are `found` in the trace.
@@ -81,16 +83,17 @@ impl<'a> Tables<'a> {
         offset: u8,
         found: u64,
         bits: u8,
-    ) -> Option<Entry> {
+    ) -> Option<TableLoad> {
         let (steps, is_plain) = steps_to(exprs, address)?;
         let source = *exprs.node(steps[0]);
-        let low = source.ones.trailing_zeros();
-        let all = 64 - source.ones.leading_zeros() - low;
+        let low = source.maybe_set.trailing_zeros();
+        let all = spread(exprs, steps[0]);
         let width = all.min(INDEX_BITS) as u8;
         let window = mask(width) << low;
         let mut function = Function::new(exprs, &steps, |constant| exprs.value(constant));
         let mut entry_at = |index: u64| {
-            function.at(source.value & !window | index << low & window).wrapping_add(offset.into())
+            let with_index = (source.value & !window) | ((index << low) & window);
+            function.at(with_index).wrapping_add(offset.into())
         };
         // A wide index is mostly one that a branch has bounded, as that of a `switch` is. But a
         // pointer moved by a length is none.
@@ -98,38 +101,35 @@ impl<'a> Tables<'a> {
             return None;
         }
         let count = 1 << width;
-        let shape = ([0, 1, 127, 128, u64::MAX].map(&mut entry_at), count, bits);
-        let table = match self.cache.get(&shape).filter(|_| is_plain) {
+        let key = ([0, 1, 127, 128, u64::MAX].map(&mut entry_at), count, bits);
+        let table = match self.cache.get(&key).filter(|_| is_plain) {
             Some(&table) => table,
             None => {
                 let entries = self.entries((0..count as u64).map(entry_at).collect(), bits);
                 let table = entries.map(|entries| exprs.table(&entries));
                 if is_plain {
-                    self.cache.insert(shape, table);
+                    self.cache.insert(key, table);
                 }
                 table
             }
         };
-        let table = table.filter(|_| !self.is_lost)?;
+        let table = table.filter(|_| !self.is_incomplete)?;
         let index = exprs.extract(steps[0], low as u8, width);
         let expr = exprs.lookup_in(table, index, bits);
         let rest = (all > INDEX_BITS).then(|| exprs.binary_with(Binary::And, steps[0], !window));
-        (exprs.value(expr) == found).then_some(Entry { expr, assumes: rest })
+        (exprs.value(expr) == found).then_some(TableLoad { expr, assumes: rest })
     }
 
     fn entries(&mut self, addresses: Vec<u64>, bits: u8) -> Option<Vec<u64>> {
-        if addresses.iter().max()? - addresses.iter().min()? > MOST_BYTES {
+        if addresses.iter().max()? - addresses.iter().min()? > MAX_TABLE_BYTES {
             return None;
         }
         let entry = |address: u64| {
             (0..u64::from(bits / 8)).rev().try_fold(0, |value, index| {
                 let (page, at) = self.read_page(address.wrapping_add(index))?;
-                let known = &page.in_tables;
-                page.in_tables = if known.is_empty() {
-                    at..at + 1
-                } else {
-                    known.start.min(at)..known.end.max(at + 1)
-                };
+                let Range { start, end } = page.in_tables;
+                let start = if page.in_tables.is_empty() { at } else { start.min(at) };
+                page.in_tables = start..end.max(at + 1);
                 Some(value << 8 | u64::from(u8::try_from(page.contents[at]).ok()?))
             })
         };
@@ -141,14 +141,14 @@ impl<'a> Tables<'a> {
     }
 
     pub fn fill(&mut self, to: Address, length: u64, element: &[u8]) {
-        if length > MOST_BULK {
+        if length > MAX_BULK_BYTES {
             return self.forget(to, length);
         }
         self.set(to, length as usize, |index| element[index % element.len()].into());
     }
 
     pub fn copy(&mut self, to: Address, from: Address, length: u64) {
-        if length > MOST_BULK || to.0.abs_diff(from.0) < length {
+        if length > MAX_BULK_BYTES || to.0.abs_diff(from.0) < length {
             return self.forget(to, length);
         }
         let read = |index| {
@@ -160,7 +160,7 @@ impl<'a> Tables<'a> {
 
     /// Makes a range, which may be huge, of no use for tables until it is written again.
     pub fn forget(&mut self, address: Address, length: u64) {
-        if length <= MOST_BULK {
+        if length <= MAX_BULK_BYTES {
             return self.set(address, length as usize, |_| UNKNOWN);
         }
         let range = address.0..address.0.saturating_add(length);
@@ -169,7 +169,7 @@ impl<'a> Tables<'a> {
         }
         let start = self.unknown.entry(range.end).or_insert(range.start);
         *start = range.start.min(*start);
-        if self.unknown.len() > MOST_UNKNOWN
+        if self.unknown.len() > MAX_UNKNOWN_RANGES
             && let Some((_, start)) = self.unknown.pop_first()
             && let Some(mut next) = self.unknown.first_entry()
         {
@@ -202,8 +202,8 @@ impl<'a> Tables<'a> {
         let number = address / PAGE as u64;
         let place = match self.places.get(&number) {
             Some(&place) => place,
-            None if self.pages.len() == MOST_PAGES => {
-                self.is_lost = true;
+            None if self.pages.len() == MAX_VIEW_PAGES => {
+                self.is_incomplete = true;
                 return None;
             }
             None => {
@@ -226,9 +226,8 @@ impl<'a> Tables<'a> {
         if !std::mem::replace(&mut page.is_read, true) {
             let mut bytes = [0; PAGE];
             let is_mapped = snapshot.read(Address(address - at as u64), &mut bytes);
-            for (content, byte) in
-                page.contents.iter_mut().zip(bytes).filter(|(c, _)| **c == UNREAD)
-            {
+            let pairs = page.contents.iter_mut().zip(bytes);
+            for (content, byte) in pairs.filter(|(content, _)| **content == UNREAD) {
                 *content = if is_mapped { byte.into() } else { UNKNOWN };
             }
         }
@@ -243,17 +242,20 @@ fn within(number: u64, range: &Range<u64>) -> Range<usize> {
     offset(range.start)..offset(range.end)
 }
 
+/// How many bits lie from the lowest to the highest that can be set in `expr`.
+fn spread(exprs: &Exprs, expr: Expr) -> u32 {
+    let bits = exprs.node(expr).maybe_set;
+    u64::BITS - bits.leading_zeros() - bits.trailing_zeros()
+}
+
 /// The nodes from the narrowest value that `address` is a function of up to `address`, and whether
 /// they only extend, scale and move it, so that a few entries tell where all lie.
 fn steps_to(exprs: &Exprs, address: Expr) -> Option<(Vec<Expr>, bool)> {
-    let spread = |expr| {
-        let ones = exprs.node(expr).ones;
-        64 - ones.leading_zeros() - ones.trailing_zeros()
-    };
+    let spread = |expr| spread(exprs, expr);
     let mut frontier = vec![address];
     let mut steps = Vec::new();
     let mut best: Option<(u32, usize)> = None;
-    while steps.len() < MOST_STEPS
+    while steps.len() < MAX_ADDRESS_STEPS
         && let Some(node) = frontier.pop()
     {
         steps.push(node);
