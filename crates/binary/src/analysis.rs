@@ -61,7 +61,6 @@ impl Analysis {
 
 /// The function's blocks, joined across padding and across unreached code within a frame.
 fn extents(image: &Image, body: &Body, function: u32) -> Vec<Extent> {
-    const LONGEST_PADDING: u64 = 64;
     let mut ranges: Vec<_> = body.ranges().collect();
     ranges.sort_unstable_by_key(|range| range.start);
     let own_frame = image.frame_at(body.entry).filter(|frame| frame.range.start == body.entry);
@@ -69,7 +68,7 @@ fn extents(image: &Image, body: &Body, function: u32) -> Vec<Extent> {
         let is_joined = next.start <= kept.end
             || own_frame
                 .is_some_and(|f| f.range.contains(&kept.start) && f.range.contains(&next.start))
-            || (next.start - kept.end <= LONGEST_PADDING
+            || (next.start - kept.end <= shapes::MAX_PADDING
                 && shapes::skip_padding(image, kept.end, next.start) == next.start);
         if is_joined {
             kept.end = kept.end.max(next.end);

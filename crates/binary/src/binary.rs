@@ -63,8 +63,8 @@ impl Binary {
         let debug_file = DebugFile::find(&data, &options.debug_folders);
         let debug_file = debug_file.as_ref();
         let entry =
-            options.cache.as_ref().map(|cache| cache::Entry::new(cache, &content, debug_file));
-        let analysis = match entry.as_ref().and_then(cache::Entry::read) {
+            options.cache.as_ref().map(|cache| cache::CacheFile::new(cache, &content, debug_file));
+        let analysis = match entry.as_ref().and_then(cache::CacheFile::read) {
             Some(analysis) => analysis,
             None => {
                 let analysis = Analysis::new(&load::load(path, &data, debug_file)?, &[]);

@@ -11,15 +11,15 @@ use crate::analysis::Analysis;
 use crate::load::DebugFile;
 
 const EXTENSION: &str = "rank";
-const MOST_BYTES: u64 = 512 << 20;
-const MOST_ENTRIES: usize = 256;
+const MAX_CACHE_BYTES: u64 = 512 << 20;
+const MAX_CACHE_FILES: usize = 256;
 
 /// The place of one analysis: a digest of the rest, then the analysis.
-pub(crate) struct Entry {
+pub(crate) struct CacheFile {
     path: PathBuf,
 }
 
-impl Entry {
+impl CacheFile {
     pub fn new(folder: &Path, content: &blake3::Hash, debug_file: Option<&DebugFile>) -> Self {
         let mut key = blake3::Hasher::new();
         key.update(concat!(env!("CARGO_PKG_VERSION"), env!("ANALYSIS_VERSION")).as_bytes());
@@ -31,9 +31,11 @@ impl Entry {
     }
 
     pub fn read(&self) -> Option<Analysis> {
-        let is_sound = |kind: fs::Metadata| kind.is_file() && kind.len() <= MOST_BYTES;
-        let bytes =
-            fs::metadata(&self.path).is_ok_and(is_sound).then(|| fs::read(&self.path))?.ok()?;
+        let is_sound = |kind: fs::Metadata| kind.is_file() && kind.len() <= MAX_CACHE_BYTES;
+        if !fs::metadata(&self.path).is_ok_and(is_sound) {
+            return None;
+        }
+        let bytes = fs::read(&self.path).ok()?;
         let (digest, rest) = bytes.split_first_chunk()?;
         let analysis = (self.digest(rest) == *digest).then(|| postcard::from_bytes(rest))?.ok()?;
         // The time of last use decides what is dropped first.
@@ -51,7 +53,7 @@ impl Entry {
         file.write_all(self.digest(&bytes).as_bytes())?;
         file.write_all(&bytes)?;
         file.persist(&self.path)?;
-        trim(folder, MOST_ENTRIES, MOST_BYTES)
+        trim(folder, MAX_CACHE_FILES, MAX_CACHE_BYTES)
     }
 
     /// Covers the entry's name too, so that one copied over another is noticed.
@@ -62,7 +64,7 @@ impl Entry {
 }
 
 /// Drops the entries that were used longest ago, and leaves other files alone.
-fn trim(folder: &Path, most_entries: usize, most_bytes: u64) -> io::Result<()> {
+fn trim(folder: &Path, max_files: usize, max_bytes: u64) -> io::Result<()> {
     let is_ours = |path: &PathBuf| {
         let stem = path.file_stem().unwrap_or_default().as_encoded_bytes();
         let is_key = stem.len() == 2 * blake3::OUT_LEN && stem.iter().all(u8::is_ascii_hexdigit);
@@ -75,7 +77,7 @@ fn trim(folder: &Path, most_entries: usize, most_bytes: u64) -> io::Result<()> {
     let mut bytes = 0;
     for (index, (metadata, path)) in entries.iter().enumerate() {
         bytes += metadata.len();
-        if index >= most_entries || bytes > most_bytes {
+        if index >= max_files || bytes > max_bytes {
             // Another process may have dropped it just now.
             let _ = fs::remove_file(path);
         }

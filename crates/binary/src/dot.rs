@@ -56,12 +56,12 @@ pub(crate) fn draw(
         }
     } else {
         for flow in &graph.edges {
-            let style =
-                match (loops.closing.binary_search(flow), loops.irreducible.binary_search(flow)) {
-                    (Ok(_), _) => " [label=loop, color=red, style=bold]",
-                    (_, Ok(_)) => " [label=irreducible, color=purple, style=bold]",
-                    _ => "",
-                };
+            let is_among = |edges: &[(u32, u32)]| edges.binary_search(flow).is_ok();
+            let style = match (is_among(&loops.closing), is_among(&loops.irreducible)) {
+                (true, _) => " [label=loop, color=red, style=bold]",
+                (_, true) => " [label=irreducible, color=purple, style=bold]",
+                _ => "",
+            };
             text += &edge(*flow, style);
         }
     }

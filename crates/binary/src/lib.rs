@@ -1,5 +1,11 @@
 //! Functions, flow graphs, loops and rank of an executable file.
 //!
+//! This is inscio's static analysis, and it needs no symbols. `load` reads an ELF or PE file into
+//! one form, `recover` finds its functions and their blocks, `flow` their loops, and `metrics`
+//! counts what makes a function likely to hide a bug. A [`Scorer`] ranks the functions by those
+//! counts. A campaign uses the rank to choose where to mutate in memory, and the debugger executor
+//! puts its breakpoints on the block starts.
+//!
 //! ```no_run
 //! let binary = inscio_binary::Binary::open("/usr/bin/readelf")?;
 //! for ranked in binary.ranking().iter().take(10) {

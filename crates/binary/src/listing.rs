@@ -8,7 +8,7 @@ use inscio_address::FileAddress;
 use crate::load::Image;
 use crate::{Binary, Function};
 
-const LONGEST_STRING: usize = 40;
+const MAX_QUOTED_STRING: usize = 40;
 
 /// The code of a [`Binary`], as [`Binary::with_listing`] lends it.
 pub struct Listing<'a> {
@@ -77,7 +77,7 @@ impl<'a> Listing<'a> {
         let is_address = instruction.mnemonic() == Mnemonic::Lea
             || instruction.mnemonic() == Mnemonic::Mov && !instruction.is_ip_rel_memory_operand();
         let bytes = self.image.bytes_at(self.operand(instruction).filter(|_| is_address)?);
-        let string = bytes[..bytes.len().min(LONGEST_STRING)].split(|&byte| byte == 0).next()?;
+        let string = bytes[..bytes.len().min(MAX_QUOTED_STRING)].split(|&byte| byte == 0).next()?;
         let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
         (!string.is_empty() && string.iter().all(is_text)).then_some(string)
     }

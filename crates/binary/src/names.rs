@@ -3,12 +3,12 @@
 use std::fmt::{self, Write};
 
 /// Refuses more text than any reader wants: a short mangled name can expand exponentially.
-struct Bounded(String);
+struct BoundedString(String);
 
-impl Write for Bounded {
+impl Write for BoundedString {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        const LONGEST: usize = 2048;
-        if self.0.len() + text.len() > LONGEST {
+        const MAX_NAME_LENGTH: usize = 2048;
+        if self.0.len() + text.len() > MAX_NAME_LENGTH {
             return Err(fmt::Error);
         }
         self.0.write_str(text)
@@ -20,7 +20,7 @@ pub fn demangle(symbol: &str) -> Option<String> {
     if !symbol.starts_with("_Z") && !symbol.starts_with("_R") {
         return None;
     }
-    let mut name = Bounded(String::new());
+    let mut name = BoundedString(String::new());
     // Rust's older scheme is valid C++ too, and differs by the hash at its end.
     let is_rust = symbol.starts_with("_R") || symbol.contains("17h");
     match rustc_demangle::try_demangle(symbol) {

@@ -14,6 +14,7 @@ pub(crate) fn never_returns(name: &[u8]) -> bool {
         _amsg_exit _CxxThrowException _invalid_parameter_noinfo_noreturn _invoke_watson";
     static SET: LazyLock<FxHashSet<&[u8]>> =
         LazyLock::new(|| NAMES.split(' ').map(str::as_bytes).collect());
+    // libstdc++'s `std::__throw_…`: "_ZSt", a length of up to two digits, then the name.
     let throws = name.starts_with(b"_ZSt") && name.windows(8).take(4 + 3).any(|w| w == b"__throw_");
     throws || SET.contains(name) || leaves_its_stack(name)
 }
@@ -33,47 +34,39 @@ pub(crate) fn exits_on_status(name: &[u8]) -> bool {
 
 /// What a routine does with memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Kind {
+pub(crate) enum RoutineKind {
     Allocates,
     Copies,
     Formats,
 }
 
 /// A routine's kind, and which of its arguments, counted from 0, are sizes.
-pub(crate) fn classify(name: &[u8]) -> Option<(Kind, &'static [usize])> {
+pub(crate) fn classify(name: &[u8]) -> Option<(RoutineKind, &'static [usize])> {
+    use RoutineKind::*;
     let name = str::from_utf8(name).ok()?;
     let name = name.strip_prefix("__isoc99_").or(name.strip_prefix("__isoc23_")).unwrap_or(name);
     let name = name.trim_start_matches('_');
     let name = name.strip_suffix("_chk").unwrap_or(name);
     Some(match name {
         "malloc" | "xmalloc" | "valloc" | "g_malloc" | "g_malloc0" | "Znwm" | "Znam" | "Znwj"
-        | "Znaj" | "Znwy" | "Znay" | "??2@YAPEAX_K@Z" | "??2@YAPAXI@Z" => (Kind::Allocates, &[0]),
-        "calloc" | "xcalloc" => (Kind::Allocates, &[0, 1]),
+        | "Znaj" | "Znwy" | "Znay" | "??2@YAPEAX_K@Z" | "??2@YAPAXI@Z" => (Allocates, &[0]),
+        "calloc" | "xcalloc" => (Allocates, &[0, 1]),
         "realloc" | "xrealloc" | "g_realloc" | "aligned_alloc" | "memalign" | "mmap" | "mmap64"
-        | "VirtualAlloc" | "LocalAlloc" | "GlobalAlloc" => (Kind::Allocates, &[1]),
-        "reallocarray" => (Kind::Allocates, &[1, 2]),
-        "posix_memalign" | "HeapAlloc" => (Kind::Allocates, &[2]),
+        | "VirtualAlloc" | "LocalAlloc" | "GlobalAlloc" => (Allocates, &[1]),
+        "reallocarray" => (Allocates, &[1, 2]),
+        "posix_memalign" | "HeapAlloc" => (Allocates, &[2]),
         "memcpy" | "memmove" | "mempcpy" | "memset" | "bcopy" | "wmemcpy" | "wmemmove"
         | "strncpy" | "stpncpy" | "strncat" | "strlcpy" | "strlcat" | "wcsncpy" | "wcsncat"
         | "read" | "pread" | "pread64" | "recv" | "recvfrom" | "ReadFile" | "RtlMoveMemory"
-        | "lstrcpynA" | "lstrcpynW" => (Kind::Copies, &[2]),
-        "fread" | "fread_unlocked" => (Kind::Copies, &[1, 2]),
-        "fgets" | "fgets_unlocked" => (Kind::Copies, &[1]),
+        | "lstrcpynA" | "lstrcpynW" => (Copies, &[2]),
+        "fread" | "fread_unlocked" => (Copies, &[1, 2]),
+        "fgets" | "fgets_unlocked" => (Copies, &[1]),
         "strcpy" | "stpcpy" | "strcat" | "wcscpy" | "wcscat" | "gets" | "lstrcpyA" | "lstrcpyW"
-        | "lstrcatA" | "lstrcatW" | "runtime.memmove" => (Kind::Copies, &[]),
-        "snprintf" | "vsnprintf" | "swprintf" | "vswprintf" | "strftime" => (Kind::Formats, &[1]),
-        "sprintf"
-        | "vsprintf"
-        | "asprintf"
-        | "vasprintf"
-        | "scanf"
-        | "sscanf"
-        | "fscanf"
-        | "vsscanf"
-        | "vfscanf"
-        | "wsprintfA"
-        | "wsprintfW"
-        | "stdio_common_vsprintf" => (Kind::Formats, &[]),
+        | "lstrcatA" | "lstrcatW" | "runtime.memmove" => (Copies, &[]),
+        "snprintf" | "vsnprintf" | "swprintf" | "vswprintf" | "strftime" => (Formats, &[1]),
+        "sprintf" | "vsprintf" | "asprintf" | "vasprintf" => (Formats, &[]),
+        "scanf" | "sscanf" | "fscanf" | "vsscanf" | "vfscanf" => (Formats, &[]),
+        "wsprintfA" | "wsprintfW" | "stdio_common_vsprintf" => (Formats, &[]),
         _ => return None,
     })
 }

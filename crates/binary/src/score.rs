@@ -1,4 +1,7 @@
 //! Orders functions by how likely they are to hide a bug.
+//!
+//! The usual score is a weighted sum over the logarithms of a function's metrics, so that no single
+//! large count decides. The other scoring has three tiers, by loops and cyclomatic complexity.
 
 use std::collections::BTreeMap;
 
@@ -78,6 +81,7 @@ impl Scorer {
         ranked.score = match self.scoring {
             Scoring::Weighted(_) => self.terms(&ranked).fold(0.0, |sum, (.., points)| sum + points),
             Scoring::Tiers => {
+                // A whole point for each tier, and less than one for the complexity.
                 let complexity = f64::from(metrics.complexity);
                 f64::from(3 - tier) + complexity / (complexity + 100.0)
             }
@@ -98,7 +102,7 @@ impl Scorer {
 
     /// Why a function ranks where it does, in words.
     pub fn reasons(&self, ranked: &Ranked) -> String {
-        const MOST_REASONS: usize = 3;
+        const MAX_REASONS: usize = 3;
         let complexity = ranked.function.metrics.complexity;
         if ranked.function.is_stub {
             return "only jumps to an imported function".into();
@@ -111,12 +115,9 @@ impl Scorer {
         }
         let mut terms: Vec<_> = self.terms(ranked).filter(|&(.., points)| points != 0.0).collect();
         terms.sort_by(|(.., a), (.., b)| b.abs().total_cmp(&a.abs()));
-        let words = terms.iter().take(MOST_REASONS).map(|&(metric, value, points)| {
-            format!(
-                "{}{}",
-                if points < 0.0 { "held back by: " } else { "" },
-                metric.describe(value)
-            )
+        let words = terms.iter().take(MAX_REASONS).map(|&(metric, value, points)| {
+            let prefix = if points < 0.0 { "held back by: " } else { "" };
+            format!("{prefix}{}", metric.describe(value))
         });
         let words: Vec<_> = words.collect();
         if words.is_empty() { "nothing that the weights count".into() } else { words.join(", ") }

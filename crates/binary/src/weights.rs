@@ -9,7 +9,7 @@ use toml::{Spanned, Value};
 use crate::{Error, Metric};
 
 /// No weight may be larger, so that a score is always a finite number.
-const LARGEST: f64 = 1e6;
+const MAX_WEIGHT: f64 = 1e6;
 
 /// A weight for every [`Metric`].
 #[derive(Clone, Debug, PartialEq)]
@@ -17,19 +17,7 @@ pub struct Weights([f64; Metric::ALL.len()]);
 
 impl Default for Weights {
     fn default() -> Self {
-        Self(Metric::ALL.map(|metric| match metric {
-            Metric::MarkedBytes => 3.0,
-            Metric::Complexity => 2.0,
-            Metric::StoresInLoops | Metric::ComputedSizes => 1.5,
-            Metric::Loops
-            | Metric::ImplicitLoops
-            | Metric::MemoryBoundedLoops
-            | Metric::StackBuffers
-            | Metric::CopyCalls
-            | Metric::FormatCalls => 1.0,
-            Metric::NestingDepth | Metric::IrreducibleCycles => 0.5,
-            Metric::Reach | Metric::Callers => 0.25,
-        }))
+        Self(Metric::ALL.map(Metric::default_weight))
     }
 }
 
@@ -46,10 +34,10 @@ impl Weights {
 
     /// Reads a TOML file of `metric = number` lines. A metric left out keeps its default.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
-        const LONGEST_FILE: u64 = 1 << 20;
+        const MAX_FILE_BYTES: u64 = 1 << 20;
         let path = path.as_ref();
         let mut bytes = Vec::new();
-        let read = |file: std::fs::File| file.take(LONGEST_FILE + 1).read_to_end(&mut bytes);
+        let read = |file: std::fs::File| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
         let length = std::fs::File::open(path).and_then(read);
         let length = length.map_err(|cause| Error::Read { path: path.into(), cause })?;
         let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
@@ -65,7 +53,7 @@ impl Weights {
         };
 
         const FORM: &str = "Write one weight on each line, as in: loops = 1.5";
-        if length as u64 > LONGEST_FILE {
+        if length as u64 > MAX_FILE_BYTES {
             return Err(error(bytes.len(), "the file is too long to be weights".into(), FORM));
         }
         let text = str::from_utf8(bytes)
@@ -87,8 +75,12 @@ impl Weights {
                 return Err(error(offset, format!("there is no metric {key:?}"), &advice));
             };
             let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));
-            let weight = number.filter(|weight| weight.abs() <= LARGEST).ok_or_else(|| {
-                error(offset, format!("{key} needs a number from -{LARGEST} to {LARGEST}"), FORM)
+            let weight = number.filter(|weight| weight.abs() <= MAX_WEIGHT).ok_or_else(|| {
+                error(
+                    offset,
+                    format!("{key} needs a number from -{MAX_WEIGHT} to {MAX_WEIGHT}"),
+                    FORM,
+                )
             })?;
             weights.set(metric, weight);
         }

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use object::{Object, ObjectSection, ReadCache, SectionKind};
 
-const LENGTHS: std::ops::RangeInclusive<usize> = 2..=32;
+const WORD_LENGTHS: std::ops::RangeInclusive<usize> = 2..=32;
 /// More of a section than this holds tables, not text.
-const LARGEST_SECTION: u64 = 16 << 20;
+const MAX_SECTION_BYTES: u64 = 16 << 20;
 
 /// The distinct short strings with no space in the data of an ELF or PE file, sorted.
 /// A file that cannot be read has none.
@@ -21,7 +21,7 @@ pub fn words(path: &Path) -> Vec<Vec<u8>> {
     };
     let mut words = Vec::new();
     for section in file.sections().filter(holds_text) {
-        let length = section.size().min(LARGEST_SECTION);
+        let length = section.size().min(MAX_SECTION_BYTES);
         let bytes = section.data_range(section.address(), length).ok().flatten();
         let strings = bytes.unwrap_or_default().split(|&byte| byte == 0);
         words.extend(strings.filter(|string| is_word(string)).map(<[u8]>::to_vec));
@@ -33,7 +33,7 @@ pub fn words(path: &Path) -> Vec<Vec<u8>> {
 
 /// Numbers in tables often look like two or three signs, but seldom like as many letters.
 fn is_word(string: &[u8]) -> bool {
-    LENGTHS.contains(&string.len())
+    WORD_LENGTHS.contains(&string.len())
         && string.iter().all(u8::is_ascii_graphic)
         && 2 * string.iter().filter(|byte| byte.is_ascii_alphabetic()).count() > string.len()
 }

@@ -1,4 +1,9 @@
-//! Loops: an edge to a block's own dominator closes one.
+//! Natural loops: an edge to a block's own dominator closes one.
+//!
+//! The dominator is the loop's header, and the loop holds every block that reaches the edge without
+//! passing the header. A cycle with more than one way in has no header, and is only counted.
+
+use rustc_hash::FxHashSet;
 
 use super::{Dominators, FlowGraph, Walk, edges_from};
 
@@ -27,19 +32,20 @@ impl Loops {
         closing.sort_unstable();
         irreducible.sort_unstable();
 
-        // Inner loops come first, and then stand in for their blocks, so no block is walked twice.
+        // Inner loops come first, and their headers then represent their blocks, as in
+        // union-find. So no block is walked twice.
         let count = graph.blocks.len();
         let mut enclosing = vec![None; count];
         let mut is_header = vec![false; count];
-        let mut stand_ins: Vec<u32> = (0..count as u32).collect();
+        let mut representatives: Vec<u32> = (0..count as u32).collect();
         for &header in &walk.postorder {
             let sources = edges_from(&reversed, header).iter().map(|&(_, source)| source);
             let mut work: Vec<_> = sources.filter(|&s| dominators.dominates(header, s)).collect();
             is_header[header as usize] = !work.is_empty();
             while let Some(block) = work.pop() {
-                let block = stand_in(&mut stand_ins, block);
+                let block = representative(&mut representatives, block);
                 if block != header {
-                    stand_ins[block as usize] = header;
+                    representatives[block as usize] = header;
                     enclosing[block as usize] = Some(header);
                     work.extend(edges_from(&reversed, block).iter().map(|&(_, source)| source));
                 }
@@ -79,18 +85,15 @@ impl Loops {
 
     /// How many blocks the irreducible edges lead to.
     pub fn irreducible_cycles(&self) -> usize {
-        let mut targets: Vec<_> = self.irreducible.iter().map(|&(_, to)| to).collect();
-        targets.sort_unstable();
-        targets.dedup();
-        targets.len()
+        FxHashSet::from_iter(self.irreducible.iter().map(|&(_, to)| to)).len()
     }
 }
 
 /// The header of the outermost loop found so far around `block`, or else `block`.
-fn stand_in(stand_ins: &mut [u32], mut block: u32) -> u32 {
-    while stand_ins[block as usize] != block {
-        stand_ins[block as usize] = stand_ins[stand_ins[block as usize] as usize];
-        block = stand_ins[block as usize];
+fn representative(representatives: &mut [u32], mut block: u32) -> u32 {
+    while representatives[block as usize] != block {
+        representatives[block as usize] = representatives[representatives[block as usize] as usize];
+        block = representatives[block as usize];
     }
     block
 }

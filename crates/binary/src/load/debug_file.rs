@@ -9,7 +9,7 @@ use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, 
 use object::{ReadCache, ReadRef, elf};
 
 use super::Symbol;
-use super::elf::{function_symbol, symbol_table};
+use super::elf_symbols::{function_symbol, symbol_table};
 
 /// How many headers are searched for the note; each could span the whole file.
 const MOST_HEADERS: usize = 32;

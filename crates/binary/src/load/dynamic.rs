@@ -7,7 +7,7 @@ use object::elf;
 use object::read::elf::{FileHeader, GnuHashTable, Sym};
 use rustc_hash::FxHashMap;
 
-use super::elf::{add_symbols, function_symbol};
+use super::elf_symbols::{add_symbols, function_symbol};
 use super::{Image, Import, Segment, c_string, clipped, little_endian};
 
 const DT_RELRSZ: u32 = 35;
@@ -49,11 +49,8 @@ pub(super) fn read<Elf: FileHeader<Endian = LE>>(image: &mut Image, section: &[u
         hash.symbol_table_length(LE).map(u64::from)
     });
     if image.symbols.is_empty() {
-        add_symbols::<Elf>(
-            image,
-            &symbols[..symbols.len().min(count.unwrap_or(0) as usize)],
-            names,
-        );
+        let count = symbols.len().min(count.unwrap_or(0) as usize);
+        add_symbols::<Elf>(image, &symbols[..count], names);
     }
 
     for (table, has_addends) in relocations {
@@ -125,7 +122,7 @@ fn shortest_names<'a>(image: &Image<'a>) -> FxHashMap<u64, &'a [u8]> {
 /// `DT_RELR`: an even word is a slot, and an odd one a bitmap of the slots that follow.
 fn read_packed_relocations(image: &mut Image, table: &[u8]) {
     let word = image.pointer_size();
-    let most: usize = image.segments.iter().map(|segment| segment.bytes.len() / word).sum();
+    let max_slots = image.word_count();
     let mut next = 0;
     for entry in table.chunks_exact(word).map(little_endian) {
         let (first, bitmap, count) =
@@ -134,7 +131,7 @@ fn read_packed_relocations(image: &mut Image, table: &[u8]) {
             let slot = first.wrapping_add(bit * word as u64);
             image.relocated.extend(image.number(slot, word).map(|value| (slot, value)));
         }
-        if image.relocated.len() > most {
+        if image.relocated.len() > max_slots {
             return image.warn("the relocations are damaged");
         }
         next = first.wrapping_add(count * word as u64);

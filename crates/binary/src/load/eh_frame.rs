@@ -101,11 +101,8 @@ fn read_call_sites(
         encoding => {
             let here = address + data.offset_from(whole) as u64;
             let is_relative = gimli::DwEhPe(encoding).application() == gimli::DW_EH_PE_pcrel;
-            read_encoded(&mut data, encoding, word)?.wrapping_add(if is_relative {
-                here
-            } else {
-                0
-            })
+            let origin = if is_relative { here } else { 0 };
+            read_encoded(&mut data, encoding, word)?.wrapping_add(origin)
         }
     };
     if data.read_u8()? != OMITTED {

@@ -8,8 +8,9 @@ use rustc_hash::FxHashMap;
 use super::little_endian;
 
 /// The file's format, which also settles the calling convention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Format {
+    #[default]
     Elf,
     Pe,
 }
@@ -44,7 +45,8 @@ impl Symbol<'_> {
     }
 }
 
-/// A stretch of code that an unwind table or a symbol gives to one function.
+/// A stretch of code that an unwind table or a symbol gives to one function. The name is that of
+/// DWARF's frame description entries, which most come from.
 #[derive(Clone)]
 pub(crate) struct Frame {
     pub range: Range<u64>,
@@ -68,6 +70,7 @@ pub(crate) struct Import<'a> {
 }
 
 /// A loaded file. Every list is sorted by address once [`Image::finish`] has run.
+#[derive(Default)]
 pub(crate) struct Image<'a> {
     pub format: Format,
     pub bitness: u32,
@@ -98,25 +101,9 @@ pub(crate) struct Image<'a> {
 
 impl<'a> Image<'a> {
     pub fn new(format: Format, bitness: u32, segments: Vec<Segment<'a>>, file_size: usize) -> Self {
-        Self {
-            format,
-            bitness,
-            base: segments.iter().map(|segment| segment.address).min().unwrap_or(0),
-            is_fixed: false,
-            is_packed: false,
-            segments: disjoint(segments, file_size.saturating_mul(2)),
-            code: Vec::new(),
-            stubs: Vec::new(),
-            entries: Vec::new(),
-            symbols: Vec::new(),
-            objects: Vec::new(),
-            frames: Vec::new(),
-            handlers: Vec::new(),
-            imports: FxHashMap::default(),
-            relocated: Vec::new(),
-            got: None,
-            warnings: Vec::new(),
-        }
+        let base = segments.iter().map(|segment| segment.address).min().unwrap_or(0);
+        let segments = disjoint(segments, file_size.saturating_mul(2));
+        Self { format, bitness, base, segments, ..Self::default() }
     }
 
     pub fn set_code(&mut self, code: Vec<Segment<'a>>, file_size: usize) {
@@ -131,6 +118,11 @@ impl<'a> Image<'a> {
 
     pub fn pointer_size(&self) -> usize {
         self.bitness as usize / 8
+    }
+
+    /// How many pointers its segments have room for, which bounds any table of them.
+    pub fn word_count(&self) -> usize {
+        self.segments.iter().map(|segment| segment.bytes.len() / self.pointer_size()).sum()
     }
 
     pub fn code_size(&self) -> usize {
@@ -271,12 +263,12 @@ fn rest_of<'a>(segments: &[Segment<'a>], address: u64) -> &'a [u8] {
 /// Keeps segments that neither overlap nor wrap around, up to `room` bytes in all: a crafted file
 /// can map the same bytes any number of times.
 fn disjoint(mut segments: Vec<Segment>, mut room: usize) -> Vec<Segment> {
-    const HIGHEST_END: u64 = u64::MAX - 0xffff;
+    const MAX_END: u64 = u64::MAX - 0xffff;
     segments.sort_by_key(|segment| segment.address);
     let mut free = 0;
     segments.retain(|&Segment { address, bytes }| {
         let end = address.saturating_add(bytes.len() as u64);
-        let fits = address >= free && end <= HIGHEST_END && (1..=room).contains(&bytes.len());
+        let fits = address >= free && end <= MAX_END && (1..=room).contains(&bytes.len());
         if fits {
             (free, room) = (end, room - bytes.len());
         }

@@ -1,9 +1,15 @@
 //! Reads ELF and PE files into one form, the [`Image`].
+//!
+//! An image holds what the file itself says: where its code lies, and every table that hints at a
+//! function, such as symbols, unwind data, imports and relocations. The file may be stripped,
+//! damaged or crafted. So a table that does not parse gives a warning rather than an error, and
+//! every loop is bounded by the file's size.
 
 mod debug_file;
 mod dynamic;
 mod eh_frame;
 mod elf;
+mod elf_symbols;
 mod go;
 mod image;
 mod pe;
@@ -33,10 +39,8 @@ impl Refusal {
     }
 
     fn foreign(machine: &str) -> Self {
-        Self::new(
-            format!("is built for {machine}"),
-            "inscio reads x86-64 and 32-bit x86 code: use a build for one of those.",
-        )
+        let advice = "inscio reads x86-64 and 32-bit x86 code: use a build for one of those.";
+        Self::new(format!("is built for {machine}"), advice)
     }
 }
 
@@ -64,11 +68,9 @@ pub(crate) fn load<'a>(
     data: &'a [u8],
     debug_file: Option<&'a DebugFile>,
 ) -> Result<Image<'a>, Error> {
-    parse(data, debug_file).map_err(|Refusal { problem, advice }| Error::Unusable {
-        path: path.into(),
-        problem,
-        advice,
-    })
+    let unusable =
+        |Refusal { problem, advice }| Error::Unusable { path: path.into(), problem, advice };
+    parse(data, debug_file).map_err(unusable)
 }
 
 fn parse<'a>(data: &'a [u8], debug_file: Option<&'a DebugFile>) -> Result<Image<'a>, Refusal> {
@@ -103,7 +105,11 @@ fn parse<'a>(data: &'a [u8], debug_file: Option<&'a DebugFile>) -> Result<Image<
 fn looks_packed(image: &Image, data: &[u8]) -> bool {
     /// Machine code has about 6.5 bits of entropy a byte; compressed data has nearly 8.
     const PACKED_ENTROPY: f64 = 7.4;
-    if image.frames.len() > 8 {
+    /// A packer's own code has no more unwind entries than this.
+    const MAX_PACKED_FRAMES: usize = 8;
+    /// UPX leaves its signature within so many bytes of the start.
+    const UPX_HEADER: u64 = 1024;
+    if image.frames.len() > MAX_PACKED_FRAMES {
         return false;
     }
     let mut counts = [0u64; 256];
@@ -113,14 +119,14 @@ fn looks_packed(image: &Image, data: &[u8]) -> bool {
     let total = image.code_size() as f64;
     let shares = counts.iter().filter(|&&count| count > 0).map(|&count| count as f64 / total);
     let entropy: f64 = shares.map(|share| -share * share.log2()).sum();
-    entropy > PACKED_ENTROPY || data[..data.len().min(1024)].windows(4).any(|w| w == b"UPX!")
+    entropy > PACKED_ENTROPY
+        || memchr::memmem::find(clipped(data, 0, UPX_HEADER), b"UPX!").is_some()
 }
 
 /// The string at `offset`, cut short if absurdly long.
 fn c_string(table: &[u8], offset: u64) -> &[u8] {
-    const LONGEST_NAME: usize = 4096;
-    let rest = table.get(offset as usize..).unwrap_or_default();
-    let rest = &rest[..rest.len().min(LONGEST_NAME)];
+    const MAX_LENGTH: u64 = 4096;
+    let rest = clipped(table, offset, MAX_LENGTH);
     std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, |name| name.to_bytes())
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 
 /// As many as Windows loads.
-const MOST_SECTIONS: usize = 96;
+const MAX_SECTIONS: usize = 96;
 
 pub(super) fn load(data: &[u8]) -> Result<Image<'_>, Refusal> {
     match optional_header_magic(data).map_err(Refusal::damaged)? {
@@ -55,11 +55,6 @@ fn load_class<Pe: ImageNtHeaders>(data: &[u8]) -> Result<Image<'_>, Refusal> {
         image.warn("the file ends before its sections do");
     }
 
-    let directory = |image: &Image<'_>, index| {
-        let (start, size) = directories.get(index).map_or((0, 0), |entry| entry.address_range());
-        let address = base + u64::from(start);
-        (address, u64::from(size).min(image.bytes_at(address).len() as u64))
-    };
     type Reader = fn(&mut Image, u64, Segment) -> Option<()>;
     let readers: [(usize, Reader, &str); 6] = [
         (pe::IMAGE_DIRECTORY_ENTRY_IMPORT, read_imports, "the import table is damaged"),
@@ -70,9 +65,10 @@ fn load_class<Pe: ImageNtHeaders>(data: &[u8]) -> Result<Image<'_>, Refusal> {
         (pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR, |_, _, _| None, ".NET code is not ranked"),
     ];
     for (index, read, warning) in readers {
-        let (address, size) = directory(&image, index);
-        let bytes = clipped(image.bytes_at(address), 0, size);
-        if size > 0 && read(&mut image, base, Segment { address, bytes }).is_none() {
+        let (start, size) = directories.get(index).map_or((0, 0), |entry| entry.address_range());
+        let address = base + u64::from(start);
+        let bytes = clipped(image.bytes_at(address), 0, size.into());
+        if !bytes.is_empty() && read(&mut image, base, Segment { address, bytes }).is_none() {
             image.warn(warning);
         }
     }
@@ -82,9 +78,8 @@ fn load_class<Pe: ImageNtHeaders>(data: &[u8]) -> Result<Image<'_>, Refusal> {
     let first_symbol = headers.file_header().pointer_to_symbol_table.get(LE) as usize;
     let names =
         data.get(first_symbol + symbols.len() * pe::IMAGE_SIZEOF_SYMBOL..).unwrap_or_default();
-    for (_, symbol) in
-        symbols.iter().filter(|(_, s)| s.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION)
-    {
+    let all = symbols.iter().map(|(_, symbol)| symbol);
+    for symbol in all.filter(|symbol| symbol.derived_type() == pe::IMAGE_SYM_DTYPE_FUNCTION) {
         let section = symbol.section().and_then(|index| sections.section(index).ok());
         let name = match symbol.raw_name() {
             [0, 0, 0, 0, offset @ ..] => c_string(names, little_endian(offset)),
@@ -102,7 +97,7 @@ fn load_class<Pe: ImageNtHeaders>(data: &[u8]) -> Result<Image<'_>, Refusal> {
     let is_unwind_table = |section: &&pe::ImageSectionHeader| {
         section.name(symbols.strings()).is_ok_and(|name| name.starts_with(b".eh_fram"))
     };
-    if let Some(section) = sections.iter().take(MOST_SECTIONS).find(is_unwind_table) {
+    if let Some(section) = sections.iter().take(MAX_SECTIONS).find(is_unwind_table) {
         eh_frame::read(&mut image, segment(section));
     }
     Ok(image)
@@ -115,8 +110,11 @@ fn field(record: &[u8], index: usize) -> Option<u64> {
 
 fn read_imports(image: &mut Image, base: u64, directory: Segment) -> Option<()> {
     let word = image.pointer_size();
-    let mut room: usize = image.segments.iter().map(|segment| segment.bytes.len() / word).sum();
-    for library in image.bytes_at(directory.address).chunks_exact(20) {
+    let mut room = image.word_count();
+    for library in
+        image.bytes_at(directory.address).chunks_exact(size_of::<pe::ImageImportDescriptor>())
+    {
+        // The fields `OriginalFirstThunk` and `FirstThunk`.
         let (names, slots) = match (field(library, 0)?, field(library, 4)?) {
             (_, 0) => break,
             (0, slots) => (slots, slots),
@@ -139,6 +137,7 @@ fn read_exports(image: &mut Image, base: u64, directory: Segment) -> Option<()> 
         let bytes = image.bytes_at(base + field(directory.bytes, start)?);
         bytes.get(..field(directory.bytes, count)? as usize * size)
     };
+    // Each by the directory's fields for its start and its count, and the size of an entry.
     let (addresses, names, ordinals) = (table(7, 5, 4)?, table(8, 6, 4)?, table(9, 6, 2)?);
     // An address inside the directory is a string that forwards to another library.
     let own = |offset| Some(base + offset).filter(|address| !directory.range().contains(address));
@@ -154,7 +153,7 @@ fn read_exports(image: &mut Image, base: u64, directory: Segment) -> Option<()> 
 
 fn read_frames(image: &mut Image, base: u64, directory: Segment) -> Option<()> {
     const CHAINED: u8 = 4 << 3;
-    for entry in directory.bytes.chunks_exact(12) {
+    for entry in directory.bytes.chunks_exact(size_of::<pe::ImageRuntimeFunctionEntry>()) {
         let range = base + field(entry, 0)?..base + field(entry, 1)?;
         let info = field(entry, 2)?;
         let &[flags, prologue_size, codes, ..] = image.bytes_at(base + (info & !1)) else {
@@ -179,11 +178,9 @@ fn read_relocations(image: &mut Image, base: u64, directory: Segment) -> Option<
         let block;
         (block, rest) = rest.split_at_checked(size as usize)?;
         for entry in block[8..].chunks_exact(2).map(little_endian) {
-            if matches!(
-                (entry >> 12) as u16,
-                pe::IMAGE_REL_BASED_HIGHLOW | pe::IMAGE_REL_BASED_DIR64
-            ) {
-                let slot = base + page + (entry & 0xfff);
+            let (kind, offset) = ((entry >> 12) as u16, entry & 0xfff);
+            if matches!(kind, pe::IMAGE_REL_BASED_HIGHLOW | pe::IMAGE_REL_BASED_DIR64) {
+                let slot = base + page + offset;
                 let value = image.number(slot, image.pointer_size());
                 image.relocated.extend(value.map(|value| (slot, value)));
             }

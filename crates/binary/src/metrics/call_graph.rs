@@ -2,12 +2,10 @@
 
 use rayon::prelude::*;
 
+use super::metric::MAX_REACH;
 use crate::Function;
 use crate::load::Image;
-use crate::recover::{Body, callee_definition};
-
-/// Exact reach takes quadratic time, and says little once it is this large.
-pub(crate) const MOST_REACH: usize = 100;
+use crate::recover::{Body, callee_definition, sort_unique};
 
 /// Fills in `reach` and `callers`. Both lists are in the same order, by entry.
 pub(crate) fn measure_calls(image: &Image, bodies: &[Body], functions: &mut [Function]) {
@@ -16,8 +14,7 @@ pub(crate) fn measure_calls(image: &Image, bodies: &[Body], functions: &mut [Fun
         let entries = body.calls.iter().filter_map(|call| callee_definition(image, call.callee));
         let mut callees: Vec<_> = entries.filter_map(index).collect();
         callees.retain(|&callee| callee != caller && !functions[caller].is_stub);
-        callees.sort_unstable();
-        callees.dedup();
+        sort_unique(&mut callees);
         callees
     };
     let callees: Vec<_> = bodies.par_iter().enumerate().map(callees).collect();
@@ -37,8 +34,8 @@ fn reach(callees: &[Vec<usize>], start: usize) -> usize {
             if callee != start && reached.insert(callee) {
                 work.push(callee);
             }
-            if reached.len() == MOST_REACH {
-                return MOST_REACH;
+            if reached.len() == MAX_REACH {
+                return MAX_REACH;
             }
         }
     }

@@ -1,11 +1,14 @@
 //! Tells buffers from plain variables in a stack frame.
+//!
+//! The code names only some offsets in its frame. One whose address is taken or indexed, and that
+//! has room below the next one named, is taken for a buffer.
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
-use super::origins::Origins;
+use super::provenance::Provenance;
 
 /// Anything smaller is taken for a variable passed by reference.
-const SMALLEST_BUFFER: i64 = 16;
+const MIN_BUFFER_BYTES: i64 = 16;
 
 /// The places in one frame that the code names, as offsets from the return address.
 #[derive(Default)]
@@ -21,7 +24,12 @@ pub(super) struct StackFrame {
 
 impl StackFrame {
     /// Notes an instruction that leaves `height` bytes on the stack.
-    pub fn note(&mut self, instruction: &Instruction, origins: &Origins, height: Option<i32>) {
+    pub fn note(
+        &mut self,
+        instruction: &Instruction,
+        provenance: &Provenance,
+        height: Option<i32>,
+    ) {
         let stack_pointer = height.map(|height| -i64::from(height));
         let (target, source) = (instruction.op0_register(), instruction.op1_register());
         match (instruction.mnemonic(), target.full_register(), source.full_register()) {
@@ -40,7 +48,7 @@ impl StackFrame {
             _ => {}
         }
         let base = instruction.memory_base().full_register();
-        if origins.is_frame_base(base) && target.full_register() != Register::RSP {
+        if provenance.is_frame_base(base) && target.full_register() != Register::RSP {
             let base = if base == Register::RSP { stack_pointer } else { Some(self.frame_pointer) };
             let displacement = i64::from(instruction.memory_displacement32() as i32);
             let is_exposed = instruction.mnemonic() == Mnemonic::Lea
@@ -59,7 +67,7 @@ impl StackFrame {
         self.uses.push((self.top, false));
         self.uses.sort_unstable();
         let has_room =
-            |pair: &&[(i64, bool)]| pair[0].1 && pair[1].0 - pair[0].0 >= SMALLEST_BUFFER;
+            |pair: &&[(i64, bool)]| pair[0].1 && pair[1].0 - pair[0].0 >= MIN_BUFFER_BYTES;
         self.uses.windows(2).filter(has_room).count() as u32
     }
 }

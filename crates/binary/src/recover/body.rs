@@ -14,7 +14,7 @@ pub(crate) enum Callee {
 
 /// How control passes to a callee.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Transfer {
+pub(crate) enum CallKind {
     /// A call after which the code goes on.
     Call,
     /// A call that does not come back.
@@ -30,12 +30,12 @@ pub(crate) struct Call {
     pub site: u64,
     pub block: u32,
     pub callee: Callee,
-    pub transfer: Transfer,
+    pub transfer: CallKind,
 }
 
 impl Call {
     pub fn is_jump(&self) -> bool {
-        matches!(self.transfer, Transfer::TailCall | Transfer::Branch)
+        matches!(self.transfer, CallKind::TailCall | CallKind::Branch)
     }
 }
 

@@ -5,7 +5,7 @@ use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, 
 use super::shapes;
 use crate::load::Image;
 
-const INSTRUCTIONS_CHECKED: usize = 24;
+const MAX_INSTRUCTIONS_CHECKED: usize = 24;
 
 /// Whether the code at `address` relies on something that no caller provides: the flags, a
 /// register that carries no argument, or a stack that is already aligned for another call.
@@ -19,7 +19,7 @@ pub(super) fn is_broken_at(image: &Image, address: u64) -> bool {
     let mut has_flags = false;
     let mut height = Some(0);
     let mut next = address;
-    for _ in 0..INSTRUCTIONS_CHECKED {
+    for _ in 0..MAX_INSTRUCTIONS_CHECKED {
         let instruction = image.decoder(next).decode();
         next = instruction.next_ip();
         height = shapes::stack_height(height, &instruction);

@@ -1,4 +1,9 @@
 //! Follows one function's code from its entry.
+//!
+//! The explorer decodes straight on, and queues the target of each branch. Indirect jumps wait
+//! until the queue is empty, and `slice` then looks for their tables. The hard part is telling
+//! where the function ends: whether a jump is a tail call, and whether a call returns. The height
+//! of the stack, the frames and the [`Knowledge`] of other functions decide that.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -6,15 +11,18 @@ use std::ops::Range;
 use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
 
-use super::body::{Body, Callee, Transfer};
+use super::body::{Body, CallKind, Callee};
 use super::marks::{CLAIMED, DATA, FRAME_EDGE, NEVER_RETURNS, POINTED_AT, START};
+use super::shapes::INT3;
 use super::steps::{Link, Step, Steps};
 use super::sweep::Sweep;
 use super::{Knowledge, convention, jump_table, shapes, slice};
 use crate::routines;
 
 /// The most instructions followed in one function.
-const LARGEST_FUNCTION: usize = 1 << 20;
+const MAX_INSTRUCTIONS: usize = 1 << 20;
+/// How many instructions before a read its pointer may have been taken.
+const MAX_POINTER_DISTANCE: usize = 8;
 
 /// The unclaimed bytes in which a function is only guessed to start.
 #[derive(Clone, Copy)]
@@ -73,7 +81,7 @@ impl Explorer<'_> {
                 if self.body.is_odd && self.gap.is_some() {
                     return;
                 }
-                self.run(next);
+                self.decode_from(next);
             }
             let Some(jump) = self.indirect_jumps.pop() else { return };
             self.resolve(jump);
@@ -81,11 +89,11 @@ impl Explorer<'_> {
     }
 
     /// Decodes straight on until the code stops or meets what is already decoded.
-    fn run(&mut self, Pending { address, mut parent, mut height }: Pending) {
+    fn decode_from(&mut self, Pending { address, mut parent, mut height }: Pending) {
         if self.steps.lead(address) {
             return;
         }
-        if self.steps.len() >= LARGEST_FUNCTION || self.known.is_out_of_budget() {
+        if self.steps.len() >= MAX_INSTRUCTIONS || self.known.is_out_of_budget() {
             self.body.is_odd = true;
             return;
         }
@@ -115,8 +123,8 @@ impl Explorer<'_> {
                 || is_over
                 || flags & (START | DATA) != 0
                 || self.steps.holds(next)
-                || self.is_anothers(next)
-                || self.steps.len() >= LARGEST_FUNCTION
+                || self.is_taken(next)
+                || self.steps.len() >= MAX_INSTRUCTIONS
             {
                 self.link(step, next, Link::Fall);
                 break;
@@ -145,7 +153,7 @@ impl Explorer<'_> {
             }
             FlowControl::UnconditionalBranch if is_near => self.link(step, target, Link::Jump),
             FlowControl::IndirectBranch => match self.known.import(instruction) {
-                Some(callee) => self.steps.calls.push((step, callee, Transfer::TailCall)),
+                Some(callee) => self.steps.calls.push((step, callee, CallKind::TailCall)),
                 None => self.indirect_jumps.push(step),
             },
             FlowControl::Return => {
@@ -175,7 +183,7 @@ impl Explorer<'_> {
                 self.body.is_odd |= target != 0;
             }
             Some(callee) => {
-                let transfer = if goes_on { Transfer::Call } else { Transfer::FinalCall };
+                let transfer = if goes_on { CallKind::Call } else { CallKind::FinalCall };
                 self.steps.calls.push((step, callee, transfer));
             }
             None => {}
@@ -201,23 +209,19 @@ impl Explorer<'_> {
     /// Whether only padding lies between `address` and the end of the function. A call that is
     /// followed so does not return, whatever its callee does at other times.
     fn ends_code(&self, address: u64) -> bool {
-        const LONGEST_PADDING: u64 = 64;
         let Knowledge { image, marks, .. } = self.known;
-        let next = shapes::skip_padding(image, address, address + LONGEST_PADDING);
+        let next = shapes::skip_padding(image, address, address + shapes::MAX_PADDING);
         if marks.any(address..next + 1, START | FRAME_EDGE | DATA) || !image.is_code(next) {
             return true;
         }
-        let is_filler = matches!(image.code_at(address), [0xcc, 0xcc, ..] | [0, 0, ..]);
+        let is_filler = matches!(image.code_at(address), [INT3, INT3, ..] | [0, 0, ..]);
         let is_set_apart = next > address || marks.has(next, POINTED_AT);
-        is_filler
-            || (!self.is_framed
-                && is_set_apart
-                && next.is_multiple_of(16)
-                && shapes::has_prologue(image, next))
+        let is_entry = || shapes::is_aligned(next) && shapes::has_prologue(image, next);
+        is_filler || (!self.is_framed && is_set_apart && is_entry())
     }
 
     /// Whether a guess has run into code that something else has taken.
-    fn is_anothers(&self, address: u64) -> bool {
+    fn is_taken(&self, address: u64) -> bool {
         self.gap.is_some_and(|gap| {
             address == gap.limit
                 || (gap.start..self.body.entry).contains(&address)
@@ -231,21 +235,22 @@ impl Explorer<'_> {
         let height = self.steps[step].height;
         let is_balanced = link == Link::Jump && height == Some(0);
         let may_be_tail_call = is_balanced && image.frame_at(target).is_none();
-        let is_foreign = self.is_anothers(target);
-        let is_function = target != self.body.entry
-            && (marks.has(target, START)
-                || (may_be_tail_call
-                    && !self.region.contains(&target)
-                    && self.region.contains(&self.steps[step].instruction.ip())
-                    && (!is_foreign || target.is_multiple_of(16))
-                    && !convention::is_broken_at(image, target)));
+        let is_foreign = self.is_taken(target);
+        let source = self.steps[step].instruction.ip();
+        let leaves_region = self.region.contains(&source) && !self.region.contains(&target);
+        let could_be_entry = || {
+            (!is_foreign || shapes::is_aligned(target)) && !convention::is_broken_at(image, target)
+        };
+        let is_new_function = || may_be_tail_call && leaves_region && could_be_entry();
+        let is_function =
+            target != self.body.entry && (marks.has(target, START) || is_new_function());
         if !image.is_code(target) || marks.has(target, DATA) {
             self.body.is_odd = true;
             self.steps.returning.push(step);
         } else if is_function {
             let is_tail_call =
                 link == Link::Fall || (link == Link::Jump && height.unwrap_or(0) == 0);
-            let transfer = if is_tail_call { Transfer::TailCall } else { Transfer::Branch };
+            let transfer = if is_tail_call { CallKind::TailCall } else { CallKind::Branch };
             self.steps.calls.push((step, Callee::Local(target), transfer));
         } else if is_foreign {
             self.body.is_fragment = true;
@@ -290,7 +295,8 @@ impl Explorer<'_> {
             return;
         }
         let base = instruction.memory_base().full_register();
-        let earlier = self.steps.path_before(step).take(8).map(|(_, earlier)| earlier);
+        let earlier =
+            self.steps.path_before(step).take(MAX_POINTER_DISTANCE).map(|(_, earlier)| earlier);
         let source = earlier.into_iter().find(|e| e.op0_register().full_register() == base);
         let address = source.and_then(|source| match source.mnemonic() {
             Mnemonic::Lea => shapes::fixed_address(source),

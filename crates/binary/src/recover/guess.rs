@@ -1,4 +1,9 @@
 //! Looks for functions in the code that no table lists and no call reaches.
+//!
+//! Each gap between known functions is scanned from its front. A candidate is explored as if it
+//! were a function, and dropped if it decodes to anything that no compiler emits, or overlaps known
+//! code. A wrong guess could put a breakpoint into data, so short ones count only where no data was
+//! seen nearby.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -109,17 +114,18 @@ fn is_plausible(known: &Knowledge, body: &Body) -> bool {
 
 fn is_fragment(known: &Knowledge, body: &Body) -> bool {
     let (image, entry) = (known.image, body.entry);
+    // `hlt` or `ud2`.
     let is_lone_trap =
         body.lengths.len() == 1 && matches!(image.code_at(entry), [0xf4, ..] | [0x0f, 0x0b, ..]);
     // Routines written in assembly share code freely.
-    let may_share = entry.is_multiple_of(16) && looks_like_entry(known, entry);
+    let may_share = shapes::is_aligned(entry) && looks_like_entry(known, entry);
     is_lone_trap || (body.is_fragment && !may_share) || convention::is_broken_at(image, entry)
 }
 
 /// Whether two of these hold: it is aligned, it is pointed at, it has a prologue.
 fn looks_like_entry(known: &Knowledge, address: u64) -> bool {
     let signs = [
-        address.is_multiple_of(16),
+        shapes::is_aligned(address),
         known.marks.has(address, POINTED_AT),
         shapes::has_prologue(known.image, address),
     ];
@@ -129,25 +135,26 @@ fn looks_like_entry(known: &Knowledge, address: u64) -> bool {
 fn may_follow_data(known: &Knowledge, address: u64) -> bool {
     let marks = &known.marks;
     let follows_table = marks.has(address - 1, DATA) && marks.has(address.wrapping_sub(4), DATA);
-    let follows_filler = known.image.code_at(address - 1).first() == Some(&0xcc);
+    let follows_filler = known.image.code_at(address - 1).first() == Some(&shapes::INT3);
     !marks.has(address, DATA)
         && (marks.has(address, POINTED_AT)
             || follows_table
-            || (address.is_multiple_of(16)
+            || (shapes::is_aligned(address)
                 && (follows_filler || shapes::has_prologue(known.image, address))))
 }
 
 /// Whether a guessed function is too much like code to be data by chance.
 pub(super) fn is_convincing(known: &Knowledge, body: &Body) -> bool {
-    const LONG: usize = 24;
+    const MIN_CONVINCING_INSTRUCTIONS: usize = 24;
     let calls = body.calls.iter().filter(|call| !call.is_jump()).count();
-    body.lengths.len() >= LONG || (calls > 0 && shapes::has_prologue(known.image, body.entry))
+    body.lengths.len() >= MIN_CONVINCING_INSTRUCTIONS
+        || (calls > 0 && shapes::has_prologue(known.image, body.entry))
 }
 
 /// The targets of `body`'s jumps that start the next function: nothing else crosses over to the
 /// code from there on, and nothing comes back.
 pub(super) fn adjacent_tail_calls(known: &Knowledge, body: &Body) -> Vec<u64> {
-    const MOST_TRIED: usize = 16;
+    const MAX_TARGETS: usize = 16;
     let blocks = &body.graph.blocks;
     let is_cut = |&cut: &u64| {
         let is_beyond = |block: u32| blocks[block as usize].start.0 >= cut;
@@ -162,8 +169,8 @@ pub(super) fn adjacent_tail_calls(known: &Knowledge, body: &Body) -> Vec<u64> {
         })
     };
     let targets = body.possible_tail_calls.iter().copied().filter(|&target| {
-        target > body.entry && (target.is_multiple_of(16) || known.marks.has(target, POINTED_AT))
+        target > body.entry && (shapes::is_aligned(target) || known.marks.has(target, POINTED_AT))
     });
-    let cuts = targets.take(MOST_TRIED).filter(is_cut);
+    let cuts = targets.take(MAX_TARGETS).filter(is_cut);
     cuts.filter(|&cut| !convention::is_broken_at(known.image, cut)).collect()
 }

@@ -6,11 +6,11 @@ use rustc_hash::FxHashMap;
 
 use super::Knowledge;
 use super::marks::START;
-use super::slice::{Limit, Table};
+use super::slice::{JumpTable, Limit};
 use super::steps::sort_unique;
 use super::sweep::Sweep;
 
-const MOST_ENTRIES: u64 = 1 << 14;
+const MAX_TABLE_ENTRIES: u64 = 1 << 14;
 
 #[derive(Default)]
 pub(super) struct Cases {
@@ -22,21 +22,21 @@ pub(super) struct Cases {
 /// Reads `table` for the function that fills `region`. `sweeps` are kept by their first address.
 pub(super) fn read(
     known: &Knowledge,
-    table: &Table,
+    table: &JumpTable,
     region: Range<u64>,
     sweeps: &mut FxHashMap<u64, Sweep>,
 ) -> Cases {
     let image = known.image;
     let mut cases = Cases::default();
     let (count, is_checked) = match table.limit {
-        Limit::Checked(count @ ..=MOST_ENTRIES) => (count, true),
-        Limit::AtMost(count) => (count.min(MOST_ENTRIES), false),
-        Limit::Bytes { address, count: count @ ..=MOST_ENTRIES } => {
+        Limit::Checked(count @ ..=MAX_TABLE_ENTRIES) => (count, true),
+        Limit::AtMost(count) => (count.min(MAX_TABLE_ENTRIES), false),
+        Limit::Bytes { address, count: count @ ..=MAX_TABLE_ENTRIES } => {
             let indexes = image.bytes_at(address).get(..count as usize).unwrap_or_default();
             cases.data.push(address..address + indexes.len() as u64);
             (indexes.iter().max().map_or(0, |&highest| u64::from(highest) + 1), true)
         }
-        _ => (MOST_ENTRIES, false),
+        _ => (MAX_TABLE_ENTRIES, false),
     };
     let own = sweeps.entry(region.start).or_insert_with(|| Sweep::new(known, region.clone()));
     // Tables lie side by side, and the next one's entries look just as good as this one's.
@@ -48,12 +48,9 @@ pub(super) fn read(
         let Some(target) = target(known, table, slot).filter(|_| slot < next_table) else { break };
         let is_function = known.marks.has(target, START) && target != region.start;
         let frame = image.frame_at(target);
-        let home = if region.contains(&target) {
-            Some(region.clone())
-        } else {
-            frame.map(|f| f.range.clone())
-        };
-        let is_ours = region.contains(&target) || frame.is_some_and(|frame| frame.is_part);
+        let is_inside = region.contains(&target);
+        let home = if is_inside { Some(region.clone()) } else { frame.map(|f| f.range.clone()) };
+        let is_ours = is_inside || frame.is_some_and(|frame| frame.is_part);
         let sweep =
             home.map(|home| &*sweeps.entry(home.start).or_insert_with(|| Sweep::new(known, home)));
         // clang points cases that cannot happen at the end of the function.
@@ -76,7 +73,7 @@ pub(super) fn read(
     cases
 }
 
-fn target(known: &Knowledge, table: &Table, slot: u64) -> Option<u64> {
+fn target(known: &Knowledge, table: &JumpTable, slot: u64) -> Option<u64> {
     let image = known.image;
     let entry = match table.entry_size {
         size if size == image.pointer_size() => image.pointer(slot)?,

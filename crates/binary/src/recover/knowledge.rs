@@ -14,7 +14,7 @@ use crate::routines;
 /// Instructions decoded for each byte of code before giving up. Real files need less than two;
 /// crafted ones, whose functions all share their code, would need quadratic time and memory.
 const BUDGET_PER_BYTE: usize = 6;
-const SMALLEST_BUDGET: usize = 1 << 20;
+const MIN_BUDGET: usize = 1 << 20;
 
 pub(super) struct Knowledge<'a> {
     pub image: &'a Image<'a>,
@@ -54,7 +54,7 @@ impl<'a> Knowledge<'a> {
             data.filter_map(|slot| image.number(slot, word))
                 .for_each(|to| marks.set(to, POINTED_AT));
         }
-        let budget = SMALLEST_BUDGET + image.code_size() * BUDGET_PER_BYTE;
+        let budget = MIN_BUDGET + image.code_size() * BUDGET_PER_BYTE;
         Self { image, marks, seen, starts: BTreeSet::new(), budget, spent: AtomicUsize::new(0) }
     }
 

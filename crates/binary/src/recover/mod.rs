@@ -1,8 +1,13 @@
-//! Finds the functions of an image and the flow graph of each.
+//! Finds the functions of an image and the flow graph of each, by recursive descent.
 //!
-//! Evidence is used in the order of its strength: tables, calls, then guesses in what is left.
+//! Evidence is used in the order of its strength. First come the file's tables: symbols, unwind
+//! data and entry points. Then come the targets of calls from the code found so far, and last
+//! guesses in the gaps that are left. Cold parts, which compilers split off, are joined to their
+//! function at the end.
+//!
 //! Functions are followed in parallel against a frozen [`Knowledge`], which is updated between
-//! rounds; a function that the update proves wrong is followed again.
+//! rounds. An update may prove a function wrong, as when one of its callees turns out never to
+//! return. That function is then followed again.
 
 mod body;
 mod convention;
@@ -25,16 +30,19 @@ use rayon::prelude::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(crate) use body::Body;
-use body::Transfer;
+use body::CallKind;
 use guess::Candidates;
 use knowledge::Knowledge;
 pub(crate) use knowledge::{callee_definition, callee_name};
 use marks::{CLAIMED, DATA, INSTRUCTION, INTERIOR, NEVER_RETURNS, POINTED_AT, START};
+use shapes::FUNCTION_ALIGNMENT;
+pub(crate) use steps::sort_unique;
 
 use crate::load::Image;
 
 /// Each round of corrections or guesses costs a pass over all code; real files need two or three.
-const MOST_ROUNDS: usize = 8;
+const MAX_ROUNDS: usize = 8;
+const MIN_FUNCTIONS_PER_TASK: usize = 16;
 
 /// The code of one file.
 pub(crate) struct Recovered {
@@ -78,7 +86,7 @@ pub(crate) fn recover(image: &Image, seen: &[u64]) -> Recovered {
         .chain(frames.map(|frame| first_instruction(image, &frame.range)))
         .chain(linkage.iter().copied().filter(|&start| stubs::import(image, start).is_some()));
     recovery.add(declared.collect());
-    recovery.settle();
+    recovery.refine();
     recovery.add_unclaimed();
     if !image.is_packed {
         recovery.guess(Candidates::PointedAt);
@@ -90,7 +98,7 @@ pub(crate) fn recover(image: &Image, seen: &[u64]) -> Recovered {
 
 /// Assembly routines often open their frame before the padding that aligns them.
 fn first_instruction(image: &Image, frame: &Range<u64>) -> u64 {
-    let aligned = frame.start.next_multiple_of(16);
+    let aligned = frame.start.next_multiple_of(FUNCTION_ALIGNMENT);
     let is_padded = (frame.start + 2..frame.end).contains(&aligned)
         && image.symbols_at(frame.start).is_empty()
         && shapes::skip_padding(image, frame.start, aligned + 1) == aligned;
@@ -100,7 +108,7 @@ fn first_instruction(image: &Image, frame: &Range<u64>) -> u64 {
 impl Recovery<'_> {
     /// Follows new functions, and all that they call.
     fn add(&mut self, mut entries: Vec<u64>) {
-        steps::sort_unique(&mut entries);
+        sort_unique(&mut entries);
         entries.retain(|&entry| self.known.add_start(entry));
         self.follow(entries);
     }
@@ -108,7 +116,8 @@ impl Recovery<'_> {
     fn follow(&mut self, mut entries: Vec<u64>) {
         while !entries.is_empty() {
             let explore = |&entry: &u64| explore::explore(&self.known, entry, None);
-            let bodies = entries.par_iter().with_min_len(16).map(explore).collect();
+            let bodies =
+                entries.par_iter().with_min_len(MIN_FUNCTIONS_PER_TASK).map(explore).collect();
             entries = self.insert(bodies);
         }
     }
@@ -133,8 +142,8 @@ impl Recovery<'_> {
     }
 
     /// Follows functions again until none contradicts what is known of the others.
-    fn settle(&mut self) {
-        for _ in 0..MOST_ROUNDS {
+    fn refine(&mut self) {
+        for _ in 0..MAX_ROUNDS {
             for entry in returns::never_returning(&self.known, &self.bodies) {
                 self.known.marks.set(entry, NEVER_RETURNS);
             }
@@ -148,21 +157,22 @@ impl Recovery<'_> {
         self.mark_claims();
     }
 
+    /// Whether `body` was followed under assumptions that no longer hold.
     fn is_stale(&self, body: &Body) -> bool {
         let marks = &self.known.marks;
-        let calls_in_vain = body.local_callees().any(|(callee, call)| match call.transfer {
-            Transfer::Call => marks.has(callee, NEVER_RETURNS),
-            Transfer::Branch | Transfer::TailCall => {
+        let has_wrong_call = body.local_callees().any(|(callee, call)| match call.transfer {
+            CallKind::Call => marks.has(callee, NEVER_RETURNS),
+            CallKind::Branch | CallKind::TailCall => {
                 self.parts.contains(&callee) && !marks.has(callee, START)
             }
-            Transfer::FinalCall => false,
+            CallKind::FinalCall => false,
         });
         let last_jump = body.possible_tail_calls.last();
-        calls_in_vain
+        let starts_another =
+            |(address, flags): (u64, u8)| flags & START != 0 && address != body.entry;
+        has_wrong_call
             || last_jump.is_some_and(|&target| target >= self.known.next_start(body.entry))
-            || self
-                .instructions(body)
-                .any(|(address, flags)| flags & START != 0 && address != body.entry)
+            || self.instructions(body).any(starts_another)
     }
 
     /// The address and the flags of each instruction of `body`.
@@ -181,6 +191,7 @@ impl Recovery<'_> {
         })
     }
 
+    /// Marks the bytes that the functions found so far use, as instructions or as data.
     fn mark_claims(&mut self) {
         let marks = &mut self.known.marks;
         marks.clear_everywhere(CLAIMED);
@@ -217,12 +228,12 @@ impl Recovery<'_> {
         // The other parts without an owner are cold code that the compiler never came to use.
         let (mut unclaimed, unused): (Vec<_>, Vec<_>) = orphans
             .map(|range| first_instruction(known.image, range))
-            .partition(|&start| start.is_multiple_of(16) || known.marks.has(start, POINTED_AT));
+            .partition(|&start| shapes::is_aligned(start) || known.marks.has(start, POINTED_AT));
         self.ownerless = unused;
         unclaimed.extend(callees.filter(|&callee| !known.marks.has(callee, CLAIMED)));
         if !unclaimed.is_empty() {
             self.add(unclaimed);
-            self.settle();
+            self.refine();
         }
         // One at a time, since the first block of a function leads to most of the others.
         let mut reached = FxHashSet::default();
@@ -235,12 +246,12 @@ impl Recovery<'_> {
             }
         }
         if !reached.is_empty() {
-            self.settle();
+            self.refine();
         }
     }
 
     fn guess(&mut self, candidates: Candidates) {
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let gaps = guess::gaps(&self.known);
             let found: Vec<_> =
                 gaps.into_par_iter().map(|gap| guess::scan(&self.known, gap, candidates)).collect();
@@ -263,57 +274,56 @@ impl Recovery<'_> {
             let callees = self.insert(functions);
             self.follow(callees);
             self.add(cuts);
-            self.settle();
+            self.refine();
         }
     }
 
     /// Takes back the nameless "functions" that only one other function ever branches to.
     fn join_cold_parts(&mut self) {
-        let mut sole_brancher = FxHashMap::default();
+        let mut only_jumper = FxHashMap::default();
         let mut branched_to = FxHashSet::default();
         for body in self.bodies.values() {
             for (callee, call) in body.local_callees() {
                 let source = Some(body.entry).filter(|_| call.is_jump());
-                let sole = sole_brancher.entry(callee).or_insert(source);
+                let sole = only_jumper.entry(callee).or_insert(source);
                 *sole = sole.filter(|_| *sole == source);
-                branched_to.extend((call.transfer == Transfer::Branch).then_some(callee));
+                branched_to.extend((call.transfer == CallKind::Branch).then_some(callee));
             }
         }
         let image = self.known.image;
         let entries: FxHashSet<_> = image.entries.iter().collect();
         branched_to.retain(|start| {
-            sole_brancher[start].is_some_and(|owner| self.is_cold_for(*start, owner))
+            only_jumper[start].is_some_and(|owner| self.is_cold_for(*start, owner))
                 && image.symbols_at(*start).is_empty()
                 && !entries.contains(start)
                 && !image.is_stub(*start)
         });
         // The owner must stay a function, or two parts that branch to each other would both go.
-        let has_owner =
-            |start: &u64| sole_brancher[start].is_some_and(|o| !branched_to.contains(&o));
+        let has_owner = |start: &u64| only_jumper[start].is_some_and(|o| !branched_to.contains(&o));
         self.parts = branched_to.iter().copied().filter(has_owner).collect();
         for &start in &self.parts {
             self.known.remove_start(start);
             self.bodies.remove(&start);
         }
         if !self.parts.is_empty() {
-            self.settle();
+            self.refine();
         }
     }
 
     /// Linkers put cold code before all other code, unaligned. clang's conditional tail calls go
     /// to ordinary functions.
     fn is_cold_for(&self, start: u64, owner: u64) -> bool {
-        let is_guessed_label = self.guessed.contains(&start) && !start.is_multiple_of(16);
+        let is_guessed_label = self.guessed.contains(&start) && !shapes::is_aligned(start);
         is_guessed_label || (start < owner && !self.known.marks.has(start, POINTED_AT))
     }
 
     fn finish(self, linkage: Vec<u64>) -> Recovered {
         let known = &self.known;
-        let is_sure = |body: &Body, is_guessed: bool| match is_guessed {
-            true => !body.is_odd && (!self.has_data_in_code || guess::is_convincing(known, body)),
-            false => true,
+        let is_good_guess = |body: &Body| {
+            !body.is_odd && (!self.has_data_in_code || guess::is_convincing(known, body))
         };
-        let bodies = self.bodies.values().filter(|b| is_sure(b, self.guessed.contains(&b.entry)));
+        let is_sure = |body: &&Body| !self.guessed.contains(&body.entry) || is_good_guess(body);
+        let bodies = self.bodies.values().filter(is_sure);
         let mut block_starts = linkage;
         let fragments = self.fragments.iter().filter(|_| !self.has_data_in_code);
         let ownerless = self.ownerless.iter().map(|&start| explore::explore(known, start, None));

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::Knowledge;
-use super::body::{Body, Callee, Transfer};
+use super::body::{Body, CallKind, Callee};
 use super::marks::NEVER_RETURNS;
 use crate::routines;
 
@@ -88,9 +88,9 @@ impl Search<'_> {
         let calls = body.calls.iter().enumerate().skip(first);
         for (index, call) in calls.take_while(|(_, call)| call.block == block) {
             match call.transfer {
-                Transfer::FinalCall => break,
-                Transfer::Call if self.returns_already(call.callee) => {}
-                Transfer::Call => {
+                CallKind::FinalCall => break,
+                CallKind::Call if self.returns_already(call.callee) => {}
+                CallKind::Call => {
                     let resume = Resume { function, block, call: index + 1 };
                     return self.wait(call.callee, Waiter::Caller(resume));
                 }

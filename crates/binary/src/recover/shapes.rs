@@ -1,8 +1,26 @@
 //! Instructions that tell padding, prologues and data apart from ordinary code.
 
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpAccess, OpKind, Register};
 
 use crate::load::Image;
+
+/// Compilers start functions at multiples of this.
+pub(super) const FUNCTION_ALIGNMENT: u64 = 16;
+/// The most bytes of padding between two pieces of code.
+pub(crate) const MAX_PADDING: u64 = 64;
+/// The opcode of `int3`, with which linkers fill gaps.
+pub(super) const INT3: u8 = 0xcc;
+/// The interrupt of Windows' fast fail.
+const FAST_FAIL: u8 = 0x29;
+
+pub(super) fn is_aligned(address: u64) -> bool {
+    address.is_multiple_of(FUNCTION_ALIGNMENT)
+}
+
+pub(crate) fn is_write(access: OpAccess) -> bool {
+    use OpAccess::{CondWrite, ReadCondWrite, ReadWrite, Write};
+    matches!(access, Write | CondWrite | ReadWrite | ReadCondWrite)
+}
 
 /// Whether linkers and assemblers fill the space between functions with this.
 pub(super) fn is_padding(instruction: &Instruction) -> bool {
@@ -29,22 +47,18 @@ pub(crate) fn skip_padding(image: &Image, start: u64, end: u64) -> u64 {
     while at < end {
         let bytes = image.code_at(at);
         at += match bytes {
-            [0xcc | 0x90 | 0, ..] => 1,
+            // `int3`, `nop` or a zero; then the first bytes of the longer kinds of padding.
+            [INT3 | 0x90 | 0, ..] => 1,
             [0x66 | 0x0f | 0x2e | 0x8d | 0x89, ..] => match image.decoder(at).decode() {
                 instruction if is_padding(&instruction) => instruction.len() as u64,
                 _ => break,
             },
             // The GNU assembler jumps over long padding.
-            [0xeb, skip @ 1..=0x7f, rest @ ..]
-                if (at + 2 + u64::from(*skip)).is_multiple_of(16) =>
-            {
-                let target = at + 2 + u64::from(*skip);
-                let skipped = image.instructions(at + 2..target);
-                if rest.is_empty() || target != end || !skipped.into_iter().all(|i| is_padding(&i))
-                {
+            [0xeb, skip @ 1..=0x7f, _, ..] if at + 2 + u64::from(*skip) == end => {
+                if !is_aligned(end) || !image.instructions(at + 2..end).all(|i| is_padding(&i)) {
                     break;
                 }
-                target - at
+                end - at
             }
             _ => break,
         };
@@ -55,15 +69,11 @@ pub(crate) fn skip_padding(image: &Image, start: u64, end: u64) -> u64 {
 /// Whether the code at `address` opens as functions do, and little else does.
 pub(super) fn has_prologue(image: &Image, address: u64) -> bool {
     use Register::{EBP, EBX, EDI, ESI, R12, R13, R14, R15, RBP, RBX, RSP};
+    let callee_saved = [RBP, RBX, R12, R13, R14, R15, EBP, EBX, ESI, EDI];
     let first = image.decoder(address).decode();
     match first.mnemonic() {
         Mnemonic::Endbr64 | Mnemonic::Endbr32 => true,
-        Mnemonic::Push => {
-            matches!(
-                first.op0_register(),
-                RBP | RBX | R12 | R13 | R14 | R15 | EBP | EBX | ESI | EDI
-            )
-        }
+        Mnemonic::Push => callee_saved.contains(&first.op0_register()),
         Mnemonic::Sub => first.op0_register() == RSP && immediate(&first, 1).is_some(),
         // The hot-patch point of 32-bit Windows code.
         Mnemonic::Mov => first.op0_register() == EDI && first.op1_register() == EDI,
@@ -78,7 +88,8 @@ pub(super) fn is_odd(instruction: &Instruction) -> bool {
         INVALID | In | Out | Insb | Insw | Insd | Outsb | Outsw | Outsd | Cli | Sti | Retf
         | Iret | Iretd | Iretq | Int1 | Into | Aaa | Aad | Aam | Aas | Daa | Das | Arpl | Bound
         | Salc | Les | Lds | Enter | Xlatb | Loope | Loopne | Cmc | Lahf | Pushad | Popad => true,
-        Int => !matches!(instruction.immediate8(), 3 | 0x29 | 0x2c | 0x80),
+        // A breakpoint, Windows' fast fail and assertion, and Linux's system call.
+        Int => !matches!(instruction.immediate8(), 3 | FAST_FAIL | 0x2c | 0x80),
         // Two zero bytes.
         Add => {
             instruction.code() == Code::Add_rm8_r8
@@ -104,9 +115,8 @@ pub(super) fn stops(instruction: &Instruction) -> bool {
         | FlowControl::UnconditionalBranch
         | FlowControl::IndirectBranch
         | FlowControl::Exception => true,
-        // 0x29 is Windows' fast fail.
         FlowControl::Interrupt => {
-            instruction.mnemonic() == Mnemonic::Int && instruction.immediate8() == 0x29
+            instruction.mnemonic() == Mnemonic::Int && instruction.immediate8() == FAST_FAIL
         }
         _ => instruction.mnemonic() == Mnemonic::Hlt,
     }

@@ -1,27 +1,32 @@
-//! Works backwards from an indirect jump to the table that it goes through.
+//! Works backwards from an indirect jump to the table that it goes through: a backward slice.
 //!
-//! One path from the entry is enough: a table's address is the same on all of them.
+//! Each value is followed to the instruction that wrote it, until the jump's target has the form
+//! `base + table[index]`. The branches before the load then tell how large the index can be. One
+//! path from the entry is enough, since a table's address is the same on all of them.
 
 use std::cell::{Cell, RefCell};
 
-use iced_x86::{
-    FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 
+use super::shapes::is_write;
 use super::steps::Steps;
 use super::{Knowledge, shapes};
 use crate::load::Format;
 
 /// The most instructions looked at for one jump.
-const FUEL: usize = 20_000;
+const MAX_VISITS: usize = 20_000;
+/// The most that are looked at for a constant argument.
+const MAX_VISITS_FOR_CONSTANT: usize = 16;
+/// Looking at this many costs as much of the file's budget as decoding one.
+const VISITS_PER_DECODE: usize = 16;
 /// The most definitions in a row that lead to one value.
-const DEEPEST: u32 = 12;
+const MAX_DEPTH: u32 = 12;
 /// How far before the table's use its bounds check may be.
-const CHECK_DISTANCE: usize = 48;
+const MAX_CHECK_DISTANCE: usize = 48;
 
 /// A jump to `base + entry`, for some entry of the table at `address`.
 #[derive(Clone, Copy)]
-pub(super) struct Table {
+pub(super) struct JumpTable {
     pub address: u64,
     pub entry_size: usize,
     pub is_signed: bool,
@@ -37,21 +42,19 @@ pub(super) enum Limit {
     /// A mask or the index's width allows this many, and the table may be shorter.
     AtMost(u64),
     /// The index is one of `count` bytes at `address`, as in MSVC's two-level tables.
-    Bytes {
-        address: u64,
-        count: u64,
-    },
+    Bytes { address: u64, count: u64 },
+    /// Nothing was found to bound the index.
     Unknown,
 }
 
 /// A register, or memory named by one operand.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum Operand {
     Register(Register),
     Memory { base: Register, index: Register, displacement: u64 },
 }
 
-impl Place {
+impl Operand {
     fn of(instruction: &Instruction, operand: u32) -> Option<Self> {
         match instruction.op_kind(operand) {
             _ if operand >= instruction.op_count() => None,
@@ -77,35 +80,32 @@ impl Place {
 
 /// `constant + term`.
 #[derive(Clone, Copy)]
-struct Value {
+struct Sum {
     constant: u64,
-    term: Term,
+    term: Addend,
 }
 
 #[derive(Clone, Copy)]
-enum Term {
+enum Addend {
+    /// The value is the constant alone.
     Zero,
     /// `scale` times whatever `place` holds before `step`.
-    Index {
-        place: Place,
-        step: u32,
-        scale: u64,
-    },
+    Index { place: Operand, step: u32, scale: u64 },
     /// An entry of a table, whose `base` is still to be added.
-    Entry(Table),
+    Entry(JumpTable),
 }
 
-impl Value {
+impl Sum {
     fn constant(constant: u64) -> Self {
-        Self { constant, term: Term::Zero }
+        Self { constant, term: Addend::Zero }
     }
 
-    fn index(place: Place, step: u32, scale: u64) -> Self {
-        Self { constant: 0, term: Term::Index { place, step, scale } }
+    fn index(place: Operand, step: u32, scale: u64) -> Self {
+        Self { constant: 0, term: Addend::Index { place, step, scale } }
     }
 
     fn plus(self, other: Self) -> Option<Self> {
-        let ((Term::Zero, term) | (term, Term::Zero)) = (self.term, other.term) else {
+        let ((Addend::Zero, term) | (term, Addend::Zero)) = (self.term, other.term) else {
             return None;
         };
         Some(Self { constant: self.constant.wrapping_add(other.constant), term })
@@ -115,15 +115,15 @@ impl Value {
 struct Slicer<'a> {
     known: &'a Knowledge<'a>,
     steps: &'a Steps,
-    fuel: Cell<usize>,
+    visits_left: Cell<usize>,
     info: RefCell<InstructionInfoFactory>,
 }
 
 /// The table behind the indirect jump at `jump`.
-pub(super) fn table(known: &Knowledge, steps: &Steps, jump: u32) -> Option<Table> {
-    let value = Slicer::new(known, steps, FUEL).operand(jump, 0, DEEPEST)?;
-    let Term::Entry(table) = value.term else { return None };
-    Some(Table { base: value.constant, ..table })
+pub(super) fn table(known: &Knowledge, steps: &Steps, jump: u32) -> Option<JumpTable> {
+    let value = Slicer::new(known, steps, MAX_VISITS).operand(jump, 0, MAX_DEPTH)?;
+    let Addend::Entry(table) = value.term else { return None };
+    Some(JumpTable { base: value.constant, ..table })
 }
 
 /// What `register` holds before `step`, if it was given a constant shortly before.
@@ -133,37 +133,38 @@ pub(super) fn constant(
     step: u32,
     register: Register,
 ) -> Option<u64> {
-    let value = Slicer::new(known, steps, 16).value(Place::register(register), step, 1);
-    matches!(value.term, Term::Zero).then_some(value.constant)
+    let value = Slicer::new(known, steps, MAX_VISITS_FOR_CONSTANT).value(
+        Operand::register(register),
+        step,
+        1,
+    );
+    matches!(value.term, Addend::Zero).then_some(value.constant)
 }
 
 impl Drop for Slicer<'_> {
     fn drop(&mut self) {
-        self.known.spend(FUEL.saturating_sub(self.fuel.get()).min(FUEL - 16) / 16);
+        let visits = MAX_VISITS
+            .saturating_sub(self.visits_left.get())
+            .min(MAX_VISITS - MAX_VISITS_FOR_CONSTANT);
+        self.known.spend(visits / VISITS_PER_DECODE);
     }
 }
 
 impl<'a> Slicer<'a> {
-    fn new(known: &'a Knowledge<'a>, steps: &'a Steps, fuel: usize) -> Self {
-        let fuel = Cell::new(if known.is_out_of_budget() { 0 } else { fuel });
-        Self { known, steps, fuel, info: RefCell::new(InstructionInfoFactory::new()) }
+    fn new(known: &'a Knowledge<'a>, steps: &'a Steps, visits_left: usize) -> Self {
+        let visits_left = Cell::new(if known.is_out_of_budget() { 0 } else { visits_left });
+        Self { known, steps, visits_left, info: RefCell::new(InstructionInfoFactory::new()) }
     }
 
     fn path_before(&self, step: u32) -> impl Iterator<Item = (u32, &'a Instruction)> {
-        let has_fuel = || self.fuel.replace(self.fuel.get().saturating_sub(1)) > 0;
-        self.steps.path_before(step).take_while(move |_| has_fuel())
+        let may_visit = || self.visits_left.replace(self.visits_left.get().saturating_sub(1)) > 0;
+        self.steps.path_before(step).take_while(move |_| may_visit())
     }
 
-    fn writes(&self, instruction: &Instruction, place: Place) -> bool {
-        let is_write = |access| {
-            !matches!(
-                access,
-                OpAccess::None | OpAccess::Read | OpAccess::CondRead | OpAccess::NoMemAccess
-            )
-        };
+    fn writes(&self, instruction: &Instruction, place: Operand) -> bool {
         let mut factory = self.info.borrow_mut();
-        let Place::Register(register) = place else {
-            return Place::of(instruction, 0) == Some(place)
+        let Operand::Register(register) = place else {
+            return Operand::of(instruction, 0) == Some(place)
                 && is_write(factory.info(instruction).op0_access());
         };
         if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
@@ -184,20 +185,20 @@ impl<'a> Slicer<'a> {
     }
 
     /// What `place` holds before `step`.
-    fn value(&self, place: Place, step: u32, depth: u32) -> Value {
+    fn value(&self, place: Operand, step: u32, depth: u32) -> Sum {
         let defined = depth.checked_sub(1).and_then(|depth| {
             let (writer, _) = self.path_before(step).find(|(_, i)| self.writes(i, place))?;
             self.result(writer, depth)
         });
-        defined.unwrap_or(Value::index(place, step, 1))
+        defined.unwrap_or(Sum::index(place, step, 1))
     }
 
     /// What the instruction at `step` writes.
-    fn result(&self, step: u32, depth: u32) -> Option<Value> {
+    fn result(&self, step: u32, depth: u32) -> Option<Sum> {
         let instruction = &self.steps[step].instruction;
         let operand = |operand| self.operand(step, operand, depth);
-        let signed = |mut value: Value| {
-            if let Term::Entry(table) = &mut value.term {
+        let signed = |mut value: Sum| {
+            if let Addend::Entry(table) = &mut value.term {
                 table.is_signed = true;
             }
             value
@@ -205,69 +206,71 @@ impl<'a> Slicer<'a> {
         match instruction.mnemonic() {
             Mnemonic::Mov | Mnemonic::Movzx => operand(1),
             Mnemonic::Movsxd | Mnemonic::Movsx => operand(1).map(signed),
-            Mnemonic::Cdqe => Some(signed(self.value(Place::Register(Register::RAX), step, depth))),
+            Mnemonic::Cdqe => {
+                Some(signed(self.value(Operand::Register(Register::RAX), step, depth)))
+            }
             Mnemonic::Lea => self.address(step, depth),
             Mnemonic::Add => operand(0)?.plus(operand(1)?),
             Mnemonic::Shl => {
                 let shift = shapes::immediate(instruction, 1).filter(|&shift| shift <= 3)?;
-                Some(Value::index(Place::of(instruction, 0)?, step, 1 << shift))
+                Some(Sum::index(Operand::of(instruction, 0)?, step, 1 << shift))
             }
             Mnemonic::Call => {
-                self.thunk_register(instruction).map(|_| Value::constant(instruction.next_ip()))
+                self.thunk_register(instruction).map(|_| Sum::constant(instruction.next_ip()))
             }
             Mnemonic::Pop => {
                 let (_, before) = self.steps.path_before(step).next()?;
                 let is_own_address =
                     before.is_call_near() && before.near_branch_target() == instruction.ip();
-                is_own_address.then(|| Value::constant(instruction.ip()))
+                is_own_address.then(|| Sum::constant(instruction.ip()))
             }
             _ => None,
         }
     }
 
-    fn operand(&self, step: u32, operand: u32, depth: u32) -> Option<Value> {
+    fn operand(&self, step: u32, operand: u32, depth: u32) -> Option<Sum> {
         let instruction = &self.steps[step].instruction;
-        let Some(place) = Place::of(instruction, operand) else {
-            return shapes::immediate(instruction, operand).map(Value::constant);
+        let Some(place) = Operand::of(instruction, operand) else {
+            return shapes::immediate(instruction, operand).map(Sum::constant);
         };
-        if matches!(place, Place::Register(_)) || place.is_on_stack() {
+        if matches!(place, Operand::Register(_)) || place.is_on_stack() {
             return Some(self.value(place, step, depth));
         }
         let entry_size = instruction.memory_size().size();
-        let Value { constant, term } = self.address(step, depth)?;
-        let Term::Index { place, step, scale } = term else { return None };
+        let Sum { constant, term } = self.address(step, depth)?;
+        let Addend::Index { place, step, scale } = term else { return None };
         let address = self.known.image.wrap(constant);
         let is_table = scale == entry_size as u64 && !self.known.image.bytes_at(address).is_empty();
         (is_table && matches!(entry_size, 2 | 4 | 8)).then(|| {
             let limit = self.limit(place, step, true);
-            let table = Table { address, entry_size, is_signed: false, base: 0, limit };
-            Value { constant: 0, term: Term::Entry(table) }
+            let table = JumpTable { address, entry_size, is_signed: false, base: 0, limit };
+            Sum { constant: 0, term: Addend::Entry(table) }
         })
     }
 
     /// The address of the memory operand at `step`.
-    fn address(&self, step: u32, depth: u32) -> Option<Value> {
+    fn address(&self, step: u32, depth: u32) -> Option<Sum> {
         let instruction = &self.steps[step].instruction;
         let part = |register, scale| match register {
-            Register::None | Register::RIP => Value::constant(0),
-            _ if scale > 1 => Value::index(Place::register(register), step, scale),
-            _ => self.value(Place::register(register), step, depth),
+            Register::None | Register::RIP => Sum::constant(0),
+            _ if scale > 1 => Sum::index(Operand::register(register), step, scale),
+            _ => self.value(Operand::register(register), step, depth),
         };
         let index = part(instruction.memory_index(), instruction.memory_index_scale().into());
         let base = part(instruction.memory_base(), 1);
-        Value::constant(instruction.memory_displacement64()).plus(base)?.plus(index)
+        Sum::constant(instruction.memory_displacement64()).plus(base)?.plus(index)
     }
 
     /// How many values `index` can have before `step`.
-    fn limit(&self, mut index: Place, step: u32, may_nest: bool) -> Limit {
+    fn limit(&self, mut index: Operand, step: u32, may_nest: bool) -> Limit {
         // Bounds that the path's branches put on any place, followed back through copies.
-        let mut checked: Vec<(Place, u64)> = Vec::new();
+        let mut checked: Vec<(Operand, u64)> = Vec::new();
         let mut last_allowed = None;
         let mut widest = Limit::Unknown;
         let mut next = self.steps[step].instruction.ip();
-        for (step, instruction) in self.path_before(step).take(CHECK_DISTANCE) {
+        for (step, instruction) in self.path_before(step).take(MAX_CHECK_DISTANCE) {
             let is_taken = std::mem::replace(&mut next, instruction.ip()) != instruction.next_ip();
-            let (target, source) = (Place::of(instruction, 0), Place::of(instruction, 1));
+            let (target, source) = (Operand::of(instruction, 0), Operand::of(instruction, 1));
             let amount = shapes::immediate(instruction, 1);
             match (instruction.mnemonic(), is_taken) {
                 (Mnemonic::Ja, false) | (Mnemonic::Jbe, true) => last_allowed = Some(1),
@@ -324,13 +327,13 @@ impl<'a> Slicer<'a> {
         let mut address = instruction.memory_displacement64();
         let mut count = None;
         for register in [instruction.memory_base(), instruction.memory_index()] {
-            let place = Place::register(register);
+            let place = Operand::register(register);
             match self.limit(place, step, false) {
                 _ if register == Register::None => {}
                 Limit::Checked(checked) => count = Some(checked),
                 _ => {
                     let base = self.value(place, step, 2);
-                    matches!(base.term, Term::Zero).then_some(())?;
+                    matches!(base.term, Addend::Zero).then_some(())?;
                     address = address.wrapping_add(base.constant);
                 }
             }

@@ -6,7 +6,7 @@ use iced_x86::Instruction;
 use inscio_address::FileAddress;
 use rustc_hash::FxHashMap;
 
-use super::body::{Body, Call, Callee, Transfer};
+use super::body::{Body, Call, CallKind, Callee};
 use crate::flow::Block;
 
 pub(super) struct Step {
@@ -34,7 +34,7 @@ pub(super) struct Steps {
     list: Vec<Step>,
     by_address: FxHashMap<u64, u32>,
     pub links: Vec<(u32, u64, Link)>,
-    pub calls: Vec<(u32, Callee, Transfer)>,
+    pub calls: Vec<(u32, Callee, CallKind)>,
     pub returning: Vec<u32>,
 }
 
@@ -140,7 +140,7 @@ impl Steps {
     }
 }
 
-pub(super) fn sort_unique<T: Ord>(items: &mut Vec<T>) {
+pub(crate) fn sort_unique<T: Ord>(items: &mut Vec<T>) {
     items.sort_unstable();
     items.dedup();
     items.shrink_to_fit();

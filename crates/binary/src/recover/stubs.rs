@@ -21,6 +21,7 @@ pub(super) fn linkage_blocks(image: &Image) -> Vec<u64> {
 
 /// The import to which the code at `address` does nothing but jump.
 pub(crate) fn import<'a>(image: &Image<'a>, address: u64) -> Option<Import<'a>> {
+    // The first bytes of `jmp [slot]`, of its `bnd` and REX prefixes, and of `endbr`.
     if !matches!(image.code_at(address), [0xff | 0xf2 | 0xf3 | 0x48, ..]) {
         return None;
     }

@@ -1,4 +1,5 @@
-//! Decodes a region from end to end, as a second opinion on where instructions start.
+//! A linear sweep: decodes a region from end to end, as a second opinion on where instructions
+//! start.
 
 use std::ops::Range;
 
@@ -7,8 +8,9 @@ use iced_x86::FlowControl;
 use super::{Knowledge, shapes};
 
 /// The most bytes swept at once.
-const LONGEST_SWEEP: u64 = 1 << 20;
+const MAX_SWEEP_BYTES: u64 = 1 << 20;
 
+#[derive(Default)]
 pub(super) struct Sweep {
     /// Up to the first oddity, which is probably data.
     plain: Range<u64>,
@@ -21,17 +23,11 @@ pub(super) struct Sweep {
 
 impl Sweep {
     pub fn new(known: &Knowledge, region: Range<u64>) -> Self {
-        let mut sweep = Self {
-            plain: region.start..region.start,
-            is_clean: false,
-            starts: Vec::new(),
-            after_stops: Vec::new(),
-            references: Vec::new(),
-        };
+        let mut sweep = Self { plain: region.start..region.start, ..Self::default() };
         if known.is_out_of_budget() {
             return sweep;
         }
-        let end = region.end.min(region.start.saturating_add(LONGEST_SWEEP));
+        let end = region.end.min(region.start.saturating_add(MAX_SWEEP_BYTES));
         let mut has_stopped = false;
         for instruction in known.image.instructions(region.start..end) {
             if shapes::is_odd(&instruction) {
@@ -46,6 +42,7 @@ impl Sweep {
                     shapes::stops(&instruction) || instruction.flow_control() == FlowControl::Call;
             }
         }
+        // Sweeping is cheaper than exploring.
         known.spend(sweep.starts.len() / 4);
         sweep.is_clean = sweep.plain.end == region.end;
         sweep.references.sort_unstable();

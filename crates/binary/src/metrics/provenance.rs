@@ -1,4 +1,8 @@
 //! A rough account of where the value in each register and stack slot came from.
+//!
+//! Two bits are kept for each: whether it was loaded from memory, and whether it came out of
+//! arithmetic. That is enough to guess that a loop's bound comes from data, or that a size was
+//! computed and so could overflow.
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashMap;
@@ -10,7 +14,7 @@ pub(super) const LOADED: u8 = 1;
 /// It came out of an addition, a subtraction, a multiplication or a shift to the left.
 pub(super) const COMPUTED: u8 = 2;
 
-/// The origins of the sixteen general registers.
+/// The provenance of the sixteen general registers.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Registers([u8; 16]);
 
@@ -32,7 +36,7 @@ impl Registers {
 
 /// Follows values through one function, in one pass.
 #[derive(Default)]
-pub(super) struct Origins {
+pub(super) struct Provenance {
     pub registers: Registers,
     /// Of the operands that set the flags last.
     pub flags: u8,
@@ -42,7 +46,7 @@ pub(super) struct Origins {
     slots: FxHashMap<(Register, u64), u8>,
 }
 
-impl Origins {
+impl Provenance {
     /// Whether `register` points into the stack frame throughout the function.
     pub fn is_frame_base(&self, register: Register) -> bool {
         match register.full_register() {
