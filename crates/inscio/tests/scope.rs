@@ -3,43 +3,36 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
-use std::process::{Command, Output};
 
-use inscio_testkit::{Program, program};
+use inscio_testkit::{Program, Ran, first_seed, program};
 use serde_json::Value;
 
 fn phases() -> Program {
     let program = program!("phases.c");
     fs::write(program.folder().join("sample"), "a").unwrap();
+    fs::create_dir(program.folder().join("in")).unwrap();
+    for sample in ["a", "c", "p"] {
+        fs::write(program.folder().join("in").join(sample), sample).unwrap();
+    }
     program
 }
 
-fn inscio(program: &Program, line: &str) -> Output {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_inscio"));
-    command.current_dir(program.folder()).env("XDG_CACHE_HOME", program.folder().join("cache"));
-    command.args(line.split_whitespace()).output().unwrap()
+fn inscio(program: &Program, line: &str) -> Ran {
+    Ran::of(program.beside(env!("CARGO_BIN_EXE_inscio")).args(line.split_whitespace()))
 }
 
 fn json(program: &Program, line: &str) -> Value {
-    let output = inscio(program, line);
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    serde_json::from_slice(&output.stdout).unwrap()
+    serde_json::from_str(&inscio(program, line).exits(0).stdout).unwrap()
 }
 
-/// The first bytes of the inputs that a short campaign confirms, in order.
+/// The first bytes of the inputs that a short campaign confirms, in order. They are among its
+/// samples, so that this does not depend on the search.
 fn crashing_bytes(program: &Program, out: &str, options: &str) -> Vec<u8> {
-    json(
-        program,
-        &format!(
-            "fuzz --json --mode input -j 1 -s 1 -E 1500 -i sample -o {out} {options} -- ./phases @@"
-        ),
-    );
-    let findings = json(program, &format!("findings --json {out}"));
-    let inputs = findings["findings"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .filter_map(|finding| finding["input"].as_str());
+    let campaign = format!("fuzz --json --mode input -j 1 -s {} -E 300 -i in", first_seed());
+    json(program, &format!("{campaign} -o {out} {options} -- ./phases @@"));
+    let listed = json(program, &format!("findings --json {out}"));
+    let findings = listed["findings"].as_array().unwrap();
+    let inputs = findings.iter().filter_map(|finding| finding["input"].as_str());
     let mut bytes: Vec<_> =
         inputs.map(|path| fs::read(program.folder().join(path)).unwrap()[0]).collect();
     bytes.sort_unstable();
@@ -61,7 +54,8 @@ fn runs_end_where_the_user_says_on_either_executor() {
 fn a_later_snapshot_leaves_less_to_run() {
     let program = phases();
     let run = |options: &str| {
-        json(&program, &format!("taint --json -i sample {options} -- ./phases @@"))["summary"]["instructions_run"].as_u64().unwrap()
+        let taint = json(&program, &format!("taint --json -i sample {options} -- ./phases @@"));
+        taint["summary"]["instructions_run"].as_u64().unwrap()
     };
     assert!(run("--snapshot-at parse") < run("") && run("") < run("--snapshot-at main"));
     assert_eq!(crashing_bytes(&program, "late", "--snapshot-at parse"), b"cp");
@@ -76,9 +70,8 @@ fn a_place_that_cannot_serve_is_refused_with_the_reason() {
         ("--exit-at 0x1", "no code there"),
         ("--exit-at libnone+f", "no such module"),
     ] {
-        let output = inscio(&program, &format!("fuzz -i sample -E 10 {option} -- ./phases @@"));
-        let message = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(2) && message.contains(reason), "{option}: {message}");
+        let line = format!("fuzz -i sample -E 10 {option} -- ./phases @@");
+        inscio(&program, &line).exits(2).says(reason);
     }
 }
 

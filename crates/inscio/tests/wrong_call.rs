@@ -3,9 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
-use std::process::Command;
 
-use inscio_testkit::{Program, program};
+use inscio_testkit::{Program, Ran, first_seed, program, seeds};
 use serde_json::Value;
 
 const BAD: &str = "bag!AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA";
@@ -19,27 +18,23 @@ fn library() -> Program {
     library
 }
 
-/// The exit status, standard output and standard error.
-fn inscio(library: &Program, line: &str) -> (Option<i32>, String, String) {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_inscio"));
-    command.current_dir(library.folder()).env("XDG_CACHE_HOME", library.folder().join("cache"));
-    let output = command.args(line.split_whitespace()).output().unwrap();
-    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
-    (output.status.code(), text(&output.stdout), text(&output.stderr))
+fn inscio(library: &Program, line: &str) -> Ran {
+    Ran::of(library.beside(env!("CARGO_BIN_EXE_inscio")).args(line.split_whitespace()))
 }
 
 fn fuzz(library: &Program, function: &str, options: &str) -> (Option<i32>, String) {
+    let seed = first_seed();
     let line = format!(
-        "fuzz -i in -o {function} -j 1 -s 1 -E 20 --mode input --fail-on-finding {options} \
+        "fuzz -i in -o {function} -j 1 -s {seed} -E 20 --mode input --fail-on-finding {options} \
          --library signatures --function {function}"
     );
-    let (status, _, said) = inscio(library, &line);
-    (status, said)
+    let ran = inscio(library, &line);
+    (ran.status, ran.stderr)
 }
 
 /// The notes of a campaign's findings, none of which may be confirmed.
 fn notes(library: &Program, function: &str) -> String {
-    let listed = inscio(library, &format!("findings {function} --json")).1;
+    let listed = inscio(library, &format!("findings {function} --json")).stdout;
     let listed: Value = serde_json::from_str(&listed).unwrap();
     let findings = listed["findings"].as_array().unwrap();
     assert!(findings.iter().all(|it| it["status"] == "unconfirmed"), "{function}: {listed:#}");
@@ -92,14 +87,18 @@ fn a_bug_in_a_function_that_takes_just_the_input_is_confirmed() {
 #[test]
 fn a_read_past_the_input_is_confirmed_unless_it_may_be_a_field_of_a_handle() {
     let library = library();
-    for (function, status) in [("unchecked_header", 1), ("near_getter", 0)] {
-        let line = format!(
-            "fuzz -i in -o {function} -j 1 -s 1 -E 200000 --stop-on-finding --fail-on-finding \
-             --library signatures --function {function}"
-        );
-        assert_eq!(inscio(&library, &line).0, Some(status), "{function}");
+    for seed in seeds() {
+        for (function, runs, status) in
+            [("unchecked_header", 5_000_000, 1), ("near_getter", 70_000, 0)]
+        {
+            let line = format!(
+                "fuzz -i in -o {function}-{seed} -j 1 -s {seed} -E {runs} --stop-on-finding \
+                 --fail-on-finding --library signatures --function {function}"
+            );
+            inscio(&library, &line).exits(status);
+        }
+        assert!(notes(&library, &format!("near_getter-{seed}")).contains("starts at offset 24"));
     }
-    assert!(notes(&library, "near_getter").contains("starts at offset 24"));
 }
 
 #[test]

@@ -1,14 +1,19 @@
-//! What inscio's tests share: compiling the small programs that they run, finding tools, waiting
-//! for a condition, and an S3 server.
+//! What inscio's tests share: compiling the small programs that they run, finding tools, running
+//! commands, seeds, waiting for a condition, and an S3 server.
 
+mod ran;
+mod seeds;
 mod wait;
 mod weed;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
+pub use ran::Ran;
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter, TargetArch};
+pub use seeds::{first_seed, seeds};
 use tempfile::TempDir;
 pub use wait::{wait_for, wait_until};
 pub use weed::Weed;
@@ -71,6 +76,17 @@ impl Program {
     /// The folder that holds it, for a test's other files.
     pub fn folder(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// A command that runs `tool` in that folder, with no input and a cache of its own.
+    pub fn beside(&self, tool: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(tool);
+        command.current_dir(self.folder()).stdin(Stdio::null());
+        // Wine's prefix is too large to make for each test.
+        if self.path.extension().is_none() {
+            command.env("XDG_CACHE_HOME", self.folder().join("cache"));
+        }
+        command
     }
 }
 

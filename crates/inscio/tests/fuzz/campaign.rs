@@ -2,33 +2,27 @@
 
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use inscio_testkit::program;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::{Bench, Ran, name_of};
+use crate::{Bench, Ran, name_of, wait_until};
 
 #[test]
 fn coverage_leads_to_a_crash_and_the_printed_command_reproduces_it() {
     let cases =
         [("auto", &["@@"][..], b"---"), ("auto", &[], b"---"), ("debugger", &["@@"], b"buf")];
     for (executor, arguments, sample) in cases {
-        let bench = Bench::new(program!("pitfalls.c"), &[("sample", sample)]);
-        let options = format!(
-            "-i in -o it's -j 1 -s 1 -E 200000 --mode input --executor {executor} \
-             --stop-on-finding --fail-on-finding"
-        );
-        let ran = Ran::of(&mut bench.command(&options, arguments)).exits(1).says("found: ");
-        let line = ran.stdout.lines().find(|line| line.contains("crashes/id:000000")).unwrap();
-        let mut shell = Command::new("sh");
-        let status = shell
-            .arg("-c")
-            .arg(format!("ulimit -c 0; exec {line}"))
-            .current_dir(bench.path(""))
-            .status();
-        assert_eq!(status.unwrap().signal(), Some(Signal::SIGSEGV as i32), "{line}");
+        Bench::new(program!("pitfalls.c"), &[("sample", sample)]).for_each_seed(|bench| {
+            let options = format!("-o it's-{} --mode input --executor {executor}", bench.seed);
+            let ran = bench.finds_a_crash(&options, arguments).says("found: ");
+            let line = ran.stdout.lines().find(|line| line.contains("crashes/id:000000")).unwrap();
+            let mut shell = bench.program.beside("sh");
+            let status = shell.arg("-c").arg(format!("ulimit -c 0; exec {line}")).status();
+            assert_eq!(status.unwrap().signal(), Some(Signal::SIGSEGV as i32), "{line}");
+        });
     }
 }
 
@@ -75,15 +69,17 @@ fn a_sample_that_crashes_is_a_finding_and_one_that_hangs_is_skipped() {
 #[test]
 fn a_hang_is_kept_apart_from_crashes() {
     let bench = Bench::new(program!("pitfalls.c", "-DHANGS", "-DSAFE"), &[("sample", b"G")]);
-    bench.fuzz("-i in -t 100 -E 500 --mode input --fail-on-finding").exits(0);
-    assert!(matches!(&bench.contents("hangs")[..], [only] if only[0] == b'H'));
-    assert_eq!((bench.count("saved_hangs"), bench.count("saved_crashes")), (1, 0));
+    bench.for_each_seed(|bench| {
+        bench.fuzz("-i in -t 100 -E 2000 --mode input --fail-on-finding").exits(0);
+        assert!(matches!(&bench.contents("hangs")[..], [only] if only[0] == b'H'));
+        assert_eq!((bench.count("saved_hangs"), bench.count("saved_crashes")), (1, 0));
+    });
 }
 
 #[test]
 fn workers_share_one_queue_without_gaps_and_report_a_crash_once() {
     let bench = Bench::new(program!("pitfalls.c"), &[("sample", b"---")]);
-    let options = "-i in -j 3 -E 1000000 --stop-on-finding --json";
+    let options = "-i in -j 3 -E 5000000 --stop-on-finding --json";
     let ran = Ran::of(&mut bench.command(options, &["@@"])).exits(0).says("3 workers");
     let summary: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap();
     assert_eq!(summary["findings"][0]["status"], "confirmed");
@@ -116,18 +112,19 @@ fn a_signal_stops_the_campaign_with_a_summary_and_until_then_its_folder_is_locke
 fn a_dictionary_supplies_what_mutation_cannot_guess() {
     let bench = Bench::new(program!("gates.c"), &[("sample", b"one two")]);
     bench.write("words", b"verb=\"transmogrify\"\r\n");
-    let options =
-        "-i in -j 1 -s 1 -E 100000 --mode input -x words --stop-on-finding --fail-on-finding";
-    Ran::of(&mut bench.command(options, &["keyword", "@@"])).exits(1);
+    bench.for_each_seed(|bench| {
+        bench.finds_a_crash("--mode input -x words", &["keyword", "@@"]);
+    });
 }
 
 #[test]
 fn a_keyword_that_only_a_hash_finds_comes_from_the_programs_strings() {
     let bench = Bench::new(program!("moody.c", "-s"), &[("sample", b"one two")]);
     bench.write("mood", b"0");
-    let options = "-i in -j 1 -s 1 -E 100000 --stop-on-finding --fail-on-finding";
-    Ran::of(&mut bench.command(options, &["mood", "@@"])).exits(1);
-    assert!(bench.contents("crashes")[0].starts_with(b"xylophone"));
+    bench.for_each_seed(|bench| {
+        bench.finds_a_crash("", &["mood", "@@"]);
+        assert!(bench.contents("crashes")[0].starts_with(b"xylophone"));
+    });
 }
 
 #[test]
@@ -155,11 +152,13 @@ fn a_worker_that_fails_is_replaced() {
     let runs = || {
         bench.path("inscio-out/default/fuzzer_stats").exists().then(|| bench.count("execs_done"))
     };
-    std::thread::sleep(std::time::Duration::from_millis(1100));
-    let before = runs();
-    while runs() <= before {
-        assert!(child.try_wait().unwrap().is_none(), "the campaign has ended");
-        std::thread::sleep(std::time::Duration::from_millis(50));
+    // The first rise may only be the count of the failed worker's last runs.
+    for _ in 0..2 {
+        let before = runs();
+        wait_until("more runs are counted", || {
+            assert!(child.try_wait().unwrap().is_none(), "the campaign has ended");
+            runs() > before
+        });
     }
     kill(Pid::from_raw(child.id() as i32), Signal::SIGINT).unwrap();
     assert!(child.wait().unwrap().success());

@@ -5,9 +5,7 @@ use std::path::Path;
 
 use inscio_testkit::{Program, program};
 
-use crate::{Bench, Ran};
-
-const UNTIL_FOUND: &str = "-i in --stop-on-finding --fail-on-finding";
+use crate::Bench;
 
 fn two_ways(bug: &'static str) -> Bench {
     Bench::new(program!("two_ways.c", bug), &[("sample", b"twelve bytes")])
@@ -15,35 +13,39 @@ fn two_ways(bug: &'static str) -> Bench {
 
 #[test]
 fn only_mutation_in_place_shows_a_bug_after_the_function() {
-    let bench = two_ways("-DLATER");
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 50000 --function sum --mode restore -o other")).exits(0);
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 500000 --function sum --mode in-place")).exits(1);
-    let crash = &bench.contents("crashes")[0];
-    assert_eq!((crash.len(), crash[5]), (12, 0xa7));
+    two_ways("-DLATER").for_each_seed(|bench| {
+        bench.fuzz("-i in -E 15000 --function sum --mode restore --fail-on-finding").exits(0);
+        bench.finds_a_crash("--function sum --mode in-place", &["@@"]);
+        let crash = &bench.contents("crashes")[0];
+        assert_eq!((crash.len(), crash[5]), (12, 0xa7));
+    });
 }
 
 #[test]
 fn only_a_restored_buffer_shows_a_bug_that_needs_another_length() {
-    let bench = two_ways("-DLONGER");
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 50000 --function sum --mode in-place -o other")).exits(0);
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 500000 --function sum --mode restore")).exits(1);
-    assert!(bench.contents("crashes")[0].len() > 40);
+    two_ways("-DLONGER").for_each_seed(|bench| {
+        bench.fuzz("-i in -E 15000 --function sum --mode in-place --fail-on-finding").exits(0);
+        bench.finds_a_crash("--function sum --mode restore", &["@@"]);
+        assert!(bench.contents("crashes")[0].len() > 40);
+    });
 }
 
 #[test]
 fn a_crash_that_no_input_can_cause_is_refuted_and_never_saved() {
-    let bench = two_ways("-DGUARDED");
-    bench.fuzz("-i in -E 20000 --mode in-place --function sum --fail-on-finding").exits(0);
-    assert_eq!((bench.count("refuted"), bench.saved("crashes").len()), (1, 0));
-    assert!(bench.count("in_memory_execs") > 10 * bench.count("execs_done"));
+    two_ways("-DGUARDED").for_each_seed(|bench| {
+        bench.fuzz("-i in -E 10000 --mode in-place --function sum --fail-on-finding").exits(0);
+        assert_eq!((bench.count("refuted"), bench.saved("crashes").len()), (1, 0));
+        assert!(bench.count("in_memory_execs") > 10 * bench.count("execs_done"));
+    });
 }
 
 #[test]
 fn a_gate_that_cannot_be_passed_is_named_and_the_crash_behind_it_stays_unconfirmed() {
-    let bench = two_ways("-DSEALED");
-    let ran = bench.fuzz("-i in -E 200 --mode in-place --function sum --fail-on-finding").exits(0);
-    ran.says("cannot be carried back past two_ways+0x").says("on input bytes 0..12");
-    assert_eq!((bench.count("unconfirmed"), bench.saved("crashes").len()), (1, 0));
+    two_ways("-DSEALED").for_each_seed(|bench| {
+        let ran = bench.fuzz("-i in -E 400 --mode in-place --function sum --fail-on-finding");
+        ran.exits(0).says("cannot be carried back past two_ways+0x").says("on input bytes 0..12");
+        assert_eq!((bench.count("unconfirmed"), bench.saved("crashes").len()), (1, 0));
+    });
 }
 
 #[test]
@@ -51,9 +53,12 @@ fn the_users_command_is_asked_to_encode_what_a_gate_turns_away() {
     let bench = two_ways("-DSEALED");
     bench.write("encode", b"#!/bin/sh\ncat > asked-for-$INSCIO_DATA\n");
     std::fs::set_permissions(bench.path("encode"), PermissionsExt::from_mode(0o755)).unwrap();
-    bench.fuzz("-i in -E 200 --mode in-place --function sum --post-process ./encode").exits(0);
-    let asked = std::fs::read(bench.path("asked-for-input")).unwrap();
-    assert!(asked.len() == 12 && asked != b"twelve bytes", "{asked:?}");
+    bench.for_each_seed(|bench| {
+        bench.write("asked-for-input", b"");
+        bench.fuzz("-i in -E 400 --mode in-place --function sum --post-process ./encode").exits(0);
+        let asked = std::fs::read(bench.path("asked-for-input")).unwrap();
+        assert!(asked.len() == 12 && asked != b"twelve bytes", "{asked:?}");
+    });
 }
 
 #[test]
@@ -82,21 +87,22 @@ fn every_kind_of_gate_falls() {
         Bench::new(program!("gates.c", "-s"), &[("sample", b"one two=1234 #beef etc.\0\0\0\0")]);
     let gates =
         "big-endian scattered offset memory keyword decimal hexadecimal length equation checksum";
-    let holds = |gate: &&str| {
-        let options = format!("{UNTIL_FOUND} -j 1 -s 1 -E 3000000 -o {gate}");
-        Ran::of(&mut bench.command(&options, &[gate, "@@"])).status != Some(1)
-    };
-    assert_eq!(gates.split(' ').filter(holds).collect::<Vec<_>>(), [""; 0]);
+    bench.for_each_seed(|bench| {
+        for gate in gates.split(' ') {
+            println!("the gate {gate}");
+            bench.finds_a_crash("", &[gate, "@@"]);
+        }
+    });
 }
 
 #[test]
 fn comparisons_are_turned_in_a_static_program() {
     let bench =
         Bench::new(program!("gates.c", "-static", "-s"), &[("sample", b"one two three four")]);
-    for gate in ["memory", "keyword"] {
-        let options = format!("{UNTIL_FOUND} -j 1 -s 1 -E 3000000 -o {gate}");
-        Ran::of(&mut bench.command(&options, &[gate, "@@"])).exits(1);
-    }
+    bench.for_each_seed(|bench| {
+        bench.finds_a_crash("", &["memory", "@@"]);
+        bench.finds_a_crash("", &["keyword", "@@"]);
+    });
 }
 
 #[test]
@@ -107,23 +113,26 @@ fn the_examples_bug_is_behind_a_checksum_that_only_analysis_passes() {
         Program::compile(examples.join("sketch.c"), &["-s"]),
         &[("tree.sketch", &sample)],
     );
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 100000 --mode input -o input")).exits(0);
-    for mode in ["auto", "in-place", "restore"] {
-        bench.fuzz(&format!("{UNTIL_FOUND} -E 3000000 --mode {mode} -o {mode}")).exits(1);
-    }
+    bench.for_each_seed(|bench| {
+        bench.fuzz("-i in -E 30000 --mode input --fail-on-finding").exits(0);
+        for mode in ["auto", "in-place", "restore"] {
+            bench.finds_a_crash(&format!("--mode {mode}"), &["@@"]);
+        }
+    });
 }
 
 #[test]
 fn a_seeded_campaign_repeats_exactly() {
-    let outcome = |mode: &str| {
-        let bench = Bench::new(program!("gates.c"), &[("sample", b"one two=1234")]);
-        let options = format!("-i in -j 1 -s 7 -E 150000 --mode {mode}");
-        Ran::of(&mut bench.command(&options, &["decimal", "@@"])).exits(0);
-        (bench.contents("queue"), bench.contents("crashes"), bench.count("in_memory_execs"))
-    };
-    for mode in ["input", "auto"] {
-        let first = outcome(mode);
-        assert!(first.0.len() > 5 && (first.2 > 0) == (mode == "auto"), "{first:?}");
-        assert_eq!(first, outcome(mode));
-    }
+    Bench::new(program!("gates.c"), &[("sample", b"one two=1234")]).for_each_seed(|bench| {
+        let outcome = |mode: &str| {
+            bench.remove_campaign();
+            bench.fuzz_with(&format!("-i in -E 50000 --mode {mode}"), &["decimal", "@@"]).exits(0);
+            (bench.contents("queue"), bench.contents("crashes"), bench.count("in_memory_execs"))
+        };
+        for mode in ["input", "auto"] {
+            let first = outcome(mode);
+            assert!(first.0.len() > 5 && (first.2 > 0) == (mode == "auto"), "{first:?}");
+            assert_eq!(first, outcome(mode));
+        }
+    });
 }

@@ -19,19 +19,21 @@ mod unruly;
 use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::Command;
 
-use inscio_testkit::{Program, wait_until};
+use inscio_testkit::{Program, Ran, first_seed, seeds, wait_until};
 
 /// A program, and the folder beside it in which campaigns run.
 struct Bench {
     program: Program,
+    /// What [`Bench::fuzz`] passes to `-s`.
+    seed: u64,
 }
 
 impl Bench {
     /// `samples` go in the folder `in`, which may have subfolders.
     fn new(program: Program, samples: &[(&str, &[u8])]) -> Self {
-        let bench = Self { program };
+        let bench = Self { program, seed: first_seed() };
         fs::create_dir(bench.path("in")).expect("a folder for samples");
         samples.iter().for_each(|(name, bytes)| bench.write(&format!("in/{name}"), bytes));
         bench
@@ -49,13 +51,7 @@ impl Bench {
 
     /// `inscio` with no arguments yet.
     fn bare_command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_inscio"));
-        command.current_dir(self.program.folder()).stdin(Stdio::null());
-        // Wine's prefix is too large to make for each test.
-        if self.program.path().extension().is_none() {
-            command.env("XDG_CACHE_HOME", self.path("cache"));
-        }
-        command
+        self.program.beside(env!("CARGO_BIN_EXE_inscio"))
     }
 
     /// `inscio fuzz` with the words of `options`, then the program with `arguments`.
@@ -68,7 +64,34 @@ impl Bench {
 
     /// Runs a campaign of one worker with a fixed seed on `PROGRAM @@`.
     fn fuzz(&self, options: &str) -> Ran {
-        Ran::of(&mut self.command(&format!("-j 1 -s 1 {options}"), &["@@"]))
+        self.fuzz_with(options, &["@@"])
+    }
+
+    /// The same with other `arguments` for the program.
+    fn fuzz_with(&self, options: &str, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.command(&format!("-j 1 -s {} {options}", self.seed), arguments))
+    }
+
+    /// Runs a test of the search once for each seed, each time with no campaign yet.
+    fn for_each_seed(mut self, test: impl Fn(&Self)) {
+        for seed in seeds() {
+            self.seed = seed;
+            self.remove_campaign();
+            test(&self);
+        }
+    }
+
+    /// Asserts that a new campaign confirms a crash. It stops at the first, so its limit on runs
+    /// costs time only when the test fails.
+    #[track_caller]
+    fn finds_a_crash(&self, options: &str, arguments: &[&str]) -> Ran {
+        self.remove_campaign();
+        let until_found = "-i in -E 5000000 --stop-on-finding --fail-on-finding";
+        self.fuzz_with(&format!("{until_found} {options}"), arguments).exits(1)
+    }
+
+    fn remove_campaign(&self) {
+        let _ = fs::remove_dir_all(self.path("inscio-out"));
     }
 
     /// Runs another command than `fuzz`, with the words of `line`.
@@ -125,41 +148,4 @@ impl Bench {
 
 fn name_of(path: &Path) -> String {
     path.file_name().unwrap_or_default().to_string_lossy().into_owned()
-}
-
-/// How a command ended.
-#[derive(Debug)]
-struct Ran {
-    status: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
-
-impl Ran {
-    fn of(command: &mut Command) -> Self {
-        command.output().expect("the command starts").into()
-    }
-
-    #[track_caller]
-    fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "{self:#?}");
-        self
-    }
-
-    #[track_caller]
-    fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "no {text:?} in {self:#?}");
-        self
-    }
-}
-
-impl From<Output> for Ran {
-    fn from(output: Output) -> Self {
-        let text = |bytes| String::from_utf8(bytes).expect("UTF-8");
-        Self {
-            status: output.status.code(),
-            stdout: text(output.stdout),
-            stderr: text(output.stderr),
-        }
-    }
 }

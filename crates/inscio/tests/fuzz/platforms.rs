@@ -8,8 +8,6 @@ use serde_json::Value;
 
 use crate::{Bench, Ran, wait_until};
 
-const UNTIL_FOUND: &str = "-i in --stop-on-finding --fail-on-finding";
-
 impl Bench {
     fn json(&self, words: &str) -> Value {
         serde_json::from_str(&self.inscio(words).exits(0).stdout).expect("JSON")
@@ -34,12 +32,12 @@ fn functions(finding: &Value) -> Vec<&str> {
 #[test]
 fn a_windows_crash_is_confirmed_explained_and_replayed() {
     let Some(program) = program!(for_windows: "portable.c") else { return };
-    let bench = Bench::new(program, &[("good", b"FINE\0\0\0\0"), ("abort", b"STOP")]);
-    bench
-        .fuzz("-i in -E 20000")
-        .exits(0)
-        .says("on the snapshot executor")
-        .says("heap is not checked");
+    // The failing inputs are samples, so that nothing here depends on the search.
+    let samples: [(&str, &[u8]); 3] =
+        [("good", b"FINE\0\0\0\0"), ("abort", b"STOP"), ("poke", b"POKE\x10\0\0\0")];
+    let bench = Bench::new(program, &samples);
+    let ran = bench.fuzz("-i in -E 2000").exits(0);
+    ran.says("on the snapshot executor").says("heap is not checked");
     let poke = bench.explained("segmentation-fault");
     assert_eq!(
         (&poke["exception"], &poke["confirmed_by"]),
@@ -67,8 +65,9 @@ fn a_windows_crash_is_confirmed_explained_and_replayed() {
 fn both_ways_of_mutating_in_memory_follow_the_windows_convention() {
     for (bug, mode) in [("-DLATER", "in-place"), ("-DLONGER", "restore")] {
         let Some(program) = program!(for_windows: "two_ways.c", bug) else { return };
-        let bench = Bench::new(program, &[("sample", b"twelve bytes")]);
-        bench.fuzz(&format!("{UNTIL_FOUND} -E 500000 --function sum --mode {mode}")).exits(1);
+        Bench::new(program, &[("sample", b"twelve bytes")]).for_each_seed(|bench| {
+            bench.finds_a_crash(&format!("--function sum --mode {mode}"), &["@@"]);
+        });
     }
 }
 
@@ -84,10 +83,11 @@ fn a_dll_beside_the_program_is_covered_and_a_missing_one_is_named() {
     let bench = Bench::new(program, &[("good", b"FINE\0\0\0\0")]);
     bench.fuzz("-i in -E 10").exits(2).says("A DLL that it needs is missing");
     fs::copy(dll, bench.path("portable.dll")).unwrap();
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 50000")).exits(1);
-    assert!(
-        bench.json("findings inscio-out --json").to_string().contains(r#""module":"portable.dll""#)
-    );
+    bench.for_each_seed(|bench| {
+        bench.finds_a_crash("", &["@@"]);
+        let listed = bench.json("findings inscio-out --json").to_string();
+        assert!(listed.contains(r#""module":"portable.dll""#), "{listed}");
+    });
 }
 
 #[test]
@@ -100,13 +100,15 @@ fn a_dll_that_is_loaded_after_the_snapshot_is_covered() {
     for name in ["copy.dll", "portable.dll"] {
         fs::copy(library.path(), bench.path(name)).unwrap();
     }
-    bench.fuzz(&format!("{UNTIL_FOUND} -E 50000 --executor snapshot")).exits(1);
     let cover = bench.json("cover --json --executor snapshot -i in/good -- ./portable.exe @@");
     let modules = cover["modules"].as_array().unwrap();
     assert!(
         modules.iter().any(|it| it["module"] == "portable.dll" && it["blocks_hit"] != 0),
         "{cover}"
     );
+    bench.for_each_seed(|bench| {
+        bench.finds_a_crash("--executor snapshot", &["@@"]);
+    });
 }
 
 #[test]
@@ -161,13 +163,14 @@ fn what_a_windows_program_lacks_is_said_in_a_line() {
 fn a_32_bit_program_is_fuzzed_on_the_debugger_executor() {
     for linking in ["-pie", "-static"] {
         let Some(program) = program!(for_32_bit: "portable.c", linking) else { return };
-        let samples: [(&str, &[u8]); 3] = [
+        let samples: [(&str, &[u8]); 4] = [
             ("near", b"POKD\xf0\xff\xff\x3f"),
+            ("poke", b"POKE\xf0\xff\xff\x3f"),
             ("abort", b"STOP"),
             ("reported", b"TELL\xf0\xff\xff\x3f"),
         ];
         let bench = Bench::new(program, &samples);
-        bench.fuzz("-i in -E 2500").exits(0).says("it is a 32-bit program");
+        bench.fuzz("-i in -E 200").exits(0).says("it is a 32-bit program");
         assert!(bench.count("edges_found") > 5);
         let poke = bench.explained("segmentation-fault");
         assert_eq!(functions(&poke)[0], "poke");
@@ -179,6 +182,14 @@ fn a_32_bit_program_is_fuzzed_on_the_debugger_executor() {
         assert!(cover["modules"][0]["blocks_hit"].as_u64().unwrap() > 5);
         bench.inscio("taint -i in/near -- ./portable @@").exits(2).says("it is a 32-bit program");
     }
+}
+
+#[test]
+fn a_search_finds_the_crash_next_to_a_32_bit_programs_sample() {
+    let Some(program) = program!(for_32_bit: "portable.c") else { return };
+    Bench::new(program, &[("near", b"POKD\xf0\xff\xff\x3f")]).for_each_seed(|bench| {
+        bench.finds_a_crash("", &["@@"]);
+    });
 }
 
 #[test]

@@ -12,9 +12,14 @@ fn asks(sample: &[u8]) -> Bench {
     Bench::new(program!("asks.c", "-pthread", "-w"), &[("sample", sample)])
 }
 
+/// The options of a short campaign that waits for its samples to be checked.
+fn seeded(bench: &Bench) -> String {
+    format!("-s {} -E 60", bench.seed)
+}
+
 /// Fuzzes `asks WAY`, with the agent wrong as `fault` says.
 fn fuzz(bench: &Bench, way: &str, fault: &str, options: &str) -> Ran {
-    let _ = std::fs::remove_dir_all(bench.path("inscio-out"));
+    bench.remove_campaign();
     let mut command = bench.command(&format!("-i in -j 1 {options}"), &[way, "@@"]);
     Ran::of(command.env("INSCIO_WRONG_CALL", fault))
 }
@@ -43,7 +48,7 @@ mod with_a_wrong_agent {
             ("effect", "madvise:skip", "of the program's blocks", "at the instruction asks+0x"),
         ];
         for (way, fault, symptom, cause) in cases {
-            let ran = fuzz(&bench, way, fault, "-s 1 -E 60").exits(0);
+            let ran = fuzz(&bench, way, fault, &seeded(&bench)).exits(0);
             ran.says(symptom).says(cause).says("All inputs now run on the debugger executor");
             assert_eq!(bench.stats()["target_mode"], "debugger", "{way}");
             assert_eq!(bench.count("self_check_failures"), 1, "{way}");
@@ -101,7 +106,7 @@ fn clocks_random_bytes_addresses_ids_and_threads_raise_no_alarm() {
     for (way, coin) in runs {
         bench.write("in/sample", &[coin]);
         // With a seed, the snapshot's date is far from a plain run's too.
-        let ran = fuzz(&bench, way, "", "-s 1 -E 60").exits(0);
+        let ran = fuzz(&bench, way, "", &seeded(&bench)).exits(0);
         assert!(!ran.stderr.contains("self-check"), "{way} {coin}: {ran:#?}");
         assert!(bench.count("self_checks") > 0 && bench.count("self_check_failures") == 0);
         assert_eq!(bench.stats()["target_mode"], "snapshot");
@@ -119,7 +124,7 @@ fn a_windows_program_is_checked_and_keeps_its_snapshot() {
 #[test]
 fn output_with_a_hole_in_it_raises_no_alarm() {
     let bench = asks(b"ok??");
-    fuzz(&bench, "sparse", "", "-s 1 -E 60").exits(0);
+    fuzz(&bench, "sparse", "", &seeded(&bench)).exits(0);
     assert_eq!(bench.count("self_check_failures"), 0);
 }
 

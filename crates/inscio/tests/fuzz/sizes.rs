@@ -52,13 +52,15 @@ fn each_option_moves_its_limit() {
 fn no_stage_saves_an_input_above_the_limit() {
     let bench = Bench::new(program!("lengths.c"), &[("sample", b"ab")]);
     bench.write("words", b"\"a token that is longer than the limit\"");
-    bench.fuzz("-i in -x words -G 12 -E 30000").exits(0);
-    assert_eq!(bench.contents("queue").iter().map(Vec::len).max(), Some(12));
-    assert!(bench.saved("crashes").is_empty());
+    bench.for_each_seed(|bench| {
+        bench.fuzz("-i in -x words -G 12 -E 15000").exits(0);
+        assert_eq!(bench.contents("queue").iter().map(Vec::len).max(), Some(12));
+        assert!(bench.saved("crashes").is_empty());
 
-    bench.fuzz("-i - -G 3 -E 1000").exits(0).says("longer than --max-input are not used");
-    bench.fuzz("-i - -G 13 -E 30000 --stop-on-finding").exits(0);
-    assert_eq!(bench.contents("crashes").iter().map(Vec::len).max(), Some(13));
+        bench.fuzz("-i - -G 3 -E 1000").exits(0).says("longer than --max-input are not used");
+        bench.fuzz("-i - -G 13 -E 1000000 --stop-on-finding").exits(0);
+        assert_eq!(bench.contents("crashes").iter().map(Vec::len).max(), Some(13));
+    });
 }
 
 #[test]

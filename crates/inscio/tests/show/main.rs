@@ -8,9 +8,9 @@ mod terminal;
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use inscio_testkit::{Program, program};
+use inscio_testkit::{Program, Ran, first_seed, program};
 
 /// Acts on a browser, a terminal, a shell and a SARIF viewer, unless it is kept as text.
 const HOSTILE: &str =
@@ -64,10 +64,7 @@ impl Bench {
 
     /// A command that runs in the folder.
     fn tool(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
-        command.current_dir(self.path("")).stdin(Stdio::null());
-        command.env("XDG_CACHE_HOME", self.path("cache"));
-        command
+        self.program.beside(program)
     }
 
     fn inscio(&self, words: &str) -> Ran {
@@ -77,37 +74,8 @@ impl Bench {
     /// Runs a short campaign into `inscio-out`.
     fn fuzz(&self, options: &str) -> Ran {
         let mut inscio = self.tool(env!("CARGO_BIN_EXE_inscio"));
-        inscio.args(format!("fuzz -i in -j 1 -s 1 {options} --").split_whitespace());
+        inscio.args(format!("fuzz -i in -j 1 -s {} {options} --", first_seed()).split_whitespace());
         Ran::of(inscio.args([&self.command, "@@"]))
-    }
-}
-
-/// How a command ended.
-#[derive(Debug)]
-struct Ran {
-    status: Option<i32>,
-    stdout: String,
-    stderr: String,
-}
-
-impl Ran {
-    fn of(command: &mut Command) -> Self {
-        let output = command.output().expect("the command starts");
-        let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        let status = output.status.code();
-        Self { status, stdout: text(output.stdout), stderr: text(output.stderr) }
-    }
-
-    #[track_caller]
-    fn exits(self, status: i32) -> Self {
-        assert_eq!(self.status, Some(status), "{self:#?}");
-        self
-    }
-
-    #[track_caller]
-    fn says(self, text: &str) -> Self {
-        has(&self.stderr, &[text]);
-        self
     }
 }
 

@@ -1,8 +1,6 @@
 //! The live view and the progress bars, on a terminal that tmux provides.
 
-use std::time::{Duration, Instant};
-
-use inscio_testkit::tool;
+use inscio_testkit::{tool, wait_for};
 
 use crate::{Bench, Ran, has};
 
@@ -40,15 +38,10 @@ impl Terminal {
     /// The screen, once `is_ready` holds for it.
     #[track_caller]
     fn until(&self, is_ready: impl Fn(&str) -> bool) -> String {
-        let started = Instant::now();
-        loop {
+        wait_for(|| {
             let screen = self.tmux(&["capture-pane", "-p", "-J"]);
-            if is_ready(&screen) {
-                return screen;
-            }
-            assert!(started.elapsed() < Duration::from_secs(60), "the screen stays:\n{screen}");
-            std::thread::sleep(Duration::from_millis(50));
-        }
+            if is_ready(&screen) { Ok(screen) } else { Err(format!("the screen stays:\n{screen}")) }
+        })
     }
 
     #[track_caller]
@@ -132,7 +125,7 @@ fn a_stop_an_error_and_a_quit_each_give_the_terminal_back() {
     terminal.fuzz("--mode input");
     terminal.shows(&[VIEW]);
     // The campaign may add a file while its folder is being emptied.
-    assert!((0..100).any(|_| std::fs::remove_dir_all(terminal.0.path("inscio-out")).is_ok()));
+    wait_for(|| std::fs::remove_dir_all(terminal.0.path("inscio-out")));
     has(&terminal.is_restored(2), &["error: "]);
 }
 
