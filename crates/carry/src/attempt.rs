@@ -323,9 +323,8 @@ impl Attempt<'_> {
     ) -> Result<Option<Verdict>> {
         let Some(command) = self.post_process else { return Ok(None) };
         let decoded = resize::decoded_data(to_site, self.discovery.layout, payload);
-        for (data, kind) in
-            [(self.log.candidate.clone(), DataKind::Input), (Some(decoded), DataKind::Decoded)]
-        {
+        let candidate = self.log.candidate.clone();
+        for (data, kind) in [(candidate, DataKind::Input), (Some(decoded), DataKind::Decoded)] {
             if let Some(data) = data
                 && let Some(input) = command.run(&data, kind, &sample.input)?
                 && let Some(verdict) = self.test(input, Way::PostProcess)?
@@ -342,10 +341,8 @@ impl Attempt<'_> {
         // That a decoder would take another of its branches is true, but tells nothing of the bug.
         let is_decoded =
             wanted.iter().any(|(symbolic, _)| to_site.path.exprs.as_input(symbolic.expr).is_none());
-        let is_decoder_branch = is_decoded
-            && self
-                .broken_branch(to_site)
-                .is_some_and(|branch| gate::tests_character_class(&to_site.path, branch));
+        let tests_class = |branch| gate::tests_character_class(&to_site.path, branch);
+        let is_decoder_branch = is_decoded && self.broken_branch(to_site).is_some_and(tests_class);
         // Every expression takes the input's length as given, so none tells of another length.
         if payload.len() == self.discovery.original.len()
             && !is_decoder_branch
@@ -377,10 +374,8 @@ impl Attempt<'_> {
     /// The first of the sample's branches that the last candidate would take the other way.
     fn broken_branch<'a>(&self, to_site: &'a SitePath) -> Option<&'a Constraint> {
         let length = to_site.path.exprs.traced_input().len();
-        gate::first_broken(
-            &to_site.path,
-            self.log.candidate.as_ref().filter(|input| input.len() == length)?,
-        )
+        let candidate = self.log.candidate.as_ref().filter(|input| input.len() == length)?;
+        gate::first_broken(&to_site.path, candidate)
     }
 
     /// The gate, from the sample's own path: the first branch that the changes break, or else the
@@ -390,9 +385,8 @@ impl Attempt<'_> {
         if let Some(branch) = self.broken_branch(to_site) {
             return gate::of(modules, &to_site.path, branch);
         }
-        let changed: Vec<SymbolicByte> = changes(self.discovery.original, payload)
-            .filter_map(|at| to_site.sources[at])
-            .collect();
+        let positions = changes(self.discovery.original, payload);
+        let changed: Vec<SymbolicByte> = positions.filter_map(|at| to_site.sources[at]).collect();
         let exprs: Vec<_> = changed.iter().map(|symbolic| symbolic.expr).collect();
         gate::at(modules, &to_site.path, changed.first()?.writer, &exprs)
     }

@@ -19,13 +19,8 @@ pub(crate) fn set_length(to_site: &mut SitePath, input: Vec<u8>, length: usize) 
     let Some(expr) = to_site.length() else { return input };
     let wanted = [Goal::hard(expr, length as u64)];
     // The path is no guide: it has a round of each loop for each byte of the old length.
-    let found = decoding::invert(
-        &to_site.path,
-        &input,
-        &wanted,
-        Priority::DataOnly,
-        &mut Budget::default(),
-    );
+    let (path, mut budget) = (&to_site.path, Budget::default());
+    let found = decoding::invert(path, &input, &wanted, Priority::DataOnly, &mut budget);
     found.map_or(input, |found| found.input)
 }
 
@@ -37,9 +32,8 @@ pub(crate) fn decoded_buffer(
     slots: usize,
     length: usize,
 ) -> Option<(Vec<u8>, usize)> {
-    let end = |symbolic: &Option<SymbolicByte>| {
-        symbolic.map(|symbolic| to_site.path.exprs.support(symbolic.expr).span().end)
-    };
+    let exprs = &to_site.path.exprs;
+    let end = |byte: &Option<SymbolicByte>| byte.map(|byte| exprs.support(byte.expr).span().end);
     let ends: Vec<usize> = to_site.sources.get(slots..)?.iter().map(end).collect::<Option<_>>()?;
     // Each `group` decoded bytes take `stride` input bytes.
     let (group, stride) = (1..=MAX_GROUP.min(ends.len() / 2)).find_map(|group| {

@@ -9,7 +9,7 @@ use iced_x86::{
 };
 
 use crate::builder::Builder;
-use crate::operands::{Memory, peek, place_of, vector_place};
+use crate::operands::{MemoryOperand, peek, place_of, vector_place};
 use crate::scalar::{branch, repeats};
 use crate::term::Term;
 use crate::{Cell, Flag, Output};
@@ -137,7 +137,7 @@ fn chunks(operand: &UsedMemory) -> impl Iterator<Item = (u16, u8)> {
     (0..size).step_by(8).map(move |offset| (offset as u16, (size - offset).min(8) as u8 * 8))
 }
 
-fn contents<'a>(b: &'a Builder, operand: &UsedMemory, memory: Memory<'a>) -> Vec<Term<'a>> {
+fn contents<'a>(b: &'a Builder, operand: &UsedMemory, memory: MemoryOperand<'a>) -> Vec<Term<'a>> {
     let unknown = |(offset, bits)| peek(memory.address + u64::from(offset), b.constant(0, bits));
     let known = |(offset, bits)| memory.load(offset as u8, bits);
     if memory.is_loaded() {

@@ -8,12 +8,12 @@ use crate::{Access, Action, Cell, Place};
 
 /// A memory operand whose address is known.
 #[derive(Clone, Copy)]
-pub(crate) struct Memory<'a> {
+pub(crate) struct MemoryOperand<'a> {
     access: u8,
     pub address: Term<'a>,
 }
 
-impl<'a> Memory<'a> {
+impl<'a> MemoryOperand<'a> {
     /// Whether the trace holds its contents, so that they can be loaded.
     pub fn is_loaded(self) -> bool {
         self.address.builder.loaded(self.access) > 0
@@ -88,7 +88,7 @@ impl Builder {
     }
 
     /// Has the trace record `operand`. Call it before any register that it uses is written.
-    pub fn access(&self, operand: UsedMemory) -> Memory<'_> {
+    pub fn access(&self, operand: UsedMemory) -> MemoryOperand<'_> {
         use OpAccess::{Read, ReadCondWrite, ReadWrite};
         let size = operand.memory_size().size();
         let is_read = matches!(operand.access(), Read | ReadWrite | ReadCondWrite);
@@ -96,7 +96,7 @@ impl Builder {
         let access = self.add_access(Access { operand, loaded });
         let computed = self.effective_address(&operand).value;
         let address = self.emit(Action::Address { access, computed }, 64);
-        Memory { access, address: self.linear(operand.segment(), address) }
+        MemoryOperand { access, address: self.linear(operand.segment(), address) }
     }
 
     /// The memory `displacement` bytes from where `base` points.
@@ -106,7 +106,7 @@ impl Builder {
         displacement: i64,
         size: MemorySize,
         how: OpAccess,
-    ) -> Memory<'_> {
+    ) -> MemoryOperand<'_> {
         let (segment, index, scale) = (Register::DS, Register::None, 1);
         let (offset, mode) = (displacement as u64, CodeSize::Code64);
         self.access(UsedMemory::new2(segment, base, index, scale, offset, size, how, mode, 0))
@@ -134,12 +134,12 @@ impl Builder {
     }
 
     /// That operand, recorded once. An instruction that reads and writes it must read first.
-    pub fn memory(&self, how: OpAccess) -> Memory<'_> {
+    pub fn memory(&self, how: OpAccess) -> MemoryOperand<'_> {
         let &(access, value) = self.explicit.get_or_init(|| {
             let memory = self.access(self.explicit_operand(how));
             (memory.access, memory.address.value)
         });
-        Memory { access, address: Term { builder: self, value, bits: 64 } }
+        MemoryOperand { access, address: Term { builder: self, value, bits: 64 } }
     }
 
     /// The register that `operand` is, or `Register::None`.

@@ -11,7 +11,7 @@ use std::ops::Range;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::expr::{Binary, Expr, Exprs, Op, Support};
-use crate::function::Function;
+use crate::function::UnaryFunction;
 
 /// How many nodes may lie between a branch and the values that it compares: enough for `memcmp`.
 const MAX_COMBINING_NODES: usize = 600;
@@ -210,7 +210,7 @@ impl Exprs {
         if !self.support(expr).meets(Support::of_byte(offset)) {
             return Some(false);
         }
-        let mut function = Function::of_byte(self, expr, offset, |other| self.value(other))?;
+        let mut function = UnaryFunction::of_byte(self, expr, offset, |other| self.value(other))?;
         let byte = u64::from(self.traced_input()[offset]);
         let changes = [1, 2, 3].iter().any(|change| function.at(byte ^ change) != self.value(expr));
         (changes || self.is_exact(expr)).then_some(changes)

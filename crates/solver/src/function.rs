@@ -1,7 +1,7 @@
 //! Expressions laid out to be evaluated many times.
 //!
 //! Walking the shared nodes for each value would be slow, so an expression is first copied to a
-//! flat list of steps. A [`Function`] varies one node, such as one input byte, and a [`Formula`]
+//! flat list of steps. A [`UnaryFunction`] varies one node, such as one input byte, and a [`Formula`]
 //! the whole input.
 
 use rustc_hash::FxHashMap;
@@ -12,7 +12,7 @@ use crate::expr::{Expr, Exprs, Support};
 const MAX_FUNCTION_NODES: usize = 512;
 
 /// A few nodes laid out to be evaluated for many values of the first.
-pub(crate) struct Function<'a> {
+pub(crate) struct UnaryFunction<'a> {
     exprs: &'a Exprs,
     /// Each node after the first, with the places of its operands in `values`.
     steps: Vec<(Expr, [usize; 3])>,
@@ -20,7 +20,7 @@ pub(crate) struct Function<'a> {
     values: Vec<u64>,
 }
 
-impl<'a> Function<'a> {
+impl<'a> UnaryFunction<'a> {
     /// The last of `nodes` as a function of the first. They are in order, operands first.
     pub fn new(exprs: &'a Exprs, nodes: &[Expr], mut fixed: impl FnMut(Expr) -> u64) -> Self {
         let mut places: FxHashMap<Expr, usize> = nodes.iter().copied().zip(0..).collect();
@@ -104,7 +104,7 @@ impl Formula {
 impl Exprs {
     /// For each value of the input byte at `offset`, whether `expr` keeps its traced value.
     pub fn values_that_keep(&self, expr: Expr, offset: usize) -> Option<[bool; 256]> {
-        let mut function = Function::of_byte(self, expr, offset, |other| self.value(other))?;
+        let mut function = UnaryFunction::of_byte(self, expr, offset, |other| self.value(other))?;
         Some(std::array::from_fn(|byte| function.at(byte as u64) == self.value(expr)))
     }
 }

@@ -158,7 +158,7 @@ impl Path {
 
     pub(crate) fn find_decoded(&mut self) {
         /// A few decoded bytes in a row may be constants, such as those of `+` in base64.
-        const MAX_GAP: u64 = 4;
+        const MAX_DECODED_GAP: u64 = 4;
         /// How far a decoder may step back in the input from one byte to the next.
         const MAX_STEP_BACK: usize = 8;
         /// The most decoded bytes for each input byte.
@@ -168,7 +168,7 @@ impl Path {
             self.memory.iter().map(|&(at, symbolic)| (at, symbolic.expr)).collect();
         computed.retain(|&(_, expr)| self.exprs.as_input(expr).is_none());
         let runs = computed.chunk_by(|&(at, expr), &(next_at, next)| {
-            next_at - at <= MAX_GAP && end(expr) <= end(next) + MAX_STEP_BACK
+            next_at - at <= MAX_DECODED_GAP && end(expr) <= end(next) + MAX_STEP_BACK
         });
         // The bytes of a sum or a digest all depend on the same input.
         let advances = |run: &&[(Address, Expr)]| {

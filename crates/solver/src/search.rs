@@ -11,7 +11,7 @@
 use crate::blast::{Blasted, blast};
 use crate::circuit::{Circuit, Literal, Word};
 use crate::expr::{Expr, Exprs, Support};
-use crate::function::Function;
+use crate::function::UnaryFunction;
 use crate::{Assignment, Budget};
 
 /// How many of a goal's last bytes are each tried with every value.
@@ -178,7 +178,8 @@ impl Search<'_> {
     fn meet_with_byte(&mut self, goal: usize, offset: usize) -> Result<bool, Failure> {
         let Goal { expr, value, .. } = self.goals[goal];
         let current = &mut self.current;
-        let Some(mut function) = Function::of_byte(self.exprs, expr, offset, |e| current.value(e))
+        let Some(mut function) =
+            UnaryFunction::of_byte(self.exprs, expr, offset, |e| current.value(e))
         else {
             return Ok(false);
         };

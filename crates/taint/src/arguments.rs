@@ -11,9 +11,9 @@ use crate::data::Storage;
 use crate::report::Call;
 
 /// Unread bytes before or within a buffer's data, up to which it still counts as one buffer.
-const MAX_GAP: u64 = 64;
+const MAX_UNREAD_GAP: u64 = 64;
 /// A larger number is not taken for a length.
-const MAX_LENGTH: u64 = 1 << 20;
+const MAX_BUFFER: u64 = 1 << 20;
 /// A vector load may take up to this many bytes beyond a buffer.
 const MAX_OVERREAD: u64 = 32;
 
@@ -58,7 +58,7 @@ impl Call {
     fn buffer(&self, position: usize) -> Option<BufferArgument> {
         let start = self.argument(position);
         let end = self.memory().fold(start, |end, read| {
-            if read.start <= end.saturating_add(MAX_GAP) { end.max(read.end) } else { end }
+            if read.start <= end.saturating_add(MAX_UNREAD_GAP) { end.max(read.end) } else { end }
         });
         let read = (end > start).then(|| end - start)?;
 
@@ -76,7 +76,7 @@ impl Call {
         // the pointer, or a second one as in `memcmp`, and cover what was read, but for what a
         // vector load takes beyond it.
         let registers = self.convention.general;
-        let (pointer, length) = (registers[position], read.min(MAX_LENGTH) as u32);
+        let (pointer, length) = (registers[position], read.min(MAX_BUFFER) as u32);
         let bare = BufferArgument { pointer, length, length_in: None, end_in: None };
         let mut guesses = Vec::new();
         for other in (position + 1..registers.len()).chain(0..position) {
@@ -86,7 +86,7 @@ impl Call {
             for (length, guess) in [(value, BufferArgument { length_in: register, ..bare }), as_end]
             {
                 let covers = |_: &usize| length + MAX_OVERREAD > read;
-                if (1..=MAX_LENGTH).contains(&length)
+                if (1..=MAX_BUFFER).contains(&length)
                     && let Some(rank) =
                         if length == read { Some(0) } else { follows.filter(covers) }
                 {

@@ -26,7 +26,7 @@ const MAX_TOTAL_BYTES: usize = 4 << 20;
 /// What a call costs beside its data, in the same unit.
 const CALL_OVERHEAD: usize = 32;
 /// Deeper calls are not followed.
-const MAX_DEPTH: usize = 1 << 14;
+const MAX_CALL_DEPTH: usize = 1 << 14;
 /// Functions may jump to each other without end, so only so many share one return address.
 const MAX_TAIL_CALLS: usize = 4;
 const ENDBR_LENGTH: u64 = 4;
@@ -185,7 +185,7 @@ impl<'a> Calls<'a> {
     }
 
     fn enter(&mut self, moment: &Moment<'_>, return_address: Address) {
-        if self.stack.frames.len() == MAX_DEPTH {
+        if self.stack.frames.len() == MAX_CALL_DEPTH {
             return;
         }
         let function = moment.address();

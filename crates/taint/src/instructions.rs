@@ -12,7 +12,7 @@ use crate::report::{MarkedInstruction, Reading};
 /// An instruction's marked memory is kept as at most so many ranges.
 const MAX_RANGES: usize = 8;
 /// A read this close to a range joins it.
-const MAX_GAP: u64 = 64;
+const MAX_JOINED_GAP: u64 = 64;
 
 /// A [`MarkedInstruction`] as it grows.
 #[derive(Default)]
@@ -65,7 +65,7 @@ impl InstructionTotals {
         };
         let nearest = self.memory.iter().map(|(range, _)| gap(range)).zip(0..).min();
         let index = match nearest {
-            Some((gap, index)) if gap <= MAX_GAP || self.memory.len() == MAX_RANGES => index,
+            Some((gap, index)) if gap <= MAX_JOINED_GAP || self.memory.len() == MAX_RANGES => index,
             _ => {
                 self.memory.push((read.clone(), Tally::default()));
                 self.memory.len() - 1

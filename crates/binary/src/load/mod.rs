@@ -125,8 +125,8 @@ fn looks_packed(image: &Image, data: &[u8]) -> bool {
 
 /// The string at `offset`, cut short if absurdly long.
 fn c_string(table: &[u8], offset: u64) -> &[u8] {
-    const MAX_LENGTH: u64 = 4096;
-    let rest = clipped(table, offset, MAX_LENGTH);
+    const MAX_STRING: u64 = 4096;
+    let rest = clipped(table, offset, MAX_STRING);
     std::ffi::CStr::from_bytes_until_nul(rest).map_or(rest, |name| name.to_bytes())
 }
 

@@ -4,7 +4,7 @@ use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpKind, Register};
 use rustc_hash::FxHashSet;
 
 use super::Metrics;
-use super::provenance::{COMPUTED, LOADED, Provenance, Registers};
+use super::provenance::{COMPUTED, LOADED, Provenance, RegisterSources};
 use super::stack_frame::StackFrame;
 use crate::flow::{Loops, Walk};
 use crate::load::{Format, Image};
@@ -20,7 +20,7 @@ pub(super) fn measure(
     metrics: &mut Metrics,
 ) {
     let graph = &body.graph;
-    let mut on_entry: Vec<Option<(Registers, Option<i32>)>> = vec![None; graph.blocks.len()];
+    let mut on_entry: Vec<Option<(RegisterSources, Option<i32>)>> = vec![None; graph.blocks.len()];
     let mut provenance = Provenance::default();
     let mut frame = StackFrame::default();
     let mut memory_bounded = FxHashSet::default();
@@ -29,7 +29,7 @@ pub(super) fn measure(
     for block in walk.forwards() {
         let mut height;
         (provenance.registers, height) =
-            on_entry[block as usize].unwrap_or((Registers::default(), Some(0)));
+            on_entry[block as usize].unwrap_or((RegisterSources::default(), Some(0)));
         let calls = &body.calls[body.calls.partition_point(|call| call.block < block)..];
         let mut calls = calls.iter().take_while(|call| call.block == block).peekable();
         let in_loop = loops.innermost(block);

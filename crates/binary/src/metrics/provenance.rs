@@ -16,9 +16,9 @@ pub(super) const COMPUTED: u8 = 2;
 
 /// The provenance of the sixteen general registers.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Registers([u8; 16]);
+pub(super) struct RegisterSources([u8; 16]);
 
-impl Registers {
+impl RegisterSources {
     pub fn get(&self, register: Register) -> u8 {
         if register.is_gpr() { self.0[register.full_register().number()] } else { 0 }
     }
@@ -37,7 +37,7 @@ impl Registers {
 /// Follows values through one function, in one pass.
 #[derive(Default)]
 pub(super) struct Provenance {
-    pub registers: Registers,
+    pub registers: RegisterSources,
     /// Of the operands that set the flags last.
     pub flags: u8,
     /// Of the latest pushes, latest last, which are the arguments of a 32-bit call.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use iced_x86::Instruction;
 
 use super::body::Callee;
-use super::marks::{DATA, FRAME_EDGE, Marks, NEVER_RETURNS, POINTED_AT, START};
+use super::marks::{CodeMarks, DATA, FRAME_EDGE, NEVER_RETURNS, POINTED_AT, START};
 use super::{shapes, stubs};
 use crate::load::Image;
 use crate::routines;
@@ -18,7 +18,7 @@ const MIN_BUDGET: usize = 1 << 20;
 
 pub(super) struct Knowledge<'a> {
     pub image: &'a Image<'a>,
-    pub marks: Marks,
+    pub marks: CodeMarks,
     /// Addresses at which instructions have run, sorted.
     pub seen: &'a [u64],
     starts: BTreeSet<u64>,
@@ -28,7 +28,7 @@ pub(super) struct Knowledge<'a> {
 
 impl<'a> Knowledge<'a> {
     pub fn new(image: &'a Image<'a>, seen: &'a [u64]) -> Self {
-        let mut marks = Marks::new(image);
+        let mut marks = CodeMarks::new(image);
         for frame in &image.frames {
             marks.set(frame.range.start, FRAME_EDGE);
             marks.set(frame.range.end, FRAME_EDGE);

@@ -22,11 +22,11 @@ pub(super) const DATA: u8 = 64;
 pub(super) const CLAIMED: u8 = INSTRUCTION | INTERIOR;
 
 /// One byte of flags for each byte of code.
-pub(super) struct Marks {
+pub(super) struct CodeMarks {
     sections: Vec<(u64, Vec<u8>)>,
 }
 
-impl Marks {
+impl CodeMarks {
     pub fn new(image: &Image) -> Self {
         let sections = image.code.iter().map(|code| (code.address, vec![0; code.bytes.len()]));
         Self { sections: sections.collect() }

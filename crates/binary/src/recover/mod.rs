@@ -191,7 +191,7 @@ impl Recovery<'_> {
         })
     }
 
-    /// Marks the bytes that the functions found so far use, as instructions or as data.
+    /// CodeMarks the bytes that the functions found so far use, as instructions or as data.
     fn mark_claims(&mut self) {
         let marks = &mut self.known.marks;
         marks.clear_everywhere(CLAIMED);

@@ -26,7 +26,7 @@ enum Waiter {
     TailCaller(usize),
 }
 
-struct Search<'a> {
+struct ReturnSearch<'a> {
     known: &'a Knowledge<'a>,
     bodies: Vec<&'a Body>,
     by_entry: FxHashMap<u64, usize>,
@@ -38,7 +38,7 @@ struct Search<'a> {
 
 /// The entries of the functions that never return.
 pub(super) fn never_returning(known: &Knowledge, bodies: &BTreeMap<u64, Body>) -> Vec<u64> {
-    let mut search = Search {
+    let mut search = ReturnSearch {
         known,
         bodies: bodies.values().collect(),
         by_entry: bodies.keys().enumerate().map(|(index, &entry)| (entry, index)).collect(),
@@ -68,7 +68,7 @@ pub(super) fn never_returning(known: &Knowledge, bodies: &BTreeMap<u64, Body>) -
     bodies.keys().zip(search.returns).filter(|&(_, returns)| !returns).map(|(&e, _)| e).collect()
 }
 
-impl Search<'_> {
+impl ReturnSearch<'_> {
     fn enter(&mut self, function: usize, block: u32) {
         if !std::mem::replace(&mut self.visited[function][block as usize], true) {
             let call = self.bodies[function].calls.partition_point(|call| call.block < block);

@@ -49,12 +49,12 @@ pub(super) enum Limit {
 
 /// A register, or memory named by one operand.
 #[derive(Clone, Copy, PartialEq)]
-enum Operand {
+enum Variable {
     Register(Register),
     Memory { base: Register, index: Register, displacement: u64 },
 }
 
-impl Operand {
+impl Variable {
     fn of(instruction: &Instruction, operand: u32) -> Option<Self> {
         match instruction.op_kind(operand) {
             _ if operand >= instruction.op_count() => None,
@@ -90,7 +90,7 @@ enum Addend {
     /// The value is the constant alone.
     Zero,
     /// `scale` times whatever `place` holds before `step`.
-    Index { place: Operand, step: u32, scale: u64 },
+    Index { place: Variable, step: u32, scale: u64 },
     /// An entry of a table, whose `base` is still to be added.
     Entry(JumpTable),
 }
@@ -100,7 +100,7 @@ impl Sum {
         Self { constant, term: Addend::Zero }
     }
 
-    fn index(place: Operand, step: u32, scale: u64) -> Self {
+    fn index(place: Variable, step: u32, scale: u64) -> Self {
         Self { constant: 0, term: Addend::Index { place, step, scale } }
     }
 
@@ -134,7 +134,7 @@ pub(super) fn constant(
     register: Register,
 ) -> Option<u64> {
     let value = Slicer::new(known, steps, MAX_VISITS_FOR_CONSTANT).value(
-        Operand::register(register),
+        Variable::register(register),
         step,
         1,
     );
@@ -143,10 +143,8 @@ pub(super) fn constant(
 
 impl Drop for Slicer<'_> {
     fn drop(&mut self) {
-        let visits = MAX_VISITS
-            .saturating_sub(self.visits_left.get())
-            .min(MAX_VISITS - MAX_VISITS_FOR_CONSTANT);
-        self.known.spend(visits / VISITS_PER_DECODE);
+        let visits = MAX_VISITS.saturating_sub(self.visits_left.get());
+        self.known.spend(visits.min(MAX_VISITS - MAX_VISITS_FOR_CONSTANT) / VISITS_PER_DECODE);
     }
 }
 
@@ -161,10 +159,10 @@ impl<'a> Slicer<'a> {
         self.steps.path_before(step).take_while(move |_| may_visit())
     }
 
-    fn writes(&self, instruction: &Instruction, place: Operand) -> bool {
+    fn writes(&self, instruction: &Instruction, place: Variable) -> bool {
         let mut factory = self.info.borrow_mut();
-        let Operand::Register(register) = place else {
-            return Operand::of(instruction, 0) == Some(place)
+        let Variable::Register(register) = place else {
+            return Variable::of(instruction, 0) == Some(place)
                 && is_write(factory.info(instruction).op0_access());
         };
         if matches!(instruction.flow_control(), FlowControl::Call | FlowControl::IndirectCall) {
@@ -185,7 +183,7 @@ impl<'a> Slicer<'a> {
     }
 
     /// What `place` holds before `step`.
-    fn value(&self, place: Operand, step: u32, depth: u32) -> Sum {
+    fn value(&self, place: Variable, step: u32, depth: u32) -> Sum {
         let defined = depth.checked_sub(1).and_then(|depth| {
             let (writer, _) = self.path_before(step).find(|(_, i)| self.writes(i, place))?;
             self.result(writer, depth)
@@ -207,13 +205,13 @@ impl<'a> Slicer<'a> {
             Mnemonic::Mov | Mnemonic::Movzx => operand(1),
             Mnemonic::Movsxd | Mnemonic::Movsx => operand(1).map(signed),
             Mnemonic::Cdqe => {
-                Some(signed(self.value(Operand::Register(Register::RAX), step, depth)))
+                Some(signed(self.value(Variable::Register(Register::RAX), step, depth)))
             }
             Mnemonic::Lea => self.address(step, depth),
             Mnemonic::Add => operand(0)?.plus(operand(1)?),
             Mnemonic::Shl => {
                 let shift = shapes::immediate(instruction, 1).filter(|&shift| shift <= 3)?;
-                Some(Sum::index(Operand::of(instruction, 0)?, step, 1 << shift))
+                Some(Sum::index(Variable::of(instruction, 0)?, step, 1 << shift))
             }
             Mnemonic::Call => {
                 self.thunk_register(instruction).map(|_| Sum::constant(instruction.next_ip()))
@@ -230,10 +228,10 @@ impl<'a> Slicer<'a> {
 
     fn operand(&self, step: u32, operand: u32, depth: u32) -> Option<Sum> {
         let instruction = &self.steps[step].instruction;
-        let Some(place) = Operand::of(instruction, operand) else {
+        let Some(place) = Variable::of(instruction, operand) else {
             return shapes::immediate(instruction, operand).map(Sum::constant);
         };
-        if matches!(place, Operand::Register(_)) || place.is_on_stack() {
+        if matches!(place, Variable::Register(_)) || place.is_on_stack() {
             return Some(self.value(place, step, depth));
         }
         let entry_size = instruction.memory_size().size();
@@ -253,8 +251,8 @@ impl<'a> Slicer<'a> {
         let instruction = &self.steps[step].instruction;
         let part = |register, scale| match register {
             Register::None | Register::RIP => Sum::constant(0),
-            _ if scale > 1 => Sum::index(Operand::register(register), step, scale),
-            _ => self.value(Operand::register(register), step, depth),
+            _ if scale > 1 => Sum::index(Variable::register(register), step, scale),
+            _ => self.value(Variable::register(register), step, depth),
         };
         let index = part(instruction.memory_index(), instruction.memory_index_scale().into());
         let base = part(instruction.memory_base(), 1);
@@ -262,15 +260,15 @@ impl<'a> Slicer<'a> {
     }
 
     /// How many values `index` can have before `step`.
-    fn limit(&self, mut index: Operand, step: u32, may_nest: bool) -> Limit {
+    fn limit(&self, mut index: Variable, step: u32, may_nest: bool) -> Limit {
         // Bounds that the path's branches put on any place, followed back through copies.
-        let mut checked: Vec<(Operand, u64)> = Vec::new();
+        let mut checked: Vec<(Variable, u64)> = Vec::new();
         let mut last_allowed = None;
         let mut widest = Limit::Unknown;
         let mut next = self.steps[step].instruction.ip();
         for (step, instruction) in self.path_before(step).take(MAX_CHECK_DISTANCE) {
             let is_taken = std::mem::replace(&mut next, instruction.ip()) != instruction.next_ip();
-            let (target, source) = (Operand::of(instruction, 0), Operand::of(instruction, 1));
+            let (target, source) = (Variable::of(instruction, 0), Variable::of(instruction, 1));
             let amount = shapes::immediate(instruction, 1);
             match (instruction.mnemonic(), is_taken) {
                 (Mnemonic::Ja, false) | (Mnemonic::Jbe, true) => last_allowed = Some(1),
@@ -327,7 +325,7 @@ impl<'a> Slicer<'a> {
         let mut address = instruction.memory_displacement64();
         let mut count = None;
         for register in [instruction.memory_base(), instruction.memory_index()] {
-            let place = Operand::register(register);
+            let place = Variable::register(register);
             match self.limit(place, step, false) {
                 _ if register == Register::None => {}
                 Limit::Checked(checked) => count = Some(checked),

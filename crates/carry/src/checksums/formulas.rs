@@ -29,7 +29,7 @@ const MAX_FORMULA_NODES: usize = 500_000;
 /// tell such branches from a parser's, so some repairs are checked by a run.
 #[derive(Debug)]
 pub(super) struct Formulas {
-    sums: Vec<Sum>,
+    sums: Vec<Checksum>,
     /// The addresses and lengths that decide which bytes are summed and where the fields lie,
     /// as indexes of constraints.
     pins: Vec<usize>,
@@ -41,7 +41,7 @@ pub(super) struct Formulas {
 }
 
 #[derive(Debug)]
-enum Sum {
+enum Checksum {
     /// It is stored in `field`, and had the value `traced` in the sample.
     Stored { formula: Formula, traced: u64, covered: Range<usize>, field: Field },
     /// It covers its own field.
@@ -59,9 +59,14 @@ impl Formulas {
                 let formula = Formula::new(exprs, check.computed, room)?;
                 room -= formula.size();
                 let covered = exprs.support(check.computed).span();
-                Some(Sum::Stored { formula, traced: exprs.value(check.computed), covered, field })
+                Some(Checksum::Stored {
+                    formula,
+                    traced: exprs.value(check.computed),
+                    covered,
+                    field,
+                })
             }
-            None => exprs.is_constant(check.stored).then_some(Sum::Balanced(check)),
+            None => exprs.is_constant(check.stored).then_some(Checksum::Balanced(check)),
         };
         let tests = checks.iter().map(|(check, _)| {
             let test = path.tests.iter().find(|test| test.checks.contains(check))?;
@@ -105,7 +110,7 @@ impl Formulas {
                 match sum {
                     // A text field has grown, and moved what follows it.
                     _ if input.len() != summed.len() => return,
-                    Sum::Stored { formula, traced, covered, field } => {
+                    Checksum::Stored { formula, traced, covered, field } => {
                         if input[covered.clone()] != summed[covered.clone()] {
                             let value = formula.value(exprs, input);
                             field.write(input, value);
@@ -113,7 +118,9 @@ impl Formulas {
                             field.write(input, *traced);
                         }
                     }
-                    Sum::Balanced(check) => balance(exprs, *check, Vec::new(), input, &mut budget),
+                    Checksum::Balanced(check) => {
+                        balance(exprs, *check, Vec::new(), input, &mut budget)
+                    }
                 }
             }
             if *input == before {

@@ -16,7 +16,7 @@ use inscio_trace::SnapshotMemory;
 use rustc_hash::FxHashMap;
 
 use crate::expr::{Binary, Expr, Exprs, Op, TableId, mask};
-use crate::function::Function;
+use crate::function::UnaryFunction;
 
 const PAGE: usize = 4096;
 /// The widest index that is looked up whole.
@@ -46,7 +46,7 @@ const UNKNOWN: Content = 0x100;
 /// It is as in the snapshot, which has not been asked yet.
 const UNREAD: Content = 0x200;
 
-struct Page {
+struct ViewPage {
     contents: Box<[Content; PAGE]>,
     is_read: bool,
     /// The bytes that some cached table was read from, or more.
@@ -61,7 +61,7 @@ pub(super) struct Tables<'a> {
     snapshot: &'a dyn SnapshotMemory,
     /// Page numbers to indexes in `pages`.
     places: FxHashMap<u64, usize>,
-    pages: Vec<Page>,
+    pages: Vec<ViewPage>,
     /// Long ranges of unknown contents, by their end, for the pages that are made later.
     unknown: BTreeMap<u64, u64>,
     /// Whether a store was dropped for want of pages, so that no table can be trusted.
@@ -90,7 +90,7 @@ impl<'a> Tables<'a> {
         let all = spread(exprs, steps[0]);
         let width = all.min(INDEX_BITS) as u8;
         let window = mask(width) << low;
-        let mut function = Function::new(exprs, &steps, |constant| exprs.value(constant));
+        let mut function = UnaryFunction::new(exprs, &steps, |constant| exprs.value(constant));
         let mut entry_at = |index: u64| {
             let with_index = (source.value & !window) | ((index << low) & window);
             function.at(with_index).wrapping_add(offset.into())
@@ -198,7 +198,7 @@ impl<'a> Tables<'a> {
     }
 
     /// The page of `address`, and the offset in it.
-    fn page(&mut self, address: u64) -> Option<(&mut Page, usize)> {
+    fn page(&mut self, address: u64) -> Option<(&mut ViewPage, usize)> {
         let number = address / PAGE as u64;
         let place = match self.places.get(&number) {
             Some(&place) => place,
@@ -211,7 +211,7 @@ impl<'a> Tables<'a> {
                 for (&end, &start) in self.unknown.range(number * PAGE as u64..) {
                     contents[within(number, &(start..end))].fill(UNKNOWN);
                 }
-                self.pages.push(Page { contents, is_read: false, in_tables: 0..0 });
+                self.pages.push(ViewPage { contents, is_read: false, in_tables: 0..0 });
                 self.places.insert(number, self.pages.len() - 1);
                 self.pages.len() - 1
             }
@@ -220,7 +220,7 @@ impl<'a> Tables<'a> {
     }
 
     /// As `page`, with the snapshot's contents filled in.
-    fn read_page(&mut self, address: u64) -> Option<(&mut Page, usize)> {
+    fn read_page(&mut self, address: u64) -> Option<(&mut ViewPage, usize)> {
         let snapshot = self.snapshot;
         let (page, at) = self.page(address)?;
         if !std::mem::replace(&mut page.is_read, true) {

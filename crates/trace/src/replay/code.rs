@@ -97,12 +97,8 @@ pub(super) struct SharedTables {
 impl<'a> Code<'a> {
     pub fn new(blocks: &'a [Arc<Block>]) -> Self {
         let prepared = blocks.iter().map(|_| None).collect();
-        Self {
-            blocks,
-            prepared,
-            factory: InstructionInfoFactory::new(),
-            tables: SharedTables::default(),
-        }
+        let factory = InstructionInfoFactory::new();
+        Self { blocks, prepared, factory, tables: SharedTables::default() }
     }
 
     /// `None` if there is no such block.
