@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use inscio_findings::{Finding, Findings};
+use inscio_folder::Instance;
 
 use crate::allowance::Allowance;
 use crate::dictionary::Dictionary;
@@ -63,15 +64,14 @@ pub fn run(
     }
 
     let folder = Folder::open(&options).map_err(Error::or_full_disk)?;
-    let anchor = &folder.anchor;
-    let listener = &mut |event| listener(anchor.event(event));
+    let listener = &mut |event| listener(folder.shown_event(event));
     options.target.watch = Default::default();
     options.target.watch.add(&options.target.program);
     loop {
         let ended =
             conduct(options.clone(), started, &samples, dictionary, &folder, stop, listener);
         let Ending { summary, runs, tokens } =
-            ended.map_err(|error| anchor.error(error).or_full_disk())?;
+            ended.map_err(|error| folder.shown_error(error).or_full_disk())?;
         match tokens {
             Some(tokens) if restart::prepare(&mut options, started, runs, stop)? => {
                 (dictionary, started) = (tokens, Instant::now());
@@ -104,11 +104,11 @@ fn conduct(
     let mut state = State::load(folder, &mut warn)?;
     let is_program_checked = !state.program_hash.is_empty();
     adopt_program(&mut state, &mut options, samples, &mut warn);
-    let queue = Queue::open(folder.path().join("queue"))?;
-    let findings = Findings::open(folder.path())?;
+    let queue = Queue::open(folder.instance.clone())?;
+    let findings = Findings::open(folder.instance.root())?;
     audit(folder, &findings, queue.len() > 0, &mut warn);
     if queue.len() > 0 {
-        let name = folder.anchor.name();
+        let name = folder.instance.present_name();
         let moved_to = name.parent().filter(|_| name != options.instance());
         let output = moved_to.unwrap_or(&options.output).display();
         listener(Event::Note(format!(
@@ -120,9 +120,9 @@ fn conduct(
     let progress = state.progress();
     let afl = AflFiles::create(folder, &options.target, &progress)?;
     let evidence = Evidence::new(&options, folder, is_program_checked);
-    let uplink = Uplink::open(&options.sharing, folder.path(), listener)?;
+    let uplink = Uplink::open(&options.sharing, &folder.instance, listener)?;
     let mirror = uplink.as_ref().map(Uplink::mirror);
-    let sources = Sources::new(&options, folder.path(), &state.program_hash, mirror)?;
+    let sources = Sources::new(&options, &folder.instance, &state.program_hash, mirror)?;
     let (messages, inbox) = mpsc::channel();
     let shared = Arc::new(Shared {
         findings,
@@ -141,10 +141,9 @@ fn conduct(
         stop: false.into(),
         told: Default::default(),
     });
-    let uplink =
-        uplink.map(|uplink| uplink.start(shared.clone(), folder.anchor.clone())).transpose()?;
+    let uplink = uplink.map(|uplink| uplink.start(shared.clone())).transpose()?;
     let (workers, allowance, deaths, failure, has_changed) = Default::default();
-    let name = folder.anchor.name();
+    let name = folder.instance.present_name();
     let mut campaign = Campaign {
         shared,
         folder,
@@ -183,7 +182,7 @@ fn find_samples(options: &Options, warn: &mut dyn FnMut(String)) -> Result<Vec<P
             }
             Ok(found)
         }
-        Samples::Resume if !Queue::exists(&options.instance().join("queue")) => {
+        Samples::Resume if !Instance::at(options.instance()).has_queue() => {
             Err(Error::NothingToResume { path: options.instance() })
         }
         Samples::Resume | Samples::None => Ok(Vec::new()),
@@ -240,11 +239,9 @@ impl Campaign<'_> {
         place: Place,
         work: impl FnOnce(Arc<Shared>) -> Result<()> + Send + 'static,
     ) {
-        let (shared, anchor) = (self.shared.clone(), self.folder.anchor.clone());
+        let shared = self.shared.clone();
         let spawned =
             thread::Builder::new().name("worker".into()).stack_size(16 << 20).spawn(move || {
-                // It writes through the anchor, and may outlive the campaign inside a long run.
-                let _anchor = anchor;
                 let result = catch_unwind(AssertUnwindSafe(|| work(shared.clone())));
                 shared.send(Message::Ended(place, result.unwrap_or(Err(Error::WorkerPanicked))));
             });
@@ -343,7 +340,7 @@ impl Campaign<'_> {
 
     /// Tells of a folder that was moved, and stops the workers if the program has changed.
     fn look_at_files(&mut self, listener: &mut dyn FnMut(Event)) {
-        let name = self.folder.anchor.name();
+        let name = self.folder.instance.present_name();
         if name != self.name && name.exists() {
             let (old, new) = (self.name.display(), name.display());
             listener(Event::Note(format!("{old} has been moved; the campaign goes on in {new}")));
@@ -408,12 +405,12 @@ impl Campaign<'_> {
         if let Some(error) = self.failure {
             return Err(error);
         }
-        let (anchor, mut target) = (&self.folder.anchor, self.shared.options.target.clone());
+        let (folder, mut target) = (self.folder, self.shared.options.target.clone());
         target.watch = Default::default();
         let findings =
-            self.shared.findings.list().into_iter().map(|it| anchor.finding(it)).collect();
+            self.shared.findings.list().into_iter().map(|it| folder.shown_finding(it)).collect();
         Ok(Ending {
-            summary: Summary { progress, folder: anchor.name(), target, findings },
+            summary: Summary { progress, folder: folder.instance.present_name(), target, findings },
             runs: self.shared.runs.load(Ordering::Relaxed),
             tokens: (self.has_changed && self.workers == 0)
                 .then(|| std::mem::take(&mut *lock(&self.shared.dictionary))),

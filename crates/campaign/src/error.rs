@@ -147,6 +147,18 @@ pub enum Error {
     Triage(#[from] inscio_triage::Error),
 }
 
+impl From<inscio_folder::Error> for Error {
+    fn from(error: inscio_folder::Error) -> Self {
+        use inscio_folder::Error::{Damaged, LaterVersion, Read, Write};
+        match error {
+            Read { path, cause } => Self::Queue { path, cause },
+            Write { path, cause } => Self::Output { path, cause },
+            Damaged { path, cause } => Self::Queue { path, cause: io::Error::other(cause) },
+            LaterVersion { path, version } => Self::NewerFormat { path, version },
+        }
+    }
+}
+
 impl Error {
     /// Gives a full disk or a spent quota one message, whichever file it was met at.
     pub(crate) fn or_full_disk(self) -> Self {

@@ -94,8 +94,7 @@ impl Options {
 
     /// The folder in the output folder where the campaign keeps its files.
     pub fn instance(&self) -> PathBuf {
-        // That is what AFL++ calls an instance that was given no name.
-        self.output.join(self.sharing.name.as_deref().unwrap_or("default"))
+        inscio_folder::Instance::named(&self.output, self.sharing.name.as_deref()).root().into()
     }
 }
 

@@ -1,25 +1,20 @@
 //! The real inputs that all workers share, on disk and in memory.
 
 use std::borrow::Cow;
-use std::fs;
 use std::hash::BuildHasher;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use inscio_folder::{Flush, Instance, Part, Provenance, SavedInput, read};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use crate::folder::write_whole;
+use crate::Result;
 use crate::shared::lock;
-use crate::{Error, Result};
 
 /// How many bytes of inputs stay in memory. Later ones are read from disk when they are needed.
 const MEMORY_BUDGET: usize = 8 << 20;
-
-/// Marks the name of an input that the store has already.
-const FROM_STORE: &str = ",via:store";
 
 /// Work that one worker does for an entry, once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +55,8 @@ pub(crate) struct Entry {
     pub depth: u32,
     /// The index of the entry that it was made from.
     pub parent: Option<usize>,
-    /// The number in its file's name. It differs from `index` if the user has deleted files.
-    number: usize,
-    path: PathBuf,
+    /// Its file, whose number differs from `index` if the user has deleted files.
+    file: SavedInput,
     bytes: Mutex<Option<Arc<[u8]>>>,
     claimed: AtomicU16,
 }
@@ -71,7 +65,7 @@ impl Entry {
     pub fn bytes(&self) -> Result<Arc<[u8]>> {
         match &*lock(&self.bytes) {
             Some(bytes) => Ok(bytes.clone()),
-            None => Ok(read(&self.path)?.into()),
+            None => Ok(read(&self.file.path)?.into()),
         }
     }
 
@@ -81,11 +75,11 @@ impl Entry {
 
     /// Its file's name.
     pub fn name(&self) -> Cow<'_, str> {
-        self.path.file_name().unwrap_or_default().to_string_lossy()
+        self.file.name()
     }
 
     pub fn is_from_store(&self) -> bool {
-        self.name().contains(FROM_STORE)
+        self.file.is_from_store()
     }
 
     /// Takes `task` for the caller; false if a worker has taken it before.
@@ -100,7 +94,8 @@ impl Entry {
 
 /// The entries. It only grows, so a worker can keep up by its length.
 pub(crate) struct Queue {
-    folder: PathBuf,
+    /// It keeps the folder open for a worker that outlives the campaign inside a long run.
+    instance: Instance,
     length: AtomicUsize,
     contents: Mutex<Contents>,
 }
@@ -116,28 +111,22 @@ struct Contents {
 }
 
 impl Queue {
-    /// The queue in `folder`, with the inputs that are there already.
-    pub fn open(folder: PathBuf) -> Result<Self> {
+    /// The queue of `instance`, with the inputs that are there already.
+    pub fn open(instance: Instance) -> Result<Self> {
         let mut contents = Contents::default();
-        for (number, path) in numbered_files(&folder)? {
-            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            let parent = field(&name, "src:").and_then(|parent| {
-                contents.entries.binary_search_by_key(&parent, |entry| entry.number).ok()
+        for file in SavedInput::list(&instance.path(Part::Queue))? {
+            let parent = file.parent().and_then(|parent| {
+                contents.entries.binary_search_by_key(&parent, |entry| entry.file.number).ok()
             });
             let depth = match parent {
-                _ if name.contains(",orig:") => 1,
+                _ if file.is_sample() => 1,
                 Some(parent) => contents.entries[parent].depth + 1,
                 None => 2,
             };
-            let bytes = read(&path)?;
-            contents.push(number, path, parent, depth, &bytes);
+            let bytes = read(&file.path)?;
+            contents.push(file, parent, depth, &bytes);
         }
-        Ok(Self { folder, length: contents.entries.len().into(), contents: contents.into() })
-    }
-
-    /// Whether `folder` holds a queue with any input.
-    pub fn exists(folder: &Path) -> bool {
-        numbered_files(folder).is_ok_and(|files| !files.is_empty())
+        Ok(Self { instance, length: contents.entries.len().into(), contents: contents.into() })
     }
 
     pub fn len(&self) -> usize {
@@ -176,23 +165,21 @@ impl Queue {
         if contents.hashes.contains(&FxBuildHasher.hash_one(input)) {
             return Ok(None);
         }
-        let number = contents.entries.last().map_or(0, |last| last.number + 1);
-        let time = time.as_millis();
-        let mark = if has_new_code { ",+cov" } else { "" };
-        let (description, parent, depth) = match origin {
-            Origin::Sample(path) => (format!("time:{time},orig:{}", plain_name(path)), None, 1),
+        let number = contents.entries.last().map_or(0, |last| last.file.number + 1);
+        let (provenance, parent, depth) = match origin {
+            Origin::Sample(path) => (Provenance::Sample(path), None, 1),
             Origin::Stage(stage, parent) => {
-                let description = format!("src:{:06},time:{time},op:{stage}{mark}", parent.number);
-                (description, Some(parent.index), parent.depth + 1)
+                let provenance = Provenance::Stage { stage, parent: parent.file.number };
+                (provenance, Some(parent.index), parent.depth + 1)
             }
             Origin::Import { from, is_from_store } => {
-                let via = if is_from_store { FROM_STORE } else { "" };
-                (format!("time:{time},sync:{from}{via}{mark}"), None, 2)
+                (Provenance::Import { from, is_from_store }, None, 2)
             }
         };
-        let path = self.folder.join(format!("id:{number:06},{description}"));
-        write_whole(&path, input)?;
-        let entry = contents.push(number, path, parent, depth, input);
+        let folder = self.instance.path(Part::Queue);
+        let file = SavedInput::in_queue(&folder, number, provenance, time, has_new_code);
+        self.instance.write(&file.path, input, Flush::Later)?;
+        let entry = contents.push(file, parent, depth, input);
         self.length.store(contents.entries.len(), Ordering::Release);
         Ok(Some(entry))
     }
@@ -200,7 +187,7 @@ impl Queue {
     /// Puts a shorter input that reaches the same code in the place of `entry`'s.
     pub fn replace(&self, entry: &Entry, input: &[u8]) -> Result<()> {
         let mut contents = lock(&self.contents);
-        write_whole(&entry.path, input)?;
+        self.instance.write(&entry.file.path, input, Flush::Later)?;
         contents.hashes.insert(FxBuildHasher.hash_one(input));
         if let Some(bytes) = &mut *lock(&entry.bytes) {
             contents.bytes_in_memory -= bytes.len() - input.len();
@@ -213,8 +200,7 @@ impl Queue {
 impl Contents {
     fn push(
         &mut self,
-        number: usize,
-        path: PathBuf,
+        file: SavedInput,
         parent: Option<usize>,
         depth: u32,
         input: &[u8],
@@ -225,45 +211,11 @@ impl Contents {
         self.samples += usize::from(depth == 1);
         self.depth = self.depth.max(depth);
         let (index, bytes) = (self.entries.len(), Mutex::new(fits.then(|| input.into())));
-        let entry =
-            Arc::new(Entry { index, depth, parent, number, path, bytes, claimed: 0.into() });
-        self.imported += usize::from(depth > 1 && entry.name().contains(",sync:"));
+        let entry = Arc::new(Entry { index, depth, parent, file, bytes, claimed: 0.into() });
+        self.imported += usize::from(depth > 1 && entry.file.is_imported());
         self.entries.push(entry.clone());
         entry
     }
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).map_err(|cause| Error::Queue { path: path.to_owned(), cause })
-}
-
-/// The files named `id:NUMBER,…` in `folder`, by number.
-fn numbered_files(folder: &Path) -> Result<Vec<(usize, PathBuf)>> {
-    let failed = |cause| Error::Queue { path: folder.to_owned(), cause };
-    let mut files = Vec::new();
-    for item in fs::read_dir(folder).map_err(failed)? {
-        let path = item.map_err(failed)?.path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if let Some(number) = field(&name, "id:").filter(|_| path.is_file()) {
-            files.push((number, path));
-        }
-    }
-    files.sort();
-    Ok(files)
-}
-
-/// The number after `key` in a file name of AFL++'s kind.
-fn field(name: &str, key: &str) -> Option<usize> {
-    let value = name.split(',').find_map(|field| field.strip_prefix(key))?;
-    value.split('+').next()?.parse::<u32>().ok().map(|number| number as usize)
-}
-
-/// The end of a sample's name, which has the extension, in letters that are safe anywhere.
-fn plain_name(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().as_bytes();
-    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-    let end = &name[name.len().saturating_sub(64)..];
-    end.iter().map(|&byte| if is_plain(byte) { byte as char } else { '_' }).collect()
 }
 
 #[cfg(test)]
@@ -273,7 +225,8 @@ mod tests {
     #[test]
     fn a_reopened_queue_has_the_same_inputs_and_goes_on_counting() {
         let folder = tempfile::tempdir().unwrap();
-        let open = || Queue::open(folder.path().to_owned()).unwrap();
+        let instance = Instance::at(folder.path()).create().unwrap();
+        let open = || Queue::open(instance.clone()).unwrap();
         let add = |queue: &Queue, input: &[u8], origin: Origin| {
             queue.add(input, origin, Duration::ZERO, true).unwrap()
         };
@@ -286,8 +239,8 @@ mod tests {
         assert!(add(&queue, b"two", Origin::Stage("havoc", &sample)).is_none());
         let third = add(&queue, b"three", Origin::Stage("sweep", &queue.get(1))).unwrap();
         assert_eq!((third.depth, third.parent), (3, Some(1)));
-        let files = numbered_files(folder.path()).unwrap();
-        let names: Vec<_> = files.iter().map(|(_, path)| path.file_name().unwrap()).collect();
+        let files = SavedInput::list(&instance.path(Part::Queue)).unwrap();
+        let names: Vec<_> = files.iter().map(SavedInput::name).collect();
         let expected = [
             "id:000000,time:0,orig:a_b_src_9_.png",
             "id:000001,src:000000,time:0,op:havoc,+cov",

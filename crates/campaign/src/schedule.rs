@@ -239,7 +239,8 @@ mod tests {
     /// A schedule of entries with these lengths and probes, all made from one sample.
     fn schedule(entries: &[(usize, &[ProbeId])]) -> Schedule {
         let folder = tempfile::tempdir().unwrap();
-        let queue = Queue::open(folder.path().to_owned()).unwrap();
+        let queue =
+            Queue::open(inscio_folder::Instance::at(folder.path()).create().unwrap()).unwrap();
         let add = |input: &[u8], origin: Origin| {
             queue.add(input, origin, Duration::ZERO, true).unwrap().unwrap()
         };

@@ -37,10 +37,10 @@ pub enum Error {
         /// What is wrong with it.
         cause: String,
     },
-    /// A finding's record has a format that this version does not know.
+    /// A finding's record or experiment has a format that this version does not know.
     #[error("{} has format version {version}, which this inscio does not know\n  Use the inscio that wrote it, or another output folder", .path.display())]
     Version {
-        /// The record.
+        /// The file.
         path: PathBuf,
         /// Its version.
         version: u64,
@@ -62,8 +62,15 @@ impl Error {
     pub(crate) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Write { path: path.into(), cause }
     }
+}
 
-    pub(crate) fn reading(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self::Read { path: path.into(), cause }
+impl From<inscio_folder::Error> for Error {
+    fn from(error: inscio_folder::Error) -> Self {
+        match error {
+            inscio_folder::Error::Read { path, cause } => Self::Read { path, cause },
+            inscio_folder::Error::Write { path, cause } => Self::Write { path, cause },
+            inscio_folder::Error::Damaged { path, cause } => Self::Damaged { path, cause },
+            inscio_folder::Error::LaterVersion { path, version } => Self::Version { path, version },
+        }
     }
 }

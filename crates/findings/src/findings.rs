@@ -10,7 +10,8 @@ use crate::confirm::{Verdict, doubt_after};
 use crate::failure::Failure;
 use crate::group::Key;
 use crate::groups::{Evidence, Groups};
-use crate::store::{self, Input, Record};
+use crate::read::sorted;
+use crate::store::{Input, Record};
 use crate::{ConfirmedBy, Confirmer, Experiment, Finding, Kind, Repeats, Result, Status};
 
 /// How many findings there are of each sort.
@@ -208,7 +209,7 @@ impl Findings {
             None if !state.is_full() => 1,
             _ => return Ok(()),
         };
-        state.store.save_experiment(key, &experiment)?;
+        state.store.save_experiment(key, experiment)?;
         state.save(Record::new(
             key,
             Finding { status, count, note: Some(note), ..failure.unconfirmed() },
@@ -238,7 +239,7 @@ impl Findings {
 
     /// All of them: confirmed crashes first, hangs and memory hogs last.
     pub fn list(&self) -> Vec<Finding> {
-        store::sorted(self.lock().records().map(|record| record.finding.clone()).collect())
+        sorted(self.lock().records().map(|record| record.finding.clone()).collect())
     }
 
     /// Writes the counts that have changed. All else is on disk as soon as it is known.

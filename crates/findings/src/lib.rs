@@ -16,13 +16,17 @@ mod leftovers;
 #[doc(hidden)]
 pub mod library;
 mod panic;
+mod read;
 mod recover;
 mod repeats;
 mod store;
+mod stored;
 
 pub use confirm::{Confirmer, Retry};
 pub use error::{Error, Result};
 pub use finding::{ConfirmedBy, Experiment, Finding, Kind, Repeats, Status};
 pub use findings::{Counts, Findings};
 pub use leftovers::Leftovers;
-pub use store::{read, read_experiment, read_intact, set_repeats};
+pub use read::{read, read_experiment, read_intact, try_read_experiment};
+pub use store::set_repeats;
+pub use stored::StoredFinding;

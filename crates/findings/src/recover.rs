@@ -1,13 +1,12 @@
 //! Making a finding's record again from its input.
 
-use std::fs;
 use std::path::Path;
 
 use inscio_engine::Limits;
 
 use crate::failure::Failure;
 use crate::leftovers::id_in;
-use crate::{Confirmer, Error, Findings, Leftovers, Result};
+use crate::{Confirmer, Findings, Leftovers, Result};
 
 impl Findings {
     /// What was amiss when they were opened, less the inputs that have had a record since.
@@ -24,12 +23,12 @@ impl Findings {
         if !is_left() {
             return Ok(true);
         }
-        let input = fs::read(path).map_err(Error::reading(path))?;
+        let input = inscio_folder::read(path)?;
         let id = id_in(path);
         // One input can show several misuses of the heap, each with a file of its own.
         let is_misuse = is_crash()
             && id.is_some()
-            && self.recover_misuse(confirmer, &input, limits, |key| Some(key) == id)?;
+            && self.recover_misuse(confirmer, &input, limits, |key| Some(key) == id.as_deref())?;
         self.try_plainly(confirmer, None, is_crash(), &input, limits)?;
         // In another build of the program, it has another id.
         if !is_misuse && is_crash() && id.is_some() {

@@ -1,8 +1,8 @@
 //! Writing a file that the user has named, so that a failure leaves the earlier one as it was.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -41,9 +41,7 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
 
 /// Writes a draft beside `path`, and gives it that name once it is on the disk.
 fn replace(path: &Path, contents: &[u8], old: Option<&File>) -> io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".draft-").permissions(Permissions::from_mode(0o666));
-    let draft = builder.tempfile_in(path.parent().unwrap_or(path))?;
+    let draft = inscio_folder::draft_file(path.parent().unwrap_or(path))?;
     let mut file = draft.as_file();
     if let Some(old) = old.map(File::metadata).transpose()? {
         std::os::unix::fs::fchown(file, Some(old.uid()), Some(old.gid()))?;

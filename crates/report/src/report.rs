@@ -67,15 +67,10 @@ impl Report {
                 finding,
             }
         });
-        let instances = Setup::instances(output);
-        let default = Some(output.join("default")).filter(|path| path.is_dir());
-        let mut folder =
-            Folder::read(instances.first().or(default.as_ref()).map_or(output, |it| it));
-        instances.iter().skip(1).for_each(|instance| folder.add(Folder::read(instance)));
         Ok(Self {
             output: output.into(),
             setup,
-            folder,
+            folder: Folder::read(output),
             cases: cases.collect(),
             survey: None,
             notices,

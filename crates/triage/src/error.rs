@@ -105,3 +105,15 @@ impl Error {
         |cause| Self::Read { path: path.into(), cause }
     }
 }
+
+impl From<inscio_folder::Error> for Error {
+    fn from(error: inscio_folder::Error) -> Self {
+        match error {
+            inscio_folder::Error::Read { path, cause } => Self::Read { path, cause },
+            inscio_folder::Error::Write { path, cause } => Self::Write { path, cause },
+            // The setup is the one file that this crate has parsed.
+            inscio_folder::Error::Damaged { path, cause } => Self::BadSetup { path, cause },
+            later @ inscio_folder::Error::LaterVersion { .. } => Self::Findings(later.into()),
+        }
+    }
+}

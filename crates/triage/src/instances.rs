@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use inscio_findings::Finding;
+use inscio_folder::{FindingFile, Instance};
 
 use crate::{Explainer, Explanation, Setup};
 
@@ -12,7 +13,8 @@ use crate::{Explainer, Explanation, Setup};
 pub fn home(output: &Path, finding: &Finding) -> PathBuf {
     let instances = Setup::instances(output);
     let has_input = |at: &&PathBuf| finding.input.as_ref().is_some_and(|it| it.starts_with(at));
-    let has_record = |at: &&PathBuf| at.join(format!("findings/{}.json", finding.id)).is_file();
+    let has_record =
+        |at: &&PathBuf| Instance::at(at).finding_file(&finding.id, FindingFile::Record).is_file();
     let home = instances.iter().find(has_input).or_else(|| instances.iter().find(has_record));
     home.filter(|_| instances.len() > 1).map_or(output, PathBuf::as_path).into()
 }

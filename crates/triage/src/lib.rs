@@ -16,7 +16,6 @@
 
 mod error;
 mod explain;
-mod files;
 mod gdb;
 mod halt;
 mod instances;
@@ -29,7 +28,6 @@ mod setup;
 mod socket;
 mod symbols;
 pub mod text;
-mod word;
 
 pub use error::{Error, Result};
 pub use explain::{

@@ -6,7 +6,7 @@ use inscio_engine::{Batch, Choice, Executor, Inspector, Site, Status};
 use inscio_findings::{Experiment, Finding};
 use inscio_trace::{Event, Trace};
 
-use crate::{Error, Result, Setup, files};
+use crate::{Error, Result, Setup};
 
 /// The bytes that a finding's trace may take.
 const TRACE_BUDGET: usize = 256 << 20;
@@ -20,9 +20,9 @@ pub(crate) enum Trigger {
 impl Trigger {
     pub fn of(output: &Path, finding: &Finding) -> Result<Self> {
         if let Some(path) = &finding.input {
-            return files::read(path).map(Self::Input);
+            return Ok(Self::Input(inscio_folder::read(path)?));
         }
-        let experiment = inscio_findings::read_experiment(output, finding);
+        let experiment = inscio_findings::try_read_experiment(output, finding)?;
         experiment.map(Self::Memory).ok_or_else(|| Error::NoTrigger(finding.id.clone()))
     }
 

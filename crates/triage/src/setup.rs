@@ -1,18 +1,33 @@
-//! All that it takes to run a campaign's program again, kept in its output folder.
+//! All that it takes to run a campaign's program again.
+//!
+//! A campaign saves a [`Setup`] at every start, so that `findings`, `replay`, `minimize` and
+//! `report` need no command line. The file and its format belong to `inscio_folder`.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use inscio_engine::{Choice, Limits, Scope, Source, Target};
-use serde::{Deserialize, Serialize};
+use inscio_folder::setup::{OsText, StoredModule, StoredScope, StoredSetup};
+use inscio_folder::{Instance, Part};
+use sha2::{Digest, Sha256};
 
-use crate::word::Word;
-use crate::{Error, Result, Socket, files};
+use crate::{Error, Result, Socket};
 
-const FILE: &str = "setup.json";
-const VERSION: u64 = 1;
+/// What the file calls each source of input, and each executor.
+const SOURCES: [(&str, Source); 4] = [
+    ("File", Source::File),
+    ("Stdin", Source::Stdin),
+    ("Argv", Source::Argv),
+    ("Network", Source::Network),
+];
+const EXECUTORS: [(&str, Choice); 3] =
+    [("Auto", Choice::Auto), ("Snapshot", Choice::Snapshot), ("Debugger", Choice::Debugger)];
+
+/// The words of `inscio call LIBRARY FUNCTION TAKES @@`.
+const CALL_WORDS: usize = 6;
 
 /// The variables of the user's environment that change how a program loads, allocates or parses.
 /// One that ends in `_` stands for all that start so. No other is kept: it might be a secret.
@@ -86,7 +101,7 @@ impl ModuleFile {
 
     /// Whether the file is still there, with the same bytes.
     pub fn is_unchanged(&self) -> bool {
-        files::sha256(&self.path).as_ref() == Some(&self.sha256)
+        sha256(&self.path).as_ref() == Some(&self.sha256)
     }
 }
 
@@ -95,13 +110,14 @@ impl Setup {
     pub fn new(target: &Target, limits: Limits) -> Self {
         let is_given = |name: &OsStr| target.environment.iter().any(|(given, _)| given == name);
         let mut environment: Vec<_> =
-            std::env::vars_os().filter(|(name, _)| matters(name) && !is_given(name)).collect();
+            std::env::vars_os().filter(|(name, _)| is_inherited(name) && !is_given(name)).collect();
         environment.sort();
         environment.extend(target.environment.iter().cloned());
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
         let own_folder = || std::env::current_dir().unwrap_or_else(|_| "/".into());
         let calls_library = std::env::current_exe().is_ok_and(|own| own == target.program)
-            && matches!(&target.command[..], [_, word, _, _, _, _] if word == "call");
+            && target.command.len() == CALL_WORDS
+            && target.command[1] == "call";
         let mut setup = Self {
             program: target.program.clone(),
             command: target.command.clone(),
@@ -127,7 +143,7 @@ impl Setup {
     /// Adds a file that the program has loaded, unless it is known or cannot be read.
     pub fn add_module(&mut self, path: &Path) {
         if self.modules.iter().all(|module| module.path != path)
-            && let Some(sha256) = files::sha256(path)
+            && let Some(sha256) = sha256(path)
         {
             self.modules.push(ModuleFile { path: path.into(), sha256 });
         }
@@ -140,39 +156,27 @@ impl Setup {
 
     /// The setup of the campaign in an output folder, or in one instance's folder within it.
     pub fn load(output: &Path) -> Result<Self> {
-        let path = Self::instance(output)?.join(FILE);
-        let bad = |cause: String| Error::BadSetup { path: path.clone(), cause };
-        let value: serde_json::Value =
-            serde_json::from_slice(&files::read(&path)?).map_err(|error| bad(error.to_string()))?;
-        if let Some(version) = value["version"].as_u64().filter(|&version| version != VERSION) {
-            return Err(bad(format!("this inscio does not know format version {version}")));
-        }
-        let stored: Stored = serde_json::from_value(value).map_err(|e| bad(e.to_string()))?;
-        let setup = stored.into_setup();
-        if setup.command.is_empty() || (setup.calls_library && setup.command.len() != 6) {
-            return Err(bad("its command is incomplete".into()));
-        }
-        Ok(setup)
+        let instance = Self::instance(output)?;
+        Self::from_stored(instance.setup()?).map_err(|cause| Error::BadSetup {
+            path: instance.path(Part::Setup),
+            cause: cause.into(),
+        })
     }
 
-    /// The folder in `output` that holds the campaign's setup and queue.
-    pub(crate) fn instance(output: &Path) -> Result<PathBuf> {
-        Self::instances(output).into_iter().next().ok_or_else(|| Error::NoSetup(output.into()))
+    /// The instance in `output` that holds the campaign's setup and queue.
+    pub(crate) fn instance(output: &Path) -> Result<Instance> {
+        let first = Instance::having(output, Part::Setup).into_iter().next();
+        first.ok_or_else(|| Error::NoSetup(output.into()))
     }
 
     /// The folders in `output` that hold a campaign of inscio's, `default` first.
     pub fn instances(output: &Path) -> Vec<PathBuf> {
-        let mut found = files::instances(output);
-        found.retain(|path| path.join(FILE).is_file());
-        found
+        Instance::having(output, Part::Setup).iter().map(|it| it.root().into()).collect()
     }
 
     /// Writes it in an instance's folder, such as `OUT/default`.
     pub fn save(&self, instance: &Path) -> Result<()> {
-        let path = instance.join(FILE);
-        let text = serde_json::to_string_pretty(&Stored::new(self))
-            .map_err(|error| Error::writing(&path)(error.into()))?;
-        files::write_whole(&path, (text + "\n").as_bytes(), instance)
+        Ok(Instance::at(instance).save_setup(&self.to_stored())?)
     }
 
     /// The program as the campaign ran it, checked. It starts in the campaign's working folder.
@@ -195,100 +199,83 @@ impl Setup {
     pub fn patient_limits(&self) -> Limits {
         self.limits.patient()
     }
+
+    fn to_stored(&self) -> StoredSetup {
+        let variable =
+            |(name, value): &(OsString, OsString)| (OsText::new(name), OsText::new(value));
+        let module = |ModuleFile { path, sha256 }| StoredModule { path: OsText::new(path), sha256 };
+        let Scope { included, excluded, snapshot_at, exit_at, .. } = self.scope.clone();
+        StoredSetup {
+            program: OsText::new(&self.program),
+            command: self.command.iter().map(OsText::new).collect(),
+            calls_library: self.calls_library,
+            source: name_in(&SOURCES, self.source),
+            socket: self.socket.clone().map(|socket| socket.stored),
+            extension: self.extension.as_ref().map(OsText::new),
+            environment: self.environment.iter().map(variable).collect(),
+            writable: self.writable.iter().map(OsText::new).collect(),
+            folder: OsText::new(&self.folder),
+            scope: StoredScope { included, excluded, snapshot_at, exit_at },
+            executor: name_in(&EXECUTORS, self.executor),
+            milliseconds: self.limits.time.as_millis().try_into().unwrap_or(u32::MAX),
+            fuel: self.limits.fuel,
+            memory: self.limits.memory,
+            post_process: self.post_process.as_ref().map(OsText::new),
+            modules: self.modules.iter().cloned().map(module).collect(),
+        }
+    }
+
+    fn from_stored(stored: StoredSetup) -> Result<Self, &'static str> {
+        if stored.command.is_empty() || stored.calls_library && stored.command.len() != CALL_WORDS {
+            return Err("its command is incomplete");
+        }
+        let variable = |(name, value): (OsText, OsText)| (name.into_os(), value.into_os());
+        let module = |StoredModule { path, sha256 }| ModuleFile { path: path.into_os(), sha256 };
+        let time = Duration::from_millis(stored.milliseconds.into());
+        let mut scope = Scope::default();
+        (scope.included, scope.excluded) = (stored.scope.included, stored.scope.excluded);
+        (scope.snapshot_at, scope.exit_at) = (stored.scope.snapshot_at, stored.scope.exit_at);
+        Ok(Self {
+            program: stored.program.into_os(),
+            command: stored.command.into_iter().map(OsText::into_os).collect(),
+            calls_library: stored.calls_library,
+            source: value_in(&SOURCES, &stored.source).ok_or("its source is unknown")?,
+            socket: stored.socket.map(|stored| Socket { stored }),
+            extension: stored.extension.map(OsText::into_os),
+            environment: stored.environment.into_iter().map(variable).collect(),
+            writable: stored.writable.into_iter().map(OsText::into_os).collect(),
+            folder: stored.folder.into_os(),
+            scope,
+            executor: value_in(&EXECUTORS, &stored.executor).ok_or("its executor is unknown")?,
+            limits: Limits { time, fuel: stored.fuel, memory: stored.memory },
+            post_process: stored.post_process.map(OsText::into_os),
+            modules: stored.modules.into_iter().map(module).collect(),
+        })
+    }
 }
 
-fn matters(name: &OsStr) -> bool {
+fn name_in<T: PartialEq>(table: &[(&str, T)], value: T) -> String {
+    table.iter().find(|row| row.1 == value).map_or("", |row| row.0).into()
+}
+
+fn value_in<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
+    table.iter().find(|row| row.0 == name).map(|row| row.1)
+}
+
+fn is_inherited(name: &OsStr) -> bool {
     INHERITED.iter().any(|known| {
         name == *known || known.ends_with('_') && name.as_bytes().starts_with(known.as_bytes())
     })
 }
 
-/// A setup as its file holds it.
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u64,
-    program: Word,
-    command: Vec<Word>,
-    calls_library: bool,
-    source: Source,
-    socket: Option<Socket>,
-    extension: Option<Word>,
-    environment: Vec<(Word, Word)>,
-    writable: Vec<Word>,
-    folder: Word,
-    scope: Scope,
-    #[serde(with = "StoredChoice")]
-    executor: Choice,
-    milliseconds: u32,
-    fuel: u64,
-    memory: u64,
-    post_process: Option<Word>,
-    modules: Vec<StoredModule>,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Choice")]
-enum StoredChoice {
-    Auto,
-    Snapshot,
-    Debugger,
-}
-
-#[derive(Serialize, Deserialize)]
-struct StoredModule {
-    path: Word,
-    sha256: String,
-}
-
-impl Stored {
-    fn new(setup: &Setup) -> Self {
-        let variable = |(name, value): &(OsString, OsString)| (Word::new(name), Word::new(value));
-        let module = |ModuleFile { path, sha256 }: &ModuleFile| StoredModule {
-            path: Word::new(path),
-            sha256: sha256.clone(),
-        };
-        Self {
-            version: VERSION,
-            program: Word::new(&setup.program),
-            command: setup.command.iter().map(Word::new).collect(),
-            calls_library: setup.calls_library,
-            source: setup.source,
-            socket: setup.socket.clone(),
-            extension: setup.extension.as_ref().map(Word::new),
-            environment: setup.environment.iter().map(variable).collect(),
-            writable: setup.writable.iter().map(Word::new).collect(),
-            folder: Word::new(&setup.folder),
-            scope: setup.scope.clone(),
-            executor: setup.executor,
-            milliseconds: setup.limits.time.as_millis().try_into().unwrap_or(u32::MAX),
-            fuel: setup.limits.fuel,
-            memory: setup.limits.memory,
-            post_process: setup.post_process.as_ref().map(Word::new),
-            modules: setup.modules.iter().map(module).collect(),
-        }
+/// A regular file's SHA-256 hash, as `sha256sum` prints it.
+fn sha256(path: &Path) -> Option<String> {
+    if !path.is_file() {
+        return None;
     }
-
-    fn into_setup(self) -> Setup {
-        let variable = |(name, value): (Word, Word)| (name.into_os(), value.into_os());
-        let module = |StoredModule { path, sha256 }| ModuleFile { path: path.into_path(), sha256 };
-        let time = Duration::from_millis(self.milliseconds.into());
-        Setup {
-            program: self.program.into_path(),
-            command: self.command.into_iter().map(Word::into_os).collect(),
-            calls_library: self.calls_library,
-            source: self.source,
-            socket: self.socket,
-            extension: self.extension.map(Word::into_os),
-            environment: self.environment.into_iter().map(variable).collect(),
-            writable: self.writable.into_iter().map(Word::into_path).collect(),
-            folder: self.folder.into_path(),
-            scope: self.scope,
-            executor: self.executor,
-            limits: Limits { time, fuel: self.fuel, memory: self.memory },
-            post_process: self.post_process.map(Word::into_os),
-            modules: self.modules.into_iter().map(module).collect(),
-        }
-    }
+    let mut hasher = Sha256::new();
+    std::io::copy(&mut File::open(path).ok()?, &mut hasher).ok()?;
+    Some(format!("{:x}", hasher.finalize()))
 }
 
 #[cfg(test)]

@@ -3,25 +3,15 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use inscio_folder::setup::{OsText, StoredEndpoint, StoredSocket};
 use inscio_process::{Endpoint, Launcher, Role, Source, Target};
 use serde::{Deserialize, Serialize};
 
-use crate::word::Word;
-
 /// Where a reproducer must send, or serve, a network input.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Socket {
-    is_client: bool,
-    is_datagram: bool,
-    address: Address,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Address {
-    Inet(std::net::SocketAddr),
-    Path(Word),
-    Abstract(Word),
+    pub(crate) stored: StoredSocket,
 }
 
 impl Socket {
@@ -34,28 +24,30 @@ impl Socket {
         let stopped = launcher.stop_at_input(&[]).ok()?;
         let socket = stopped.socket()?;
         let address = match socket.endpoint()? {
-            Endpoint::Inet(address) => Address::Inet(address),
-            Endpoint::Path(path) => Address::Path(Word::new(path)),
-            Endpoint::Abstract(name) => Address::Abstract(Word::new(OsStr::from_bytes(&name))),
+            Endpoint::Inet(address) => StoredEndpoint::Inet(address),
+            Endpoint::Path(path) => StoredEndpoint::Path(OsText::new(path)),
+            Endpoint::Abstract(name) => {
+                StoredEndpoint::Abstract(OsText::new(OsStr::from_bytes(&name)))
+            }
         };
         let is_client = socket.role == Role::Client;
-        Some(Self { is_client, is_datagram: socket.is_datagram, address })
+        Some(Self { stored: StoredSocket { is_client, is_datagram: socket.is_datagram, address } })
     }
 
     /// What `peer.py` is told: the program's role, the socket's kind, and its address.
     pub(crate) fn arguments(&self) -> [OsString; 4] {
-        let (family, address) = match &self.address {
-            Address::Inet(address) => ("inet", address.to_string().into()),
-            Address::Path(path) => ("path", path.clone().into_os()),
+        let (family, address) = match &self.stored.address {
+            StoredEndpoint::Inet(address) => ("inet", address.to_string().into()),
+            StoredEndpoint::Path(path) => ("path", path.clone().into_os()),
             // The name may hold zero bytes, which no argument can.
-            Address::Abstract(name) => {
-                let name = name.clone().into_os();
+            StoredEndpoint::Abstract(name) => {
+                let name: OsString = name.clone().into_os();
                 let digits = name.as_bytes().iter().map(|byte| format!("{byte:02x}"));
                 ("abstract", digits.collect::<String>().into())
             }
         };
-        let role = if self.is_client { "client" } else { "server" };
-        let kind = if self.is_datagram { "datagram" } else { "stream" };
+        let role = if self.stored.is_client { "client" } else { "server" };
+        let kind = if self.stored.is_datagram { "datagram" } else { "stream" };
         [role.into(), kind.into(), family.into(), address]
     }
 }

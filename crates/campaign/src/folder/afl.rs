@@ -2,21 +2,18 @@
 
 use std::ffi::OsString;
 use std::fmt::{Display, Write as _};
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::Write as _;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use inscio_engine::Target;
+use inscio_folder::Part;
 
 use super::Folder;
 use crate::progress::unix_time;
 use crate::{Error, Progress, Result};
 
-const PLOT: &str = "plot_data";
-pub(super) const PLOT_HEADER: &str = "# relative_time, cycles_done, cur_item, corpus_count, pending_total, \
-    pending_favs, map_size, saved_crashes, saved_hangs, max_depth, execs_per_sec, total_execs, \
-    edges_found\n";
 /// inscio has no fixed map, so coverage is given as the share that it would fill of AFL++'s.
 const AFL_MAP_SIZE: f64 = 65536.0;
 
@@ -35,22 +32,15 @@ impl AflFiles {
     pub fn create(folder: &Folder, target: &Target, start: &Progress) -> Result<Self> {
         let words: Vec<_> = std::env::args_os().map(|word| inert(&word)).collect();
         let command_line = words.join(" ");
-        folder.write("fuzzer_setup", format!("# command line:\n{command_line}\n"))?;
+        folder.instance.put(Part::FuzzerSetup, format!("# command line:\n{command_line}\n"))?;
 
         let arguments = target.command.iter().skip(1).map(OsString::as_os_str);
         let lines = [target.program.as_os_str()].into_iter().chain(arguments);
         let cmdline: Vec<_> = lines.flat_map(|line| [line.as_bytes(), b"\n"]).collect();
-        folder.write("cmdline", cmdline.concat())?;
+        folder.instance.put(Part::Cmdline, cmdline.concat())?;
 
-        let path = folder.path().join(PLOT);
-        let before = std::fs::read(&path).unwrap_or_default();
-        let sound = super::audit::sound_plot(&before);
-        if sound != before {
-            folder.write(PLOT, sound)?;
-        }
-        let plot = OpenOptions::new().append(true).open(&path);
         Ok(Self {
-            plot: plot.map_err(|cause| Error::Output { path, cause })?,
+            plot: folder.instance.open_plot()?,
             start_time: unix_time(),
             banner: inert(&target.program.file_name().unwrap_or_default().to_owned()),
             command_line,
@@ -59,7 +49,7 @@ impl AflFiles {
     }
 
     pub fn write_stats(&self, folder: &Folder, progress: &Progress) -> Result<()> {
-        let speed = progress.runs as f64 / progress.elapsed.as_secs_f64().max(0.001);
+        let speed = per_second(progress.runs, progress.elapsed);
         let fields: &[(&str, &dyn Display)] = &[
             ("start_time", &self.start_time),
             ("last_update", &unix_time()),
@@ -121,14 +111,14 @@ impl AflFiles {
             line("sync_corpus", &format!("{:032x}", cluster.holdings.digest));
         }
         line("command_line", &self.command_line);
-        folder.write("fuzzer_stats", text)
+        Ok(folder.instance.put(Part::FuzzerStats, text)?)
     }
 
     /// Adds a row to `plot_data`, in one write so that a reader sees all of it or none.
     pub fn plot(&mut self, folder: &Folder, progress: &Progress) -> Result<()> {
         let (then, runs_then) =
             std::mem::replace(&mut self.plotted, (progress.elapsed, progress.runs));
-        let seconds = progress.elapsed.saturating_sub(then).as_secs_f64().max(0.001);
+        let speed = per_second(progress.runs - runs_then, progress.elapsed.saturating_sub(then));
         let row = format!(
             "{}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {:.2}, {}, {}\n",
             progress.elapsed.as_secs(),
@@ -141,13 +131,17 @@ impl AflFiles {
             progress.findings.confirmed,
             progress.findings.hangs,
             progress.depth,
-            (progress.runs - runs_then) as f64 / seconds,
+            speed,
             progress.runs,
             progress.probes,
         );
         let written = self.plot.write_all(row.as_bytes());
-        written.map_err(|cause| Error::Output { path: folder.path().join(PLOT), cause })
+        written.map_err(|cause| Error::Output { path: folder.instance.path(Part::PlotData), cause })
     }
+}
+
+fn per_second(runs: u64, time: Duration) -> f64 {
+    runs as f64 / time.max(Duration::from_millis(1)).as_secs_f64()
 }
 
 fn map_share(progress: &Progress) -> String {

@@ -25,7 +25,12 @@ impl Evidence {
         setup.executor = options.executor;
         setup.post_process.clone_from(&options.post_process);
         let known = options.target.program.canonicalize().ok().filter(|_| is_program_checked);
-        Self { setup, saved: None, confirmed: 0, changes: Changes::new(folder.path(), known) }
+        Self {
+            setup,
+            saved: None,
+            confirmed: 0,
+            changes: Changes::new(folder.instance.root(), known),
+        }
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
@@ -50,7 +55,7 @@ impl Evidence {
             shared.tell(Event::Warning(warning));
         }
         if self.saved.as_ref() != Some(&self.setup) {
-            self.setup.save(folder.path())?;
+            self.setup.save(folder.instance.root())?;
             self.saved = Some(self.setup.clone());
         }
         let Counts { confirmed, hangs, out_of_memory, .. } = shared.findings.counts();
@@ -58,7 +63,7 @@ impl Evidence {
         if std::mem::replace(&mut self.confirmed, confirmed) != confirmed {
             for finding in shared.findings.list() {
                 if finding.status == Status::Confirmed {
-                    Reproducer::write(&self.setup, &finding, folder.path())?;
+                    Reproducer::write(&self.setup, &finding, folder.instance.root())?;
                 }
             }
         }

@@ -1,66 +1,75 @@
-//! The output folder, laid out as AFL++ lays out its own.
+//! What a campaign keeps in its output folder beside the queue and the findings.
+//!
+//! `inscio_folder` knows the layout, and these modules fill it: the files for AFL++'s tools, the
+//! counts that a campaign resumes with, and what lets a finding be run again.
 
 mod afl;
-mod anchor;
 mod audit;
 mod changes;
 mod evidence;
 mod state;
 
-use std::fs::{self, File, TryLockError};
-use std::io;
-use std::path::Path;
-use std::sync::Arc;
+use std::path::PathBuf;
 
 pub(crate) use afl::AflFiles;
-pub(crate) use anchor::Anchor;
 pub(crate) use audit::audit;
 pub(crate) use evidence::Evidence;
+use inscio_findings::Finding;
+use inscio_folder::{Instance, Lock};
 pub(crate) use state::State;
 
-use crate::{Error, Options, Result};
+use crate::{Error, Event, Options, Result};
 
-/// One campaign's part of an output folder, locked against other campaigns.
+/// A campaign's instance, held open and locked against other campaigns.
+///
+/// The paths of an open instance mean nothing to the user. So all that leaves the campaign goes
+/// through a `shown_` method, which puts the folder's present name in them.
 pub(crate) struct Folder {
-    pub anchor: Arc<Anchor>,
-    /// The kernel lets go of it however the campaign ends. AFL++ takes the same lock.
-    _lock: File,
+    pub instance: Instance,
+    _lock: Lock,
 }
 
 impl Folder {
     /// Creates what is missing of the campaign's folder, and locks it.
     pub fn open(options: &Options) -> Result<Self> {
-        let (output, path) = (&options.output, options.instance());
-        let failed = |cause| Error::Output { path: output.to_owned(), cause };
-        for name in ["queue", "crashes", "hangs"] {
-            fs::create_dir_all(path.join(name)).map_err(failed)?;
-        }
-        let anchor = Arc::new(Anchor::open(path).map_err(failed)?);
-        let lock = File::open(anchor.path()).map_err(failed)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { anchor, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::Busy { path: output.to_owned() }),
-            Err(TryLockError::Error(cause)) => Err(failed(cause)),
+        let failed = |cause| Error::Output { path: options.output.clone(), cause };
+        let instance = Instance::at(options.instance()).create().map_err(failed)?;
+        match instance.lock().map_err(failed)? {
+            Some(lock) => Ok(Self { instance, _lock: lock }),
+            None => Err(Error::Busy { path: options.output.clone() }),
         }
     }
 
-    /// The way to its files, which is not for the user's eyes: see [`Anchor`].
-    pub fn path(&self) -> &Path {
-        self.anchor.path()
+    pub fn shown_finding(&self, mut finding: Finding) -> Finding {
+        finding.input.iter_mut().for_each(|path| self.rename(path));
+        finding
     }
 
-    /// Writes the file `name` whole or not at all.
-    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
-        write_whole(&self.path().join(name), contents.as_ref())
+    pub fn shown_event(&self, event: Event) -> Event {
+        let rename = |text: String| {
+            let name = self.instance.present_name();
+            text.replace(&*self.instance.root().to_string_lossy(), &name.to_string_lossy())
+        };
+        match event {
+            Event::Note(note) => Event::Note(rename(note)),
+            Event::Warning(warning) => Event::Warning(rename(warning)),
+            Event::Confirmed(finding) => Event::Confirmed(self.shown_finding(*finding).into()),
+            other => other,
+        }
     }
-}
 
-/// Writes `path` whole or not at all. Only one thread may write in its folder at a time.
-pub(crate) fn write_whole(path: &Path, contents: &[u8]) -> Result<()> {
-    let draft = path.with_file_name(".draft");
-    let written: io::Result<()> =
-        fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path));
-    // On a full disk, half a file would keep the last of the room.
-    let written = written.inspect_err(|_| _ = fs::remove_file(&draft));
-    written.map_err(|cause| Error::Output { path: path.to_owned(), cause })
+    pub fn shown_error(&self, mut error: Error) -> Error {
+        let Some(path) = error.path_mut() else { return error };
+        if path.starts_with(self.instance.root()) && self.instance.is_removed() {
+            return Error::Removed { path: self.instance.present_name() };
+        }
+        self.rename(path);
+        error
+    }
+
+    fn rename(&self, path: &mut PathBuf) {
+        if let Ok(rest) = path.strip_prefix(self.instance.root()) {
+            *path = self.instance.present_name().iter().chain(rest).collect();
+        }
+    }
 }

@@ -1,23 +1,20 @@
 //! What a resumed campaign needs beyond the inputs.
 
 use std::ffi::OsString;
-use std::path::Path;
 use std::time::Duration;
-use std::{fs, io};
 
-use inscio_triage::Setup;
+use inscio_folder::setup::OsText;
+use inscio_folder::{Error as FileError, Format, Instance, Part, SavedInput};
 use serde::{Deserialize, Serialize};
 
 use super::Folder;
-use crate::queue::Queue;
-use crate::{Error, Progress, Result, samples};
+use crate::{Progress, Result, samples};
 
-const FILE: &str = "campaign.json";
-const VERSION: u64 = 1;
 /// No campaign counts this far, and below it there is room to count on.
-const MOST: u64 = 1 << 53;
+const MAX_COUNT: u64 = 1 << 53;
 
-/// The counts that go on from one start of a campaign to the next.
+/// The counts that go on from one start of a campaign to the next. This is the format of
+/// `campaign.json`, so a new field needs a default.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct State {
     /// The BLAKE3 hash of the executable.
@@ -39,36 +36,29 @@ pub(crate) struct State {
     pub last_hang: u64,
 }
 
-#[derive(Serialize)]
-struct Versioned<'a> {
-    version: u64,
-    #[serde(flatten)]
-    state: &'a State,
-}
-
 impl State {
     /// The state in `folder`; one that is damaged or lost is rebuilt, with a warning.
     pub fn load(folder: &Folder, warn: &mut dyn FnMut(String)) -> Result<Self> {
-        let path = folder.path().join(FILE);
-        let parsed = fs::read(&path)
-            .and_then(|text| Ok(serde_json::from_slice::<serde_json::Value>(&text)?));
-        if let Ok(value) = &parsed
-            && let Some(version) = value["version"].as_u64().filter(|&found| found > VERSION)
-        {
-            return Err(Error::NewerFormat { path, version });
+        let instance = &folder.instance;
+        // Every start writes the setup anew, so this is the last moment to see its version.
+        if let Err(error @ FileError::LaterVersion { .. }) = instance.setup() {
+            return Err(error.into());
         }
-        let problem = match parsed.and_then(|value| Ok(serde_json::from_value::<Self>(value)?)) {
-            Ok(state) if state.largest_count() < MOST => return Ok(state),
+        let path = instance.path(Part::State);
+        let problem = match Format::State.read_json::<Self>(&path) {
+            Ok(state) if state.largest_count() < MAX_COUNT => return Ok(state),
             Ok(_) => "damaged (its counts are too large)".into(),
-            Err(cause) if cause.kind() != io::ErrorKind::NotFound => format!("damaged ({cause})"),
-            Err(_) if Queue::exists(&folder.path().join("queue")) => "missing".into(),
-            Err(_) => return Ok(Self::default()),
+            Err(error) if error.is_missing() && !instance.has_queue() => return Ok(Self::default()),
+            Err(error) if error.is_missing() => "missing".into(),
+            Err(FileError::Damaged { cause, .. }) => format!("damaged ({cause})"),
+            Err(FileError::Read { cause, .. }) => format!("damaged ({cause})"),
+            Err(error) => return Err(error.into()),
         };
         warn(format!(
             "{} is {problem}\nThe inputs are kept, and the counts are those of fuzzer_stats.",
             path.display()
         ));
-        Ok(Self::rebuild(folder.path()))
+        Ok(Self::rebuild(instance))
     }
 
     fn largest_count(&self) -> u64 {
@@ -77,21 +67,20 @@ impl State {
     }
 
     /// The state as far as the other files in `instance` tell it.
-    fn rebuild(instance: &Path) -> Self {
-        let stats = fs::read(instance.join("fuzzer_stats")).unwrap_or_default();
-        let stats = String::from_utf8_lossy(&stats);
+    fn rebuild(instance: &Instance) -> Self {
+        let stats = instance.stats();
         let count = |key: &str| {
-            let mut fields = stats.lines().filter_map(|line| line.split_once(':'));
-            let value = fields.find(|(name, _)| name.trim() == key)?.1;
-            value.trim().parse().ok().filter(|&count: &u64| count < MOST)
+            let count = stats.get(key).and_then(|value| value.parse().ok());
+            count.filter(|&count: &u64| count < MAX_COUNT).unwrap_or(0)
         };
-        let count = |key| count(key).unwrap_or(0);
-        let extension = Setup::load(instance).map(|setup| setup.extension).unwrap_or_else(|_| {
-            let queue = fs::read_dir(instance.join("queue")).into_iter().flatten().flatten();
-            let originals =
-                queue.filter(|item| item.file_name().to_string_lossy().contains(",orig:"));
-            samples::usual_extension(&originals.map(|item| item.path()).collect::<Vec<_>>())
-        });
+        let extension = match instance.setup() {
+            Ok(setup) => setup.extension.map(OsText::into_os),
+            Err(_) => {
+                let queue = SavedInput::list(&instance.path(Part::Queue)).unwrap_or_default();
+                let samples = queue.into_iter().filter(SavedInput::is_sample).map(|it| it.path);
+                samples::usual_extension(&Vec::from_iter(samples))
+            }
+        };
         Self {
             program_hash: String::new(),
             extension: extension.map(|extension| extension.to_string_lossy().into_owned()),
@@ -108,11 +97,8 @@ impl State {
     }
 
     pub fn save(&self, folder: &Folder) -> Result<()> {
-        let text =
-            serde_json::to_string_pretty(&Versioned { version: VERSION, state: self }).map_err(
-                |cause| Error::Output { path: folder.path().join(FILE), cause: cause.into() },
-            )?;
-        folder.write(FILE, text + "\n")
+        let text = Format::State.to_json(&folder.instance.path(Part::State), self)?;
+        Ok(folder.instance.put(Part::State, text)?)
     }
 
     /// The progress that a campaign with this state starts from.

@@ -229,7 +229,11 @@ impl Checker {
     fn check_entry(&mut self, index: usize) -> Result<()> {
         let entry = self.shared.queue.get(index);
         let Ok(input) = entry.bytes() else { return Ok(()) };
-        self.check(&input, &format!("queue/{}", entry.name()), entry.is_sample())
+        self.check(
+            &input,
+            &format!("{}/{}", inscio_folder::Part::Queue.name(), entry.name()),
+            entry.is_sample(),
+        )
     }
 
     fn check(&mut self, input: &[u8], name: &str, is_sample: bool) -> Result<()> {

@@ -10,6 +10,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use inscio_folder::Part;
 use inscio_sync::{Address, Holdings, Share};
 
 pub(crate) use self::importer::Importer;
@@ -64,12 +65,12 @@ pub struct Cluster {
 pub(crate) struct MainMark(PathBuf);
 
 impl MainMark {
-    const FILE: &str = "is_main_node";
-
     /// Marks `folder` if it `is_main`, and otherwise removes the mark of a campaign that was killed.
     pub fn new(folder: &Folder, is_main: bool) -> Result<Option<Self>> {
-        let mark = Self(folder.path().join(Self::FILE));
-        is_main.then(|| folder.write(Self::FILE, "")).transpose()?;
+        let mark = Self(folder.instance.path(Part::MainMark));
+        if is_main {
+            folder.instance.put(Part::MainMark, "")?;
+        }
         Ok(is_main.then_some(mark))
     }
 }

@@ -12,16 +12,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use inscio_folder::{Instance, Part, SavedInput};
 use inscio_sync::plain_name;
 use rustc_hash::FxHashSet;
 
 use super::sources::Import;
-use crate::folder::write_whole;
 use crate::shared::Shared;
 use crate::{Error, Event, Options, Result};
 
-/// The stamps of the files that have been run, eight bytes each.
-const RECORD: &str = ".synced/inscio.seen";
 /// A younger file may be half written, and waits until a second look finds it the same.
 const SETTLING: Duration = Duration::from_secs(2);
 /// Looks are this far apart, or this many times as long as one takes.
@@ -33,8 +31,7 @@ const DEPTH: u32 = 8;
 type Stamp = u64;
 
 pub(super) struct Neighbours {
-    /// This instance's folder.
-    own: PathBuf,
+    own: Instance,
     /// The program's hash. To another program, every file is new.
     salt: String,
     seen: FxHashSet<Stamp>,
@@ -55,14 +52,14 @@ struct File {
 }
 
 impl Neighbours {
-    pub fn new(options: &Options, own: &Path, salt: &str) -> Result<Self> {
+    pub fn new(options: &Options, own: &Instance, salt: &str) -> Result<Self> {
         if let Some(path) = options.sharing.foreign.iter().find(|it| it.exists() && !it.is_dir()) {
             return Err(Error::Foreign { path: path.clone() });
         }
-        let record = fs::read(own.join(RECORD)).unwrap_or_default();
+        let record = own.contents(Part::Seen);
         let seen = record.as_chunks().0.iter().map(|&bytes| Stamp::from_le_bytes(bytes)).collect();
         let (has_unsaved, young, pending, look_at) = Default::default();
-        Ok(Self { own: own.into(), salt: salt.into(), seen, has_unsaved, young, pending, look_at })
+        Ok(Self { own: own.clone(), salt: salt.into(), seen, has_unsaved, young, pending, look_at })
     }
 
     /// The next input. By asking, the caller says that it has run the one before.
@@ -90,7 +87,7 @@ impl Neighbours {
     fn look(&mut self, shared: &Shared) {
         let (started, options) = (Instant::now(), &shared.options);
         // The output folder may have been moved, and its name given to another.
-        let own = self.own.canonicalize().unwrap_or_default();
+        let own = self.own.root().canonicalize().unwrap_or_default();
         let output = own.parent().filter(|_| !is_same(&own, &options.instance()));
         let output = output.unwrap_or(&options.output);
         let mut files = self.of_instances(output, &own);
@@ -128,14 +125,12 @@ impl Neighbours {
 
     fn of_instances(&self, output: &Path, own: &Path) -> Vec<File> {
         let mut files = Vec::new();
-        let is_other = |path: &PathBuf| !is_same(own, path);
-        for instance in entries(output).map(|entry| entry.path()).filter(is_other) {
-            let from = name_of(&instance);
-            for (folder, is_finding) in [("crashes", true), ("queue", false)] {
-                let inputs = entries(&instance.join(folder));
-                let inputs =
-                    inputs.filter(|entry| entry.file_name().as_bytes().starts_with(b"id:"));
-                files.extend(inputs.filter_map(|entry| self.file(entry.path(), &from, is_finding)));
+        let instances = Instance::within(output).unwrap_or_default();
+        for instance in instances.iter().filter(|instance| !is_same(own, instance.root())) {
+            let from = name_of(instance.root());
+            for (part, is_finding) in [(Part::Crashes, true), (Part::Queue, false)] {
+                let inputs = SavedInput::list(&instance.path(part)).into_iter().flatten();
+                files.extend(inputs.filter_map(|input| self.file(input.path, &from, is_finding)));
             }
         }
         files
@@ -176,10 +171,9 @@ impl Neighbours {
 
     /// Without the record, the next start only runs the files once more.
     fn save(&self) {
-        let path = self.own.join(RECORD);
-        let _ = path.parent().map(fs::create_dir_all);
-        let _ =
-            write_whole(&path, &Vec::from_iter(self.seen.iter().flat_map(|it| it.to_le_bytes())));
+        let record: Vec<_> = self.seen.iter().flat_map(|stamp| stamp.to_le_bytes()).collect();
+        let _ = self.own.path(Part::Seen).parent().map(fs::create_dir_all);
+        let _ = self.own.put(Part::Seen, record);
     }
 }
 

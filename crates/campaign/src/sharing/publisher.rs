@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use inscio_findings::{Finding, Status};
+use inscio_findings::{Finding, Status, StoredFinding};
 use inscio_sync::{Node, Pack};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +14,7 @@ use crate::{Event, Result};
 #[non_exhaustive]
 pub struct Claim {
     /// The finding as that node saw it.
-    #[serde(flatten)]
+    #[serde(flatten, with = "StoredFinding")]
     pub finding: Finding,
     /// The extension of that node's input file.
     pub extension: Option<String>,

@@ -1,8 +1,8 @@
 //! The inputs of other fuzzers that wait to be run, wherever they come from.
 
-use std::path::Path;
 use std::sync::Arc;
 
+use inscio_folder::Instance;
 use inscio_sync::{Delivery, Mirror};
 
 use super::neighbours::Neighbours;
@@ -28,15 +28,15 @@ pub(crate) struct Sources {
 }
 
 impl Sources {
-    /// For the instance in `folder`, whose program has this hash.
+    /// For `instance`, whose program has this hash.
     pub fn new(
         options: &Options,
-        folder: &Path,
+        instance: &Instance,
         program_hash: &str,
         mirror: Option<Arc<Mirror>>,
     ) -> Result<Self> {
         Ok(Self {
-            neighbours: Neighbours::new(options, folder, program_hash)?,
+            neighbours: Neighbours::new(options, instance, program_hash)?,
             mirror,
             delivery: None,
         })

@@ -1,17 +1,16 @@
 //! The thread that keeps a campaign in step with its store. No worker ever waits for it.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::Duration;
 use std::{fs, thread};
 
+use inscio_folder::{Instance, Part};
 use inscio_sync::{Deadline, Mirror, Node, Share, Store};
 
 use super::{Cluster, Sharing, publisher};
-use crate::folder::Anchor;
 use crate::shared::{Shared, lock};
 use crate::{Error, Event, Result};
 
@@ -42,14 +41,14 @@ impl Uplink {
     /// Joins the store, if there is one. It is an error if that refuses, but not if it is down.
     pub fn open(
         sharing: &Sharing,
-        folder: &Path,
+        instance: &Instance,
         listener: &mut dyn FnMut(Event),
     ) -> Result<Option<Self>> {
         let Some(address) = &sharing.store else { return Ok(None) };
         let host = || fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or("node".into());
         let name = sharing.name.clone().unwrap_or_else(host);
         let store = Store::connect(address)?;
-        let mut node = Node::open(&folder.join("sync"), name.trim(), store, sharing.every)?;
+        let mut node = Node::open(&instance.path(Part::Sync), name.trim(), store, sharing.every)?;
         node.take_warnings().into_iter().for_each(|text| listener(Event::Warning(text)));
         let holdings = node.mirror().holdings();
         let cluster =
@@ -78,13 +77,12 @@ impl Uplink {
         self.node.mirror().clone()
     }
 
-    /// The thread holds the `anchor` that it writes through, since it may outlive the campaign.
-    pub fn start(mut self, shared: Arc<Shared>, anchor: Arc<Anchor>) -> Result<Running> {
+    /// The thread may outlive the campaign; `shared` keeps the folder open for it.
+    pub fn start(mut self, shared: Arc<Shared>) -> Result<Running> {
         self.show(&shared);
         let ((going, asked), (end, ended)) = (mpsc::channel(), mpsc::channel());
         let deadline = self.node.new_deadline();
         let run = move || {
-            let _anchor = anchor;
             let result = self.run(&shared, &asked);
             shared.stop.store(true, Ordering::Relaxed);
             end.send(result)

@@ -64,8 +64,8 @@ pub(super) fn section(folder: &Folder) -> Markup {
 fn stages(folder: &Folder) -> Markup {
     let mut finds = BTreeMap::<_, usize>::new();
     for entry in &folder.queue {
-        let imported = entry.field("sync:").map(|_| "other fuzzers");
-        *finds.entry(entry.field("op:").or(imported).unwrap_or("samples")).or_default() += 1;
+        let imported = entry.is_imported().then_some("other fuzzers");
+        *finds.entry(entry.stage().or(imported).unwrap_or("samples")).or_default() += 1;
     }
     let mut finds = Vec::from_iter(finds);
     finds.sort_by_key(|&(_, count)| Reverse(count));

@@ -14,13 +14,13 @@ use std::time::{Duration, Instant};
 use inscio_address::{Address, FileAddress, Location, Module, ModuleMap};
 use inscio_binary::{Binary, Scorer};
 use inscio_engine::{Executor, ModuleBlocks};
+use inscio_folder::SavedInput;
 use inscio_taint::Taint;
 use inscio_triage::Setup;
 
 pub(crate) use self::gates::{Gate, Use, Way};
 pub(crate) use self::readers::{Reader, Sample};
 use crate::Watcher;
-use crate::folder::Entry;
 
 const TRACE_BUDGET: usize = 64 << 20;
 /// How many rows each list has at most.
@@ -97,7 +97,7 @@ impl Survey {
     /// Runs the queue and then the crashes. Each of its two long steps may take `time`.
     pub fn of(
         setup: &Setup,
-        queue: &[Entry],
+        queue: &[SavedInput],
         crashes: impl Iterator<Item = PathBuf>,
         time: Duration,
         watcher: Watcher,
@@ -109,8 +109,11 @@ impl Survey {
         watcher("starting the program", 0, 0);
         let (mut executor, _) =
             inscio_engine::open(&setup.target()?, setup.patient_limits(), setup.executor)?;
-        let inputs: Vec<_> =
-            queue.iter().cloned().chain(crashes.map(|path| Entry { path })).collect();
+        let inputs: Vec<_> = queue
+            .iter()
+            .cloned()
+            .chain(crashes.filter_map(|path| SavedInput::parse(&path)))
+            .collect();
         let mut code = analyse(setup, watcher, notices);
         let counts = cover(&mut *executor, &mut code, &inputs, time, watcher)?;
         if counts.len() < inputs.len() {
@@ -123,7 +126,7 @@ impl Survey {
 
         watcher("following a sample's bytes", 0, 0);
         let deepest = queue.iter().zip(&counts).rev();
-        let deepest = deepest.max_by_key(|&(entry, count)| (entry.field("orig:").is_some(), count));
+        let deepest = deepest.max_by_key(|&(entry, count)| (entry.is_sample(), count));
         let sample = deepest.and_then(|(entry, _)| {
             Some(Sample::new(entry.label(), follow(&mut *executor, entry)?, &code))
         });
@@ -177,7 +180,7 @@ impl Survey {
     fn follow_gates(
         &mut self,
         executor: &mut dyn Executor,
-        inputs: &[Entry],
+        inputs: &[SavedInput],
         time: Duration,
         watcher: Watcher,
     ) {
@@ -270,7 +273,7 @@ fn analyse(setup: &Setup, watcher: Watcher, notices: &mut Vec<String>) -> Vec<Co
 fn cover(
     executor: &mut dyn Executor,
     code: &mut [Code],
-    inputs: &[Entry],
+    inputs: &[SavedInput],
     time: Duration,
     watcher: Watcher,
 ) -> Result<Vec<usize>, inscio_engine::Error> {
@@ -295,7 +298,7 @@ fn cover(
 }
 
 /// `None` if the executor cannot trace it.
-fn follow(executor: &mut dyn Executor, entry: &Entry) -> Option<Followed> {
+fn follow(executor: &mut dyn Executor, entry: &SavedInput) -> Option<Followed> {
     let input = fs::read(&entry.path).ok()?;
     let budget = inscio_trace::size::limit_or(TRACE_BUDGET);
     let (trace, _) = executor.inspector()?.trace(&input, budget).ok()?;

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 use inscio_carry::{Carrier, Sample, Stream};
 use inscio_engine::{Batch, Choice, Executor, Limits, Status, interrupt_flag};
 use inscio_findings::{ConfirmedBy, Confirmer, Finding, Repeats, Retry};
+use inscio_folder::Flush;
 
 use super::Idle;
 use super::cuts::{self, Test};
-use crate::{Error, Reproducer, Result, Setup, files};
+use crate::{Error, Reproducer, Result, Setup};
 
 /// A smaller input must show a steady finding this often in a row, or it might have been luck.
 const STRAIGHT_RUNS: u32 = 3;
@@ -48,7 +49,7 @@ pub fn shrink(
 ) -> Result<Shrunk> {
     let setup = Setup::load(output)?;
     let path = finding.input.as_ref().ok_or_else(|| Error::OnlyInMemory(finding.id.clone()))?;
-    let original = files::read(path)?;
+    let original = inscio_folder::read(path)?;
     let mut trial = Trial::new(&setup, finding, original.clone(), time, progress)?;
     match trial.run() {
         // Only the runs that chose the best input have tried it, and they flatter it.
@@ -70,17 +71,19 @@ impl Shrunk {
     /// the old input has now. If it is no smaller, only the finding's rate changes.
     pub fn replace(&self, idle: &Idle, finding: &Finding) -> Result<Option<PathBuf>> {
         if let Some(repeats) = self.repeats {
-            inscio_findings::set_repeats(&idle.instance, finding, repeats)?;
+            inscio_findings::set_repeats(idle.instance.root(), finding, repeats)?;
         }
         let Some(path) = finding.input.as_ref().filter(|_| self.input.len() < self.original_length)
         else {
             return Ok(None);
         };
-        let original = idle.place_for_original(path)?;
-        files::write_whole(&original, &files::read(path)?, &idle.instance)?;
-        files::write_whole(path, &self.input, &idle.instance)?;
-        if let Some(copy) = Reproducer::find(&idle.instance, finding).and_then(|it| it.input()) {
-            files::write_whole(&copy, &self.input, &idle.instance)?;
+        let original = idle.instance.place_for_original(path)?;
+        idle.instance.write(&original, &inscio_folder::read(path)?, Flush::Later)?;
+        idle.instance.write(path, &self.input, Flush::Later)?;
+        if let Some(copy) =
+            Reproducer::find(idle.instance.root(), finding).and_then(|it| it.input())
+        {
+            idle.instance.write(&copy, &self.input, Flush::Later)?;
         }
         Ok(Some(original))
     }

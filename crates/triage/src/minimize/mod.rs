@@ -4,10 +4,10 @@ mod cuts;
 mod finding;
 mod queue;
 
-use std::fs::{self, File, TryLockError};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 pub use finding::{Shrunk, shrink};
+use inscio_folder::{Instance, Lock};
 pub use queue::Pruned;
 
 use crate::{Error, Result, Setup};
@@ -15,31 +15,16 @@ use crate::{Error, Result, Setup};
 /// An instance's folder, on which no campaign runs while this lives.
 #[derive(Debug)]
 pub struct Idle {
-    instance: PathBuf,
+    instance: Instance,
     /// The lock that a campaign takes.
-    _lock: File,
+    _lock: Lock,
 }
 
 impl Idle {
     /// Locks the campaign in `output`, or fails if it is running.
     pub fn lock(output: &Path) -> Result<Self> {
         let instance = Setup::instance(output)?;
-        let lock = File::open(&instance).map_err(Error::reading(&instance))?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { instance, _lock: lock }),
-            Err(TryLockError::WouldBlock) => Err(Error::Busy(output.into())),
-            Err(TryLockError::Error(cause)) => Err(Error::reading(&instance)(cause)),
-        }
-    }
-
-    /// A path in `originals` that nothing has yet: `NUMBER-NAME`.
-    fn place_for_original(&self, name: &Path) -> Result<PathBuf> {
-        let folder = self.instance.join("originals");
-        fs::create_dir_all(&folder).map_err(Error::writing(&folder))?;
-        let name = name.file_name().unwrap_or_default();
-        let numbered =
-            |number: u64| folder.join([number.to_string().as_ref(), name].join("-".as_ref()));
-        let free = (1..).map(numbered).find(|path| path.symlink_metadata().is_err());
-        Ok(free.unwrap_or_else(|| numbered(0)))
+        let lock = instance.lock().map_err(Error::reading(instance.root()))?;
+        Ok(Self { instance, _lock: lock.ok_or_else(|| Error::Busy(output.into()))? })
     }
 }

@@ -1,31 +1,26 @@
 //! Leaves out of the queue the inputs that reach nothing of their own.
 
 use std::collections::HashMap;
-use std::ffi::OsString;
 use std::fs;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
 use inscio_engine::Novelty;
+use inscio_folder::{Flush, Part, SavedInput};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
 use super::Idle;
-use crate::{Error, Result, Setup, files};
+use crate::{Error, Result, Setup};
 
 /// The part of a queue that has all its coverage.
 #[derive(Clone, Debug)]
 pub struct Pruned {
     /// Every input, by its number.
-    entries: Vec<Entry>,
+    entries: Vec<Candidate>,
 }
 
 #[derive(Clone, Debug)]
-struct Entry {
-    path: PathBuf,
-    number: u32,
-    /// The number of the input that it was made from.
-    parent: Option<u32>,
-    is_sample: bool,
+struct Candidate {
+    input: SavedInput,
     length: u64,
     is_kept: bool,
 }
@@ -36,18 +31,20 @@ impl Pruned {
     pub fn choose(output: &Path, progress: &mut dyn FnMut(usize, usize)) -> Result<Self> {
         let setup = Setup::load(output)?;
         let target = setup.target()?;
-        let mut entries = list(&Setup::instance(output)?.join("queue"))?;
+        let mut entries = list(&Setup::instance(output)?.path(Part::Queue))?;
         // The shortest get the first claim on all coverage. A second pass, the other way round,
         // then drops those of them that a longer one makes needless.
         for direction in [1, -1] {
             let mut order: Vec<_> = entries.iter_mut().filter(|entry| entry.is_kept).collect();
-            order.sort_by_key(|entry| (!entry.is_sample, direction * i128::from(entry.length)));
+            order.sort_by_key(|entry| {
+                (!entry.input.is_sample(), direction * i128::from(entry.length))
+            });
             let (mut executor, _) = inscio_engine::open(&target, setup.limits, setup.executor)?;
             let total = order.len();
             for (done, entry) in order.into_iter().enumerate() {
                 progress(done, total);
-                let outcome = executor.run(&files::read(&entry.path)?)?;
-                entry.is_kept = entry.is_sample
+                let outcome = executor.run(&inscio_folder::read(&entry.input.path)?)?;
+                entry.is_kept = entry.input.is_sample()
                     || outcome.novelty != Novelty::None
                     || !outcome.status.is_clean();
             }
@@ -74,14 +71,16 @@ impl Pruned {
         // For each old number, the new one of that input or of its nearest ancestor that is kept.
         let (mut numbers, mut next) = (HashMap::new(), 0);
         for entry in &self.entries {
-            let parent = entry.parent.and_then(|parent| numbers.get(&parent).copied());
+            let parent = entry.input.parent().and_then(|parent| numbers.get(&parent).copied());
             if entry.is_kept {
-                let path = folder.join(renamed(&entry.path, next, parent));
-                files::write_whole(&path, &files::read(&entry.path)?, folder)?;
+                let path = entry.input.renumbered(folder, next, parent).path;
+                let bytes = inscio_folder::read(&entry.input.path)?;
+                inscio_folder::write_whole(&path, &bytes, folder, Flush::Later)
+                    .map_err(Error::writing(&path))?;
             }
             let number = if entry.is_kept { Some(next) } else { parent };
-            numbers.extend(number.map(|number| (entry.number, number)));
-            next += u32::from(entry.is_kept);
+            numbers.extend(number.map(|number| (entry.input.number, number)));
+            next += usize::from(entry.is_kept);
         }
         Ok(())
     }
@@ -92,54 +91,27 @@ impl Pruned {
         if self.after() == self.before() {
             return Ok(None);
         }
-        let queue = idle.instance.join("queue");
-        let other = idle.place_for_original(&queue)?;
+        let queue = idle.instance.path(Part::Queue);
+        let other = idle.instance.place_for_original(&queue)?;
         self.write(&other)?;
         // In one step where the file system can, so that there is a whole queue at every moment.
         if renameat2(AT_FDCWD, &queue, AT_FDCWD, &other, RenameFlags::RENAME_EXCHANGE).is_ok() {
             return Ok(Some(other));
         }
-        let original = idle.place_for_original(&queue)?;
+        let original = idle.instance.place_for_original(&queue)?;
         let moved = fs::rename(&queue, &original).and_then(|()| fs::rename(&other, &queue));
         moved.map(|()| Some(original)).map_err(Error::writing(&queue))
     }
 
-    fn kept(&self) -> impl Iterator<Item = &Entry> {
+    fn kept(&self) -> impl Iterator<Item = &Candidate> {
         self.entries.iter().filter(|entry| entry.is_kept)
     }
 }
 
-fn list(queue: &Path) -> Result<Vec<Entry>> {
-    let mut entries = Vec::new();
-    for item in fs::read_dir(queue).map_err(Error::reading(queue))? {
-        let path = item.map_err(Error::reading(queue))?.path();
-        let file = path.metadata().ok().filter(|metadata| metadata.is_file());
-        if let Some((number, file)) = number(&path, "id:").zip(file) {
-            let is_sample = fields(&path).any(|field| field.starts_with(b"orig:"));
-            let (parent, length) = (self::number(&path, "src:"), file.len());
-            entries.push(Entry { path, number, parent, is_sample, length, is_kept: true });
-        }
-    }
-    entries.sort_by_key(|entry| entry.number);
-    Ok(entries)
-}
-
-/// The parts of a file name of AFL++'s kind.
-fn fields(path: &Path) -> impl Iterator<Item = &[u8]> {
-    path.file_name().unwrap_or_default().as_bytes().split(|&byte| byte == b',')
-}
-
-fn number(path: &Path, key: &str) -> Option<u32> {
-    let value = fields(path).find_map(|field| field.strip_prefix(key.as_bytes()))?;
-    str::from_utf8(value).ok()?.split('+').next()?.parse().ok()
-}
-
-fn renamed(path: &Path, number: u32, parent: Option<u32>) -> OsString {
-    let parent = parent.map(|parent| format!(",src:{parent:06}")).unwrap_or_default();
-    let mut name = format!("id:{number:06}{parent}").into_bytes();
-    for field in fields(path).filter(|it| !it.starts_with(b"id:") && !it.starts_with(b"src:")) {
-        name.push(b',');
-        name.extend(field);
-    }
-    OsString::from_vec(name)
+fn list(queue: &Path) -> Result<Vec<Candidate>> {
+    let candidate = |input: SavedInput| {
+        let length = input.path.metadata().ok()?.len();
+        Some(Candidate { input, length, is_kept: true })
+    };
+    Ok(SavedInput::list(queue)?.into_iter().filter_map(candidate).collect())
 }

@@ -10,10 +10,10 @@ use std::path::{Path, PathBuf};
 
 use inscio_engine::Source;
 use inscio_findings::Finding;
+use inscio_folder::{Flush, Instance, Part};
 
-use crate::{Error, ModuleFile, Result, Setup, files};
+use crate::{Error, ModuleFile, Result, Setup};
 
-const FOLDER: &str = "reproducers";
 const SCRIPT: &str = "reproduce.sh";
 const HASHES: &str = "modules.sha256";
 const INPUT: &str = "input";
@@ -27,20 +27,22 @@ pub struct Reproducer {
 impl Reproducer {
     /// The reproducer of `finding` in an output folder, if it has one.
     pub fn find(output: &Path, finding: &Finding) -> Option<Self> {
-        let mut all = files::instances(output).into_iter().filter_map(|at| Self::at(&at, finding));
+        let instances = Instance::having(output, Part::Reproducers);
+        let mut all = instances.iter().filter_map(|instance| Self::at(instance, finding));
         all.find(|reproducer| reproducer.script().is_file())
     }
 
     /// Writes one in an instance's folder, unless the finding has no input. One that is there keeps
     /// its command and hashes, and gets the finding's present input.
     pub fn write(setup: &Setup, finding: &Finding, instance: &Path) -> Result<Option<Self>> {
+        let instance = &Instance::at(instance);
         let input = finding.input.as_ref().and_then(|path| fs::read(path).ok());
         let Some((reproducer, input)) = Self::at(instance, finding).zip(input) else {
             return Ok(None);
         };
         if let Some(path) = reproducer.input().filter(|_| reproducer.is_whole()) {
             if !fs::read(&path).is_ok_and(|old| old == input) {
-                files::write_whole(&path, &input, instance)?;
+                instance.write(&path, &input, Flush::Later)?;
             }
             return Ok(Some(reproducer));
         }
@@ -87,20 +89,18 @@ impl Reproducer {
         entries.find(|entry| is_input(&entry.file_name())).map(|entry| entry.path())
     }
 
-    fn at(instance: &Path, finding: &Finding) -> Option<Self> {
+    fn at(instance: &Instance, finding: &Finding) -> Option<Self> {
         let is_name = !finding.id.is_empty() && finding.id.bytes().all(|b| b.is_ascii_hexdigit());
-        is_name.then(|| Self { folder: instance.join(FOLDER).join(&finding.id) })
+        is_name.then(|| Self { folder: instance.path(Part::Reproducers).join(&finding.id) })
     }
 
-    fn create(&self, instance: &Path, contents: &[(&OsStr, &[u8])]) -> std::io::Result<()> {
-        let mut builder = tempfile::Builder::new();
-        builder.prefix(files::DRAFT).permissions(Permissions::from_mode(0o777));
-        let draft = builder.tempdir_in(instance)?;
+    fn create(&self, instance: &Instance, contents: &[(&OsStr, &[u8])]) -> std::io::Result<()> {
+        let draft = inscio_folder::draft_folder(instance.root())?;
         for (name, bytes) in contents {
             fs::write(draft.path().join(name), bytes)?;
         }
         fs::set_permissions(draft.path().join(SCRIPT), Permissions::from_mode(0o755))?;
-        fs::create_dir_all(instance.join(FOLDER))?;
+        fs::create_dir_all(instance.path(Part::Reproducers))?;
         if self.folder.is_dir() {
             // The user has taken files out of it, and may have put others in.
             let put = |name| fs::rename(draft.path().join(name), self.folder.join(name));

@@ -58,7 +58,7 @@ fn name(text: &str) -> Result<String, String> {
         return Err(format!("a name has 1 to {LONGEST_NAME} letters, digits, - and _"));
     }
     // An output folder with an instance of that name would look like an instance itself.
-    if text == "findings" {
+    if text == inscio_folder::Part::Findings.name() {
         return Err("inscio uses that name itself; choose another".into());
     }
     Ok(text.into())

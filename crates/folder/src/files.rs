@@ -1,0 +1,99 @@
+//! Reading files, and writing them so that each appears whole or not at all.
+//!
+//! A file is written as a hidden draft, which is then renamed. A reader therefore never sees half
+//! of it, and a kill leaves at most a draft, which [`remove_drafts`] clears away later.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use tempfile::{Builder, NamedTempFile, TempDir};
+
+use crate::{Error, Result};
+
+const DRAFT_PREFIX: &str = ".draft-";
+/// How the name of a draft starts, in any release.
+const ALL_DRAFT_PREFIXES: [&[u8]; 2] = [b".draft", b".partial-"];
+
+/// When what is written must reach the disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flush {
+    /// Before the write returns, so that it survives a power cut.
+    Now,
+    /// When the system sees fit.
+    Later,
+}
+
+/// The contents of the file at `path`.
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).map_err(Error::reading(path))
+}
+
+/// Puts `bytes` at `path`, by way of a draft in the folder `drafts`. Threads may do so at once.
+pub fn write_whole(path: &Path, bytes: &[u8], drafts: &Path, flush: Flush) -> io::Result<()> {
+    let draft = draft_file(drafts)?;
+    draft.as_file().write_all(bytes)?;
+    if flush == Flush::Now {
+        flush_file(draft.as_file())?;
+    }
+    match (draft.persist(path).map_err(io::Error::from), path.parent()) {
+        // The user may have linked a folder such as `queue` to another file system.
+        (Err(error), Some(own))
+            if error.kind() == io::ErrorKind::CrossesDevices && own != drafts =>
+        {
+            write_whole(path, bytes, own, flush)
+        }
+        (result, _) => result.map(drop),
+    }
+}
+
+/// A new draft in `folder`. It is removed when it is dropped, so that it keeps no room on a full disk.
+pub fn draft_file(folder: &Path) -> io::Result<NamedTempFile> {
+    Builder::new().prefix(DRAFT_PREFIX).make_in(folder, |path| File::create_new(path))
+}
+
+/// Like [`draft_file`], for several files that must appear together.
+pub fn draft_folder(folder: &Path) -> io::Result<TempDir> {
+    Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .permissions(Permissions::from_mode(0o777))
+        .tempdir_in(folder)
+}
+
+/// Removes the drafts in `folder`, where nobody may be writing. One that stays does no harm.
+pub fn remove_drafts(folder: &Path) {
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        if ALL_DRAFT_PREFIXES.iter().any(|prefix| name.as_encoded_bytes().starts_with(prefix)) {
+            let _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
+        }
+    }
+}
+
+/// The paths in `folder` that are not hidden, in order.
+pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder).map_err(Error::reading(folder))? {
+        let entry = entry.map_err(Error::reading(folder))?;
+        if !entry.file_name().as_encoded_bytes().starts_with(b".") {
+            paths.push(entry.path());
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
+
+/// Flushes the file or folder at `path` to the disk.
+pub(crate) fn flush_path(path: &Path) -> io::Result<()> {
+    flush_file(&File::open(path)?)
+}
+
+fn flush_file(file: &File) -> io::Result<()> {
+    let Err(error) = file.sync_all() else { return Ok(()) };
+    match error.raw_os_error() {
+        // Some file systems have no way to flush, above all a folder.
+        Some(libc::EINVAL | libc::EROFS | libc::ENOTSUP) => Ok(()),
+        _ => Err(error),
+    }
+}
