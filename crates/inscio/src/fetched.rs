@@ -1,7 +1,9 @@
 //! A store's findings as an output folder in the user's cache, for `findings` and `report`.
 //!
-//! The store's inputs are laid out as those of another instance, so a campaign that only catches up
-//! confirms them as it would any neighbour's. Only the program that the user names is ever run.
+//! The store's inputs are downloaded, and given to a campaign that only catches up: the samples as
+//! its samples, and the rest as foreign corpora. That confirms what fails here too. Then each claim
+//! is matched with a finding here, or added as unconfirmed. Only the program that the user names is
+//! ever run.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use inscio_campaign::{Claim, Event, Samples};
 use inscio_findings::{Confirmer, Finding, Findings, Status};
+use inscio_folder::Instance;
 use inscio_report::units::counted;
 use inscio_sync::{Address, Log, Pack, Store};
 use inscio_triage::Setup;
@@ -20,9 +23,10 @@ use inscio_triage::Setup;
 use crate::bar::Bar;
 use crate::{output, program};
 
-/// The instance that stands for the store, and the one that runs the program here.
-const THEIRS: &str = "store";
-const OURS: &str = "default";
+/// The folders for what is downloaded. They are hidden, so that nothing takes them for instances.
+const SAMPLES: &str = ".downloads/samples";
+const CORPUS: &str = ".downloads/store";
+const CRASHES: &str = ".downloads/crashes";
 /// Samples come first in a store. Without the corpus, no more packs than this are searched for them.
 const PACKS_FOR_SAMPLES: usize = 32;
 
@@ -49,7 +53,7 @@ pub struct Fetched {
 }
 
 /// A claim, who makes it, and the file that has its input.
-struct Told {
+struct FetchedClaim {
     claim: Claim,
     node: String,
     input: PathBuf,
@@ -82,12 +86,12 @@ impl Fetched {
         }
         let (store, bar) = (Store::connect(&address)?, Bar::new("reading the store"));
         let (folder, _lock) = empty_folder(&address)?;
-        let told = fetch_findings(&store, &folder)?;
+        let claims = fetch_findings(&store, &folder)?;
         let mut notice = format!("these findings come from {address}");
         if has_run {
             let is_whole = fetch_corpus(&store, &folder, corpus)?;
             bar.show("confirming the findings here", 0, 0);
-            run_here(&folder, program, &told)?;
+            run_here(&folder, program, &claims)?;
             notice += ", and were run again here\nTimes and runs are those of that check.";
             if !is_whole {
                 notice += " There was no time to fetch all of the corpus: raise --budget.";
@@ -95,7 +99,7 @@ impl Fetched {
         } else {
             notice += ", and none is confirmed here\nTo confirm them, add: -- PROGRAM ARGS";
         }
-        let witnesses = adopt(&folder, &told, has_run)?;
+        let witnesses = adopt(&folder, &claims, has_run)?;
         Ok(Some(Self { folder, witnesses, notice, has_run, _lock }))
     }
 
@@ -119,8 +123,8 @@ fn empty_folder(address: &Address) -> anyhow::Result<(PathBuf, File)> {
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
         }
-        for part in ["crashes", "queue", "samples"] {
-            fs::create_dir_all(folder.join(THEIRS).join(part))?;
+        for part in [SAMPLES, CORPUS, CRASHES] {
+            fs::create_dir_all(folder.join(part))?;
         }
         std::io::Result::Ok(lock)
     };
@@ -152,24 +156,24 @@ fn warn_of(bad: usize, thing: &str) {
 }
 
 fn write(folder: &Path, part: &str, number: usize, input: &[u8]) -> anyhow::Result<PathBuf> {
-    let path = folder.join(THEIRS).join(part).join(format!("id:{number:08}"));
+    let path = folder.join(part).join(format!("{number:08}"));
     fs::write(&path, input).with_context(|| format!("cannot write {}", path.display()))?;
     Ok(path)
 }
 
-fn fetch_findings(store: &Store, folder: &Path) -> anyhow::Result<Vec<Told>> {
-    let (mut told, mut bad) = (Vec::new(), 0);
+fn fetch_findings(store: &Store, folder: &Path) -> anyhow::Result<Vec<FetchedClaim>> {
+    let (mut claims, mut bad) = (Vec::new(), 0);
     read(store, Log::Findings, |pack| {
         if let Some((claim, input)) = Claim::of(&pack).zip(pack.inputs.first()) {
-            let input = write(folder, "crashes", told.len(), input)?;
-            told.push(Told { claim, node: pack.author, input });
+            let input = write(folder, CRASHES, claims.len(), input)?;
+            claims.push(FetchedClaim { claim, node: pack.author, input });
         } else {
             bad += 1;
         }
         Ok(true)
     })?;
     warn_of(bad, "finding");
-    Ok(told)
+    Ok(claims)
 }
 
 /// False if it has less than was wanted.
@@ -177,10 +181,9 @@ fn fetch_corpus(store: &Store, folder: &Path, corpus: Corpus) -> anyhow::Result<
     let (started, mut packs, mut inputs) = (Instant::now(), 0, 0);
     let is_whole = read(store, Log::Corpus, |pack| {
         let are_samples = pack.author == Pack::SAMPLES;
-        for input in
-            pack.inputs.iter().filter(|_| are_samples || !matches!(corpus, Corpus::Samples))
-        {
-            write(folder, if are_samples { "samples" } else { "queue" }, inputs, input)?;
+        let is_wanted = are_samples || !matches!(corpus, Corpus::Samples);
+        for input in pack.inputs.iter().filter(|_| is_wanted) {
+            write(folder, if are_samples { SAMPLES } else { CORPUS }, inputs, input)?;
             inputs += 1;
         }
         packs += 1;
@@ -192,9 +195,13 @@ fn fetch_corpus(store: &Store, folder: &Path, corpus: Corpus) -> anyhow::Result<
     Ok(is_whole || matches!(corpus, Corpus::Samples))
 }
 
-fn run_here(folder: &Path, program: &program::Options, told: &[Told]) -> anyhow::Result<()> {
+fn run_here(
+    folder: &Path,
+    program: &program::Options,
+    claims: &[FetchedClaim],
+) -> anyhow::Result<()> {
     let mut target = program.target(None)?;
-    let theirs = told.iter().find_map(|told| told.claim.extension.as_ref());
+    let theirs = claims.iter().find_map(|it| it.claim.extension.as_ref());
     target.extension = target.extension.or(theirs.map(Into::into));
     let mut campaign = inscio_campaign::Options::new(target, folder.into());
     campaign.executor = program.choice();
@@ -203,7 +210,9 @@ fn run_here(folder: &Path, program: &program::Options, told: &[Told]) -> anyhow:
     campaign.max_input = program.max_input;
     campaign.workers = NonZeroUsize::MIN;
     campaign.sharing.only_catches_up = true;
-    let samples = folder.join(THEIRS).join("samples");
+    campaign.sharing.foreign = vec![folder.join(CORPUS)];
+    campaign.sharing.foreign_crashes = vec![folder.join(CRASHES)];
+    let samples = folder.join(SAMPLES);
     if fs::read_dir(&samples).is_ok_and(|mut files| files.next().is_some()) {
         campaign.samples = Samples::At(samples);
     }
@@ -218,17 +227,17 @@ fn run_here(folder: &Path, program: &program::Options, told: &[Told]) -> anyhow:
 /// Finds each claim its place among the findings here, and gives the nodes for each of those.
 fn adopt(
     folder: &Path,
-    told: &[Told],
+    claims: &[FetchedClaim],
     has_run: bool,
 ) -> anyhow::Result<BTreeMap<String, BTreeSet<String>>> {
-    let findings = Findings::open(&folder.join(OURS))?;
+    let findings = Findings::open(Instance::named(folder, None).root())?;
     let setup = has_run.then(|| Setup::load(folder)).transpose()?;
     let mut here = match setup {
         Some(setup) => Some((Confirmer::new(&setup.target()?), setup.limits)),
         None => None,
     };
     let (mut witnesses, mut bad) = (BTreeMap::<_, BTreeSet<_>>::new(), 0);
-    for Told { claim, node, input } in told {
+    for FetchedClaim { claim, node, input } in claims {
         let confirmer = here.as_mut().map(|(confirmer, limits)| (confirmer, *limits));
         match findings.adopt(&claim.finding, &fs::read(input)?, confirmer)? {
             Some(id) => _ = witnesses.entry(id).or_default().insert(node.clone()),

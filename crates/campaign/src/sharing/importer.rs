@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use inscio_engine::Novelty;
 
-use super::sources::Import;
+use super::neighbours::Import;
 use crate::Result;
 use crate::queue::Origin;
 use crate::runner::Runner;
@@ -13,9 +13,9 @@ use crate::shared::lock;
 use crate::stages::Heap;
 
 /// The longest turn, but for its last run. The stages then get as much time as it took.
-const TURN: Duration = Duration::from_millis(100);
+const MAX_TURN: Duration = Duration::from_millis(100);
 /// The time between turns when nothing waits.
-const IDLE: Duration = Duration::from_millis(50);
+const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
 /// The part that one worker has in importing.
 pub(crate) struct Importer {
@@ -32,8 +32,8 @@ impl Importer {
     pub fn turn(&mut self, runner: &mut Runner) -> Result<()> {
         let started = Instant::now();
         if started >= self.next_at {
-            while started.elapsed() < TURN && self.import_next(runner)? {}
-            self.next_at = Instant::now() + started.elapsed().max(IDLE);
+            while started.elapsed() < MAX_TURN && self.import_next(runner)? {}
+            self.next_at = Instant::now() + started.elapsed().max(IDLE_PAUSE);
         }
         Ok(())
     }
@@ -47,7 +47,7 @@ impl Importer {
             if has_all {
                 shared.stop.store(true, Ordering::Relaxed);
             } else {
-                std::thread::sleep(IDLE);
+                std::thread::sleep(IDLE_PAUSE);
             }
         }
         lock(&shared.progress).probes = runner.executor.probes_seen();

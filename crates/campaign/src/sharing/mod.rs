@@ -1,4 +1,9 @@
 //! Inputs and findings that come from other fuzzers, and those that go to them.
+//!
+//! Inputs come from the other instances in the output folder and from foreign corpora
+//! (`neighbours`), and from a store. `sources` makes one row of them, which the first worker runs
+//! between its stages (`importer`). A thread of its own talks to the store (`uplink`), and sends it
+//! the campaign's new inputs and confirmed findings (`publisher`).
 
 mod importer;
 mod neighbours;
@@ -30,6 +35,9 @@ pub struct Sharing {
     pub is_main: bool,
     /// Folders in which other fuzzers keep their inputs.
     pub foreign: Vec<PathBuf>,
+    /// Folders of inputs that are said to show bugs, which are tried as other instances' crashes are.
+    #[doc(hidden)]
+    pub foreign_crashes: Vec<PathBuf>,
     /// The store through which it shares with other machines.
     pub store: Option<Address>,
     /// The time between rounds with the store, for up to a hundred nodes.
@@ -40,8 +48,15 @@ pub struct Sharing {
 
 impl Default for Sharing {
     fn default() -> Self {
-        let (name, is_main, foreign, store, only_catches_up) = Default::default();
-        Self { name, is_main, foreign, store, every: Duration::from_secs(30), only_catches_up }
+        Self {
+            name: None,
+            is_main: false,
+            foreign: Vec::new(),
+            foreign_crashes: Vec::new(),
+            store: None,
+            every: Duration::from_secs(30),
+            only_catches_up: false,
+        }
     }
 }
 

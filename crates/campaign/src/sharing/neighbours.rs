@@ -4,7 +4,7 @@
 //! its path, size and times, and is taken again if any of them changes.
 
 use std::collections::VecDeque;
-use std::fs::{self, DirEntry, Metadata, OpenOptions};
+use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -16,19 +16,29 @@ use inscio_folder::{Instance, Part, SavedInput};
 use inscio_sync::plain_name;
 use rustc_hash::FxHashSet;
 
-use super::sources::Import;
 use crate::shared::Shared;
 use crate::{Error, Event, Options, Result};
 
 /// A younger file may be half written, and waits until a second look finds it the same.
-const SETTLING: Duration = Duration::from_secs(2);
+const MIN_AGE: Duration = Duration::from_secs(2);
 /// Looks are this far apart, or this many times as long as one takes.
-const LEAST_PAUSE: Duration = Duration::from_secs(1);
+const MIN_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_FACTOR: u32 = 50;
 /// How far below a foreign corpus's folder its files may lie.
-const DEPTH: u32 = 8;
+const MAX_DEPTH: u32 = 8;
 
+/// A hash of a file's path, size and time, and of the program that is to run it.
 type Stamp = u64;
+
+/// Another fuzzer's input.
+pub(super) struct Import {
+    pub input: Vec<u8>,
+    /// The instance, folder or node, as a plain name.
+    pub from: Arc<str>,
+    /// Whether it is said to show a bug.
+    pub is_finding: bool,
+    pub is_from_store: bool,
+}
 
 pub(super) struct Neighbours {
     own: Instance,
@@ -38,12 +48,12 @@ pub(super) struct Neighbours {
     has_unsaved: bool,
     /// The files that were too young at the last look.
     young: FxHashSet<Stamp>,
-    pending: VecDeque<File>,
+    pending: VecDeque<ForeignFile>,
     /// `None` before the first look.
     look_at: Option<Instant>,
 }
 
-struct File {
+struct ForeignFile {
     path: PathBuf,
     from: Arc<str>,
     is_finding: bool,
@@ -68,7 +78,8 @@ impl Neighbours {
         if self.pending.is_empty() && self.look_at.is_none_or(is_due) {
             self.look(shared);
         }
-        while let Some(File { path, from, is_finding, stamp, .. }) = self.pending.pop_front() {
+        while let Some(ForeignFile { path, from, is_finding, stamp, .. }) = self.pending.pop_front()
+        {
             self.has_unsaved |= self.seen.insert(stamp);
             match read(&path, shared.options.max_input) {
                 Ok(input) => return Some(Import { input, from, is_finding, is_from_store: false }),
@@ -91,26 +102,28 @@ impl Neighbours {
         let output = own.parent().filter(|_| !is_same(&own, &options.instance()));
         let output = output.unwrap_or(&options.output);
         let mut files = self.of_instances(output, &own);
-        for folder in &options.sharing.foreign {
+        let output = output.canonicalize().unwrap_or_default();
+        let corpora = options.sharing.foreign.iter().map(|folder| (folder, false));
+        let crashes = options.sharing.foreign_crashes.iter().map(|folder| (folder, true));
+        for (folder, is_finding) in corpora.chain(crashes) {
             if let Err(cause) = fs::read_dir(folder) {
                 let (shown, advice) = (folder.display(), "It is read as soon as it can be.");
                 let warning = format!("cannot read the foreign corpus {shown}: {cause}\n{advice}");
                 shared.tell_once(format!("foreign {shown}"), || Event::Warning(warning));
             } else if let Ok(folder) = folder.canonicalize() {
-                let from = name_of(&folder);
-                let output = output.canonicalize().unwrap_or_default();
-                self.of_corpus(&folder, &from, &output, DEPTH, &mut files);
+                let (from, paths) = (name_of(&folder), paths_below(&folder, &output, MAX_DEPTH));
+                files.extend(
+                    paths.into_iter().filter_map(|path| self.file(path, &from, is_finding)),
+                );
             }
         }
         let young = std::mem::take(&mut self.young);
         let mut still_there = FxHashSet::default();
         for file in files {
+            let may_grow = file.is_young && !young.contains(&file.stamp);
             if self.seen.contains(&file.stamp) {
                 still_there.insert(file.stamp);
-            } else if file.is_young
-                && !young.contains(&file.stamp)
-                && !options.sharing.only_catches_up
-            {
+            } else if may_grow && !options.sharing.only_catches_up {
                 self.young.insert(file.stamp);
             } else {
                 self.pending.push_back(file);
@@ -120,10 +133,10 @@ impl Neighbours {
         self.pending
             .make_contiguous()
             .sort_by(|a, b| (b.is_finding, &a.path).cmp(&(a.is_finding, &b.path)));
-        self.look_at = Some(Instant::now() + LEAST_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
+        self.look_at = Some(Instant::now() + MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
     }
 
-    fn of_instances(&self, output: &Path, own: &Path) -> Vec<File> {
+    fn of_instances(&self, output: &Path, own: &Path) -> Vec<ForeignFile> {
         let mut files = Vec::new();
         let instances = Instance::within(output).unwrap_or_default();
         for instance in instances.iter().filter(|instance| !is_same(own, instance.root())) {
@@ -136,26 +149,7 @@ impl Neighbours {
         files
     }
 
-    fn of_corpus(
-        &self,
-        folder: &Path,
-        from: &Arc<str>,
-        output: &Path,
-        depth: u32,
-        files: &mut Vec<File>,
-    ) {
-        for entry in entries(folder) {
-            let path = entry.path();
-            // A link to a folder is not followed, as it may lead in a circle.
-            if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                files.extend(self.file(path, from, false));
-            } else if depth > 0 && path != output {
-                self.of_corpus(&path, from, output, depth - 1, files);
-            }
-        }
-    }
-
-    fn file(&self, path: PathBuf, from: &Arc<str>, is_finding: bool) -> Option<File> {
+    fn file(&self, path: PathBuf, from: &Arc<str>, is_finding: bool) -> Option<ForeignFile> {
         let metadata = fs::metadata(&path).ok().filter(Metadata::is_file)?;
         let mut hasher = blake3::Hasher::new();
         hasher.update(self.salt.as_bytes()).update(path.as_os_str().as_bytes());
@@ -165,8 +159,8 @@ impl Neighbours {
         }
         let stamp = Stamp::from_le_bytes(*hasher.finalize().as_bytes().first_chunk()?);
         let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
-        let is_young = age.is_none_or(|age| age < SETTLING);
-        Some(File { path, from: from.clone(), is_finding, stamp, is_young })
+        let is_young = age.is_none_or(|age| age < MIN_AGE);
+        Some(ForeignFile { path, from: from.clone(), is_finding, stamp, is_young })
     }
 
     /// Without the record, the next start only runs the files once more.
@@ -177,10 +171,19 @@ impl Neighbours {
     }
 }
 
-/// What `folder` has that is not hidden, as far as it can be read.
-fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
-    let all = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
-    all.filter(|entry| !entry.file_name().as_bytes().starts_with(b"."))
+/// What is in `folder` and up to `depth` folders below it, but neither hidden nor in `output`.
+fn paths_below(folder: &Path, output: &Path, depth: u32) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    let entries = fs::read_dir(folder).into_iter().flatten().map_while(Result::ok);
+    for entry in entries.filter(|entry| !entry.file_name().as_bytes().starts_with(b".")) {
+        // A link to a folder is not followed, as it may lead in a circle.
+        if !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            paths.push(entry.path());
+        } else if depth > 0 && entry.path() != output {
+            paths.extend(paths_below(&entry.path(), output, depth - 1));
+        }
+    }
+    paths
 }
 
 fn is_same(canonical: &Path, other: &Path) -> bool {

@@ -9,6 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::shared::Shared;
 use crate::{Event, Result};
 
+/// A claim's extension is dropped if it has more bytes than this.
+const MAX_EXTENSION: usize = 16;
+
 /// What a node says of a finding in a store. It has no path and no command.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -24,7 +27,8 @@ impl Claim {
     /// The claim in `pack`, if it has one that can be read.
     pub fn of(pack: &Pack) -> Option<Self> {
         let mut claim = Self::deserialize(pack.finding.as_ref()?).ok()?;
-        let is_plain = |text: &String| text.len() <= 16 && inscio_sync::plain_name(text) == *text;
+        let is_plain =
+            |text: &String| text.len() <= MAX_EXTENSION && inscio_sync::plain_name(text) == *text;
         claim.extension = claim.extension.filter(is_plain);
         Some(claim)
     }

@@ -5,19 +5,9 @@ use std::sync::Arc;
 use inscio_folder::Instance;
 use inscio_sync::{Delivery, Mirror};
 
-use super::neighbours::Neighbours;
+use super::neighbours::{Import, Neighbours};
 use crate::shared::Shared;
 use crate::{Event, Options, Result};
-
-/// Another fuzzer's input.
-pub(super) struct Import {
-    pub input: Vec<u8>,
-    /// The instance, folder or node, as a plain name.
-    pub from: Arc<str>,
-    /// Whether it is said to show a bug.
-    pub is_finding: bool,
-    pub is_from_store: bool,
-}
 
 /// They outlive a worker, so that one which fails on an input is not replaced only to meet it again.
 pub(crate) struct Sources {

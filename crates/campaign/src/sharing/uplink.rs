@@ -1,4 +1,8 @@
 //! The thread that keeps a campaign in step with its store. No worker ever waits for it.
+//!
+//! It has a round every so often: it fetches the other nodes' packs into the mirror, where the
+//! importer finds them, and then sends what this campaign has found. A failed round is only a
+//! warning, since a later one makes up for it. A stop asks for one last round, within a deadline.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -15,10 +19,15 @@ use crate::shared::{Shared, lock};
 use crate::{Error, Event, Result};
 
 /// How long a start waits for the store, and a stop for the last round.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Catching up has no other work, and gets longer.
-const LONG_PATIENCE: Duration = Duration::from_secs(30);
-const TICK: Duration = Duration::from_millis(50);
+const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
+/// How much longer a stop waits for the thread itself.
+const THREAD_TIMEOUT: Duration = Duration::from_secs(1);
+/// Catching up gives up at the next failed round after this many.
+const MAX_CATCH_UP_FAILURES: u32 = 3;
+/// How often the thread looks whether the samples have been run.
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// A campaign's node, before its thread starts.
 pub(crate) struct Uplink {
@@ -55,11 +64,7 @@ impl Uplink {
             Cluster { share: Share::ALONE, holdings, rounds: 0, failures: 0, requests: 0 };
         let mut uplink = Self { node, sharing: sharing.clone(), cluster, told: None };
 
-        uplink.node.new_deadline().set(if sharing.only_catches_up {
-            LONG_PATIENCE
-        } else {
-            PATIENCE
-        });
+        uplink.node.new_deadline().set(timeout(sharing));
         match uplink.meet() {
             Ok(()) => listener(Event::Note(format!(
                 "sharing through {address} as {}",
@@ -93,7 +98,7 @@ impl Uplink {
 
     fn run(&mut self, shared: &Shared, asked: &Receiver<()>) -> Result<()> {
         let mut next = publisher::first_unpublished(&self.node, shared);
-        let mut pause = TICK;
+        let mut pause = POLL_INTERVAL;
         while asked.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             // The limit is set once all samples are in the queue, where they make the same packs
             // on every node.
@@ -103,7 +108,10 @@ impl Uplink {
             pause = match self.round(shared, &mut next) {
                 Ok(true) => self.node.pause(0),
                 Ok(false) => self.node.pause(1),
-                Err(error) if self.sharing.only_catches_up && self.cluster.failures >= 3 => {
+                Err(error)
+                    if self.sharing.only_catches_up
+                        && self.cluster.failures >= MAX_CATCH_UP_FAILURES =>
+                {
                     return Err(error);
                 }
                 // The deadline has cut it short.
@@ -185,9 +193,12 @@ impl Uplink {
 impl Running {
     /// Waits for the last round, but not for long.
     pub fn finish(self, sharing: &Sharing) -> Result<()> {
-        let patience = if sharing.only_catches_up { LONG_PATIENCE } else { PATIENCE };
-        self.deadline.set(patience);
+        self.deadline.set(timeout(sharing));
         drop(self.going);
-        self.ended.recv_timeout(patience + Duration::from_secs(1)).unwrap_or(Ok(()))
+        self.ended.recv_timeout(timeout(sharing) + THREAD_TIMEOUT).unwrap_or(Ok(()))
     }
+}
+
+fn timeout(sharing: &Sharing) -> Duration {
+    if sharing.only_catches_up { CATCH_UP_TIMEOUT } else { STORE_TIMEOUT }
 }
