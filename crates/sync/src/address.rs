@@ -1,10 +1,14 @@
 //! Where a store is.
+//!
+//! The URL is taken apart here, since a URL library would bring Unicode's tables into a build that
+//! has no cloud stores. No error repeats the URL: what is wrong with it may be a password.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use url::Url;
+use percent_encoding::percent_decode_str;
 
 use crate::{Error, Result, marker};
 
@@ -15,7 +19,7 @@ pub struct Address(pub(crate) Place);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Folder(PathBuf),
-    Bucket { cloud: Cloud, bucket: String, path: object_store::path::Path },
+    Bucket { cloud: Cloud, bucket: String, path: String },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,33 +47,58 @@ impl Address {
         } else if !looks_like_url(text) {
             return Ok(Self(Place::Folder(text.into())));
         }
-        let url = text.to_str().and_then(|text| Url::parse(text).ok());
-        let url = url.ok_or(Error::Address("is malformed"))?;
-        if !url.username().is_empty() || url.password().is_some() {
+        let url = text.to_str().and_then(|text| text.trim_end().split_once(':'));
+        let (scheme, rest) = url.ok_or(Error::Address("is malformed"))?;
+        let (host, path) = match rest.strip_prefix("//") {
+            Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+            None => ("", rest),
+        };
+        if host.contains('@') {
             return Err(Error::Address("has a user's name or a password"));
-        } else if url.query().is_some() || url.fragment().is_some() {
+        } else if rest.contains(['?', '#']) {
             return Err(Error::Address("has a ? or a #"));
-        } else if url.port().is_some() {
-            return Err(Error::Address("has a port, but names a bucket and not a server"));
-        } else if url.scheme() == "file" {
-            let folder = url.to_file_path().map_err(|()| Error::Address("needs file:///PATH"))?;
-            return Ok(Self(Place::Folder(folder)));
+        } else if let Some((_, port)) = host.split_once(':') {
+            let is_port = port.parse::<u16>().is_ok();
+            let has_port = "has a port, but names a bucket and not a server";
+            return Err(Error::Address(if is_port { has_port } else { "is malformed" }));
+        }
+        let (scheme, path) =
+            (scheme.to_ascii_lowercase(), Vec::from_iter(percent_decode_str(path)));
+        if scheme == "file" {
+            if !["", "localhost"].contains(&host) || !path.starts_with(b"/") {
+                return Err(Error::Address("needs file:///PATH"));
+            }
+            return Ok(Self(Place::Folder(OsString::from_vec(path).into())));
         }
         let clouds = [Cloud::S3, Cloud::Google, Cloud::Azure];
-        let cloud = clouds.into_iter().find(|cloud| cloud.scheme() == url.scheme());
+        let cloud = clouds.into_iter().find(|cloud| cloud.scheme() == scheme);
         let cloud = cloud.ok_or(Error::Address("has a scheme that inscio does not know"))?;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        let bucket = url.host_str().filter(|name| !name.is_empty() && name.bytes().all(is_plain));
-        let bucket = bucket.ok_or(Error::Address("names no bucket"))?.into();
-        let path = object_store::path::Path::from_url_path(url.path())
-            .map_err(|_| Error::Address("has an empty or unusable part in its path"))?;
-        Ok(Self(Place::Bucket { cloud, bucket, path }))
+        if host.is_empty() || !host.bytes().all(is_plain) {
+            return Err(Error::Address("names no bucket"));
+        }
+        let path = key(&path).ok_or(Error::Address("has an empty or unusable part in its path"))?;
+        Ok(Self(Place::Bucket { cloud, bucket: host.into(), path }))
     }
 
     /// Whether `path` is meant as a store, and not as an output folder.
     pub fn is_store(path: &Path) -> bool {
         looks_like_url(path.as_os_str()) || path.join(marker::NAME).is_file()
     }
+}
+
+/// The key in a bucket that a URL's `path` stands for, with no slash at either end.
+fn key(path: &[u8]) -> Option<String> {
+    let mut parts = Vec::new();
+    for part in str::from_utf8(path).ok()?.split_terminator('/').skip(1) {
+        match part {
+            "." => {}
+            ".." => _ = parts.pop(),
+            _ if part.is_empty() || part.contains(|c: char| c.is_ascii_control()) => return None,
+            _ => parts.push(part),
+        }
+    }
+    Some(parts.join("/"))
 }
 
 /// `s3:/bucket` counts: it is a slip, and must not become a folder.
@@ -104,6 +133,9 @@ mod tests {
             ("az://box/a%20b", "az://box/a b"),
             ("file:///srv/a%20b", "/srv/a b"),
             ("runs/12:30", "runs/12:30"),
+            ("file://localhost/srv", "/srv"),
+            ("file:/srv", "/srv"),
+            ("S3://bucket/a/./b/../c", "s3://bucket/a/c"),
         ] {
             assert_eq!(Address::parse(text.as_ref()).unwrap().to_string(), shown);
         }
@@ -119,6 +151,7 @@ mod tests {
             ("s3://localhost:8333/bucket", "has a port"),
             ("s3:/bucket", "names no bucket"),
             ("s3://bucket/a//b", "empty or unusable"),
+            ("s3://bucket/a%0Ab", "empty or unusable"),
             ("https://hunter2/bucket", "scheme"),
             ("file://hunter2/a", "file:///PATH"),
         ] {

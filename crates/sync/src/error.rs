@@ -39,6 +39,12 @@ pub enum Error {
         path.display()
     )]
     Local { path: PathBuf, cause: io::Error },
+
+    #[error(
+        "cannot use {store}: this inscio was built without the cloud stores\n\
+         Build it again without --no-default-features, or share through a folder."
+    )]
+    NoCloud { store: String },
 }
 
 impl Error {

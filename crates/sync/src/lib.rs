@@ -3,6 +3,9 @@
 //! A [`Node`] keeps a [`Mirror`] of the store's [`Pack`]s in a folder, and brings the two in step
 //! a round at a time. Every call blocks: asynchronous code stays inside [`Store`].
 //!
+//! The feature `cloud`, which is on by default, brings the clients of S3, Google Cloud Storage and
+//! Azure. Without it, only a folder can be a store.
+//!
 //! ```no_run
 //! use std::time::Duration;
 //!

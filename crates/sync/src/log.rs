@@ -12,7 +12,7 @@ use std::collections::{BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::pack::{self, Name};
-use crate::store::{Fetched, Sort};
+use crate::store::{Download, Listing};
 use crate::{Pack, Result, Store};
 
 /// A page with this many packs is full. Writers that act at once may leave it with more.
@@ -44,13 +44,14 @@ impl Log {
     }
 
     pub(crate) fn list(self, store: &Store, page: u64) -> Result<BTreeSet<Name>> {
-        let listed = store.list(&format!("{}/{page:08}", self.folder()), Sort::Objects)?;
+        let listed = store.list(format!("{}/{page:08}", self.folder()), Listing::Objects)?;
         Ok(listed.iter().filter_map(|object| Name::parse(&object.name)).collect())
     }
 
     /// The pages from `first` on. Some may be missing, if old objects have expired.
     pub(crate) fn pages(self, store: &Store, first: u64) -> Result<VecDeque<u64>> {
-        let names = store.list(self.folder(), Sort::Folders)?.into_iter().map(|it| it.name);
+        let names =
+            store.list(self.folder().into(), Listing::Folders)?.into_iter().map(|it| it.name);
         let pages = names.filter(|name| name.len() == 8).filter_map(|it| it.parse().ok());
         let pages: BTreeSet<u64> = pages.filter(|&page| page >= first).collect();
         let mut pages = VecDeque::from_iter(pages);
@@ -65,17 +66,19 @@ impl Log {
 
     /// What the store has under each of `names`.
     pub(crate) fn fetch(self, store: &Store, page: u64, names: &[Name]) -> Result<Vec<Object>> {
-        let paths: Vec<_> = names.iter().map(|&name| self.path(page, name)).collect();
+        let paths = names.iter().map(|&name| self.path(page, name));
         let object = |(fetched, &name)| match fetched {
-            Ok(Fetched::Bytes(bytes)) => match Pack::decode(&bytes, self, name) {
+            Ok(Download::Bytes(bytes)) => match Pack::decode(&bytes, self, name) {
                 Ok(pack) => Object::Sound(pack, bytes),
                 Err(problem) => Object::Bad(problem),
             },
-            Ok(Fetched::TooLarge) => Object::Bad("is larger than a pack may be"),
-            Ok(Fetched::Missing) => Object::Failed(store.unreachable("a listed object is missing")),
+            Ok(Download::TooLarge) => Object::Bad("is larger than a pack may be"),
+            Ok(Download::Missing) => {
+                Object::Failed(store.unreachable("a listed object is missing"))
+            }
             Err(error) => Object::Failed(error),
         };
-        Ok(store.get(&paths, pack::LARGEST)?.into_iter().zip(names).map(object).collect())
+        Ok(store.get(paths, pack::LARGEST)?.into_iter().zip(names).map(object).collect())
     }
 }
 

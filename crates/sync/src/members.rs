@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::store::{AT_ONCE, Listed, Sort};
+use crate::store::{Listed, Listing, PARALLEL_REQUESTS};
 use crate::{Result, Store, pace};
 
 const FOLDER: &str = "nodes";
@@ -60,12 +60,12 @@ impl Members {
     pub fn meet(&mut self, store: &Store, passed: Duration) -> Result<()> {
         let sign = format!("{:016x}\n", fastrand::u64(..));
         store.put(vec![(format!("{FOLDER}/{}", self.own), sign.into())])?;
-        self.update(store.list(FOLDER, Sort::Objects)?, passed);
+        self.update(store.list(FOLDER.into(), Listing::Objects)?, passed);
         // One node clears up. A node that was only slow writes its object again.
         let dead = self.others.iter().filter(|(_, sign)| !self.is_alive(sign));
-        for (name, _) in dead.take(if self.share().place == 0 { AT_ONCE } else { 0 }) {
+        for (name, _) in dead.take(if self.share().place == 0 { PARALLEL_REQUESTS } else { 0 }) {
             // Credentials that may not delete only leave the listing longer.
-            let _ = store.delete(&format!("{FOLDER}/{name}"));
+            let _ = store.delete(format!("{FOLDER}/{name}"));
         }
         Ok(())
     }
@@ -73,7 +73,7 @@ impl Members {
     /// Hands its share to the others at once.
     pub fn leave(&self, store: &Store) {
         // Otherwise they take it over after some rounds.
-        let _ = store.delete(&format!("{FOLDER}/{}", self.own));
+        let _ = store.delete(format!("{FOLDER}/{}", self.own));
     }
 
     pub fn share(&self) -> Share {

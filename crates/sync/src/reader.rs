@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use crate::log::Object;
-use crate::store::AT_ONCE;
+use crate::store::PARALLEL_REQUESTS;
 use crate::{Error, Log, Pack, Result, Store, marker};
 
 /// Gives `take` each pack of `log` once, roughly the oldest first, until it breaks off. Says how
@@ -21,7 +21,7 @@ pub fn read(
     for page in log.pages(store, 0)? {
         let mut names = Vec::from_iter(log.list(store, page)?);
         names.retain(|name| !taken.contains(name));
-        for names in names.chunks(AT_ONCE) {
+        for names in names.chunks(PARALLEL_REQUESTS) {
             for (object, &name) in log.fetch(store, page, names)?.into_iter().zip(names) {
                 match object {
                     Object::Sound(pack, _) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::log::Object;
 use crate::pack::Name;
-use crate::store::AT_ONCE;
+use crate::store::PARALLEL_REQUESTS;
 use crate::{Error, Log, Mirror, Pack, Result, Store};
 
 /// A pack that fails in this many rounds, while listings work, no longer holds up those behind it.
@@ -65,7 +65,7 @@ impl Intake {
         };
         let wanted: Vec<_> = names.iter().copied().filter(is_wanted).collect();
         let mut result = Ok(());
-        for names in wanted.chunks(AT_ONCE) {
+        for names in wanted.chunks(PARALLEL_REQUESTS) {
             for (object, &name) in log.fetch(store, page, names)?.into_iter().zip(names) {
                 let spot = (log, page, name);
                 let Some(error) = self.accept(store, spot, object)? else { continue };
@@ -85,7 +85,8 @@ impl Intake {
     /// Tries a few of the packs that were `put_off`.
     pub fn retry(&mut self, store: &Store, put_off: &mut BTreeSet<Spot>) -> Result<()> {
         put_off.retain(|&(log, _, name)| !self.mirror.has(log, name));
-        for spot @ (log, page, name) in fastrand::choose_multiple(put_off.iter().copied(), AT_ONCE)
+        for spot @ (log, page, name) in
+            fastrand::choose_multiple(put_off.iter().copied(), PARALLEL_REQUESTS)
         {
             for object in log.fetch(store, page, &[name])? {
                 if self.accept(store, spot, object)?.is_none() {

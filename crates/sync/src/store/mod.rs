@@ -1,34 +1,30 @@
-//! Blocking access to an object store. All asynchronous code is here.
+//! Requests to a store, with a limit on how long the caller waits.
+//!
+//! A server may never answer, and a network file system may block a call for ever. So each request
+//! runs on a thread of its own, which the caller leaves behind at a timeout or at the [`Deadline`].
+//! A write that was left behind may still arrive, as may any write whose answer was lost.
 
-mod connect;
-mod failure;
-mod listing;
-#[cfg(test)]
-mod tests;
+mod backend;
+#[cfg(feature = "cloud")]
+mod cloud;
+mod folder;
 
 use std::cell::Cell;
-use std::path::PathBuf;
-use std::pin::pin;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use futures_util::{StreamExt, stream};
-use object_store::path::Path as Key;
-use object_store::{ObjectStore, ObjectStoreExt};
-use tokio::runtime::{self, Runtime};
-use tokio::time::timeout;
-
-use self::failure::Teller;
-pub(crate) use self::listing::{Listed, Sort};
+use self::backend::{Backend, REQUEST_TIMEOUT};
+pub(crate) use self::backend::{Download, Listed, Listing};
 use crate::address::Place;
 use crate::{Address, Error, Result};
 
-/// The longest that one request may take, with a whole pack.
-const REQUEST_TIME: Duration = Duration::from_secs(120);
-/// How often a waiting request looks at its [`Deadline`].
-const GLANCE: Duration = Duration::from_millis(50);
-/// How many requests are under way at once.
-pub(crate) const AT_ONCE: usize = 8;
+/// How often a caller that waits looks at the [`Deadline`].
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// How many requests are made at once.
+pub(crate) const PARALLEL_REQUESTS: usize = 8;
+/// With this many requests under way, most have been left behind, and no more threads are started.
+const MAX_THREADS: usize = 4 * PARALLEL_REQUESTS;
 
 /// A moment at which a store's requests fail, those under way too. Any thread may set it, once.
 #[derive(Clone, Debug, Default)]
@@ -45,22 +41,11 @@ impl Deadline {
     }
 }
 
-/// What a request for an object gives.
-pub(crate) enum Fetched {
-    Bytes(Vec<u8>),
-    TooLarge,
-    Missing,
-}
-
 /// A connection to the part of a bucket, or the folder, that one campaign uses.
 pub struct Store {
-    /// `None` only while it is dropped.
-    runtime: Option<Runtime>,
-    objects: Arc<dyn ObjectStore>,
-    root: Key,
-    /// The folder, if it is one.
-    path: Option<PathBuf>,
-    teller: Teller,
+    /// Each request's thread holds a clone.
+    backend: Arc<dyn Backend>,
+    name: String,
     deadline: Deadline,
     requests: Cell<u64>,
 }
@@ -74,33 +59,24 @@ impl Store {
     }
 
     /// Like [`Self::connect`], with `variables` in place of the environment.
+    #[cfg_attr(not(feature = "cloud"), allow(unused_variables))]
     pub fn connect_with(
         address: &Address,
         variables: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self> {
-        let (teller, connected) = match &address.0 {
-            Place::Folder(path) => (
-                Teller::new(address.to_string(), None, &[]),
-                connect::folder(path).map_err(|cause| cause.to_string()),
-            ),
-            Place::Bucket { cloud, bucket, path } => {
-                let is_its = |(name, value): &(String, String)| {
-                    let prefixes = connect::prefixes(*cloud);
-                    !value.is_empty() && prefixes.iter().any(|prefix| name.starts_with(prefix))
-                };
-                let variables: Vec<_> = variables.into_iter().filter(is_its).collect();
-                let objects = connect::bucket(*cloud, bucket, &variables);
-                let teller = Teller::new(address.to_string(), Some(*cloud), &variables);
-                (teller, objects.map(|objects| (objects, path.clone())))
-            }
+        let name = address.to_string();
+        let backend: Arc<dyn Backend> = match &address.0 {
+            Place::Folder(path) => Arc::new(folder::FolderStore::open(path)?),
+            #[cfg(feature = "cloud")]
+            Place::Bucket { cloud, bucket, path } => Arc::new(cloud::CloudStore::connect(
+                name.clone(),
+                (*cloud, bucket, path),
+                variables,
+            )?),
+            #[cfg(not(feature = "cloud"))]
+            Place::Bucket { .. } => return Err(Error::NoCloud { store: name }),
         };
-        let (objects, root) = connected.map_err(|cause| teller.refused(&cause))?;
-        let mut builder = runtime::Builder::new_current_thread();
-        let runtime = builder.enable_all().max_blocking_threads(2 * AT_ONCE).build();
-        let runtime = Some(runtime.map_err(|cause| teller.unreachable(&cause.to_string()))?);
-        let (deadline, requests) = Default::default();
-        let path = if let Place::Folder(path) = &address.0 { Some(path.clone()) } else { None };
-        Ok(Self { runtime, objects, root, path, teller, deadline, requests })
+        Ok(Self { backend, name, deadline: Deadline::default(), requests: Cell::new(0) })
     }
 
     /// A deadline that is not set yet, in place of the one before.
@@ -115,96 +91,89 @@ impl Store {
     }
 
     pub(crate) fn name(&self) -> String {
-        self.teller.store().into()
+        self.name.clone()
     }
 
     pub(crate) fn unreachable(&self, cause: &str) -> Error {
-        self.teller.unreachable(cause)
+        self.backend.unreachable(cause)
     }
 
     /// The objects, or the folders, directly in `folder`.
-    pub(crate) fn list(&self, folder: &str, sort: Sort) -> Result<Vec<Listed>> {
-        self.wait(self.request(async {
-            match &self.path {
-                Some(path) => listing::of_folder(path.join(folder), sort).await,
-                None => listing::of_bucket(&*self.objects, self.key(folder), sort).await,
-            }
-        }))
+    pub(crate) fn list(&self, folder: String, listing: Listing) -> Result<Vec<Listed>> {
+        self.wait(self.start(move |backend| backend.list(&folder, listing))?)?
     }
 
-    /// Each of `paths`, unless it has more than `limit` bytes.
-    pub(crate) fn get(&self, paths: &[String], limit: usize) -> Result<Vec<Result<Fetched>>> {
-        let get = |path: &String| self.request(self.get_one(self.key(path), limit));
-        self.wait(async { Ok(stream::iter(paths).map(get).buffered(AT_ONCE).collect().await) })
-    }
-
-    async fn get_one(&self, key: Key, limit: usize) -> object_store::Result<Fetched> {
-        let object = match self.objects.get(&key).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(Fetched::Missing),
-            object => object?,
-        };
-        if object.meta.size > limit as u64 {
-            return Ok(Fetched::TooLarge);
-        }
-        let (mut bytes, mut pieces) = (Vec::new(), object.into_stream());
-        while let Some(piece) = pieces.next().await {
-            bytes.extend_from_slice(&piece?);
-            if bytes.len() > limit {
-                return Ok(Fetched::TooLarge);
-            }
-        }
-        Ok(Fetched::Bytes(bytes))
+    /// Each of `paths`, all at once, unless it has more than `limit` bytes.
+    pub(crate) fn get(
+        &self,
+        paths: impl IntoIterator<Item = String>,
+        limit: usize,
+    ) -> Result<Vec<Result<Download>>> {
+        let get = |path: String| self.start(move |backend| backend.get(&path, limit));
+        let requests: Vec<_> = paths.into_iter().map(get).collect();
+        requests.into_iter().map(|request| self.wait(request?)).collect()
     }
 
     /// Writes each object whole or not at all.
-    pub(crate) fn put(&self, objects: Vec<(String, Vec<u8>)>) -> Result<()> {
-        let put = |(path, bytes): (String, Vec<u8>)| {
-            self.request(async move { self.objects.put(&self.key(&path), bytes.into()).await })
-        };
-        self.wait(async {
-            let all: Vec<_> = stream::iter(objects).map(put).buffered(AT_ONCE).collect().await;
-            all.into_iter().try_for_each(|result| result.map(drop))
-        })
+    pub(crate) fn put(&self, mut objects: Vec<(String, Vec<u8>)>) -> Result<()> {
+        let put = |(path, bytes): (String, _)| self.start(move |backend| backend.put(&path, bytes));
+        while !objects.is_empty() {
+            let count = objects.len().min(PARALLEL_REQUESTS);
+            let requests: Vec<_> = objects.drain(..count).map(put).collect();
+            let answers: Vec<_> =
+                requests.into_iter().map(|request| self.wait(request?)?).collect();
+            answers.into_iter().collect::<Result<()>>()?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn delete(&self, path: &str) -> Result<()> {
-        self.wait(self.request(self.objects.delete(&self.key(path))))
+    pub(crate) fn delete(&self, path: String) -> Result<()> {
+        self.wait(self.start(move |backend| backend.delete(&path))?)?
     }
 
-    fn key(&self, path: &str) -> Key {
-        self.root.parts().chain(path.split('/').map(Into::into)).collect()
-    }
-
-    /// The client has a time limit of its own, but not for a file system that hangs.
-    async fn request<T>(
+    fn start<T: Send + 'static>(
         &self,
-        request: impl Future<Output = object_store::Result<T>>,
-    ) -> Result<T> {
+        request: impl FnOnce(&dyn Backend) -> Result<T> + Send + 'static,
+    ) -> Result<Request<T>> {
+        self.check_deadline()?;
+        if Arc::strong_count(&self.backend) > MAX_THREADS {
+            return Err(self.unreachable("it does not answer"));
+        }
         self.requests.update(|count| count + 1);
-        match timeout(REQUEST_TIME, request).await {
-            Ok(answer) => answer.map_err(|error| self.teller.failed(&error)),
-            Err(_) => Err(self.unreachable("it does not answer")),
+        let (backend, (sender, answer)) = (self.backend.clone(), mpsc::channel());
+        let thread = std::thread::Builder::new().name("store".into());
+        let started = thread.spawn(move || {
+            let result = request(&*backend);
+            // It must no longer count as under way when the caller goes on.
+            drop(backend);
+            let _ = sender.send(result);
+        });
+        started.map_err(|cause| self.unreachable(&cause.to_string()))?;
+        Ok(Request { answer, started: Instant::now() })
+    }
+
+    /// The inner error is the request's own. The outer one is the deadline's.
+    fn wait<T>(&self, request: Request<T>) -> Result<Result<T>> {
+        loop {
+            self.check_deadline()?;
+            match request.answer.recv_timeout(POLL_INTERVAL) {
+                Ok(answer) => return Ok(answer),
+                Err(RecvTimeoutError::Timeout) if request.started.elapsed() < REQUEST_TIMEOUT => {}
+                Err(_) => return Ok(Err(self.unreachable("it does not answer"))),
+            }
         }
     }
 
-    fn wait<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let watched = async {
-            let mut work = pin!(work);
-            while !self.deadline.has_passed() {
-                if let Ok(result) = timeout(GLANCE, &mut work).await {
-                    return Some(result);
-                }
-            }
-            None
-        };
-        let result = self.runtime.as_ref().and_then(|runtime| runtime.block_on(watched));
-        result.unwrap_or_else(|| Err(self.unreachable("it has not answered in time")))
+    fn check_deadline(&self) -> Result<()> {
+        if self.deadline.has_passed() {
+            return Err(self.unreachable("it has not answered in time"));
+        }
+        Ok(())
     }
 }
 
-impl Drop for Store {
-    /// Does not wait for a thread that is stuck in a file system or in looking up a name.
-    fn drop(&mut self) {
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
-    }
+/// A request that is under way.
+struct Request<T> {
+    answer: Receiver<Result<T>>,
+    started: Instant,
 }

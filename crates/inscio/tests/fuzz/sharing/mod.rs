@@ -2,6 +2,7 @@
 
 mod neighbours;
 mod reading;
+#[cfg(feature = "cloud")]
 mod s3;
 mod store;
 

@@ -98,3 +98,9 @@ fn a_bad_url_is_refused_before_a_password_in_it_is_written_anywhere() {
     bench.write("later/inscio-store.json", br#"{"version": 2}"#);
     bench.catch_up("--sync later").exits(2).says("format version 2");
 }
+
+#[cfg(not(feature = "cloud"))]
+#[test]
+fn a_build_without_the_cloud_stores_says_how_to_get_them() {
+    passwords().catch_up("--sync s3://box/a").exits(2).says("without --no-default-features");
+}

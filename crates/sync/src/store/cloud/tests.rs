@@ -3,9 +3,10 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 use std::sync::mpsc;
+use std::time::Duration;
 
-use super::*;
-use crate::marker;
+use crate::store::Listing;
+use crate::{Address, Result, Store, marker};
 
 /// Valid as Base64, which Azure's key must be.
 const SECRET: &str = "aHVudGVyMmh1bnRlcjI=";
@@ -18,7 +19,7 @@ fn server(status: Option<&'static str>, code: &'static str) -> (String, mpsc::Re
     std::thread::spawn(move || {
         let mut open = Vec::new();
         for mut stream in listener.incoming().flatten() {
-            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let lines = BufReader::new(&stream).lines().map_while(std::io::Result::ok);
             let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
             let body = format!("<Error><Code>{code}</Code><Key>{SECRET}</Key>{head}</Error>");
             let _ = heads.send(head);
@@ -74,7 +75,7 @@ fn each_cloud_is_asked_at_its_endpoint_and_a_refusal_names_the_variables_but_no_
 fn a_busy_store_may_recover_and_a_missing_bucket_will_not() {
     let error = |status, code| {
         let store = connect("s3://box", &server(Some(status), code).0, &[]).unwrap();
-        store.list("nodes", Sort::Objects).err().unwrap()
+        store.list("nodes".into(), Listing::Objects).err().unwrap()
     };
     assert!(error("503 Slow Down", "SlowDown").may_pass());
     let missing = error("404 Not Found", "NoSuchBucket");

@@ -1,51 +1,37 @@
 //! Builds the client for a store from its address and the environment.
 
-use std::path::Path;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::Duration;
-use std::{fs, io};
 
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::MicrosoftAzureBuilder;
 use object_store::gcp::GoogleCloudStorageBuilder;
-use object_store::local::LocalFileSystem;
-use object_store::path::Path as Key;
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
-use super::REQUEST_TIME;
 use crate::address::Cloud;
+use crate::store::backend::REQUEST_TIMEOUT;
 
-/// How the names of a cloud's variables start.
-pub(super) fn prefixes(cloud: Cloud) -> &'static [&'static str] {
+/// These tries bridge a dropped connection. A node backs off by whole rounds.
+const MAX_RETRIES: usize = 2;
+const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Whether the variable `name` is one of a cloud's.
+pub(super) fn is_setting(cloud: Cloud, name: &str) -> bool {
+    let has = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match cloud {
-        Cloud::S3 => &["AWS_"],
-        Cloud::Google => &["GOOGLE_", "SERVICE_ACCOUNT"],
-        Cloud::Azure => &["AZURE_", "IDENTITY_ENDPOINT"],
+        Cloud::S3 => has(&["AWS_"]),
+        Cloud::Google => has(&["GOOGLE_", "SERVICE_ACCOUNT"]),
+        Cloud::Azure => has(&["AZURE_", "IDENTITY_ENDPOINT"]),
     }
 }
 
-/// The client for a folder, and that folder's key. Only the last part of its path may be missing.
-pub(super) fn folder(path: &Path) -> io::Result<(Arc<dyn ObjectStore>, Key)> {
-    let path = std::path::absolute(path)?;
-    let path = match (fs::canonicalize(&path), path.parent().zip(path.file_name())) {
-        (Ok(path), _) if !path.is_dir() => return Err(io::ErrorKind::NotADirectory.into()),
-        (Err(cause), Some((parent, name))) if cause.kind() == io::ErrorKind::NotFound => {
-            fs::canonicalize(parent)?.join(name)
-        }
-        (found, _) => found?,
-    };
-    let key = Key::from_absolute_path(path).map_err(io::Error::other)?;
-    Ok((Arc::new(LocalFileSystem::new()), key))
-}
-
 /// The client for a bucket, or what is wrong with `variables`, which may quote one of them.
-pub(super) fn bucket(
+pub(super) fn client(
     cloud: Cloud,
     bucket: &str,
     variables: &[(String, String)],
-) -> Result<Arc<dyn ObjectStore>, String> {
+) -> Result<Box<dyn ObjectStore>, String> {
     variables.iter().try_for_each(|(name, value)| check(name, value))?;
     // It fails only if there is a provider already.
     #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds anywhere")]
@@ -53,32 +39,31 @@ pub(super) fn bucket(
     let is_plain_http = |(name, value): &(String, String)| {
         is_endpoint(name) && !name.ends_with("METADATA_ENDPOINT") && value.starts_with("http://")
     };
-    let client = ClientOptions::new()
-        .with_timeout(REQUEST_TIME)
+    let options = ClientOptions::new()
+        .with_timeout(REQUEST_TIMEOUT)
         .with_allow_http(variables.iter().any(is_plain_http));
-    // These tries bridge a dropped connection. A node backs off by whole rounds.
     let retry = RetryConfig {
-        max_retries: 2,
-        retry_timeout: Duration::from_secs(10),
+        max_retries: MAX_RETRIES,
+        retry_timeout: RETRY_TIMEOUT,
         ..Default::default()
     };
-    let built: object_store::Result<Arc<dyn ObjectStore>> = match cloud {
+    let built: object_store::Result<Box<dyn ObjectStore>> = match cloud {
         Cloud::S3 => {
-            let builder = AmazonS3Builder::new().with_client_options(client).with_retry(retry);
+            let builder = AmazonS3Builder::new().with_client_options(options).with_retry(retry);
             let builder = configure(builder, variables, AmazonS3Builder::with_config);
-            builder.with_bucket_name(bucket).build().map(|it| Arc::new(it) as _)
+            builder.with_bucket_name(bucket).build().map(|it| Box::new(it) as _)
         }
         Cloud::Google => {
             let builder =
-                GoogleCloudStorageBuilder::new().with_client_options(client).with_retry(retry);
+                GoogleCloudStorageBuilder::new().with_client_options(options).with_retry(retry);
             let builder = configure(builder, variables, GoogleCloudStorageBuilder::with_config);
-            builder.with_bucket_name(bucket).build().map(|it| Arc::new(it) as _)
+            builder.with_bucket_name(bucket).build().map(|it| Box::new(it) as _)
         }
         Cloud::Azure => {
             let builder =
-                MicrosoftAzureBuilder::new().with_client_options(client).with_retry(retry);
+                MicrosoftAzureBuilder::new().with_client_options(options).with_retry(retry);
             let builder = configure(builder, variables, MicrosoftAzureBuilder::with_config);
-            builder.with_container_name(bucket).build().map(|it| Arc::new(it) as _)
+            builder.with_container_name(bucket).build().map(|it| Box::new(it) as _)
         }
     };
     built.map_err(|error| super::failure::root_cause(&error))

@@ -7,25 +7,21 @@ use crate::Error;
 use crate::address::Cloud;
 
 /// Shorter values, such as `true`, are no secrets, and hiding them would garble the message.
-const SHORTEST_SECRET: usize = 6;
-const LONGEST_CAUSE: usize = 200;
+const MIN_SECRET_LENGTH: usize = 6;
+const MAX_CAUSE_LENGTH: usize = 200;
 
 /// What it takes to tell of one store's failures.
-pub(super) struct Teller {
+pub(super) struct Failures {
     store: String,
-    cloud: Option<Cloud>,
+    cloud: Cloud,
     secrets: Vec<String>,
 }
 
-impl Teller {
-    pub fn new(store: String, cloud: Option<Cloud>, variables: &[(String, String)]) -> Self {
+impl Failures {
+    pub fn new(store: String, cloud: Cloud, variables: &[(String, String)]) -> Self {
         let is_secret = |name: &str| ["KEY", "SECRET", "TOKEN"].iter().any(|it| name.contains(it));
         let secrets = variables.iter().filter(|(name, _)| is_secret(name));
         Self { store, cloud, secrets: secrets.map(|(_, value)| value.clone()).collect() }
-    }
-
-    pub fn store(&self) -> &str {
-        &self.store
     }
 
     pub fn failed(&self, error: &object_store::Error) -> Error {
@@ -55,24 +51,22 @@ impl Teller {
             let advice = "Install ca-certificates, or name your authority's file in SSL_CERT_FILE.";
             return self.refusal(cause, advice);
         }
-        self.refusal(cause, match self.cloud {
-            Some(Cloud::S3) => {
+        let advice = match self.cloud {
+            Cloud::S3 => {
                 "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and AWS_ENDPOINT_URL."
             }
-            Some(Cloud::Google) => "Check GOOGLE_APPLICATION_CREDENTIALS, and what that account may do.",
-            Some(Cloud::Azure) => "Check AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY.",
-            None => "Name a folder that every node may write to, within one that exists.",
-        })
+            Cloud::Google => "Check GOOGLE_APPLICATION_CREDENTIALS, and what that account may do.",
+            Cloud::Azure => "Check AZURE_STORAGE_ACCOUNT_NAME and AZURE_STORAGE_ACCOUNT_KEY.",
+        };
+        self.refusal(cause, advice)
     }
 
     pub fn unreachable(&self, cause: &str) -> Error {
-        let advice = match self.cloud {
-            None => "Check that its file system is mounted, and has room.",
-            Some(_) if self.secrets.is_empty() => {
-                "Check the network, the endpoint and the credentials. With no key in the \
-                 environment, the cloud's metadata service is asked for one."
-            }
-            Some(_) => "Check the network, and the endpoint in the environment.",
+        let advice = if self.secrets.is_empty() {
+            "Check the network, the endpoint and the credentials. With no key in the \
+             environment, the cloud's metadata service is asked for one."
+        } else {
+            "Check the network, and the endpoint in the environment."
         };
         Error::Unreachable { store: self.store.clone(), cause: self.hide(cause), advice }
     }
@@ -82,10 +76,10 @@ impl Teller {
     }
 
     fn hide(&self, cause: &str) -> String {
-        let secrets = self.secrets.iter().filter(|secret| secret.len() >= SHORTEST_SECRET);
+        let secrets = self.secrets.iter().filter(|secret| secret.len() >= MIN_SECRET_LENGTH);
         let cause = secrets.fold(cause.to_owned(), |text, secret| text.replace(secret, "…"));
         let words = cause.split_whitespace().map(|it| if it.contains("://") { "…" } else { it });
-        words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_CAUSE).collect()
+        words.collect::<Vec<_>>().join(" ").chars().take(MAX_CAUSE_LENGTH).collect()
     }
 }
 

@@ -1,0 +1,112 @@
+//! A store in a folder, which several machines may have mounted. Each object is a file.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::path::{Path, PathBuf};
+
+use inscio_folder::{Flush, write_whole};
+
+use super::backend::{Backend, Download, Listed, Listing, MAX_LISTING};
+use crate::{Error, Result};
+
+pub(super) struct FolderStore {
+    root: PathBuf,
+    /// What the user calls it.
+    name: String,
+}
+
+impl FolderStore {
+    /// Only the last part of `path` may be missing.
+    pub fn open(path: &Path) -> Result<Self> {
+        let name = path.display().to_string();
+        match resolve(path) {
+            Ok(root) => Ok(Self { root, name }),
+            Err(cause) => Err(refused(name, &cause)),
+        }
+    }
+
+    fn failed(&self, cause: io::Error) -> Error {
+        match cause.kind() {
+            ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem => {
+                refused(self.name.clone(), &cause)
+            }
+            _ => self.unreachable(&cause.to_string()),
+        }
+    }
+
+    /// `None` if the file or folder is not there.
+    fn found<T>(&self, result: io::Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            result => result.map(Some).map_err(|cause| self.failed(cause)),
+        }
+    }
+}
+
+impl Backend for FolderStore {
+    fn list(&self, folder: &str, listing: Listing) -> Result<Vec<Listed>> {
+        let entries = self.found(fs::read_dir(self.root.join(folder)))?;
+        let mut listed = Vec::new();
+        for entry in entries.into_iter().flatten().take(MAX_LISTING) {
+            let entry = entry.map_err(|cause| self.failed(cause))?;
+            let Some(file) = self.found(entry.metadata())? else { continue };
+            let is_wanted =
+                if listing == Listing::Folders { file.is_dir() } else { file.is_file() };
+            if is_wanted && let Ok(name) = entry.file_name().into_string() {
+                listed.push(Listed { name, version: format!("{:?}", file.modified().ok()) });
+            }
+        }
+        Ok(listed)
+    }
+
+    fn get(&self, path: &str, limit: usize) -> Result<Download> {
+        let download = read(&self.root.join(path), limit as u64);
+        Ok(self.found(download)?.unwrap_or(Download::Missing))
+    }
+
+    fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        let path = self.root.join(path);
+        let folder = path.parent().unwrap_or(&self.root);
+        let written = fs::create_dir_all(folder)
+            .and_then(|()| write_whole(&path, &bytes, folder, Flush::Later));
+        written.map_err(|cause| self.failed(cause))
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        fs::remove_file(self.root.join(path)).map_err(|cause| self.failed(cause))
+    }
+
+    fn unreachable(&self, cause: &str) -> Error {
+        let advice = "Check that its file system is mounted, and has room.";
+        Error::Unreachable { store: self.name.clone(), cause: cause.into(), advice }
+    }
+}
+
+fn refused(store: String, cause: &io::Error) -> Error {
+    let advice = "Name a folder that every node may write to, within one that exists.";
+    Error::Refused { store, cause: cause.to_string(), advice }
+}
+
+/// The canonical path that the folder has, or will have.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    match (fs::canonicalize(&path), path.parent().zip(path.file_name())) {
+        (Ok(path), _) if !path.is_dir() => Err(ErrorKind::NotADirectory.into()),
+        (Err(cause), Some((parent, name))) if cause.kind() == ErrorKind::NotFound => {
+            Ok(fs::canonicalize(parent)?.join(name))
+        }
+        (found, _) => found,
+    }
+}
+
+fn read(path: &Path, limit: u64) -> io::Result<Download> {
+    let file = fs::metadata(path)?;
+    if !file.is_file() {
+        return Ok(Download::Missing);
+    } else if file.len() > limit {
+        return Ok(Download::TooLarge);
+    }
+    let mut bytes = Vec::new();
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(Download::Bytes(bytes))
+}
