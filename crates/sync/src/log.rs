@@ -11,12 +11,13 @@ use std::collections::{BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::pack::{self, Name};
+use crate::pack::{self, PackName};
 use crate::store::{Download, Listing};
 use crate::{Pack, Result, Store};
 
 /// A page with this many packs is full. Writers that act at once may leave it with more.
-const PAGE: usize = 32;
+const PAGE_PACKS: usize = 32;
+const PAGE_DIGITS: usize = 8;
 
 /// One of a store's two logs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -39,20 +40,21 @@ impl Log {
         }
     }
 
-    pub(crate) fn path(self, page: u64, name: Name) -> String {
-        format!("{}/{page:08}/{name}", self.folder())
+    pub(crate) fn path(self, page: u64, name: PackName) -> String {
+        format!("{}/{page:0PAGE_DIGITS$}/{name}", self.folder())
     }
 
-    pub(crate) fn list(self, store: &Store, page: u64) -> Result<BTreeSet<Name>> {
-        let listed = store.list(format!("{}/{page:08}", self.folder()), Listing::Objects)?;
-        Ok(listed.iter().filter_map(|object| Name::parse(&object.name)).collect())
+    pub(crate) fn list(self, store: &Store, page: u64) -> Result<BTreeSet<PackName>> {
+        let listed =
+            store.list(format!("{}/{page:0PAGE_DIGITS$}", self.folder()), Listing::Objects)?;
+        Ok(listed.iter().filter_map(|object| PackName::parse(&object.name)).collect())
     }
 
     /// The pages from `first` on. Some may be missing, if old objects have expired.
     pub(crate) fn pages(self, store: &Store, first: u64) -> Result<VecDeque<u64>> {
         let names =
             store.list(self.folder().into(), Listing::Folders)?.into_iter().map(|it| it.name);
-        let pages = names.filter(|name| name.len() == 8).filter_map(|it| it.parse().ok());
+        let pages = names.filter(|name| name.len() == PAGE_DIGITS).filter_map(|it| it.parse().ok());
         let pages: BTreeSet<u64> = pages.filter(|&page| page >= first).collect();
         let mut pages = VecDeque::from_iter(pages);
         // A file system keeps a folder that has been emptied.
@@ -65,7 +67,7 @@ impl Log {
     }
 
     /// What the store has under each of `names`.
-    pub(crate) fn fetch(self, store: &Store, page: u64, names: &[Name]) -> Result<Vec<Object>> {
+    pub(crate) fn fetch(self, store: &Store, page: u64, names: &[PackName]) -> Result<Vec<Object>> {
         let paths = names.iter().map(|&name| self.path(page, name));
         let object = |(fetched, &name)| match fetched {
             Ok(Download::Bytes(bytes)) => match Pack::decode(&bytes, self, name) {
@@ -78,7 +80,7 @@ impl Log {
             }
             Err(error) => Object::Failed(error),
         };
-        Ok(store.get(paths, pack::LARGEST)?.into_iter().zip(names).map(object).collect())
+        Ok(store.get(paths, pack::MAX_PACK_SIZE)?.into_iter().zip(names).map(object).collect())
     }
 }
 
@@ -95,7 +97,7 @@ pub(crate) enum Object {
 pub(crate) struct Cursor {
     page: u64,
     /// What that page had when it was last listed.
-    seen: BTreeSet<Name>,
+    seen: BTreeSet<PackName>,
     /// Whether it has once got to the last page.
     has_arrived: bool,
     /// Until then, the pages that were there when it set out.
@@ -119,7 +121,7 @@ impl Cursor {
         &mut self,
         store: &Store,
         log: Log,
-        take: &mut dyn FnMut(u64, &BTreeSet<Name>) -> Result<()>,
+        take: &mut dyn FnMut(u64, &BTreeSet<PackName>) -> Result<()>,
     ) -> Result<Step> {
         if !self.has_arrived {
             if self.ahead.is_empty() {
@@ -141,7 +143,7 @@ impl Cursor {
         }
         take(self.page, &names)?;
         self.seen = names;
-        if self.seen.len() < PAGE || log.list(store, self.page + 1)?.is_empty() {
+        if self.seen.len() < PAGE_PACKS || log.list(store, self.page + 1)?.is_empty() {
             return Ok(Step::AtEnd);
         }
         take(self.page, &log.list(store, self.page)?)?;
@@ -152,8 +154,8 @@ impl Cursor {
 
     /// The page to write to once it is at the end, and how many packs that has room for.
     pub fn room(&self) -> (u64, usize) {
-        match PAGE.saturating_sub(self.seen.len()) {
-            0 => (self.page + 1, PAGE),
+        match PAGE_PACKS.saturating_sub(self.seen.len()) {
+            0 => (self.page + 1, PAGE_PACKS),
             room => (self.page, room),
         }
     }

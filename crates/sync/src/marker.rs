@@ -7,11 +7,12 @@ use crate::{Error, Result, Store};
 
 pub(crate) const NAME: &str = "inscio-store.json";
 const VERSION: u64 = 1;
-const LARGEST: usize = 4096;
+const MAX_SIZE: usize = 4096;
 
 /// The store's identity, which changes when it has been emptied; `None` if it has no sound marker.
 pub(crate) fn read(store: &Store) -> Result<Option<String>> {
-    let Some(Download::Bytes(bytes)) = store.get([NAME.into()], LARGEST)?.pop().transpose()? else {
+    let Some(Download::Bytes(bytes)) = store.get([NAME.into()], MAX_SIZE)?.pop().transpose()?
+    else {
         return Ok(None);
     };
     let marker: Value = serde_json::from_slice(&bytes).unwrap_or_default();

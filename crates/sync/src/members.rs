@@ -15,7 +15,7 @@ const FOLDER: &str = "nodes";
 const MISSED_ROUNDS: u32 = 4;
 const SLACK: Duration = Duration::from_secs(3);
 /// Whatever a name says, its node is dead after this.
-const LONGEST_SILENCE: Duration = Duration::from_secs(24 * 3600);
+const MAX_SILENCE: Duration = Duration::from_secs(24 * 3600);
 
 /// A node's place among the live ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,10 +41,10 @@ impl Share {
 pub(crate) struct Members {
     own: String,
     /// The others' objects, by name.
-    others: BTreeMap<String, Sign>,
+    others: BTreeMap<String, Heartbeat>,
 }
 
-struct Sign {
+struct Heartbeat {
     version: String,
     /// For how long it has been seen not to change.
     silence: Duration,
@@ -88,13 +88,13 @@ impl Members {
             let Some(every) = time_between_rounds(&name) else { continue };
             let same = before.remove(&name).filter(|sign| sign.version == version);
             let silence = same.map_or(Duration::ZERO, |sign| sign.silence + passed);
-            self.others.insert(name, Sign { version, silence, every });
+            self.others.insert(name, Heartbeat { version, silence, every });
         }
     }
 
-    fn is_alive(&self, sign: &Sign) -> bool {
+    fn is_alive(&self, sign: &Heartbeat) -> bool {
         let round = pace::stretched(sign.every, self.others.len() + 1);
-        sign.silence < (round * MISSED_ROUNDS + SLACK).min(LONGEST_SILENCE)
+        sign.silence < (round * MISSED_ROUNDS + SLACK).min(MAX_SILENCE)
     }
 }
 

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::pack::Name;
+use crate::pack::PackName;
 use crate::{Error, Log, Pack, Result};
 
 const WAITING: &str = "waiting";
@@ -22,8 +22,8 @@ pub struct Mirror {
 
 #[derive(Debug, Default)]
 struct Contents {
-    held: HashSet<(Log, Name)>,
-    waiting: BTreeSet<(Log, Name)>,
+    held: HashSet<(Log, PackName)>,
+    waiting: BTreeSet<(Log, PackName)>,
     corpus_packs: usize,
     /// The exclusive or of the corpus's names.
     digest: [u8; 16],
@@ -46,7 +46,7 @@ pub struct Holdings {
 pub struct Delivery {
     /// The pack.
     pub pack: Pack,
-    name: Name,
+    name: PackName,
 }
 
 impl Mirror {
@@ -60,7 +60,7 @@ impl Mirror {
         let (mut contents, marks): (Contents, Result<_>) = (Contents::default(), names_in(WAITING));
         let marks = HashSet::<String>::from_iter(marks?);
         for log in Log::ALL {
-            for name in names_in(log.folder())?.iter().filter_map(|name| Name::parse(name)) {
+            for name in names_in(log.folder())?.iter().filter_map(|name| PackName::parse(name)) {
                 contents.set(log, name, true);
                 contents.waiting.extend(marks.contains(&mark(log, name)).then_some((log, name)));
             }
@@ -91,16 +91,16 @@ impl Mirror {
         let _ = fs::remove_file(self.mark_path(delivery.pack.log(), delivery.name));
     }
 
-    pub(crate) fn has(&self, log: Log, name: Name) -> bool {
+    pub(crate) fn has(&self, log: Log, name: PackName) -> bool {
         self.lock().held.contains(&(log, name))
     }
 
-    pub(crate) fn names(&self) -> Vec<(Log, Name)> {
+    pub(crate) fn names(&self) -> Vec<(Log, PackName)> {
         self.lock().held.iter().copied().collect()
     }
 
     /// Keeps a pack, and has it wait for the campaign unless it `is_own`.
-    pub(crate) fn add(&self, log: Log, name: Name, bytes: &[u8], is_own: bool) -> Result<()> {
+    pub(crate) fn add(&self, log: Log, name: PackName, bytes: &[u8], is_own: bool) -> Result<()> {
         if !is_own {
             let mark = self.mark_path(log, name);
             fs::write(&mark, "").map_err(Error::at(&mark))?;
@@ -113,7 +113,7 @@ impl Mirror {
     }
 
     /// A pack and its bytes. One that is gone or damaged is held no longer.
-    pub(crate) fn read(&self, log: Log, name: Name) -> Option<(Pack, Vec<u8>)> {
+    pub(crate) fn read(&self, log: Log, name: PackName) -> Option<(Pack, Vec<u8>)> {
         let path = self.path(log, name);
         let decoded = match fs::read(&path) {
             Ok(bytes) => Pack::decode(&bytes, log, name).ok().map(|pack| (pack, bytes)),
@@ -140,11 +140,11 @@ impl Mirror {
         })
     }
 
-    fn path(&self, log: Log, name: Name) -> PathBuf {
+    fn path(&self, log: Log, name: PackName) -> PathBuf {
         self.folder.join(log.folder()).join(name.to_string())
     }
 
-    fn mark_path(&self, log: Log, name: Name) -> PathBuf {
+    fn mark_path(&self, log: Log, name: PackName) -> PathBuf {
         self.folder.join(WAITING).join(mark(log, name))
     }
 
@@ -154,7 +154,7 @@ impl Mirror {
 }
 
 impl Contents {
-    fn set(&mut self, log: Log, name: Name, is_held: bool) {
+    fn set(&mut self, log: Log, name: PackName, is_held: bool) {
         let key = (log, name);
         let has_changed = if is_held { self.held.insert(key) } else { self.held.remove(&key) };
         if has_changed && log == Log::Corpus {
@@ -164,6 +164,6 @@ impl Contents {
     }
 }
 
-fn mark(log: Log, name: Name) -> String {
+fn mark(log: Log, name: PackName) -> String {
     format!("{}-{name}", log.folder())
 }

@@ -5,24 +5,25 @@ use std::time::Duration;
 /// Beyond this many nodes, rounds come more seldom, so that a node's load stays the same...
 const NODES_AT_FULL_PACE: f64 = 100.0;
 /// ...up to this factor.
-const MOST_STRETCH: f64 = 10.0;
+const MAX_STRETCH: f64 = 10.0;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 /// However long the store has been down, it is tried again after this many rounds' time.
-const MOST_ROUNDS_SKIPPED: u32 = 4;
+const MAX_ROUNDS_SKIPPED: u32 = 4;
 
 /// The time between rounds among `nodes`, where a few would have `every`.
 pub(crate) fn stretched(every: Duration, nodes: usize) -> Duration {
-    every.mul_f64((nodes as f64 / NODES_AT_FULL_PACE).clamp(1.0, MOST_STRETCH))
+    every.mul_f64((nodes as f64 / NODES_AT_FULL_PACE).clamp(1.0, MAX_STRETCH))
 }
 
 /// The pause after `failures` failed rounds in a row. `chance`, from 0 to 1, keeps nodes that
-/// have started or failed together from staying in step.
+/// have started or failed together from staying in step: it moves a round by up to a quarter either
+/// way, and shortens the pause after a failure by up to half.
 pub(crate) fn pause(round: Duration, failures: u32, chance: f64) -> Duration {
     let Some(doublings) = failures.checked_sub(1) else {
         return round.mul_f64(0.75 + chance / 2.0);
     };
     let doubled = round.min(FIRST_RETRY).saturating_mul(2_u32.saturating_pow(doublings));
-    doubled.min(round * MOST_ROUNDS_SKIPPED).mul_f64(0.5 + chance / 2.0)
+    doubled.min(round * MAX_ROUNDS_SKIPPED).mul_f64(0.5 + chance / 2.0)
 }
 
 #[cfg(test)]

@@ -8,22 +8,22 @@ use serde::{Deserialize, Serialize};
 
 use crate::Log;
 
-const LONGEST_HEADER: usize = 1 << 20;
-const LONGEST_NAME: usize = 64;
+const MAX_HEADER: usize = 1 << 20;
+const MAX_NAME: usize = 64;
 /// A pack of several inputs stays within these.
-const MOST_INPUTS: usize = 4096;
-const USUAL_SIZE: usize = 4 << 20;
+const MAX_INPUTS: usize = 4096;
+const MAX_SHARED_SIZE: usize = 4 << 20;
 /// The largest object that is fetched.
-pub(crate) const LARGEST: usize = Pack::LARGEST_INPUT + LONGEST_HEADER + 4;
+pub(crate) const MAX_PACK_SIZE: usize = Pack::LARGEST_INPUT + MAX_HEADER + size_of::<u32>();
 
 /// The BLAKE3 hash of a pack, and its name in a store and on disk.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
 #[serde(into = "String", try_from = "String")]
-pub(crate) struct Name(pub [u8; 32]);
+pub(crate) struct PackName(pub [u8; 32]);
 
-impl Name {
+impl PackName {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
     }
@@ -35,19 +35,19 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for PackName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         blake3::Hash::from(self.0).fmt(f)
     }
 }
 
-impl From<Name> for String {
-    fn from(name: Name) -> Self {
+impl From<PackName> for String {
+    fn from(name: PackName) -> Self {
         name.to_string()
     }
 }
 
-impl TryFrom<String> for Name {
+impl TryFrom<String> for PackName {
     type Error = &'static str;
 
     fn try_from(text: String) -> Result<Self, Self::Error> {
@@ -88,7 +88,7 @@ impl Pack {
     /// Whether `input` may join those that it has.
     pub fn has_room_for(&self, input: &[u8]) -> bool {
         let size = input.len() + self.inputs.iter().map(Vec::len).sum::<usize>();
-        self.inputs.is_empty() || self.inputs.len() < MOST_INPUTS && size <= USUAL_SIZE
+        self.inputs.is_empty() || self.inputs.len() < MAX_INPUTS && size <= MAX_SHARED_SIZE
     }
 
     pub(crate) fn log(&self) -> Log {
@@ -96,34 +96,34 @@ impl Pack {
     }
 
     pub(crate) fn finding_id(&self) -> Option<&str> {
-        self.finding.as_ref()?["id"].as_str().filter(|id| id.len() <= LONGEST_NAME)
+        self.finding.as_ref()?["id"].as_str().filter(|id| id.len() <= MAX_NAME)
     }
 
     /// `None` if no node would take it.
     pub(crate) fn encode(&self) -> Option<Vec<u8>> {
-        let mut bytes = serde_json::to_vec(self).ok().filter(|it| it.len() < LONGEST_HEADER)?;
+        let mut bytes = serde_json::to_vec(self).ok().filter(|it| it.len() < MAX_HEADER)?;
         bytes.push(b'\n');
         for input in &self.inputs {
             bytes.extend(u32::try_from(input.len()).ok()?.to_le_bytes());
             bytes.extend(input);
         }
-        (bytes.len() <= LARGEST && self.inputs.len() <= MOST_INPUTS).then_some(bytes)
+        (bytes.len() <= MAX_PACK_SIZE && self.inputs.len() <= MAX_INPUTS).then_some(bytes)
     }
 
     /// The pack in `bytes`, if it is one of `log`'s and has this `name`.
-    pub(crate) fn decode(bytes: &[u8], log: Log, name: Name) -> Result<Self, &'static str> {
-        if Name::of(bytes) != name {
+    pub(crate) fn decode(bytes: &[u8], log: Log, name: PackName) -> Result<Self, &'static str> {
+        if PackName::of(bytes) != name {
             return Err("does not have the hash that names it");
         }
         Self::parse(bytes).filter(|pack| pack.log() == log).ok_or("is not a pack")
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let end = bytes.iter().take(LONGEST_HEADER).position(|&byte| byte == b'\n')?;
+        let end = bytes.iter().take(MAX_HEADER).position(|&byte| byte == b'\n')?;
         let mut pack: Self = serde_json::from_slice(&bytes[..end]).ok()?;
         pack.author = plain_name(&pack.author);
         let mut rest = &bytes[end + 1..];
-        while !rest.is_empty() && pack.inputs.len() < MOST_INPUTS {
+        while !rest.is_empty() && pack.inputs.len() < MAX_INPUTS {
             let (length, after) = rest.split_first_chunk()?;
             let (input, after) = after.split_at_checked(u32::from_le_bytes(*length) as usize)?;
             pack.inputs.push(input.into());
@@ -138,7 +138,7 @@ impl Pack {
 /// `name` as it is safe in a file's name, a shell and a terminal: letters, digits, `_` and `-`.
 pub fn plain_name(name: &str) -> String {
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    if name.is_empty() { "_".into() } else { name.chars().take(LONGEST_NAME).map(plain).collect() }
+    if name.is_empty() { "_".into() } else { name.chars().take(MAX_NAME).map(plain).collect() }
 }
 
 #[cfg(test)]
@@ -146,7 +146,7 @@ mod tests {
     use super::*;
 
     fn decode(bytes: &[u8]) -> Result<Pack, &'static str> {
-        Pack::decode(bytes, Log::Corpus, Name::of(bytes))
+        Pack::decode(bytes, Log::Corpus, PackName::of(bytes))
     }
 
     #[test]
@@ -158,7 +158,7 @@ mod tests {
             let mut bytes = pack.encode().unwrap();
             assert_eq!(decode(&bytes), Ok(pack));
 
-            let (name, at) = (Name::of(&bytes), random.usize(..bytes.len()));
+            let (name, at) = (PackName::of(&bytes), random.usize(..bytes.len()));
             bytes[at] ^= random.u8(1..);
             bytes.truncate(random.usize(at + 1..=bytes.len()));
             assert!(Pack::decode(&bytes, Log::Corpus, name).is_err());
@@ -174,7 +174,7 @@ mod tests {
 
     #[test]
     fn countless_empty_inputs_and_a_finding_among_the_corpus_are_refused() {
-        let zeros = [&b"{\"author\":\"a\"}\n"[..], &[0; 4 * MOST_INPUTS + 4]].concat();
+        let zeros = [&b"{\"author\":\"a\"}\n"[..], &[0; 4 * MAX_INPUTS + 4]].concat();
         assert_eq!(decode(&zeros), Err("is not a pack"));
         let finding = Pack::of_finding("a", serde_json::json!({"id": "1"}), vec![]);
         assert_eq!(decode(&finding.encode().unwrap()), Err("is not a pack"));

@@ -1,6 +1,6 @@
 //! One machine's part: it keeps its mirror and the store in step.
 
-mod intake;
+mod fetcher;
 mod state;
 #[cfg(test)]
 mod tests;
@@ -10,19 +10,19 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use self::intake::Intake;
-use self::state::State;
+use self::fetcher::Fetcher;
+use self::state::NodeState;
 use crate::log::Step;
 use crate::members::Members;
-use crate::pack::Name;
+use crate::pack::PackName;
 use crate::{Deadline, Log, Mirror, Pack, Result, Share, Store, marker, pace};
 
 /// No more nodes than this publish one finding, or a thousand would each send it to all.
-const MOST_WITNESSES: usize = 3;
+const MAX_WITNESSES: usize = 3;
 /// A push gives up when this many writes in a row have not stayed or have come too late.
-const MOST_MISSES: u32 = 5;
+const MAX_MISSES: u32 = 5;
 /// The bytes after which no more packs join one write.
-const BATCH_SIZE: usize = 16 << 20;
+const MAX_WRITE_SIZE: usize = 16 << 20;
 
 /// A member of a cluster. A round is [`meet`](Self::meet), [`pull`](Self::pull),
 /// [`publish`](Self::publish) for what is new, and [`push`](Self::push).
@@ -32,24 +32,24 @@ pub struct Node {
     name: String,
     store: Store,
     every: Duration,
-    state: State,
-    saved: Option<State>,
-    intake: Intake,
+    state: NodeState,
+    saved: Option<NodeState>,
+    fetcher: Fetcher,
     members: Members,
     met_at: Option<Instant>,
     /// Packs that the store has not been seen to have, since it was found to have lost some.
-    unseen: HashSet<(Log, Name)>,
+    unseen: HashSet<(Log, PackName)>,
 }
 
 impl Node {
     /// The node `name`, which keeps its files in `folder` and has a round `every` so often.
     pub fn open(folder: &Path, name: &str, store: Store, every: Duration) -> Result<Self> {
-        let mut intake = Intake::new(Mirror::open(folder)?);
-        let state = State::load(&intake.mirror, &mut intake.warnings);
+        let mut fetcher = Fetcher::new(Mirror::open(folder)?);
+        let state = NodeState::load(&fetcher.mirror, &mut fetcher.warnings);
         let name = crate::plain_name(name);
         let members = Members::new(&name, state.random, every);
         let (saved, met_at, unseen) = Default::default();
-        let mut node = Self { name, store, every, state, saved, intake, members, met_at, unseen };
+        let mut node = Self { name, store, every, state, saved, fetcher, members, met_at, unseen };
         if node.state.is_refilling {
             node.start_over();
         }
@@ -64,7 +64,7 @@ impl Node {
 
     /// Its packs.
     pub fn mirror(&self) -> &Arc<Mirror> {
-        &self.intake.mirror
+        &self.fetcher.mirror
     }
 
     /// See [`Store::new_deadline`].
@@ -79,7 +79,7 @@ impl Node {
 
     /// What the user should hear of, since the last call.
     pub fn take_warnings(&mut self) -> Vec<String> {
-        std::mem::take(&mut self.intake.warnings)
+        std::mem::take(&mut self.fetcher.warnings)
     }
 
     /// How long to wait for the next round, after `failures` in a row.
@@ -119,7 +119,7 @@ impl Node {
     /// Fetches what is new, for about a round's time at most. False if there is more.
     pub fn pull(&mut self) -> Result<bool> {
         let until = Instant::now() + self.round_time();
-        let mut is_done = self.intake.retry(&self.store, &mut self.state.put_off).map(|()| true);
+        let mut is_done = self.fetcher.retry(&self.store, &mut self.state.put_off).map(|()| true);
         for log in Log::ALL {
             is_done = is_done.and_then(|so_far| Ok(so_far && self.follow(log, until, &[])?));
         }
@@ -129,19 +129,19 @@ impl Node {
 
     /// Whether the finding `id` is worth publishing, after a [`pull`](Self::pull).
     pub fn lacks_finding(&self, id: &str) -> bool {
-        let witnesses = self.intake.witnesses.get(id);
-        witnesses.is_none_or(|all| all.len() < MOST_WITNESSES && !all.contains(&self.name))
+        let witnesses = self.fetcher.witnesses.get(id);
+        witnesses.is_none_or(|all| all.len() < MAX_WITNESSES && !all.contains(&self.name))
     }
 
     /// Keeps `pack` for the next push, unless it is held already. False if it is too large.
     pub fn publish(&mut self, pack: &Pack) -> Result<bool> {
         let Some(bytes) = pack.encode() else { return Ok(false) };
-        let (log, name) = (pack.log(), Name::of(&bytes));
+        let (log, name) = (pack.log(), PackName::of(&bytes));
         if !self.mirror().has(log, name) {
             self.state.outbox.insert((log, name));
             self.save()?;
             self.mirror().add(log, name, &bytes, true)?;
-            self.intake.note(pack);
+            self.fetcher.note(pack);
         }
         Ok(true)
     }
@@ -173,14 +173,14 @@ impl Node {
 
     /// Reads `log` to its end; false if it has not got there. The packs of `sent` have come in
     /// time, and leave the outbox once they are listed.
-    fn follow(&mut self, log: Log, until: Instant, sent: &[Name]) -> Result<bool> {
+    fn follow(&mut self, log: Log, until: Instant, sent: &[PackName]) -> Result<bool> {
         loop {
-            let Self { store, state, intake, unseen, .. } = self;
-            let mut take = |page, names: &BTreeSet<Name>| {
+            let Self { store, state, fetcher, unseen, .. } = self;
+            let mut take = |page, names: &BTreeSet<PackName>| {
                 names.iter().for_each(|&name| _ = unseen.remove(&(log, name)));
                 let arrived = sent.iter().filter(|name| names.contains(name));
                 arrived.for_each(|&name| _ = state.outbox.remove(&(log, name)));
-                intake.take(store, (log, page), names, &mut state.put_off)
+                fetcher.take(store, (log, page), names, &mut state.put_off)
             };
             match state.cursors[log as usize].step(store, log, &mut take)? {
                 Step::AtEnd => return Ok(true),
@@ -208,9 +208,9 @@ impl Node {
             if !self.follow(log, until, if is_in_time { &names } else { &[] })? {
                 return Ok(false);
             }
-            let is_left = |&name: &Name| self.state.outbox.contains(&(log, name));
+            let is_left = |&name: &PackName| self.state.outbox.contains(&(log, name));
             misses = if names.iter().all(is_left) { misses + 1 } else { 0 };
-            if misses == MOST_MISSES {
+            if misses == MAX_MISSES {
                 return Err(self.store.unreachable("what is written does not show in its listing"));
             } else if misses == 0 && Instant::now() >= until {
                 return Ok(self.state.outbox.is_empty() && self.unseen.is_empty());
@@ -219,9 +219,9 @@ impl Node {
     }
 
     /// Up to `room` packs to write to `page`, each of them now in the outbox.
-    fn batch(&mut self, log: Log, page: u64, room: usize) -> BTreeMap<Name, (String, Vec<u8>)> {
+    fn batch(&mut self, log: Log, page: u64, room: usize) -> BTreeMap<PackName, (String, Vec<u8>)> {
         let (mut batch, mut size) = (BTreeMap::new(), 0);
-        while batch.len() < room && size < BATCH_SIZE {
+        while batch.len() < room && size < MAX_WRITE_SIZE {
             // A hash set's order differs among nodes, so those that refill seldom send the same.
             let mut owed = self.state.outbox.iter().chain(&self.unseen);
             let Some(&(_, name)) =
@@ -246,7 +246,7 @@ impl Node {
         self.unseen = self.mirror().names().into_iter().collect();
         self.state.is_refilling = !self.unseen.is_empty();
         (self.state.cursors, self.state.put_off) = Default::default();
-        self.intake.start_over();
+        self.fetcher.start_over();
     }
 
     fn round_time(&self) -> Duration {

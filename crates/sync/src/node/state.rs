@@ -5,9 +5,9 @@ use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::intake::Spot;
+use super::fetcher::PackPlace;
 use crate::log::Cursor;
-use crate::pack::Name;
+use crate::pack::PackName;
 use crate::{Error, Log, Mirror, Result};
 
 const FILE: &str = "state.json";
@@ -15,7 +15,7 @@ const VERSION: u64 = 1;
 
 /// None of it is precious: without it, a node lists the whole store and sends what that lacks.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct State {
+pub(super) struct NodeState {
     version: u64,
     /// Tells it from other nodes of the same name.
     pub random: u32,
@@ -24,16 +24,16 @@ pub(super) struct State {
     /// By [`Log`].
     pub cursors: [Cursor; 2],
     /// Packs that are not known to be where every reader will find them.
-    pub outbox: BTreeSet<(Log, Name)>,
+    pub outbox: BTreeSet<(Log, PackName)>,
     /// Packs that were listed, but could not be fetched.
-    pub put_off: BTreeSet<Spot>,
+    pub put_off: BTreeSet<PackPlace>,
     /// Whether the mirror may have still more that the store lacks.
     pub is_refilling: bool,
     /// How far the campaign has published its queue, in its own terms.
     pub bookmark: String,
 }
 
-impl State {
+impl NodeState {
     /// The state beside `mirror`, or else a fresh one.
     pub fn load(mirror: &Mirror, warnings: &mut Vec<String>) -> Self {
         let path = mirror.folder().join(FILE);

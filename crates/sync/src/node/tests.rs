@@ -167,9 +167,9 @@ fn forged_huge_and_oddly_named_objects_are_passed_over() {
     round(&mut writer);
     let page = cluster.path("store/corpus/00000000");
     let forged = Pack::of_inputs("a", vec![b"forged".into()]).encode().unwrap();
-    fs::write(page.join(Name::of(b"other").to_string()), &forged).unwrap();
-    fs::write(page.join(Name::of(b"text").to_string()), "text").unwrap();
-    fs::File::create(page.join(Name::default().to_string())).unwrap().set_len(1 << 36).unwrap();
+    fs::write(page.join(PackName::of(b"other").to_string()), &forged).unwrap();
+    fs::write(page.join(PackName::of(b"text").to_string()), "text").unwrap();
+    fs::File::create(page.join(PackName::default().to_string())).unwrap().set_len(1 << 36).unwrap();
     for name in ["..x", "\x1b[2J", "%2e%2e%2fescape"] {
         fs::write(page.join(name), &forged).unwrap();
         fs::write(cluster.path("store/nodes").join(name), "").unwrap();
@@ -194,8 +194,9 @@ fn a_pack_that_cannot_be_fetched_for_a_while_holds_nothing_up_and_comes_later() 
     let bytes = fs::read(&path).unwrap();
     fs::remove_file(&path).unwrap();
     round(&mut reader);
-    let (Node { store, intake, state, .. }, listed) = (&mut reader, [Name::of(&bytes)].into());
-    let tries = [(); 3].map(|()| intake.take(store, (Log::Corpus, 0), &listed, &mut state.put_off));
+    let (Node { store, fetcher, state, .. }, listed) = (&mut reader, [PackName::of(&bytes)].into());
+    let tries =
+        [(); 3].map(|()| fetcher.take(store, (Log::Corpus, 0), &listed, &mut state.put_off));
     assert!(matches!(tries, [Err(_), Err(_), Ok(())]));
     round(&mut reader);
     assert_eq!(delivered(&reader).len(), 39);

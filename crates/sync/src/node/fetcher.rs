@@ -1,43 +1,47 @@
 //! Fetches the packs of a listing that a node lacks.
+//!
+//! A listed object may be rubbish, or fail to come. Rubbish is passed over for good. A pack that
+//! does not come fails the round a few times, and is then put off, so that the cursor can move on.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::log::Object;
-use crate::pack::Name;
+use crate::pack::PackName;
 use crate::store::PARALLEL_REQUESTS;
 use crate::{Error, Log, Mirror, Pack, Result, Store};
 
 /// A pack that fails in this many rounds, while listings work, no longer holds up those behind it.
-const MOST_TRIES: u32 = 3;
+const MAX_TRIES: u32 = 3;
 /// A store full of rubbish gets no more warnings than this.
-const MOST_WARNINGS: usize = 5;
+const MAX_WARNINGS: usize = 5;
 
 /// Where a pack lies in a store: its log, its page and its name.
-pub(super) type Spot = (Log, u64, Name);
+pub(super) type PackPlace = (Log, u64, PackName);
 
-pub(super) struct Intake {
+pub(super) struct Fetcher {
     pub mirror: Arc<Mirror>,
     /// For each finding's id, the nodes that have published it.
     pub witnesses: HashMap<String, BTreeSet<String>>,
     pub warnings: Vec<String>,
     /// How often each pack that is not held has failed.
-    failures: HashMap<Spot, u32>,
+    failures: HashMap<PackPlace, u32>,
     passed_over: usize,
 }
 
-impl Intake {
+impl Fetcher {
     pub fn new(mirror: Mirror) -> Self {
         let (witnesses, warnings, failures, passed_over) = Default::default();
-        let mut intake = Self { mirror: mirror.into(), witnesses, warnings, failures, passed_over };
-        for (log, name) in intake.mirror.names() {
+        let mut fetcher =
+            Self { mirror: mirror.into(), witnesses, warnings, failures, passed_over };
+        for (log, name) in fetcher.mirror.names() {
             if let Some((pack, _)) =
-                (log == Log::Findings).then(|| intake.mirror.read(log, name)).flatten()
+                (log == Log::Findings).then(|| fetcher.mirror.read(log, name)).flatten()
             {
-                intake.note(&pack);
+                fetcher.note(&pack);
             }
         }
-        intake
+        fetcher
     }
 
     pub fn note(&mut self, pack: &Pack) {
@@ -56,26 +60,26 @@ impl Intake {
         &mut self,
         store: &Store,
         (log, page): (Log, u64),
-        names: &BTreeSet<Name>,
-        put_off: &mut BTreeSet<Spot>,
+        names: &BTreeSet<PackName>,
+        put_off: &mut BTreeSet<PackPlace>,
     ) -> Result<()> {
-        let is_wanted = |&name: &Name| {
+        let is_wanted = |&name: &PackName| {
             let failures = self.failures.get(&(log, page, name));
-            !self.mirror.has(log, name) && failures.is_none_or(|&count| count < MOST_TRIES)
+            !self.mirror.has(log, name) && failures.is_none_or(|&count| count < MAX_TRIES)
         };
         let wanted: Vec<_> = names.iter().copied().filter(is_wanted).collect();
         let mut result = Ok(());
         for names in wanted.chunks(PARALLEL_REQUESTS) {
             for (object, &name) in log.fetch(store, page, names)?.into_iter().zip(names) {
-                let spot = (log, page, name);
-                let Some(error) = self.accept(store, spot, object)? else { continue };
-                let count = self.failures.entry(spot).or_default();
+                let place = (log, page, name);
+                let Some(error) = self.accept(store, place, object)? else { continue };
+                let count = self.failures.entry(place).or_default();
                 *count += 1;
-                if *count < MOST_TRIES {
+                if *count < MAX_TRIES {
                     result = Err(error);
                 } else {
-                    put_off.insert(spot);
-                    self.warn(store, spot, "cannot be fetched, and is tried again later");
+                    put_off.insert(place);
+                    self.warn(store, place, "cannot be fetched, and is tried again later");
                 }
             }
         }
@@ -83,14 +87,14 @@ impl Intake {
     }
 
     /// Tries a few of the packs that were `put_off`.
-    pub fn retry(&mut self, store: &Store, put_off: &mut BTreeSet<Spot>) -> Result<()> {
+    pub fn retry(&mut self, store: &Store, put_off: &mut BTreeSet<PackPlace>) -> Result<()> {
         put_off.retain(|&(log, _, name)| !self.mirror.has(log, name));
-        for spot @ (log, page, name) in
+        for place @ (log, page, name) in
             fastrand::choose_multiple(put_off.iter().copied(), PARALLEL_REQUESTS)
         {
             for object in log.fetch(store, page, &[name])? {
-                if self.accept(store, spot, object)?.is_none() {
-                    put_off.remove(&spot);
+                if self.accept(store, place, object)?.is_none() {
+                    put_off.remove(&place);
                 }
             }
         }
@@ -98,25 +102,25 @@ impl Intake {
     }
 
     /// Keeps a sound pack and passes over a bad one. Of one that has not come, it says why.
-    fn accept(&mut self, store: &Store, spot: Spot, object: Object) -> Result<Option<Error>> {
+    fn accept(&mut self, store: &Store, place: PackPlace, object: Object) -> Result<Option<Error>> {
         match object {
             Object::Sound(pack, bytes) => {
-                self.mirror.add(spot.0, spot.2, &bytes, false)?;
-                self.failures.remove(&spot);
+                self.mirror.add(place.0, place.2, &bytes, false)?;
+                self.failures.remove(&place);
                 self.note(&pack);
             }
             Object::Bad(problem) => {
-                self.failures.insert(spot, MOST_TRIES);
-                self.warn(store, spot, problem);
+                self.failures.insert(place, MAX_TRIES);
+                self.warn(store, place, problem);
             }
             Object::Failed(error) => return Ok(Some(error)),
         }
         Ok(None)
     }
 
-    fn warn(&mut self, store: &Store, (log, page, name): Spot, problem: &str) {
+    fn warn(&mut self, store: &Store, (log, page, name): PackPlace, problem: &str) {
         self.passed_over += 1;
-        if self.passed_over <= MOST_WARNINGS {
+        if self.passed_over <= MAX_WARNINGS {
             self.warnings.push(format!(
                 "passing over {} in {}, which {problem}\n\
                  Remove it and {}, and a node that has it sends it again.",
