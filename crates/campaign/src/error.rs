@@ -183,7 +183,10 @@ impl Error {
             Self::Output { path, .. }
             | Self::Queue { path, .. }
             | Self::NewerFormat { path, .. }
-            | Self::Sync(inscio_sync::Error::Local { path, .. })
+            | Self::Sync(
+                inscio_sync::Error::Local { path, .. }
+                | inscio_sync::Error::NewerState { path, .. },
+            )
             | Self::Findings(
                 Findings::Write { path, .. }
                 | Findings::Read { path, .. }

@@ -45,6 +45,13 @@ pub enum Error {
          Build it again without --no-default-features, or share through a folder."
     )]
     NoCloud { store: String },
+
+    #[error(
+        "{} has format version {version}, which only a later inscio reads\n\
+         Update inscio, or use another output folder.",
+        path.display()
+    )]
+    NewerState { path: PathBuf, version: u64 },
 }
 
 impl Error {
@@ -55,5 +62,16 @@ impl Error {
 
     pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Local { path: path.into(), cause }
+    }
+}
+
+impl From<inscio_folder::Error> for Error {
+    fn from(error: inscio_folder::Error) -> Self {
+        use inscio_folder::Error::{Damaged, LaterVersion, Read, Write};
+        match error {
+            Read { path, cause } | Write { path, cause } => Self::Local { path, cause },
+            Damaged { path, cause } => Self::Local { path, cause: io::Error::other(cause) },
+            LaterVersion { path, version } => Self::NewerState { path, version },
+        }
     }
 }

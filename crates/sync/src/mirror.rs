@@ -8,6 +8,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use inscio_folder::Flush;
+
 use crate::pack::PackName;
 use crate::{Error, Log, Pack, Result};
 
@@ -24,6 +26,8 @@ pub struct Mirror {
 struct Contents {
     held: HashSet<(Log, PackName)>,
     waiting: BTreeSet<(Log, PackName)>,
+    /// How many were found to be gone or damaged.
+    lost: usize,
     corpus_packs: usize,
     /// The exclusive or of the corpus's names.
     digest: [u8; 16],
@@ -51,14 +55,14 @@ pub struct Delivery {
 
 impl Mirror {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
-        let names_in = |name: &str| {
+        inscio_folder::remove_drafts(folder);
+        let names_in = |name: &str| -> Result<HashSet<String>> {
             let path = folder.join(name);
             let files = fs::create_dir_all(&path).and_then(|()| fs::read_dir(&path));
             let files = files.map_err(Error::at(&path))?.flatten();
-            Ok(files.filter_map(|file| file.file_name().into_string().ok()).collect::<Vec<_>>())
+            Ok(files.filter_map(|file| file.file_name().into_string().ok()).collect())
         };
-        let (mut contents, marks): (Contents, Result<_>) = (Contents::default(), names_in(WAITING));
-        let marks = HashSet::<String>::from_iter(marks?);
+        let (mut contents, marks) = (Contents::default(), names_in(WAITING)?);
         for log in Log::ALL {
             for name in names_in(log.folder())?.iter().filter_map(|name| PackName::parse(name)) {
                 contents.set(log, name, true);
@@ -79,7 +83,8 @@ impl Mirror {
     pub fn take(&self) -> Option<Delivery> {
         loop {
             let (log, name) = self.lock().waiting.pop_first()?;
-            if let Some((pack, _)) = self.read(log, name) {
+            // One that cannot be read now keeps its mark, for the next start.
+            if let Ok(Some((pack, _))) = self.read(log, name) {
                 return Some(Delivery { pack, name });
             }
         }
@@ -105,7 +110,7 @@ impl Mirror {
             let mark = self.mark_path(log, name);
             fs::write(&mark, "").map_err(Error::at(&mark))?;
         }
-        self.write_whole(&self.path(log, name), bytes)?;
+        self.write(&self.path(log, name), bytes)?;
         let mut contents = self.lock();
         contents.set(log, name, true);
         contents.waiting.extend((!is_own).then_some((log, name)));
@@ -113,18 +118,28 @@ impl Mirror {
     }
 
     /// A pack and its bytes. One that is gone or damaged is held no longer.
-    pub(crate) fn read(&self, log: Log, name: PackName) -> Option<(Pack, Vec<u8>)> {
+    pub(crate) fn read(&self, log: Log, name: PackName) -> Result<Option<(Pack, Vec<u8>)>> {
         let path = self.path(log, name);
-        let decoded = match fs::read(&path) {
-            Ok(bytes) => Pack::decode(&bytes, log, name).ok().map(|pack| (pack, bytes)),
-            Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => None,
-            Err(_) => return None,
+        let bytes = match inscio_folder::read(&path) {
+            Err(error) if error.is_missing() => Vec::new(),
+            result => result?,
         };
-        if decoded.is_none() {
+        let pack = Pack::decode(&bytes, log, name).ok();
+        if pack.is_none() {
             let _ = fs::remove_file(path);
             self.lock().set(log, name, false);
         }
-        decoded
+        Ok(pack.map(|pack| (pack, bytes)))
+    }
+
+    /// How many packs it holds, and how many it has lost since [`Self::forget_losses`].
+    pub(crate) fn held_and_lost(&self) -> (usize, usize) {
+        let contents = self.lock();
+        (contents.held.len(), contents.lost)
+    }
+
+    pub(crate) fn forget_losses(&self) {
+        self.lock().lost = 0;
     }
 
     pub(crate) fn folder(&self) -> &Path {
@@ -132,12 +147,8 @@ impl Mirror {
     }
 
     /// Writes a file in or below its folder, whole or not at all.
-    pub(crate) fn write_whole(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let draft = self.folder.join(".draft");
-        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, path)).map_err(|cause| {
-            let _ = fs::remove_file(&draft);
-            Error::at(path)(cause)
-        })
+    pub(crate) fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        inscio_folder::write_whole(path, bytes, &self.folder, Flush::Later).map_err(Error::at(path))
     }
 
     fn path(&self, log: Log, name: PackName) -> PathBuf {
@@ -157,6 +168,7 @@ impl Contents {
     fn set(&mut self, log: Log, name: PackName, is_held: bool) {
         let key = (log, name);
         let has_changed = if is_held { self.held.insert(key) } else { self.held.remove(&key) };
+        self.lost += usize::from(has_changed && !is_held);
         if has_changed && log == Log::Corpus {
             self.corpus_packs = if is_held { self.corpus_packs + 1 } else { self.corpus_packs - 1 };
             self.digest.iter_mut().zip(name.0).for_each(|(sum, byte)| *sum ^= byte);

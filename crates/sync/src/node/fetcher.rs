@@ -35,8 +35,8 @@ impl Fetcher {
         let mut fetcher =
             Self { mirror: mirror.into(), witnesses, warnings, failures, passed_over };
         for (log, name) in fetcher.mirror.names() {
-            if let Some((pack, _)) =
-                (log == Log::Findings).then(|| fetcher.mirror.read(log, name)).flatten()
+            if log == Log::Findings
+                && let Ok(Some((pack, _))) = fetcher.mirror.read(log, name)
             {
                 fetcher.note(&pack);
             }

@@ -1,4 +1,9 @@
 //! One machine's part: it keeps its mirror and the store in step.
+//!
+//! A node follows each log with a cursor, and keeps its own packs in an outbox until it has seen
+//! them where every reader will. A cursor only moves forward, so it is no use after a loss in the
+//! store or in the mirror. The node then starts over: it lists every page, fetches what the mirror
+//! lacks and sends what the store lacks. A new identity in the store's marker makes all nodes do so.
 
 mod fetcher;
 mod state;
@@ -45,12 +50,12 @@ impl Node {
     /// The node `name`, which keeps its files in `folder` and has a round `every` so often.
     pub fn open(folder: &Path, name: &str, store: Store, every: Duration) -> Result<Self> {
         let mut fetcher = Fetcher::new(Mirror::open(folder)?);
-        let state = NodeState::load(&fetcher.mirror, &mut fetcher.warnings);
+        let state = NodeState::load(&fetcher.mirror, &mut fetcher.warnings)?;
         let name = crate::plain_name(name);
         let members = Members::new(&name, state.random, every);
         let (saved, met_at, unseen) = Default::default();
         let mut node = Self { name, store, every, state, saved, fetcher, members, met_at, unseen };
-        if node.state.is_refilling {
+        if node.state.is_refilling || node.mirror().held_and_lost().0 < node.state.packs {
             node.start_over();
         }
         node.save()?;
@@ -89,14 +94,18 @@ impl Node {
 
     /// Checks the store's format, and makes it a store if it is none yet.
     pub fn greet(&mut self) -> Result<()> {
-        let identity = match marker::read(&self.store)? {
-            Some(identity) => identity,
-            None => marker::write(&self.store)?,
-        };
-        if self.state.store.as_ref() != Some(&identity) {
+        let found = marker::read(&self.store)?;
+        if found.is_none() || found != self.state.store {
+            // A write that came after a loss lies on a late page, beyond a gap. Nodes that had
+            // already started over would never get there, so they must do that once more.
+            let usable = found.filter(|_| self.state.unchecked_write.is_none());
+            self.state.store = Some(usable.map_or_else(|| marker::write(&self.store), Ok)?);
+            self.state.unchecked_write = None;
+            // For their part, they may have written to a page that the others have left.
+            self.state.outbox.append(&mut self.state.just_sent);
             self.start_over();
-            self.state.store = Some(identity);
         }
+        self.state.just_sent.clear();
         Ok(())
     }
 
@@ -118,6 +127,9 @@ impl Node {
 
     /// Fetches what is new, for about a round's time at most. False if there is more.
     pub fn pull(&mut self) -> Result<bool> {
+        if self.mirror().held_and_lost().1 > 0 {
+            self.start_over();
+        }
         let until = Instant::now() + self.round_time();
         let mut is_done = self.fetcher.retry(&self.store, &mut self.state.put_off).map(|()| true);
         for log in Log::ALL {
@@ -178,18 +190,20 @@ impl Node {
             let Self { store, state, fetcher, unseen, .. } = self;
             let mut take = |page, names: &BTreeSet<PackName>| {
                 names.iter().for_each(|&name| _ = unseen.remove(&(log, name)));
-                let arrived = sent.iter().filter(|name| names.contains(name));
-                arrived.for_each(|&name| _ = state.outbox.remove(&(log, name)));
+                for &name in sent.iter().filter(|name| names.contains(name)) {
+                    state.outbox.remove(&(log, name));
+                    state.just_sent.insert((log, name));
+                }
                 fetcher.take(store, (log, page), names, &mut state.put_off)
             };
-            match state.cursors[log as usize].step(store, log, &mut take)? {
-                Step::AtEnd => return Ok(true),
-                Step::Behind if Instant::now() < until => {}
-                Step::Behind => return Ok(false),
-                Step::Lost => {
-                    self.start_over();
-                    return Ok(false);
-                }
+            let step = state.cursors[log as usize].step(store, log, &mut take)?;
+            if step == Step::Lost {
+                self.state.store = None;
+                return self.greet().map(|()| false);
+            }
+            state.unchecked_write.take_if(|written| *written == log);
+            if step == Step::AtEnd || Instant::now() >= until {
+                return Ok(step == Step::AtEnd);
             }
         }
     }
@@ -198,10 +212,11 @@ impl Node {
         let mut misses = 0;
         loop {
             let (page, room) = self.state.cursors[log as usize].room();
-            let (names, objects): (Vec<_>, _) = self.batch(log, page, room).into_iter().unzip();
+            let (names, objects): (Vec<_>, _) = self.batch(log, page, room)?.into_iter().unzip();
             if names.is_empty() {
                 return Ok(true);
             }
+            self.state.unchecked_write = Some(log);
             self.save()?;
             self.store.put(objects)?;
             let is_in_time = log.list(&self.store, page + 1)?.is_empty();
@@ -219,7 +234,12 @@ impl Node {
     }
 
     /// Up to `room` packs to write to `page`, each of them now in the outbox.
-    fn batch(&mut self, log: Log, page: u64, room: usize) -> BTreeMap<PackName, (String, Vec<u8>)> {
+    fn batch(
+        &mut self,
+        log: Log,
+        page: u64,
+        room: usize,
+    ) -> Result<BTreeMap<PackName, (String, Vec<u8>)>> {
         let (mut batch, mut size) = (BTreeMap::new(), 0);
         while batch.len() < room && size < MAX_WRITE_SIZE {
             // A hash set's order differs among nodes, so those that refill seldom send the same.
@@ -229,8 +249,9 @@ impl Node {
             else {
                 break;
             };
+            let pack = self.mirror().read(log, name)?;
             self.unseen.remove(&(log, name));
-            if let Some((_, bytes)) = self.mirror().read(log, name) {
+            if let Some((_, bytes)) = pack {
                 self.state.outbox.insert((log, name));
                 size += bytes.len();
                 batch.insert(name, (log.path(page, name), bytes));
@@ -238,11 +259,12 @@ impl Node {
                 self.state.outbox.remove(&(log, name));
             }
         }
-        batch
+        Ok(batch)
     }
 
     /// Forgets what the store has, so that all of it is listed again and the rest is sent.
     fn start_over(&mut self) {
+        self.mirror().forget_losses();
         self.unseen = self.mirror().names().into_iter().collect();
         self.state.is_refilling = !self.unseen.is_empty();
         (self.state.cursors, self.state.put_off) = Default::default();
@@ -254,6 +276,8 @@ impl Node {
     }
 
     fn save(&mut self) -> Result<()> {
+        let (held, lost) = self.mirror().held_and_lost();
+        self.state.packs = held + lost;
         if self.saved.as_ref() != Some(&self.state) {
             self.state.save(self.mirror())?;
             self.saved = Some(self.state.clone());

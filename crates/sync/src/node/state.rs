@@ -1,22 +1,20 @@
 //! What a node remembers from one start to the next.
 
 use std::collections::BTreeSet;
-use std::{fs, io};
 
+use inscio_folder::Format;
 use serde::{Deserialize, Serialize};
 
 use super::fetcher::PackPlace;
 use crate::log::Cursor;
 use crate::pack::PackName;
-use crate::{Error, Log, Mirror, Result};
+use crate::{Log, Mirror, Result};
 
 const FILE: &str = "state.json";
-const VERSION: u64 = 1;
 
 /// None of it is precious: without it, a node lists the whole store and sends what that lacks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct NodeState {
-    version: u64,
     /// Tells it from other nodes of the same name.
     pub random: u32,
     /// The identity of the store that the cursors are for.
@@ -31,28 +29,35 @@ pub(super) struct NodeState {
     pub is_refilling: bool,
     /// How far the campaign has published its queue, in its own terms.
     pub bookmark: String,
+    /// The log that it has begun to write to, until it has seen that intact after the write.
+    #[serde(default)]
+    pub unchecked_write: Option<Log>,
+    /// The packs that have left the outbox since the store's identity was last read.
+    #[serde(default)]
+    pub just_sent: BTreeSet<(Log, PackName)>,
+    /// How many packs the cursors take the mirror to have.
+    #[serde(default)]
+    pub packs: usize,
 }
 
 impl NodeState {
     /// The state beside `mirror`, or else a fresh one.
-    pub fn load(mirror: &Mirror, warnings: &mut Vec<String>) -> Self {
+    pub fn load(mirror: &Mirror, warnings: &mut Vec<String>) -> Result<Self> {
         let path = mirror.folder().join(FILE);
-        match fs::read(&path).and_then(|text| Ok(serde_json::from_slice::<Self>(&text)?)) {
-            Ok(state) if state.version == VERSION => return state,
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
-            _ => warnings.push(format!(
+        match Format::SyncState.read_json(&path) {
+            Ok(state) => return Ok(state),
+            Err(error @ inscio_folder::Error::LaterVersion { .. }) => return Err(error.into()),
+            Err(error) if error.is_missing() => {}
+            Err(_) => warnings.push(format!(
                 "{} is damaged\nThe packs are kept, and compared with the store's again.",
                 path.display()
             )),
         }
-        let (store, cursors, outbox, put_off, is_refilling, bookmark) = Default::default();
-        let random = fastrand::u32(..);
-        Self { version: VERSION, random, store, cursors, outbox, put_off, is_refilling, bookmark }
+        Ok(Self { random: fastrand::u32(..), ..Self::default() })
     }
 
     pub fn save(&self, mirror: &Mirror) -> Result<()> {
         let path = mirror.folder().join(FILE);
-        let text = serde_json::to_vec(self).map_err(|cause| Error::at(&path)(cause.into()))?;
-        mirror.write_whole(&path, &text)
+        mirror.write(&path, &Format::SyncState.to_json(&path, self)?)
     }
 }

@@ -65,6 +65,10 @@ impl Backend for FolderStore {
     }
 
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
+        // If the folder around it is gone, as when it is no longer mounted, the store is down.
+        if !self.root.parent().is_none_or(Path::is_dir) {
+            return Err(self.failed(ErrorKind::NotFound.into()));
+        }
         let path = self.root.join(path);
         let folder = path.parent().unwrap_or(&self.root);
         let written = fs::create_dir_all(folder)

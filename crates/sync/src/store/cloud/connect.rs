@@ -3,9 +3,9 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use object_store::aws::AmazonS3Builder;
-use object_store::azure::MicrosoftAzureBuilder;
-use object_store::gcp::GoogleCloudStorageBuilder;
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
+use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
+use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
@@ -16,14 +16,22 @@ use crate::store::backend::REQUEST_TIMEOUT;
 const MAX_RETRIES: usize = 2;
 const RETRY_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Whether the variable `name` is one of a cloud's.
+/// Whether the cloud's client uses the variable `name`. Other tools have many with the same start.
 pub(super) fn is_setting(cloud: Cloud, name: &str) -> bool {
     let has = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     match cloud {
-        Cloud::S3 => has(&["AWS_"]),
-        Cloud::Google => has(&["GOOGLE_", "SERVICE_ACCOUNT"]),
-        Cloud::Azure => has(&["AZURE_", "IDENTITY_ENDPOINT"]),
+        Cloud::S3 => has(&["AWS_"]) && setting::<AmazonS3ConfigKey>(name).is_some(),
+        Cloud::Google => {
+            has(&["GOOGLE_", "SERVICE_ACCOUNT"]) && setting::<GoogleConfigKey>(name).is_some()
+        }
+        Cloud::Azure => {
+            has(&["AZURE_", "IDENTITY_ENDPOINT"]) && setting::<AzureConfigKey>(name).is_some()
+        }
     }
+}
+
+fn setting<Setting: FromStr>(name: &str) -> Option<Setting> {
+    name.to_ascii_lowercase().parse().ok()
 }
 
 /// The client for a bucket, or what is wrong with `variables`, which may quote one of them.
@@ -74,12 +82,8 @@ fn configure<Builder, Setting: FromStr>(
     variables: &[(String, String)],
     set: fn(Builder, Setting, String) -> Builder,
 ) -> Builder {
-    variables.iter().fold(builder, |builder, (name, value)| {
-        match name.to_ascii_lowercase().parse() {
-            Ok(setting) => set(builder, setting, value.clone()),
-            Err(_) => builder,
-        }
-    })
+    let settings = variables.iter().filter_map(|(name, value)| Some((setting(name)?, value)));
+    settings.fold(builder, |builder, (setting, value)| set(builder, setting, value.clone()))
 }
 
 fn is_endpoint(name: &str) -> bool {

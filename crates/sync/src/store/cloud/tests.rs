@@ -106,3 +106,15 @@ fn a_variable_that_no_request_could_hold_is_named() {
         assert!(!message.contains(value));
     }
 }
+
+#[test]
+fn the_variables_of_other_tools_are_ignored() {
+    let others = [
+        ("AWS_USE_FIPS_ENDPOINT", "false"),
+        ("GOOGLE_CREDENTIALS", "{\n}"),
+        ("AZURE_CREDENTIALS", "{\n}"),
+    ];
+    for url in ["s3://box", "gs://box", "az://box"] {
+        connect(url, "http://127.0.0.1:1", &others).unwrap();
+    }
+}
