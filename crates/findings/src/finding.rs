@@ -44,6 +44,12 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Whether it is what `--fail-on-finding` asks about.
+    #[doc(hidden)]
+    pub fn is_confirmed_crash(&self) -> bool {
+        self.status == Status::Confirmed && self.kind.is_crash()
+    }
+
     /// Where it happens: a panic's source line, or the innermost frame outside the runtime libraries.
     pub fn place(&self) -> Option<String> {
         self.source_line.clone().or(self.own_frame().map(Location::to_string))

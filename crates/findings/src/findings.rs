@@ -1,4 +1,8 @@
 //! A campaign's findings, shared by its workers.
+//!
+//! A worker reports every failure here. Most belong to a group that is settled, and are only
+//! counted. For the others the lock is let go while the worker's own [`Confirmer`] runs the
+//! unmodified program, and taken again to record what came of that.
 
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -200,14 +200,9 @@ fn run_here(
     program: &program::Options,
     claims: &[FetchedClaim],
 ) -> anyhow::Result<()> {
-    let mut target = program.target(None)?;
+    let mut campaign = program.campaign(folder)?;
     let theirs = claims.iter().find_map(|it| it.claim.extension.as_ref());
-    target.extension = target.extension.or(theirs.map(Into::into));
-    let mut campaign = inscio_campaign::Options::new(target, folder.into());
-    campaign.executor = program.choice();
-    campaign.time_limit = program.timeout;
-    campaign.memory_limit = program.memory;
-    campaign.max_input = program.max_input;
+    campaign.target.extension = campaign.target.extension.or(theirs.map(Into::into));
     campaign.workers = NonZeroUsize::MIN;
     campaign.sharing.only_catches_up = true;
     campaign.sharing.foreign = vec![folder.join(CORPUS)];

@@ -36,6 +36,11 @@ pub fn log(line: &str) {
     crate::bar::above(|| _ = io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
+/// Writes a note to standard error.
+pub fn note(message: &str) {
+    log(&labelled("note", message));
+}
+
 /// Writes a warning to standard error.
 pub fn warn(message: &str) {
     log(&labelled("warning", message));

@@ -5,13 +5,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::ValueEnum;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use inscio_engine::{Choice, Executor, Limits, Source, Status, Target};
+use inscio_trace::Trace;
 use nix::sys::signal::Signal;
 
 use crate::commands::call::{self, Takes};
 use crate::output;
+
+/// The bytes of an extension that is taken from a sample, and of one that `-e` gives.
+const MAX_ORDINARY_EXTENSION: usize = 16;
+const MAX_EXTENSION: usize = 200;
 
 /// The program, and how to run it.
 #[derive(clap::Args)]
@@ -126,7 +132,7 @@ impl Options {
         }
         if let Some(wine) = target.platform.wine().filter(|wine| !wine.has_prefix()) {
             let note = format!("setting Wine up, once, in {}", wine.prefix().display());
-            output::log(&output::labelled("note", &note));
+            output::note(&note);
         }
         let samples = sample.and_then(Path::extension).filter(|ending| is_ordinary(ending));
         target.extension = self.extension.as_deref().or(samples).map(OsStr::to_owned);
@@ -152,12 +158,35 @@ impl Options {
     pub fn open(&self, target: &Target) -> anyhow::Result<Box<dyn Executor>> {
         let (executor, fallback) = inscio_engine::open(target, self.limits(), self.choice())?;
         if let Some(reason) = fallback {
-            output::log(&output::labelled(
-                "note",
-                &format!("using the debugger executor: {reason}"),
-            ));
+            output::note(&format!("using the debugger executor: {reason}"));
         }
         Ok(executor)
+    }
+
+    /// Runs `input`, which the file `sample` has, and records a trace of up to `budget` bytes.
+    pub fn trace(
+        &self,
+        sample: &Path,
+        input: &[u8],
+        budget: usize,
+    ) -> anyhow::Result<(Trace, Status)> {
+        if self.executor == ExecutorChoice::Debugger {
+            anyhow::bail!("the debugger executor records no trace\nLeave out --executor debugger.");
+        }
+        let target = self.target(Some(sample))?;
+        let (mut executor, _) = inscio_engine::open(&target, self.limits(), Choice::Snapshot)?;
+        let inspector = executor.inspector().context("this executor records no trace")?;
+        Ok(inspector.trace(input, inscio_trace::size::limit_or(budget))?)
+    }
+
+    /// A campaign on the program, with its limits.
+    pub fn campaign(&self, output: &Path) -> anyhow::Result<inscio_campaign::Options> {
+        let mut campaign = inscio_campaign::Options::new(self.target(None)?, output.into());
+        campaign.executor = self.choice();
+        campaign.time_limit = self.timeout;
+        campaign.memory_limit = self.memory;
+        campaign.max_input = self.max_input;
+        Ok(campaign)
     }
 
     /// The default limits, but for those that `-t` and `-m` give.
@@ -198,16 +227,13 @@ pub fn describe(status: &Status) -> String {
 
 /// Whether what follows a name's last dot is an extension, unlike in `id:000007,orig:a.png,+cov`.
 fn is_ordinary(ending: &OsStr) -> bool {
-    ending.len() <= 16
-        && ending
-            .as_bytes()
-            .iter()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"_-+".contains(byte))
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+".contains(byte);
+    ending.len() <= MAX_ORDINARY_EXTENSION && ending.as_bytes().iter().all(is_plain)
 }
 
 fn extension(text: OsString) -> Result<OsString, &'static str> {
     let bytes = text.as_bytes().strip_prefix(b".").unwrap_or(text.as_bytes());
-    if bytes.contains(&b'/') || bytes.len() > 200 {
+    if bytes.contains(&b'/') || bytes.len() > MAX_EXTENSION {
         return Err("an extension is the end of a file's name, such as png");
     }
     Ok(OsStr::from_bytes(bytes).to_owned())

@@ -10,11 +10,11 @@
 //! # Ok::<(), inscio_findings::Error>(())
 //! ```
 
-mod folder;
 mod html;
 mod report;
 mod sarif;
 mod survey;
+mod totals;
 pub mod units;
 
 pub use report::{Report, Watcher};

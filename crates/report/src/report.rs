@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use inscio_findings::{Finding, Status};
+use inscio_findings::Finding;
 use inscio_triage::{Explainers, Explanation, Frame, Reproducer, Setup, reproduce};
 
-use crate::folder::Folder;
 use crate::survey::Survey;
+use crate::totals::Totals;
 use crate::units::counted;
 
 /// Is told of a long step: its name, how many of its parts are done, and how many it has or 0.
@@ -17,7 +17,7 @@ pub type Watcher<'a> = &'a dyn Fn(&str, usize, usize);
 pub struct Report {
     pub(crate) output: PathBuf,
     pub(crate) setup: Option<Setup>,
-    pub(crate) folder: Folder,
+    pub(crate) totals: Totals,
     pub(crate) cases: Vec<Case>,
     pub(crate) survey: Option<Survey>,
     pub(crate) notices: Vec<String>,
@@ -70,7 +70,7 @@ impl Report {
         Ok(Self {
             output: output.into(),
             setup,
-            folder: Folder::read(output),
+            totals: Totals::read(output),
             cases: cases.collect(),
             survey: None,
             notices,
@@ -104,9 +104,9 @@ impl Report {
     /// Runs the queue again until `time` is spent, for the ranking and the sample in the HTML page.
     pub fn survey(&mut self, time: Duration, watcher: Watcher) {
         let Some(setup) = &self.setup else { return };
-        let crashes = self.cases.iter().filter(|case| case.is_confirmed_crash());
+        let crashes = self.cases.iter().filter(|case| case.finding.is_confirmed_crash());
         let crashes = crashes.filter_map(|case| case.finding.input.clone());
-        match Survey::of(setup, &self.folder.queue, crashes, time, watcher, &mut self.notices) {
+        match Survey::of(setup, &self.totals.queue, crashes, time, watcher, &mut self.notices) {
             Ok(survey) => self.survey = Some(survey),
             Err(error) => self.notices.push(format!("coverage cannot be measured: {error}")),
         }
@@ -119,7 +119,7 @@ impl Report {
 
     /// How many findings are confirmed crashes.
     pub fn confirmed(&self) -> usize {
-        self.cases.iter().filter(|case| case.is_confirmed_crash()).count()
+        self.cases.iter().filter(|case| case.finding.is_confirmed_crash()).count()
     }
 
     /// One page that needs no other file and holds no script.
@@ -138,16 +138,12 @@ impl Report {
             Some(library) if setup.calls_library => Path::new(library).file_name(),
             _ => setup.program.file_name(),
         });
-        let banner = || self.folder.stat("afl_banner").unwrap_or("unknown").into();
+        let banner = || self.totals.stat("afl_banner").unwrap_or("unknown").into();
         tested.map_or_else(banner, |name| name.to_string_lossy().into_owned())
     }
 }
 
 impl Case {
-    pub fn is_confirmed_crash(&self) -> bool {
-        self.finding.status == Status::Confirmed && self.finding.kind.is_crash()
-    }
-
     /// What happened, in a sentence that is not escaped.
     pub fn summary(&self) -> String {
         match (&self.explanation, &self.place) {

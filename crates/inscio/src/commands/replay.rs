@@ -47,22 +47,22 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
-    replays: Vec<Entry<'a>>,
+struct ReplaysJson<'a> {
+    replays: Vec<ReplayJson<'a>>,
     failing: usize,
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
+struct ReplayJson<'a> {
     id: &'a str,
     kind: Kind,
     way: Way,
     result: &'static str,
-    other: Option<Other<'a>>,
+    other: Option<OtherFailure<'a>>,
 }
 
 #[derive(Serialize)]
-struct Other<'a> {
+struct OtherFailure<'a> {
     kind: Kind,
     frames: &'a [Location],
 }
@@ -103,7 +103,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let failing = replays.iter().filter(|(_, it)| it.ending != Retry::Passes).count();
     if options.json {
         let replays = replays.iter().map(|(finding, replayed)| entry(finding, replayed)).collect();
-        output::json(&Report { replays, failing })?;
+        output::json(&ReplaysJson { replays, failing })?;
     } else if replays.is_empty() {
         output::print("no confirmed findings\n")?;
     } else {
@@ -138,7 +138,7 @@ fn debug(finding: &Finding, options: &Options) -> anyhow::Result<ExitCode> {
              It does not fail there by itself: only a heap checker sees this bug."
         }
     };
-    output::log(&output::labelled("note", note));
+    output::note(note);
     // Ctrl-C is meant for gdb, and the program would end with us.
     signal_hook::flag::register(signal_hook::consts::SIGINT, Default::default())?;
     let status = debuggee.debug(&options.gdb_arguments)?;
@@ -149,13 +149,13 @@ fn debug(finding: &Finding, options: &Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn entry<'a>(finding: &'a Finding, replayed: &'a Replayed) -> Entry<'a> {
+fn entry<'a>(finding: &'a Finding, replayed: &'a Replayed) -> ReplayJson<'a> {
     let (result, other) = match &replayed.ending {
         Retry::Same => ("same", None),
-        Retry::Other { kind, frames } => ("other", Some(Other { kind: *kind, frames })),
+        Retry::Other { kind, frames } => ("other", Some(OtherFailure { kind: *kind, frames })),
         Retry::Passes => ("passes", None),
     };
-    Entry { id: &finding.id, kind: finding.kind, way: replayed.way, result, other }
+    ReplayJson { id: &finding.id, kind: finding.kind, way: replayed.way, result, other }
 }
 
 fn table(replays: &[(&Finding, Replayed)], explainers: &Explainers) -> Table {

@@ -14,19 +14,19 @@ use super::{hex, lines};
 use crate::report::{Case, Report};
 use crate::units::{counted, short};
 
-const MOST_FINDINGS: usize = 300;
-const MOST_FRAMES: usize = 16;
-/// A larger file is not put into the page, and none is once the page holds `ROOM` bytes of them.
-const LARGEST_FILE: u64 = 256 << 10;
-const ROOM: u64 = 8 << 20;
+const MAX_FINDINGS: usize = 300;
+const MAX_FRAMES: usize = 16;
+/// A larger file is not put into the page, and none is once the page holds `MAX_TOTAL_SIZE` bytes of them.
+const MAX_FILE_SIZE: u64 = 256 << 10;
+const MAX_TOTAL_SIZE: u64 = 8 << 20;
 /// How many bytes of an input are shown.
-const EXCERPT: u64 = 128;
+const SHOWN_BYTES: u64 = 128;
 
 pub(super) fn section(report: &Report) -> Markup {
-    let (count, mut room) = (report.cases.len(), ROOM);
+    let (count, mut room) = (report.cases.len(), MAX_TOTAL_SIZE);
     html! {
         @if count == 0 { p { "No input made the program fail." } }
-        @for (index, case) in report.cases.iter().take(MOST_FINDINGS).enumerate() {
+        @for (index, case) in report.cases.iter().take(MAX_FINDINGS).enumerate() {
             details.finding id={ "finding-" (case.finding.id) } open[index == 0] {
                 (summary(case))
                 div.body {
@@ -40,18 +40,18 @@ pub(super) fn section(report: &Report) -> Markup {
                 }
             }
         }
-        @if count > MOST_FINDINGS {
-            p.hint { code { "inscio findings" } " lists " (count - MOST_FINDINGS) " more." }
+        @if count > MAX_FINDINGS {
+            p.hint { code { "inscio findings" } " lists " (count - MAX_FINDINGS) " more." }
         }
     }
 }
 
 fn summary(case: &Case) -> Markup {
     let finding = &case.finding;
-    let severity = case.explanation.as_ref().filter(|_| case.is_confirmed_crash());
+    let severity = case.explanation.as_ref().filter(|_| finding.is_confirmed_crash());
     html! {
         summary {
-            span.tag.bad[case.is_confirmed_crash()] { (finding.status) }
+            span.tag.bad[finding.is_confirmed_crash()] { (finding.status) }
             strong { (finding.kind) }
             code.place { (escape(case.place.as_ref().map(Frame::brief).unwrap_or_default())) }
             @if let Some(level) = severity.map(|known| known.severity.level) {
@@ -96,7 +96,7 @@ fn stack(title: &str, frames: &[Frame]) -> Markup {
         div {
             h4 { (title) }
             ol.stack start="0" {
-                @for frame in frames.iter().take(MOST_FRAMES) {
+                @for frame in frames.iter().take(MAX_FRAMES) {
                     li {
                         @if let Some(name) = &frame.inlined { (escape(name)) " inlined in " }
                         @if let Some(name) = &frame.function { (escape(name)) " " }
@@ -108,7 +108,7 @@ fn stack(title: &str, frames: &[Frame]) -> Markup {
                     }
                 }
             }
-            @if frames.len() > MOST_FRAMES { p.hint { "and " (frames.len() - MOST_FRAMES) " more" } }
+            @if frames.len() > MAX_FRAMES { p.hint { "and " (frames.len() - MAX_FRAMES) " more" } }
         }
     }
 }
@@ -148,9 +148,12 @@ fn input(case: &Case) -> Markup {
     let blamed = known.flat_map(|known| &known.influences).flat_map(|influence| &influence.input);
     let blamed: Vec<_> = blamed.map(|&[start, end]| start..end).collect();
     let first = blamed.iter().map(|range| range.start).min().unwrap_or(0);
-    let start = first.saturating_sub(EXCERPT / 2).min(size.saturating_sub(EXCERPT - 15)) / 16 * 16;
+    let row = hex::BYTES_IN_A_ROW as u64;
+    let last_start = size.saturating_sub(SHOWN_BYTES).next_multiple_of(row);
+    let start = (first.saturating_sub(SHOWN_BYTES / 2) / row * row).min(last_start);
     let mut bytes = Vec::new();
-    let _ = File::open(path).and_then(|file| file.take(start + EXCERPT).read_to_end(&mut bytes));
+    let _ =
+        File::open(path).and_then(|file| file.take(start + SHOWN_BYTES).read_to_end(&mut bytes));
     let class = |offset| {
         blamed.iter().any(|range| range.contains(&(offset as u64))).then(|| "marked".to_owned())
     };
@@ -186,7 +189,7 @@ fn reproduction(case: &Case, output: &Path, room: &mut u64) -> Markup {
 /// A link that holds the file itself.
 fn download(path: &Path, room: &mut u64) -> Markup {
     let name = escape(path.file_name().unwrap_or_default().as_encoded_bytes());
-    let fitting = sized(path).filter(|&(_, size)| size <= LARGEST_FILE.min(*room));
+    let fitting = sized(path).filter(|&(_, size)| size <= MAX_FILE_SIZE.min(*room));
     let Some(bytes) = fitting.and_then(|(path, _)| fs::read(path).ok()) else {
         return html! { span.hint { (name) " is not in this page" } };
     };

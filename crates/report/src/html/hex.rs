@@ -8,18 +8,18 @@ use maud::{Markup, html};
 use crate::survey::{Reader, Sample};
 use crate::units::counted;
 
-const ROW: usize = 16;
-const MOST_BYTES: usize = 2048;
+pub(super) const BYTES_IN_A_ROW: usize = 16;
+const MAX_BYTES: usize = 2048;
 /// The style sheet has as many.
 const COLOURS: usize = 8;
-const MOST_NAMED: usize = 6;
-const LONGEST_NAME: usize = 60;
+const MAX_NAMED: usize = 6;
+const MAX_NAME_LENGTH: usize = 60;
 
 pub(super) fn section(sample: Option<&Sample>) -> Markup {
     let Some(sample) = sample else {
         return html! { p { "No sample could be traced. That takes the snapshot executor." } };
     };
-    let shown = &sample.bytes[..sample.bytes.len().min(MOST_BYTES)];
+    let shown = &sample.bytes[..sample.bytes.len().min(MAX_BYTES)];
     let coloured = coloured(&sample.readers, shown.len());
     let style = |offset| {
         let readers: Vec<_> = sample.readers.iter().filter(|reader| reader.reads(offset)).collect();
@@ -61,17 +61,17 @@ pub(super) fn dump(
     start: usize,
     style: impl Fn(usize) -> (Option<String>, Option<String>),
 ) -> Markup {
-    let rows = bytes.chunks(ROW).enumerate().skip(start / ROW);
+    let rows = bytes.chunks(BYTES_IN_A_ROW).enumerate().skip(start / BYTES_IN_A_ROW);
     html! {
         pre.hex {
             @for (number, row) in rows {
-                @let styles: Vec<_> = (0..row.len()).map(|column| style(number * ROW + column)).collect();
+                @let styles: Vec<_> = (0..row.len()).map(|column| style(number * BYTES_IN_A_ROW + column)).collect();
                 span.line {
-                    span.hint { (format!("{:04x} ", number * ROW)) }
+                    span.hint { (format!("{:04x} ", number * BYTES_IN_A_ROW)) }
                     @for (byte, (class, title)) in row.iter().zip(&styles) {
                         b class=[class] title=[title] { (format!("{byte:02x}")) }
                     }
-                    @for _ in row.len()..ROW { b { "  " } }
+                    @for _ in row.len()..BYTES_IN_A_ROW { b { "  " } }
                     " "
                     @for (&byte, (class, _)) in row.iter().zip(&styles) {
                         i class=[class] { (if matches!(byte, b' '..=b'~') { byte as char } else { '·' }) }
@@ -98,10 +98,10 @@ fn coloured(readers: &[Reader], length: usize) -> Vec<&Reader> {
 
 fn names(readers: &[&Reader]) -> String {
     let name =
-        |reader: &&Reader| escape(reader.label.chars().take(LONGEST_NAME).collect::<String>());
-    let mut names: Vec<_> = readers.iter().take(MOST_NAMED).map(name).collect();
-    if readers.len() > MOST_NAMED {
-        names.push(format!("and {} more", readers.len() - MOST_NAMED));
+        |reader: &&Reader| escape(reader.label.chars().take(MAX_NAME_LENGTH).collect::<String>());
+    let mut names: Vec<_> = readers.iter().take(MAX_NAMED).map(name).collect();
+    if readers.len() > MAX_NAMED {
+        names.push(format!("and {} more", readers.len() - MAX_NAMED));
     }
     if names.is_empty() { "not read".into() } else { names.join(", ") }
 }

@@ -14,7 +14,7 @@ use inscio_triage::text::{escape, quote};
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::Report;
-use crate::survey::Share;
+use crate::survey::HitCount;
 use crate::units::{clock, short};
 
 /// The page loads and runs nothing, whatever is in it.
@@ -25,7 +25,7 @@ pub(crate) fn page(report: &Report) -> Markup {
     let survey = report.survey.as_ref();
     let sections = [
         ("findings", "Findings", Some(findings::section(report))),
-        ("progress", "Progress", Some(plots::section(&report.folder))),
+        ("progress", "Progress", Some(plots::section(&report.totals))),
         ("ranking", "Ranking against coverage", survey.map(ranking::section)),
         (
             "sample",
@@ -68,21 +68,21 @@ pub(crate) fn page(report: &Report) -> Markup {
 }
 
 fn figures(report: &Report) -> Markup {
-    let folder = &report.folder;
+    let totals = &report.totals;
     let confirmed = report.confirmed();
     let figures = [
         ("other findings", (report.cases.len() - confirmed).to_string()),
-        ("fuzzed for", clock(Duration::from_secs(folder.count("run_time")))),
-        ("runs", short(folder.count("execs_done"))),
-        ("runs in memory", short(folder.count("in_memory_execs"))),
-        (folder.probe_kind(), short(folder.count("edges_found"))),
-        ("inputs in the queue", folder.queue.len().to_string()),
+        ("fuzzed for", clock(Duration::from_secs(totals.count("run_time")))),
+        ("runs", short(totals.count("execs_done"))),
+        ("runs in memory", short(totals.count("in_memory_execs"))),
+        (totals.probe_kind(), short(totals.count("edges_found"))),
+        ("inputs in the queue", totals.queue.len().to_string()),
     ];
-    let executor = folder.executor().map(|executor| ("executor, by time", executor));
-    let debugger_runs = Some(folder.count("debugger_execs")).filter(|&runs| runs > 0);
+    let executor = totals.executor().map(|executor| ("executor, by time", executor));
+    let debugger_runs = Some(totals.count("debugger_execs")).filter(|&runs| runs > 0);
     let debugger_runs = debugger_runs.map(|runs| ("runs on the debugger", short(runs)));
     let figures = figures.into_iter().chain(executor).chain(debugger_runs);
-    let (checks, failures) = (folder.count("self_checks"), folder.count("self_check_failures"));
+    let (checks, failures) = (totals.count("self_checks"), totals.count("self_check_failures"));
     html! {
         dl.figures {
             div.bad[confirmed > 0] { dt { "confirmed crashes" } dd { (confirmed) } }
@@ -99,7 +99,7 @@ fn lines(text: &str) -> String {
     text.lines().map(escape).collect::<Vec<_>>().join("\n")
 }
 
-fn bar(Share { hit, total }: Share) -> Markup {
+fn bar(HitCount { hit, total }: HitCount) -> Markup {
     let percent = 100.0 * hit as f64 / total.max(1) as f64;
     html! { span.bar { span style={ "width:" (format!("{percent:.1}")) "%" } {} } }
 }

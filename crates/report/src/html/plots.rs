@@ -8,11 +8,11 @@ use inscio_triage::text::escape;
 use maud::{Markup, html};
 
 use super::bar;
-use crate::folder::Folder;
-use crate::survey::Share;
+use crate::survey::HitCount;
+use crate::totals::Totals;
 use crate::units::{clock, short};
 
-const MOST_POINTS: usize = 240;
+const MAX_POINTS: usize = 240;
 /// The picture's size, and the edges of the plot in it.
 const SIZE: &str = "0 0 420 190";
 const LEFT: f64 = 46.0;
@@ -23,13 +23,13 @@ const BOTTOM: f64 = 168.0;
 /// A time in seconds, and a value.
 type Point = (f64, f64);
 
-pub(super) fn section(folder: &Folder) -> Markup {
+pub(super) fn section(totals: &Totals) -> Markup {
     let (mut coverage, mut speed, mut crashes) = (Vec::new(), Vec::new(), Vec::new());
-    if let Some((mut before, rest)) = folder.rows.split_first() {
+    if let Some((mut before, rest)) = totals.rows.split_first() {
         // A resumed campaign counts from zero while it runs its queue again.
         let mut most = before.probes;
         coverage.push((before.seconds.into(), most.into()));
-        for rows in rest.chunks(rest.len().div_ceil(MOST_POINTS).max(1)) {
+        for rows in rest.chunks(rest.len().div_ceil(MAX_POINTS).max(1)) {
             let last = &rows[rows.len() - 1];
             let mean = rows.iter().map(|row| row.speed).sum::<f64>() / rows.len() as f64;
             most = most.max(last.probes);
@@ -47,7 +47,7 @@ pub(super) fn section(folder: &Folder) -> Markup {
             } @else {
                 figure {
                     figcaption {
-                        "Coverage " span.hint { (folder.probe_kind()) @if !crashes.is_empty() { "; a dot is a new crash" } }
+                        "Coverage " span.hint { (totals.probe_kind()) @if !crashes.is_empty() { "; a dot is a new crash" } }
                     }
                     (plot("coverage", &coverage, &crashes))
                 }
@@ -56,14 +56,14 @@ pub(super) fn section(folder: &Folder) -> Markup {
                     (plot("speed", &speed, &[]))
                 }
             }
-            (stages(folder))
+            (stages(totals))
         }
     }
 }
 
-fn stages(folder: &Folder) -> Markup {
+fn stages(totals: &Totals) -> Markup {
     let mut finds = BTreeMap::<_, usize>::new();
-    for entry in &folder.queue {
+    for entry in &totals.queue {
         let imported = entry.is_imported().then_some("other fuzzers");
         *finds.entry(entry.stage().or(imported).unwrap_or("samples")).or_default() += 1;
     }
@@ -74,7 +74,7 @@ fn stages(folder: &Folder) -> Markup {
             figcaption { "Stages " span.hint { "inputs added" } }
             table.plain {
                 @for &(stage, hit) in &finds {
-                    tr { td { (escape(stage)) } td { (bar(Share { hit, total: finds[0].1 })) } td.number { (hit) } }
+                    tr { td { (escape(stage)) } td { (bar(HitCount { hit, total: finds[0].1 })) } td.number { (hit) } }
                 }
             }
         }

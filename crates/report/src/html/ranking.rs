@@ -4,11 +4,11 @@ use inscio_triage::text::escape;
 use maud::{Markup, html};
 
 use super::bar;
-use crate::survey::{Flow, Function, Gate, Share, Survey, Use, Way};
+use crate::survey::{Gate, GateBytes, HitCount, RankedFunction, Referrer, Route, Survey};
 
 /// The rows of a table that show before it is unfolded.
 const FIRST_ROWS: usize = 10;
-const MOST_RANGES: usize = 8;
+const MAX_RANGES: usize = 8;
 
 pub(super) fn section(survey: &Survey) -> Markup {
     let modules = survey.modules.iter().map(|module| {
@@ -18,7 +18,7 @@ pub(super) fn section(survey: &Survey) -> Markup {
             td { (share(module.blocks)) }
         }
     });
-    let blocked = survey.blocked.iter().map(|(function, Way { gate, through })| {
+    let blocked = survey.blocked.iter().map(|(function, Route { gate, through })| {
         html! {
             (name(function))
             td {
@@ -42,7 +42,7 @@ pub(super) fn section(survey: &Survey) -> Markup {
         h3 { "The " (survey.ranking.len()) " most promising functions" }
         p.hint { "One square for each, the best first: the fuller, the more of its blocks ran." }
         div.strip {
-            @for Function { rank, label, blocks, .. } in &survey.ranking {
+            @for RankedFunction { rank, label, blocks, .. } in &survey.ranking {
                 span.never[blocks.hit == 0]
                     style={ "--hit:" (100 * blocks.hit / blocks.total.max(1)) "%" }
                     title={ (rank) ". " (escape(label)) ": " (blocks.hit) " of " (blocks.total) " blocks" } {}
@@ -83,12 +83,12 @@ fn table(id: &str, headings: &[&str], rows: impl ExactSizeIterator<Item = Markup
     }
 }
 
-fn share(share: Share) -> Markup {
+fn share(share: HitCount) -> Markup {
     html! { span.share { (bar(share)) span { (share.hit) span.hint { " of " (share.total) } } } }
 }
 
 /// The cells for its rank and its name.
-fn name(function: &Function) -> Markup {
+fn name(function: &RankedFunction) -> Markup {
     html! {
         td.number { (function.rank) }
         td {
@@ -98,12 +98,12 @@ fn name(function: &Function) -> Markup {
     }
 }
 
-fn used(user: &Use) -> Markup {
+fn used(user: &Referrer) -> Markup {
     html! {
         @match user {
-            Use::Named(user) => { code { (escape(user)) } span.hint { ", in code that ran" } }
-            Use::Remote(user) => { code { (escape(user)) } span.hint { ", in code that never ran" } }
-            Use::Nothing => span.hint { "no instruction of its module" },
+            Referrer::Named(user) => { code { (escape(user)) } span.hint { ", in code that ran" } }
+            Referrer::Remote(user) => { code { (escape(user)) } span.hint { ", in code that never ran" } }
+            Referrer::Nothing => span.hint { "no instruction of its module" },
         }
     }
 }
@@ -128,12 +128,12 @@ fn test(gate: &Gate, survey: &Survey) -> Markup {
     }
 }
 
-fn flow(Flow { input, bytes, is_direct }: &Flow) -> Markup {
-    let ranges = bytes.iter().take(MOST_RANGES).map(|range| match range.end - 1 {
+fn flow(GateBytes { input, bytes, is_direct }: &GateBytes) -> Markup {
+    let ranges = bytes.iter().take(MAX_RANGES).map(|range| match range.end - 1 {
         last if last == range.start => last.to_string(),
         _ => format!("{range:?}"),
     });
-    let more = (bytes.len() > MOST_RANGES).then(|| "…".to_owned());
+    let more = (bytes.len() > MAX_RANGES).then(|| "…".to_owned());
     let is_one = matches!(&bytes[..], [only] if only.end - only.start == 1);
     html! {
         @if bytes.is_empty() { "No byte of " code { (escape(input)) } " flows into it." }

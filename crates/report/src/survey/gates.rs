@@ -10,10 +10,12 @@ use iced_x86::{FlowControl, Instruction};
 use inscio_address::{FileAddress, Location};
 use inscio_binary::{Function, Listing};
 
-use super::Code;
+use super::ModuleCode;
 
 /// How many instructions of a gate's block are shown.
-const CONTEXT: usize = 8;
+const SHOWN_INSTRUCTIONS: usize = 8;
+/// A comparison may test the result of a call that is at most this many instructions before it.
+const MAX_CALL_DISTANCE: usize = 3;
 
 /// A branch with a side that never ran. Its text is not escaped.
 pub(crate) struct Gate {
@@ -33,14 +35,14 @@ pub(crate) struct Gate {
 }
 
 /// The shortest way from code that ran to a function that did not.
-pub(crate) struct Way {
+pub(crate) struct Route {
     pub gate: Gate,
     /// The functions between the two, which never ran either.
     pub through: Vec<String>,
 }
 
 /// What refers to a function that no gate leads to.
-pub(crate) enum Use {
+pub(crate) enum Referrer {
     /// Code that ran, in this function; but no call came of that.
     Named(String),
     /// Only code that no gate leads to either, as in this function.
@@ -54,7 +56,7 @@ type Node = (FileAddress, usize);
 
 /// Where the code that ran ends, in one module.
 pub(super) struct Frontier<'a> {
-    code: &'a Code,
+    code: &'a ModuleCode,
     listing: &'a Listing<'a>,
     /// For each block behind a gate, that gate and the block before it on the way.
     ways: HashMap<Node, (Node, Node)>,
@@ -65,7 +67,7 @@ pub(super) struct Frontier<'a> {
 }
 
 impl<'a> Frontier<'a> {
-    pub fn new(code: &'a Code, listing: &'a Listing<'a>) -> Self {
+    pub fn new(code: &'a ModuleCode, listing: &'a Listing<'a>) -> Self {
         let mut users = HashMap::new();
         let mut edges = HashMap::<Node, Vec<Node>>::new();
         let mut work = VecDeque::new();
@@ -109,7 +111,7 @@ impl<'a> Frontier<'a> {
     }
 
     /// The way to the function at `entry`, if it lies behind a gate.
-    pub fn way_to(&self, entry: FileAddress) -> Option<Way> {
+    pub fn way_to(&self, entry: FileAddress) -> Option<Route> {
         let &(start, _) = self.ways.get(&(entry, 0))?;
         let before = |node: &Node| self.ways.get(node).map(|&(_, before)| before);
         let mut entries: Vec<_> =
@@ -117,14 +119,17 @@ impl<'a> Frontier<'a> {
         entries.dedup();
         let between = entries.iter().rev().filter(|&&at| at != entry && at != start.0);
         let between = between.filter_map(|&at| self.code.binary.function_at(at));
-        Some(Way { gate: self.gate(start)?, through: between.map(|f| f.label().into()).collect() })
+        Some(Route {
+            gate: self.gate(start)?,
+            through: between.map(|f| f.label().into()).collect(),
+        })
     }
 
-    pub fn use_of(&self, entry: FileAddress) -> Use {
+    pub fn use_of(&self, entry: FileAddress) -> Referrer {
         match self.users.get(&entry) {
-            Some((user, true)) => Use::Named(user.label().into()),
-            Some((user, false)) => Use::Remote(user.label().into()),
-            None => Use::Nothing,
+            Some((user, true)) => Referrer::Named(user.label().into()),
+            Some((user, false)) => Referrer::Remote(user.label().into()),
+            None => Referrer::Nothing,
         }
     }
 
@@ -135,7 +140,8 @@ impl<'a> Frontier<'a> {
         let (branch, rest) = all.split_last()?;
         let sets_flags = |at: &Instruction| at.rflags_modified() & branch.rflags_read() != 0;
         let comparison = rest.iter().rposition(sets_flags);
-        let call = comparison.and_then(|index| rest[..index].iter().rev().take(3).find(is_call));
+        let call = comparison
+            .and_then(|index| rest[..index].iter().rev().take(MAX_CALL_DISTANCE).find(is_call));
         let comparison = comparison.map(|index| &rest[index]);
         let test = call.into_iter().chain(comparison).chain([branch]);
         let line = |at: &Instruction| (FileAddress(at.ip()), self.listing.text(at));
@@ -144,7 +150,7 @@ impl<'a> Frontier<'a> {
             function: function.label().into(),
             test: test.map(|at| self.listing.text(at)).collect::<Vec<_>>().join("; "),
             is_switch: branch.flow_control() == FlowControl::IndirectBranch,
-            code: all[all.len().saturating_sub(CONTEXT)..].iter().map(line).collect(),
+            code: all[all.len().saturating_sub(SHOWN_INSTRUCTIONS)..].iter().map(line).collect(),
             behind: *self.behind.get(&node)?,
             input: *self.code.hit.get(&block.start)?,
         })

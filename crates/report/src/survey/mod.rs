@@ -1,4 +1,8 @@
 //! Runs the queue again, to set the ranking against what was reached.
+//!
+//! A campaign saves its inputs but not their coverage, so a report measures that anew. It then ranks
+//! the functions of the modules that read the input, finds the branch that keeps each unreached one
+//! from running, and traces an input to that branch to learn which of its bytes are tested there.
 
 mod gates;
 mod readers;
@@ -18,59 +22,59 @@ use inscio_folder::SavedInput;
 use inscio_taint::Taint;
 use inscio_triage::Setup;
 
-pub(crate) use self::gates::{Gate, Use, Way};
+pub(crate) use self::gates::{Gate, Referrer, Route};
 pub(crate) use self::readers::{Reader, Sample};
 use crate::Watcher;
 
 const TRACE_BUDGET: usize = 64 << 20;
 /// How many rows each list has at most.
-const MOST_RANKED: usize = 200;
-const MOST_UNREACHED: usize = 25;
-const MOST_GATES: usize = 20;
+const MAX_RANKED: usize = 200;
+const MAX_UNREACHED: usize = 25;
+const MAX_GATES: usize = 20;
 
 /// What the queue reaches of a program, and what keeps it from the rest.
 #[derive(Default)]
 pub(crate) struct Survey {
     pub modules: Vec<Coverage>,
     /// The best functions of the modules that the sample's bytes reach.
-    pub ranking: Vec<Function>,
+    pub ranking: Vec<RankedFunction>,
     /// The best of those that never ran and lie behind a gate.
-    pub blocked: Vec<(Function, Way)>,
+    pub blocked: Vec<(RankedFunction, Route)>,
     /// The best of those that never ran, and that no gate leads to.
-    pub remote: Vec<(Function, Use)>,
+    pub remote: Vec<(RankedFunction, Referrer)>,
     /// The gates that have the most code behind them.
     pub gates: Vec<Gate>,
     /// For the comparisons of the gates that are named, what flows into each.
-    pub flows: HashMap<Location, Flow>,
+    pub flows: HashMap<Location, GateBytes>,
     pub sample: Option<Sample>,
 }
 
-/// A part of a whole.
+/// How many of some blocks or functions were reached.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Share {
+pub(crate) struct HitCount {
     pub hit: usize,
     pub total: usize,
 }
 
 pub(crate) struct Coverage {
     pub module: String,
-    pub functions: Share,
-    pub blocks: Share,
+    pub functions: HitCount,
+    pub blocks: HitCount,
 }
 
 #[derive(Clone)]
-pub(crate) struct Function {
+pub(crate) struct RankedFunction {
     /// From 1.
     pub rank: usize,
     pub label: String,
     pub location: Location,
     pub score: f64,
     pub reasons: String,
-    pub blocks: Share,
+    pub blocks: HitCount,
 }
 
 /// The bytes of one input that a comparison depends on.
-pub(crate) struct Flow {
+pub(crate) struct GateBytes {
     pub input: String,
     pub bytes: Vec<Range<u64>>,
     /// False if they only chose where its operands were loaded from.
@@ -78,14 +82,14 @@ pub(crate) struct Flow {
 }
 
 /// A module, its analysis, and for each block that ran the first input that ran it.
-struct Code {
+struct ModuleCode {
     name: String,
     binary: Binary,
     hit: HashMap<FileAddress, usize>,
 }
 
 /// An input's bytes, and where they go.
-struct Followed {
+struct TracedInput {
     input: Vec<u8>,
     taint: Taint,
     modules: ModuleMap,
@@ -109,11 +113,8 @@ impl Survey {
         watcher("starting the program", 0, 0);
         let (mut executor, _) =
             inscio_engine::open(&setup.target()?, setup.patient_limits(), setup.executor)?;
-        let inputs: Vec<_> = queue
-            .iter()
-            .cloned()
-            .chain(crashes.filter_map(|path| SavedInput::parse(&path)))
-            .collect();
+        let mut inputs = queue.to_vec();
+        inputs.extend(crashes.filter_map(|path| SavedInput::parse(&path)));
         let mut code = analyse(setup, watcher, notices);
         let counts = cover(&mut *executor, &mut code, &inputs, time, watcher)?;
         if counts.len() < inputs.len() {
@@ -131,7 +132,7 @@ impl Survey {
             Some(Sample::new(entry.label(), follow(&mut *executor, entry)?, &code))
         });
         let readers = sample.iter().flat_map(|sample| &sample.readers);
-        let is_read = |code: &&Code| readers.clone().any(|r| r.location.module == code.name);
+        let is_read = |code: &&ModuleCode| readers.clone().any(|r| r.location.module == code.name);
         let mut ranked: Vec<_> = code.iter().filter(is_read).collect();
         if ranked.is_empty() {
             ranked.extend(code.iter().filter(|code| !code.hit.is_empty()));
@@ -139,14 +140,14 @@ impl Survey {
 
         watcher("finding what blocks the way", 0, 0);
         let mut survey = Self::ranked(&ranked)?;
-        survey.modules = code.iter().map(Code::coverage).collect();
+        survey.modules = code.iter().map(ModuleCode::coverage).collect();
         survey.modules.sort_by_key(|module| Reverse(module.blocks.hit));
         survey.sample = sample;
         survey.follow_gates(&mut *executor, &inputs, time, watcher);
         Ok(survey)
     }
 
-    fn ranked(modules: &[&Code]) -> Result<Self, inscio_binary::Error> {
+    fn ranked(modules: &[&ModuleCode]) -> Result<Self, inscio_binary::Error> {
         let mut ranking: Vec<_> = modules.iter().flat_map(|code| code.functions()).collect();
         ranking.sort_by(|a, b| b.score.total_cmp(&a.score));
         ranking.iter_mut().zip(1..).for_each(|(function, rank)| function.rank = rank);
@@ -158,20 +159,20 @@ impl Survey {
             });
             code.binary.with_listing(|listing| {
                 let frontier = gates::Frontier::new(code, listing);
-                let way = |function: &Function| frontier.way_to(function.location.address);
-                let used = |function: &Function| frontier.use_of(function.location.address);
+                let way = |function: &RankedFunction| frontier.way_to(function.location.address);
+                let used = |function: &RankedFunction| frontier.use_of(function.location.address);
                 let behind = missed.clone().filter_map(|it| Some((it.clone(), way(it)?)));
                 let beyond = missed.filter(|it| way(it).is_none()).map(|it| (it.clone(), used(it)));
-                blocked.extend(behind.take(MOST_UNREACHED));
-                remote.extend(beyond.take(MOST_UNREACHED));
-                gates.extend(frontier.widest(MOST_GATES));
+                blocked.extend(behind.take(MAX_UNREACHED));
+                remote.extend(beyond.take(MAX_UNREACHED));
+                gates.extend(frontier.widest(MAX_GATES));
             })?;
         }
         Ok(Self {
-            ranking: first(MOST_RANKED, ranking, |function| function.rank),
-            blocked: first(MOST_UNREACHED, blocked, |(function, _)| function.rank),
-            remote: first(MOST_UNREACHED, remote, |(function, _)| function.rank),
-            gates: first(MOST_GATES, gates, |gate| Reverse(gate.behind)),
+            ranking: first(MAX_RANKED, ranking, |function| function.rank),
+            blocked: first(MAX_UNREACHED, blocked, |(function, _)| function.rank),
+            remote: first(MAX_UNREACHED, remote, |(function, _)| function.rank),
+            gates: first(MAX_GATES, gates, |gate| Reverse(gate.behind)),
             ..Self::default()
         })
     }
@@ -192,7 +193,7 @@ impl Survey {
         for (done, gates) in groups.iter().enumerate().take_while(|_| started.elapsed() < time) {
             watcher("following bytes to comparisons", done, groups.len());
             let entry = &inputs[gates[0].input];
-            let Some(Followed { taint, modules, is_cut, .. }) = follow(executor, entry) else {
+            let Some(TracedInput { taint, modules, is_cut, .. }) = follow(executor, entry) else {
                 continue;
             };
             for gate in *gates {
@@ -204,27 +205,27 @@ impl Survey {
                 let input = marked.map(|marked| marked.input.clone()).unwrap_or_default();
                 let is_direct = !input.value.is_empty();
                 let bytes = if is_direct { input.value } else { input.address };
-                let flow = Flow { input: entry.label(), bytes, is_direct };
+                let flow = GateBytes { input: entry.label(), bytes, is_direct };
                 self.flows.insert(gate.location.clone(), flow);
             }
         }
     }
 }
 
-impl Code {
-    fn share(&self, function: &inscio_binary::Function) -> Share {
+impl ModuleCode {
+    fn share(&self, function: &inscio_binary::Function) -> HitCount {
         let hit = function.blocks().filter(|block| self.hit.contains_key(&block.start)).count();
-        Share { hit, total: function.blocks().count() }
+        HitCount { hit, total: function.blocks().count() }
     }
 
     fn locate(&self, address: FileAddress) -> Location {
         Location { module: self.name.clone(), address }
     }
 
-    fn functions(&self) -> impl Iterator<Item = Function> {
+    fn functions(&self) -> impl Iterator<Item = RankedFunction> {
         let scorer = Scorer::default();
         let ranking = scorer.rank(&self.binary).into_iter();
-        ranking.filter(|ranked| !ranked.function.is_stub).map(move |ranked| Function {
+        ranking.filter(|ranked| !ranked.function.is_stub).map(move |ranked| RankedFunction {
             rank: 0,
             label: ranked.function.label().into_owned(),
             location: self.locate(ranked.function.address),
@@ -239,8 +240,8 @@ impl Code {
         let reached = functions.clone().filter(|function| self.share(function).hit > 0);
         Coverage {
             module: self.name.clone(),
-            functions: Share { hit: reached.count(), total: functions.count() },
-            blocks: Share { hit: self.hit.len(), total: self.binary.block_starts().len() },
+            functions: HitCount { hit: reached.count(), total: functions.count() },
+            blocks: HitCount { hit: self.hit.len(), total: self.binary.block_starts().len() },
         }
     }
 }
@@ -252,17 +253,16 @@ fn first<T, K: Ord>(count: usize, mut items: Vec<T>, order: fn(&T) -> K) -> Vec<
 }
 
 /// The modules that the campaign covered, but for the C library's.
-fn analyse(setup: &Setup, watcher: Watcher, notices: &mut Vec<String>) -> Vec<Code> {
+fn analyse(setup: &Setup, watcher: Watcher, notices: &mut Vec<String>) -> Vec<ModuleCode> {
     let mut code = Vec::new();
-    for file in &setup.modules {
+    for file in setup.tested_modules() {
         let module = Module::new(file.path.clone(), 0, Address(0)..Address(0));
-        let is_ours = setup.calls_library && file.path == setup.program;
-        if is_ours || module.is_runtime() || !setup.scope.covers(&module.name) {
+        if module.is_runtime() || !setup.scope.covers(&module.name) {
             continue;
         }
         watcher(&format!("analysing {}", module.name), 0, 0);
         match Binary::open(&file.path) {
-            Ok(binary) => code.push(Code { name: module.name, binary, hit: HashMap::new() }),
+            Ok(binary) => code.push(ModuleCode { name: module.name, binary, hit: HashMap::new() }),
             Err(error) => notices.push(error.to_string()),
         }
     }
@@ -272,12 +272,12 @@ fn analyse(setup: &Setup, watcher: Watcher, notices: &mut Vec<String>) -> Vec<Co
 /// Notes the blocks that `inputs` hit until `time` is spent, and gives how many each has hit.
 fn cover(
     executor: &mut dyn Executor,
-    code: &mut [Code],
+    code: &mut [ModuleCode],
     inputs: &[SavedInput],
     time: Duration,
     watcher: Watcher,
 ) -> Result<Vec<usize>, inscio_engine::Error> {
-    let blocks = |Code { binary, .. }: &Code| ModuleBlocks {
+    let blocks = |ModuleCode { binary, .. }: &ModuleCode| ModuleBlocks {
         path: binary.path().into(),
         starts: binary.block_starts(),
     };
@@ -298,11 +298,11 @@ fn cover(
 }
 
 /// `None` if the executor cannot trace it.
-fn follow(executor: &mut dyn Executor, entry: &SavedInput) -> Option<Followed> {
+fn follow(executor: &mut dyn Executor, entry: &SavedInput) -> Option<TracedInput> {
     let input = fs::read(&entry.path).ok()?;
     let budget = inscio_trace::size::limit_or(TRACE_BUDGET);
     let (trace, _) = executor.inspector()?.trace(&input, budget).ok()?;
     let taint = Taint::of(&trace, &input, inscio_taint::Options::TOTALS);
     let is_cut = trace.cut || taint.summary.out_of_room;
-    Some(Followed { input, taint, modules: trace.modules, is_cut })
+    Some(TracedInput { input, taint, modules: trace.modules, is_cut })
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use iced_x86::Mnemonic;
 use inscio_address::Location;
 
-use super::{Code, Followed};
+use super::{ModuleCode, TracedInput};
 
 /// An input, and the functions outside the C library that read its bytes.
 pub(crate) struct Sample {
@@ -26,8 +26,8 @@ pub(crate) struct Reader {
 }
 
 impl Sample {
-    pub(super) fn new(label: String, followed: Followed, code: &[Code]) -> Self {
-        let Followed { input: bytes, taint, modules, is_cut } = followed;
+    pub(super) fn new(label: String, followed: TracedInput, code: &[ModuleCode]) -> Self {
+        let TracedInput { input: bytes, taint, modules, is_cut } = followed;
         // A function that only saves and restores its caller's registers makes no use of them.
         let saves = taint.instructions.iter().filter(|marked| {
             matches!(marked.instruction.mnemonic(), Mnemonic::Push | Mnemonic::Pop)

@@ -5,13 +5,13 @@ use std::fmt::Write;
 
 use inscio_binary::Binary;
 
-use super::ModuleReport;
+use super::ModuleCoverage;
 use crate::output::escape;
 
 /// Readers go by a block's offset in its module, so modules only need bases that keep them apart.
 const MODULE_SPACING: u64 = 1 << 32;
 
-pub(super) fn render(modules: &[ModuleReport]) -> anyhow::Result<Vec<u8>> {
+pub(super) fn render(modules: &[ModuleCoverage]) -> anyhow::Result<Vec<u8>> {
     let mut text = String::from("DRCOV VERSION: 2\nDRCOV FLAVOR: drcov\n");
     writeln!(text, "Module Table: version 2, count {}", modules.len())?;
     writeln!(text, "Columns: id, base, end, entry, checksum, timestamp, path")?;

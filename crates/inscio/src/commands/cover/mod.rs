@@ -37,13 +37,13 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-struct Report {
-    modules: Vec<ModuleReport>,
+struct Coverage {
+    modules: Vec<ModuleCoverage>,
     inputs: usize,
 }
 
 #[derive(Serialize)]
-struct ModuleReport {
+struct ModuleCoverage {
     module: String,
     blocks_total: usize,
     blocks_hit: usize,
@@ -89,7 +89,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
     drop(bar);
     let modules =
-        map.into_iter().zip(hits).map(|(ModuleBlocks { path, starts }, blocks)| ModuleReport {
+        map.into_iter().zip(hits).map(|(ModuleBlocks { path, starts }, blocks)| ModuleCoverage {
             module: path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             blocks_total: starts.len(),
             blocks_hit: blocks.len(),
@@ -97,7 +97,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             blocks,
             path,
         });
-    let report = Report { modules: modules.collect(), inputs: inputs.len() };
+    let report = Coverage { modules: modules.collect(), inputs: inputs.len() };
 
     if let Some(path) = &options.drcov {
         let advice = "Give --drcov a path in a folder that exists and may be written.";
@@ -135,7 +135,7 @@ fn score(hit: usize, total: usize) -> f64 {
     hit as f64 / total.max(1) as f64
 }
 
-fn table(modules: &[ModuleReport]) -> Table {
+fn table(modules: &[ModuleCoverage]) -> Table {
     let mut table = Table::new(&["module", ">blocks", ">hit", ">C"]);
     let mut row = |name: &str, total: usize, hit: usize| {
         table.row([
@@ -147,7 +147,7 @@ fn table(modules: &[ModuleReport]) -> Table {
     };
     modules.iter().for_each(|module| row(&module.module, module.blocks_total, module.blocks_hit));
     if modules.len() > 1 {
-        let sum = |count: fn(&ModuleReport) -> usize| modules.iter().map(count).sum();
+        let sum = |count: fn(&ModuleCoverage) -> usize| modules.iter().map(count).sum();
         row("all", sum(|module| module.blocks_total), sum(|module| module.blocks_hit));
     }
     table

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use inscio_process::machine::setting;
 use inscio_process::{Containment, Launcher, Source, Target, ulimits};
 
-use super::Report;
+use super::Checks;
 
 /// The kernel's default. The snapshot executor splits mappings as it protects single pages.
 const USUAL_MAP_COUNT: u64 = 65_530;
 
-pub(super) fn check(report: &mut Report, writable: &[PathBuf]) -> anyhow::Result<()> {
+pub(super) fn check(report: &mut Checks, writable: &[PathBuf]) -> anyhow::Result<()> {
     report.add(
         "kernel",
         format!("Linux {}", setting("kernel/osrelease").unwrap_or_default()),

@@ -26,7 +26,7 @@ pub struct Options {
 }
 
 #[derive(Default, Serialize)]
-struct Report {
+struct Checks {
     checks: Vec<Check>,
 }
 
@@ -38,7 +38,7 @@ struct Check {
     advice: Option<&'static str>,
 }
 
-impl Report {
+impl Checks {
     fn add(&mut self, name: &'static str, result: impl Into<String>, advice: Option<&'static str>) {
         self.checks.push(Check { name, result: result.into(), advice });
     }
@@ -60,7 +60,7 @@ impl Report {
 
 /// Tries the machine and, if one is named, the program. What rules fuzzing out is an error.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let mut report = Report::default();
+    let mut report = Checks::default();
     let mut result = machine::check(&mut report, &options.program.allow_write);
     if result.is_ok() && (!options.program.command.is_empty() || options.program.library.is_some())
     {

@@ -12,7 +12,7 @@ use inscio_engine::debugger::{Debugger, PlainRunner};
 use inscio_engine::{Batch, Choice, Executor, Limits, ModuleBlocks, Status, Unwinder};
 use inscio_process::{Launcher, Source, Stopped, Target};
 
-use super::Report;
+use super::Checks;
 use crate::program::{self, describe};
 
 const DEFAULT_SAMPLE: &[u8] = b"a line of text\n";
@@ -22,13 +22,13 @@ const STABILITY_RUNS: usize = 8;
 const MEASURING_TIME: Duration = Duration::from_secs(1);
 
 /// Runs a second below which a campaign gets little done.
-const SLOW: f64 = 100.0;
+const MIN_SPEED: f64 = 100.0;
 
 /// The share of blocks below which coverage says more about chance than about the input.
-const UNSTABLE: f64 = 0.9;
+const MIN_STABILITY: f64 = 0.9;
 
 pub(super) fn check(
-    report: &mut Report,
+    report: &mut Checks,
     options: &program::Options,
     input: Option<&Path>,
 ) -> anyhow::Result<()> {
@@ -85,7 +85,7 @@ pub(super) fn check(
 
 /// Makes the self-check that a campaign makes of each sample.
 fn agreement(
-    report: &mut Report,
+    report: &mut Checks,
     target: &Target,
     limits: Limits,
     sample: &[u8],
@@ -112,7 +112,7 @@ fn agreement(
 }
 
 /// Reports where the input comes from, and where the program first uses it.
-fn start(report: &mut Report, target: &Target, sample: &[u8]) -> anyhow::Result<()> {
+fn start(report: &mut Checks, target: &Target, sample: &[u8]) -> anyhow::Result<()> {
     let mut launcher = Launcher::new(target)?;
     let started = Instant::now();
     let stopped = launcher.stop_at_input(sample)?;
@@ -146,14 +146,16 @@ fn place(stopped: &Stopped) -> anyhow::Result<String> {
     Ok(frame.map_or_else(|| "in generated code".into(), |frame| format!("at {frame}")))
 }
 
-fn speed(report: &mut Report, executor: &mut dyn Executor, sample: &[u8]) -> anyhow::Result<()> {
-    /// The most bytes in one batch.
-    const ROOM: usize = 1 << 20;
+fn speed(report: &mut Checks, executor: &mut dyn Executor, sample: &[u8]) -> anyhow::Result<()> {
+    const MAX_BATCH_BYTES: usize = 1 << 20;
+    const MAX_BATCH_RUNS: usize = 4096;
+    let max_count = (MAX_BATCH_BYTES / sample.len().max(1)).clamp(1, MAX_BATCH_RUNS);
     // The first run pays for breakpoints and translations.
     executor.run(sample)?;
     let (started, mut runs) = (Instant::now(), 0);
     while started.elapsed() < MEASURING_TIME {
-        let count = (runs / 8).min(ROOM / sample.len().max(256)).max(1);
+        // A batch adds an eighth to the runs so far, so the last one ends soon after the time.
+        let count = (runs / 8).clamp(1, max_count);
         executor
             .run_batch(&std::iter::repeat_n(sample, count).collect::<Batch>(), &mut Vec::new())?;
         runs += count;
@@ -163,13 +165,13 @@ fn speed(report: &mut Report, executor: &mut dyn Executor, sample: &[u8]) -> any
     report.add(
         "speed",
         format!("{speed:.0} runs a second on one core"),
-        (speed < SLOW).then_some(advice),
+        (speed < MIN_SPEED).then_some(advice),
     );
     Ok(())
 }
 
 fn stability(
-    report: &mut Report,
+    report: &mut Checks,
     executor: &mut dyn Executor,
     sample: &[u8],
     blocks: &[ModuleBlocks],
@@ -189,6 +191,6 @@ fn stability(
         100.0 * share,
         counts.len()
     );
-    report.add("stability", result, (share < UNSTABLE).then_some(advice));
+    report.add("stability", result, (share < MIN_STABILITY).then_some(advice));
     Ok(())
 }

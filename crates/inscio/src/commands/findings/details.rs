@@ -6,8 +6,8 @@ use inscio_triage::{Crash, Explanation, Frame, Line, Register, Reproducer};
 use crate::output::{escape, quote};
 
 /// How many frames are shown of each stack, and how many lines of the program's standard error.
-const FRAMES: usize = 24;
-const PRINTED_LINES: usize = 8;
+const MAX_FRAMES: usize = 24;
+const MAX_PRINTED_LINES: usize = 8;
 const REGISTERS_IN_A_ROW: usize = 3;
 
 /// Escaped, and with a newline at its end.
@@ -41,7 +41,7 @@ pub fn text(
         section(&format!("the unmodified program then fails: {kind}{access}"), stack(frames));
     }
     let printed: Vec<_> = explanation.stderr.lines().map(String::from).collect();
-    section("standard error", printed[printed.len().saturating_sub(PRINTED_LINES)..].into());
+    section("standard error", printed[printed.len().saturating_sub(MAX_PRINTED_LINES)..].into());
     section("not known", explanation.gaps.clone());
     text
 }
@@ -90,7 +90,8 @@ fn registers(registers: &[Register]) -> Vec<String> {
 
 fn stack(frames: &[Frame]) -> Vec<String> {
     let shown =
-        frames.iter().take(FRAMES).enumerate().map(|(depth, it)| format!("#{depth:<2} {it}"));
-    let more = (frames.len() > FRAMES).then(|| format!("and {} more", frames.len() - FRAMES));
+        frames.iter().take(MAX_FRAMES).enumerate().map(|(depth, it)| format!("#{depth:<2} {it}"));
+    let more =
+        (frames.len() > MAX_FRAMES).then(|| format!("and {} more", frames.len() - MAX_FRAMES));
     shown.chain(more).collect()
 }

@@ -39,14 +39,14 @@ pub struct Options {
 }
 
 #[derive(Serialize)]
-struct Report<'a> {
-    findings: Vec<Entry<'a>>,
-    hangs: Vec<Entry<'a>>,
-    out_of_memory: Vec<Entry<'a>>,
+struct FindingsJson<'a> {
+    findings: Vec<FindingJson<'a>>,
+    hangs: Vec<FindingJson<'a>>,
+    out_of_memory: Vec<FindingJson<'a>>,
 }
 
 #[derive(Serialize)]
-struct Entry<'a> {
+struct FindingJson<'a> {
     id: &'a str,
     status: Status,
     confirmed_by: Option<ConfirmedBy>,
@@ -77,7 +77,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if let Some(Fetched { notice, has_run, .. }) = fetched {
         let notice = if *has_run { notice.lines().next().unwrap_or_default() } else { notice };
         let note = format!("{notice}\nTheir output folder is {}", output::quote(&folder));
-        output::log(&output::labelled("note", &note));
+        output::note(&note);
     }
     let findings = match &id {
         Some(id) => matching(&folder, id)?,
@@ -96,7 +96,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             let chosen = all.clone().filter(|(finding, _)| wanted(finding.kind));
             chosen.map(|(finding, it)| entry(finding, it.as_ref(), &explainers, fetched)).collect()
         };
-        output::json(&Report {
+        output::json(&FindingsJson {
             findings: entries(Kind::is_crash),
             hangs: entries(|kind| kind == Kind::Hang),
             out_of_memory: entries(|kind| kind == Kind::OutOfMemory),
@@ -121,8 +121,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             ));
         }
     }
-    let fails = |finding: &Finding| finding.status == Status::Confirmed && finding.kind.is_crash();
-    Ok(ExitCode::from(u8::from(fail_on_finding && findings.iter().any(fails))))
+    Ok(ExitCode::from(u8::from(
+        fail_on_finding && findings.iter().any(Finding::is_confirmed_crash),
+    )))
 }
 
 /// The findings in `folder`, with a warning for each whose record is damaged.
@@ -167,9 +168,9 @@ fn entry<'a>(
     explanation: Option<&'a Explanation>,
     explainers: &Explainers,
     fetched: Option<&'a Fetched>,
-) -> Entry<'a> {
+) -> FindingJson<'a> {
     let (folder, symbolizer) = (explainers.home(finding), explainers.of(finding).symbolizer());
-    Entry {
+    FindingJson {
         id: &finding.id,
         status: finding.status,
         confirmed_by: finding.confirmed_by,

@@ -6,12 +6,14 @@ use inscio_campaign::Progress;
 use inscio_report::units::{clock, short};
 
 /// Start-up and the first analyses say nothing of the pace that follows.
-const SETTLED: Duration = Duration::from_secs(30);
+const WARM_UP_TIME: Duration = Duration::from_secs(30);
 /// Mutants of samples that the program takes reach something new within this time and these runs.
-const FIRST_FIND: (Duration, u64) = (Duration::from_secs(5), 2000);
+const FIRST_FIND_TIME: Duration = Duration::from_secs(5);
+const FIRST_FIND_RUNS: u64 = 2000;
 /// In runs a second, for each worker.
-const SLOW: f64 = 50.0;
-const SHORTEST_DROUGHT: Duration = Duration::from_secs(600);
+const MIN_SPEED: f64 = 50.0;
+/// A campaign has stalled after this long with no new code, if that is half of its time too.
+const MIN_STALL: Duration = Duration::from_secs(600);
 
 /// Gives each of its warnings at most once.
 #[derive(Default)]
@@ -27,7 +29,7 @@ pub struct Adviser {
 enum Trouble {
     Slow,
     NothingFound,
-    Drought,
+    Stalled,
 }
 
 impl Adviser {
@@ -38,15 +40,15 @@ impl Adviser {
         if progress.probes > self.peak.0 {
             self.peak = (progress.probes, progress.elapsed);
         }
-        let age = progress.elapsed.checked_sub(began).filter(|&age| age >= FIRST_FIND.0)?;
-        let is_settled = age >= SETTLED;
+        let age = progress.elapsed.checked_sub(began).filter(|&age| age >= FIRST_FIND_TIME)?;
+        let is_settled = age >= WARM_UP_TIME;
         let speed = (runs - runs_before) as f64 / age.as_secs_f64();
-        let drought = progress.elapsed.saturating_sub(self.peak.1.max(began));
+        let stall = progress.elapsed.saturating_sub(self.peak.1.max(began));
         let has_finds = progress.queue > progress.samples;
         let troubles = [
-            (Trouble::Slow, is_settled && speed < SLOW * workers as f64),
-            (Trouble::NothingFound, !has_finds && (is_settled || runs >= FIRST_FIND.1)),
-            (Trouble::Drought, has_finds && drought >= SHORTEST_DROUGHT.max(age / 2)),
+            (Trouble::Slow, is_settled && speed < MIN_SPEED * workers as f64),
+            (Trouble::NothingFound, !has_finds && (is_settled || runs >= FIRST_FIND_RUNS)),
+            (Trouble::Stalled, has_finds && stall >= MIN_STALL.max(age / 2)),
         ];
         let (trouble, _) = troubles
             .into_iter()
@@ -63,10 +65,10 @@ impl Adviser {
                 short(runs),
                 progress.sample_stderr.iter().map(|text| format!("{text}\n")).collect::<String>()
             ),
-            Trouble::Drought => format!(
+            Trouble::Stalled => format!(
                 "no new code for {}\n\
                  `inscio report` shows what blocks the way. Add samples (-i) or tokens (-x) for it.",
-                clock(drought)
+                clock(stall)
             ),
         })
     }

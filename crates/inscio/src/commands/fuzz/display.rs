@@ -1,7 +1,6 @@
 //! Shows a running campaign on standard error: as a live view on a terminal, else as plain lines.
 
 use inscio_campaign::{Event, Options, Progress};
-use inscio_findings::Status;
 
 use super::advice::Adviser;
 use super::status::StatusLines;
@@ -23,8 +22,7 @@ impl Display {
     pub fn new(options: &Options, is_plain: bool) -> Self {
         // A folder that cannot be read is the campaign's to report.
         let (earlier, _) = inscio_findings::read_intact(&options.instance()).unwrap_or_default();
-        let confirmed = earlier.iter().filter(|finding| finding.status == Status::Confirmed);
-        let crashes = confirmed.filter(|finding| finding.kind.is_crash());
+        let crashes = earlier.iter().filter(|finding| finding.is_confirmed_crash());
         let program = options.target.program.file_name().unwrap_or_default();
         let scene = Scene {
             program: output::escape(program.as_encoded_bytes()),

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use inscio_campaign::Progress;
 
-const MOST_MOMENTS: usize = 1024;
+const MAX_MOMENTS: usize = 1024;
 /// The present speed is that of about this many seconds.
 const SPEED_WINDOW: f64 = 2.0;
 
@@ -38,7 +38,7 @@ impl History {
         if self.moments.last().is_none_or(|last| now.seconds - last.seconds >= self.spacing) {
             self.moments.push(now);
         }
-        if self.moments.len() > MOST_MOMENTS {
+        if self.moments.len() > MAX_MOMENTS {
             self.moments = self.moments.iter().copied().step_by(2).collect();
             self.spacing = (now.seconds - self.moments[0].seconds) / self.moments.len() as f64;
         }
@@ -95,7 +95,7 @@ mod tests {
             progress.runs += if tenth <= 50_000 { 10 } else { 30 };
             history.record(&progress);
         }
-        assert!(history.moments.len() <= MOST_MOMENTS && history.recent.len() < 30);
+        assert!(history.moments.len() <= MAX_MOMENTS && history.recent.len() < 30);
         assert_eq!((history.span(), history.speed().round()), ([0.0, 10_000.0], 300.0));
         let speeds = history.speeds(2);
         assert!(speeds[0].abs_diff(100) <= 1 && speeds[1].abs_diff(300) <= 1, "{speeds:?}");

@@ -174,9 +174,7 @@ impl Options {
             );
         }
         let sharing = self.sharing.sharing()?;
-        let mut campaign =
-            inscio_campaign::Options::new(self.program.target(None)?, self.output.clone());
-        campaign.executor = self.program.choice();
+        let mut campaign = self.program.campaign(&self.output)?;
         campaign.samples = match &self.input {
             None => Samples::None,
             Some(path) if path.as_os_str() == "-" => Samples::Resume,
@@ -184,10 +182,7 @@ impl Options {
         };
         campaign.duration = self.duration;
         campaign.runs = self.runs.map(NonZeroU64::get);
-        campaign.time_limit = self.program.timeout;
-        campaign.memory_limit = self.program.memory;
         campaign.dictionaries = self.dictionary.clone();
-        campaign.max_input = self.program.max_input;
         campaign.max_dictionary = self.max_dictionary;
         campaign.seed = self.seed.unwrap_or(campaign.seed);
         campaign.repeats = self.seed.is_some();

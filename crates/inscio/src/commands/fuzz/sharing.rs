@@ -8,7 +8,7 @@ use inscio_campaign::Sharing;
 use inscio_sync::Address;
 
 /// AFL++ allows no longer name.
-const LONGEST_NAME: usize = 32;
+const MAX_NAME_LENGTH: usize = 32;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -54,8 +54,8 @@ impl Options {
 }
 
 fn name(text: &str) -> Result<String, String> {
-    if text.len() > LONGEST_NAME || inscio_sync::plain_name(text) != text {
-        return Err(format!("a name has 1 to {LONGEST_NAME} letters, digits, - and _"));
+    if text.len() > MAX_NAME_LENGTH || inscio_sync::plain_name(text) != text {
+        return Err(format!("a name has 1 to {MAX_NAME_LENGTH} letters, digits, - and _"));
     }
     // An output folder with an instance of that name would look like an instance itself.
     if text == inscio_folder::Part::Findings.name() {

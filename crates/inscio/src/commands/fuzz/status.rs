@@ -8,8 +8,8 @@ use inscio_report::units::{clock, short};
 use crate::output;
 
 /// Lines pile up in a log, so they come ever more seldom between these two.
-const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MIN_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// Writes a line when one is due.
 pub struct StatusLines {
@@ -19,13 +19,13 @@ pub struct StatusLines {
 
 impl StatusLines {
     pub fn new() -> Self {
-        Self { next_at: Instant::now() + FIRST_PAUSE, pause: FIRST_PAUSE }
+        Self { next_at: Instant::now() + MIN_PAUSE, pause: MIN_PAUSE }
     }
 
     pub fn show(&mut self, progress: &Progress, speed: f64) {
         if Instant::now() >= self.next_at {
             output::log(&line(progress, speed));
-            self.pause = (self.pause * 3 / 2).min(LONGEST_PAUSE);
+            self.pause = (self.pause * 3 / 2).min(MAX_PAUSE);
             self.next_at = Instant::now() + self.pause;
         }
     }

@@ -45,16 +45,16 @@ impl<'a> Row<'a> {
 
 pub fn print_json(functions: &[Row], warnings: &[String]) -> anyhow::Result<()> {
     #[derive(Serialize)]
-    struct Report<'a> {
+    struct RankingJson<'a> {
         functions: &'a [Row<'a>],
         warnings: &'a [String],
     }
-    output::json(&Report { functions, warnings })
+    output::json(&RankingJson { functions, warnings })
 }
 
 pub fn print_table(rows: &[Row]) -> anyhow::Result<()> {
     /// One long C++ name would push every row's reasons off the screen.
-    const WIDEST_NAME: usize = 40;
+    const MAX_NAME_WIDTH: usize = 40;
     let mut table = Table::new(&[
         ">rank",
         ">score",
@@ -67,8 +67,8 @@ pub fn print_table(rows: &[Row]) -> anyhow::Result<()> {
     ]);
     for row in rows {
         let mut name = row.ranked.function.label().into_owned();
-        if name.chars().count() > WIDEST_NAME {
-            name = name.chars().take(WIDEST_NAME - 1).chain(['…']).collect();
+        if name.chars().count() > MAX_NAME_WIDTH {
+            name = name.chars().take(MAX_NAME_WIDTH - 1).chain(['…']).collect();
         }
         table.row([
             row.rank.to_string(),

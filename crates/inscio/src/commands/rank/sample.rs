@@ -5,18 +5,16 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use iced_x86::Mnemonic;
 use inscio_address::{Address, Module};
 use inscio_binary::{Binary, Marked};
-use inscio_engine::Choice;
 use inscio_taint::Taint;
 use inscio_trace::Trace;
 
-use crate::output;
-use crate::program::{self, ExecutorChoice};
+use crate::{output, program};
 
-const LARGEST_TRACE: usize = 400 << 20;
+const TRACE_BUDGET: usize = 400 << 20;
 
 /// Runs `sample`, corrects `binary` with the blocks that ran, and says where the bytes went.
 pub fn follow(
@@ -24,14 +22,8 @@ pub fn follow(
     sample: &Path,
     program: &program::Options,
 ) -> anyhow::Result<Marked> {
-    if program.executor == ExecutorChoice::Debugger {
-        bail!("the debugger executor records no trace\nLeave out --executor debugger.");
-    }
     let input = crate::sizes::read_input(sample, program.max_input)?;
-    let (mut executor, _) =
-        inscio_engine::open(&program.target(Some(sample))?, program.limits(), Choice::Snapshot)?;
-    let inspector = executor.inspector().context("this executor records no trace")?;
-    let (trace, status) = inspector.trace(&input, inscio_trace::size::limit_or(LARGEST_TRACE))?;
+    let (trace, status) = program.trace(sample, &input, TRACE_BUDGET)?;
     if trace.cut {
         output::warn(
             "the sample's trace was cut, so marked data may reach further\nRaise --trace-limit.",

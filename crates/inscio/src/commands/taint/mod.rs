@@ -6,15 +6,14 @@ mod table;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
-use inscio_engine::{Choice, Status};
+use anyhow::bail;
+use inscio_engine::Status;
 use inscio_taint::Taint;
 use inscio_trace::{Trace, size};
 
 use crate::bar::Bar;
-use crate::output;
-use crate::program::{self, ExecutorChoice};
-use report::Report;
+use crate::{output, program};
+use report::TaintReport;
 
 /// The bytes that the trace may take, unless the user says otherwise.
 const TRACE_BUDGET: usize = 600 << 20;
@@ -39,14 +38,14 @@ pub struct Options {
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let input = read(&options.input, options.program.max_input)?;
     let bar = Bar::new("recording the run");
-    let (trace, status) = record(&options, &input)?;
+    let (trace, status) = options.program.trace(&options.input, &input, TRACE_BUDGET)?;
     bar.show("following the input's bytes", 0, 0);
     let kept =
         inscio_taint::Options { addresses: options.addresses, ..inscio_taint::Options::TOTALS };
     let taint = Taint::of(&trace, &input, kept);
     notices(&trace, &status, &taint).iter().for_each(|notice| output::warn(notice));
 
-    let report = Report::new(&taint, &trace, options.addresses);
+    let report = TaintReport::new(&taint, &trace, options.addresses);
     drop(bar);
     if options.json {
         output::json(&report)?;
@@ -61,17 +60,6 @@ fn read(path: &Path, limit: u64) -> anyhow::Result<Vec<u8>> {
         bail!("{} is a folder\n`taint` follows one input: give -i a file in it.", path.display());
     }
     crate::sizes::read_input(path, limit)
-}
-
-fn record(options: &Options, input: &[u8]) -> anyhow::Result<(Trace, Status)> {
-    if options.program.executor == ExecutorChoice::Debugger {
-        bail!("the debugger executor records no trace\nLeave out --executor debugger.");
-    }
-    let target = options.program.target(Some(&options.input))?;
-    let (mut executor, _) =
-        inscio_engine::open(&target, options.program.limits(), Choice::Snapshot)?;
-    let inspector = executor.inspector().context("this executor records no trace")?;
-    Ok(inspector.trace(input, size::limit_or(TRACE_BUDGET))?)
 }
 
 /// What makes the result less than the whole truth.

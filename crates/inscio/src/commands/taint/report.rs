@@ -14,7 +14,7 @@ use serde::Serialize;
 const NO_MODULE: &str = "[anonymous]";
 
 #[derive(Serialize)]
-pub struct Report {
+pub struct TaintReport {
     pub instructions: Vec<InstructionRow>,
     pub functions: Vec<FunctionRow>,
     pub summary: Summary,
@@ -87,7 +87,7 @@ struct Rows<'a> {
     formatter: IntelFormatter,
 }
 
-impl Report {
+impl TaintReport {
     pub fn new(taint: &Taint, trace: &Trace, addresses: bool) -> Self {
         let mut rows = Rows { modules: &trace.modules, addresses, formatter: formatter() };
         let instructions: Vec<_> =

@@ -1,12 +1,12 @@
 //! The result of `inscio taint`, as text.
 
-use super::report::{Markings, Ranges, Report};
+use super::report::{Markings, Ranges, TaintReport};
 use crate::output::{self, Table};
 
 /// A cell holds so many ranges, and counts the rest.
 const RANGES_SHOWN: usize = 4;
 
-pub fn print(report: &Report, addresses: bool) -> anyhow::Result<()> {
+pub fn print(report: &TaintReport, addresses: bool) -> anyhow::Result<()> {
     let summary = &report.summary;
     if report.instructions.is_empty() {
         output::log(&format!(

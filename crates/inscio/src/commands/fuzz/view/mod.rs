@@ -1,4 +1,7 @@
 //! The live view of a campaign.
+//!
+//! A [`Scene`] holds all that is shown. Each frame draws the whole of it anew, one panel at a time,
+//! and the [`Screen`] sends the terminal what differs from the frame before.
 
 mod panels;
 mod screen;
@@ -15,7 +18,11 @@ use super::status;
 use crate::output;
 
 /// A terminal with fewer columns or rows gets only the counts.
-const SMALLEST: (u16, u16) = (60, 18);
+const MIN_WIDTH: u16 = 60;
+const MIN_HEIGHT: u16 = 18;
+const MEMORY_ROWS: u16 = 4;
+const MIN_PLOT_ROWS: u16 = 4;
+const MIN_LIST_ROWS: u16 = 10;
 
 /// All that the view shows.
 #[derive(Default)]
@@ -50,7 +57,7 @@ impl Message {
 
 impl Widget for &Scene {
     fn render(self, area: Rect, buffer: &mut Buffer) {
-        if area.width < SMALLEST.0 || area.height < SMALLEST.1 {
+        if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
             let line = status::line(&self.progress, self.history.speed());
             return Paragraph::new(line).wrap(Wrap { trim: true }).render(area, buffer);
         }
@@ -58,8 +65,12 @@ impl Widget for &Scene {
         let messages = panels::message_lines(self, area.width);
         // Warnings push the plots back, but never the stages.
         let for_messages = (messages.len() as u16 + 1).clamp(3, rows / 4 + 1);
-        let wanted = (self.progress.stages.len() + 1).max(self.findings.len() + 7).max(10) as u16;
-        let for_lists = wanted.min(rows - for_messages - (rows / 4).max(4));
+        let for_stages = self.progress.stages.len() as u16 + 1;
+        // The findings lie below the memory panel, and have a title, their counts and a spare row.
+        let for_findings = MEMORY_ROWS + 3 + self.findings.len() as u16;
+        let for_plots = (rows / 4).max(MIN_PLOT_ROWS);
+        let wanted = for_stages.max(for_findings).max(MIN_LIST_ROWS);
+        let for_lists = wanted.min(rows - for_messages - for_plots);
         let [head, counts, plots, lists, foot] = area.layout(&Layout::vertical([
             Length(1),
             Length(1),
@@ -70,7 +81,7 @@ impl Widget for &Scene {
         let columns = Layout::horizontal([Fill(2), Fill(3)]).spacing(2);
         let [speed, coverage] = plots.layout(&columns);
         let [stages, right] = lists.layout(&columns);
-        let [memory, findings] = right.layout(&Layout::vertical([Length(4), Fill(1)]));
+        let [memory, findings] = right.layout(&Layout::vertical([Length(MEMORY_ROWS), Fill(1)]));
 
         panels::head(self, head, buffer);
         panels::counts(&self.progress, counts, buffer);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::time::{Duration, SystemTime};
 
 use inscio_campaign::{Focus, Halting, Progress};
-use inscio_report::units::{clock, short};
+use inscio_report::units::{clock, counted, short};
 use ratatui::prelude::*;
 use ratatui::symbols::Marker;
 use ratatui::widgets::{Axis, Block, Borders, Chart, Dataset, GraphType, Paragraph, Sparkline};
@@ -20,11 +20,8 @@ pub fn head(scene: &Scene, area: Rect, buffer: &mut Buffer) {
         one if one == progress.executor => format!("{one} executor"),
         both => both,
     };
-    let right = format!(
-        "  {executors}, {workers} worker{}  {}  Ctrl-C stops ",
-        if *workers == 1 { "" } else { "s" },
-        clock(progress.elapsed),
-    );
+    let (workers, time) = (counted(*workers, "worker"), clock(progress.elapsed));
+    let right = format!("  {executors}, {workers}  {time}  Ctrl-C stops ");
     buffer.set_style(area, Style::new().reversed());
     Line::from_iter([" inscio ".bold(), program.into()]).render(area, buffer);
     Line::from(right).right_aligned().render(area, buffer);

@@ -20,17 +20,17 @@ use signal_hook::consts::{SIGQUIT, SIGTSTP};
 use super::Scene;
 
 /// A campaign that is over sooner never shows the view.
-const FIRST_FRAME: Duration = Duration::from_millis(400);
-const FRAME: Duration = Duration::from_millis(250);
+const FIRST_FRAME_DELAY: Duration = Duration::from_millis(400);
+const FRAME_TIME: Duration = Duration::from_millis(250);
 /// The alternate screen, no cursor and no wrapping; and the same undone.
 const ENTER: &[u8] = b"\x1b[?1049h\x1b[?25l\x1b[?7l";
 const LEAVE: &[u8] = b"\x1b[0m\x1b[?7h\x1b[?25h\x1b[?1049l";
 const CLEAR: &[u8] = b"\x1b[2J";
 
 /// Global, since a panic on any thread must give the terminal back before it prints.
-static LOAN: Mutex<Loan> = Mutex::new(Loan::Free);
+static STATE: Mutex<TerminalState> = Mutex::new(TerminalState::Free);
 
-enum Loan {
+enum TerminalState {
     Free,
     /// With the settings to put back.
     Taken(Termios),
@@ -55,13 +55,13 @@ impl Screen {
         (is_able && io::stderr().is_terminal()).then(|| Self {
             has_colour: env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
             shown: Buffer::default(),
-            next_at: Instant::now() + FIRST_FRAME,
+            next_at: Instant::now() + FIRST_FRAME_DELAY,
             pending: None,
         })
     }
 
     pub fn is_taken(&self) -> bool {
-        matches!(*loan(), Loan::Taken(_))
+        matches!(*lock_state(), TerminalState::Taken(_))
     }
 
     /// Draws `scene` if a frame is due. A terminal that fails is no reason to stop a campaign.
@@ -69,13 +69,13 @@ impl Screen {
         if Instant::now() < self.next_at {
             return;
         }
-        self.next_at = Instant::now() + FRAME;
+        self.next_at = Instant::now() + FRAME_TIME;
         let signal = self.pending.get_or_insert_with(guard).swap(0, Ordering::Relaxed);
         if signal != 0 {
-            give_back(Loan::Free);
+            give_back(TerminalState::Free);
             let _ = signal_hook::low_level::emulate_default_handler(signal as i32);
         } else if unistd::tcgetpgrp(io::stderr()).is_ok_and(|group| group != unistd::getpgrp()) {
-            give_back(Loan::Free);
+            give_back(TerminalState::Free);
         } else {
             let _ = self.draw(scene);
         }
@@ -90,16 +90,16 @@ impl Screen {
             next.content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
         }
 
-        let (mut loan, mut bytes) = (loan(), Vec::new());
-        match *loan {
-            Loan::Over => return Ok(()),
-            Loan::Taken(_) => {}
-            Loan::Free => {
+        let (mut state, mut bytes) = (lock_state(), Vec::new());
+        match *state {
+            TerminalState::Over => return Ok(()),
+            TerminalState::Taken(_) => {}
+            TerminalState::Free => {
                 let before = termios::tcgetattr(io::stderr())?;
                 let mut silent = before.clone();
                 silent.local_flags.remove(LocalFlags::ECHO);
                 termios::tcsetattr(io::stderr(), SetArg::TCSANOW, &silent)?;
-                *loan = Loan::Taken(before);
+                *state = TerminalState::Taken(before);
                 bytes.extend(ENTER);
                 self.shown = Buffer::default();
             }
@@ -116,7 +116,7 @@ impl Screen {
 
 impl Drop for Screen {
     fn drop(&mut self) {
-        give_back(Loan::Free);
+        give_back(TerminalState::Free);
     }
 }
 
@@ -125,8 +125,8 @@ fn guard() -> Arc<AtomicUsize> {
     let (report, drawer) = (panic::take_hook(), std::thread::current().id());
     panic::set_hook(Box::new(move |panic| {
         // The thread that draws may hold the lock itself; then unwinding gives the terminal back.
-        if std::thread::current().id() != drawer || LOAN.try_lock().is_ok() {
-            give_back(Loan::Over);
+        if std::thread::current().id() != drawer || STATE.try_lock().is_ok() {
+            give_back(TerminalState::Over);
         }
         report(panic);
     }));
@@ -137,20 +137,20 @@ fn guard() -> Arc<AtomicUsize> {
     pending
 }
 
-fn give_back(then: Loan) {
-    let mut loan = loan();
-    if let Loan::Taken(settings) = &*loan {
+fn give_back(then: TerminalState) {
+    let mut state = lock_state();
+    if let TerminalState::Taken(settings) = &*state {
         let _ = io::stderr().write_all(LEAVE);
         // Keys pressed under the view were never shown, so the shell must not get them.
         let _ = termios::tcsetattr(io::stderr(), SetArg::TCSAFLUSH, settings);
     }
-    if !matches!(*loan, Loan::Over) {
-        *loan = then;
+    if !matches!(*state, TerminalState::Over) {
+        *state = then;
     }
 }
 
-fn loan() -> MutexGuard<'static, Loan> {
-    LOAN.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock_state() -> MutexGuard<'static, TerminalState> {
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -169,10 +169,10 @@ mod tests {
     fn a_workers_panic_is_printed_after_the_terminal_is_given_back() {
         if env::var_os(ON_A_TERMINAL).is_some() {
             let mut screen = Screen::find().unwrap();
-            thread::sleep(FIRST_FRAME);
+            screen.next_at = Instant::now();
             screen.show(&Scene::default());
             thread::spawn(|| panic!("on purpose")).join().unwrap_err();
-            thread::sleep(FRAME);
+            screen.next_at = Instant::now();
             return screen.show(&Scene::default());
         }
         let terminal = nix::pty::openpty(None, None).unwrap();

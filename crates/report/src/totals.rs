@@ -8,7 +8,7 @@ use std::path::Path;
 use inscio_folder::{Instance, Part, PlotRow, SavedInput};
 
 /// The counts and queues of all instances together, and the history of the first.
-pub(crate) struct Folder {
+pub(crate) struct Totals {
     stats: HashMap<String, String>,
     /// In order of time.
     pub rows: Vec<PlotRow>,
@@ -16,7 +16,7 @@ pub(crate) struct Folder {
     pub queue: Vec<SavedInput>,
 }
 
-impl Folder {
+impl Totals {
     /// Whatever is missing or damaged reads as empty.
     pub fn read(output: &Path) -> Self {
         let mut instances = Instance::having(output, Part::Setup).into_iter();
@@ -24,9 +24,9 @@ impl Folder {
             let default = Instance::named(output, None);
             if default.root().is_dir() { default } else { Instance::at(output) }
         });
-        let mut folder = Self::of(&first);
-        instances.for_each(|instance| folder.add(Self::of(&instance)));
-        folder
+        let mut totals = Self::of(&first);
+        instances.for_each(|instance| totals.add(Self::of(&instance)));
+        totals
     }
 
     fn of(instance: &Instance) -> Self {
