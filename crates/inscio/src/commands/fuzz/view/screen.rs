@@ -10,7 +10,7 @@ use std::{env, panic};
 
 use nix::sys::termios::{self, LocalFlags, SetArg, Termios};
 use nix::unistd;
-use ratatui::backend::{Backend, CrosstermBackend};
+use ratatui::backend::{Backend, TermionBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::style::Color;
@@ -108,7 +108,7 @@ impl Screen {
             bytes.extend(CLEAR);
             self.shown = Buffer::empty(next.area);
         }
-        CrosstermBackend::new(&mut bytes).draw(self.shown.diff(&next).into_iter())?;
+        TermionBackend::new(&mut bytes).draw(self.shown.diff(&next).into_iter())?;
         self.shown = next;
         io::stderr().write_all(&bytes)
     }
