@@ -2,14 +2,18 @@
 //!
 //! The two are easy to mix up and differ by where a module was loaded, so each has its own type.
 
+mod cache;
 mod modules;
+mod runtime;
 
 use std::fmt;
 use std::ops::{Add, Sub};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-pub use modules::{Format, Location, Module, ModuleMap, is_windows_runtime};
+pub use cache::cache_folder;
+pub use modules::{Format, Location, Module, ModuleMap};
+pub use runtime::{is_windows_runtime, own_frame, own_frames};
 
 macro_rules! address_type {
     ($(#[$doc:meta])* $name:ident) => {

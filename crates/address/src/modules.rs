@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::runtime::Runtime;
 use crate::{Address, FileAddress};
 
 /// An executable file as one process has it mapped.
@@ -37,24 +38,6 @@ pub enum Format {
     Pe,
 }
 
-/// Whether `name` is that of a library at the bottom of Windows, or of a compiler's runtime there.
-pub fn is_windows_runtime(name: &str) -> bool {
-    const STARTS: [&str; 9] = [
-        "ntdll.",
-        "kernel32.",
-        "kernelbase.",
-        "msvcr",
-        "msvcp",
-        "ucrtbase",
-        "vcruntime",
-        "api-ms-win-",
-        "libwinpthread",
-    ];
-    let starts_with =
-        |start: &str| name.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start));
-    STARTS.into_iter().any(starts_with)
-}
-
 impl Module {
     /// Describes the file at `path`, mapped over `range`.
     pub fn new(path: PathBuf, bias: u64, range: Range<Address>) -> Self {
@@ -74,18 +57,11 @@ impl Module {
 
     /// Whether this is the C library, the dynamic loader or Wine, which every program brings along.
     pub fn is_runtime(&self) -> bool {
-        const STARTS: [&str; 7] = [
-            "libc.so",
-            "libc-2.",
-            "ld-linux",
-            "ld-2.",
-            "ld-musl",
-            "libpthread.so",
-            "libpthread-2.",
-        ];
-        self.is_wines
-            || self.format == Format::Pe && is_windows_runtime(&self.name)
-            || STARTS.iter().any(|start| self.name.starts_with(start))
+        match Runtime::of(&self.name) {
+            Some(Runtime::Linux) => true,
+            Some(Runtime::Windows) if self.format == Format::Pe => true,
+            _ => self.is_wines,
+        }
     }
 }
 

@@ -3,11 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use inscio_address::FileAddress;
+use inscio_address::{FileAddress, cache_folder};
 
 use crate::analysis::Analysis;
 use crate::load::{self, DebugFile, Image};
 use crate::{Drawing, Error, Function, Listing, Ranked, Scorer, cache, dot, names};
+
+/// How many functions an error lists.
+const MAX_SUGGESTIONS: usize = 5;
 
 /// Where an analysis may look and keep its results.
 #[derive(Clone, Debug)]
@@ -22,12 +25,7 @@ pub struct Options {
 impl Default for Options {
     /// The user's cache folder and the system's debug files.
     fn default() -> Self {
-        let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|p| p.is_absolute());
-        let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")));
-        Self {
-            cache: cache.map(|cache| cache.join("inscio")),
-            debug_folders: vec!["/usr/lib/debug".into()],
-        }
+        Self { cache: cache_folder(), debug_folders: vec!["/usr/lib/debug".into()] }
     }
 }
 
@@ -35,6 +33,12 @@ impl Options {
     /// Uses nothing but the file itself.
     pub fn isolated() -> Self {
         Self { cache: None, debug_folders: Vec::new() }
+    }
+
+    /// The file with the DWARF of the module at `path`: itself, or a separate debug file.
+    #[doc(hidden)]
+    pub fn dwarf_file(&self, path: &Path) -> Option<PathBuf> {
+        DebugFile::dwarf_path(path, &self.debug_folders)
     }
 }
 
@@ -123,8 +127,9 @@ impl Binary {
             self.functions().iter().filter(has_match).collect()
         };
         let list = |functions: &[&Function]| {
-            let some = functions.iter().take(5).map(|f| format!("{} ({})", f.label(), f.address));
-            some.collect::<Vec<_>>().join(", ") + if functions.len() > 5 { ", …" } else { "" }
+            let shown = functions.iter().take(MAX_SUGGESTIONS);
+            let names: Vec<_> = shown.map(|f| format!("{} ({})", f.label(), f.address)).collect();
+            names.join(", ") + if functions.len() > MAX_SUGGESTIONS { ", …" } else { "" }
         };
         let mut found = matching(&|name| name == wanted);
         if found.is_empty() {

@@ -35,7 +35,7 @@ pub(crate) fn effective(discovery: &Discovery<'_>) -> Vec<u8> {
 /// sample's, whose probes are `sample_probes`.
 pub(crate) fn is_same(found: &Outcome, outcome: &Outcome, sample_probes: &[ProbeId]) -> bool {
     match (&found.status, &outcome.status) {
-        (Status::Crashed(a), Status::Crashed(b)) => a.frames.first() == b.frames.first(),
+        (Status::Crashed(a), Status::Crashed(b)) => a.place() == b.place(),
         (a, b) if a.is_clean() && b.is_clean() => {
             let new =
                 || found.probes.iter().filter(|probe| sample_probes.binary_search(probe).is_err());

@@ -43,10 +43,5 @@ pub fn varying_at_start(target: &Target, input: &[u8]) -> Result<Option<Varying>
         }
     };
     let mut launcher = Launcher::new(target).map_err(inscio_engine::Error::from)?;
-    loop {
-        match watch(&mut launcher) {
-            Err(error) if launcher.adapt_to(&error) => {}
-            result => return Ok(result.map_err(inscio_engine::Error::from)?),
-        }
-    }
+    Ok(launcher.with_retry(Style::Instrumented, watch).map_err(inscio_engine::Error::from)?)
 }

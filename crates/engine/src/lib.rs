@@ -6,6 +6,7 @@ mod auto;
 mod blocks;
 #[doc(hidden)]
 pub mod check;
+mod crash;
 pub mod debugger;
 mod error;
 mod executor;
@@ -17,6 +18,8 @@ pub mod windows;
 
 pub use auto::{Choice, Detours, open};
 pub use blocks::{BlockMap, BlocksHit, ModuleBlocks};
+#[doc(hidden)]
+pub use crash::CrashPlace;
 pub use error::{Error, Result};
 pub use executor::{Batch, Executor, Fault, Novelty, Observation, Outcome, ProbeId, Status};
 #[doc(hidden)]

@@ -9,19 +9,19 @@ use inscio_engine::heap::{CheckedRun, HeapAccess, HeapChecker};
 use inscio_engine::{Limits, Status, Target};
 
 use crate::failure::Failure;
-use crate::group::Key;
+use crate::identity::Key;
 use crate::{Kind, Result};
 
 /// One worker's heap checker, started when it is first needed.
 #[derive(Debug, Default)]
-pub(crate) struct Causes {
+pub(crate) struct CauseFinder {
     /// Or why there is none.
     checker: Option<Result<HeapChecker, String>>,
     /// The misuses of good samples. Most inputs have them too, so they explain nothing.
     pub(crate) background: HashSet<Key>,
 }
 
-impl Causes {
+impl CauseFinder {
     pub(crate) fn turned_off() -> Self {
         Self { checker: Some(Err("it is turned off".into())), ..Self::default() }
     }

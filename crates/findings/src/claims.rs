@@ -5,7 +5,7 @@ use std::fs;
 use inscio_engine::{Limits, Unwinder};
 
 use crate::failure::Failure;
-use crate::group::Key;
+use crate::identity::Key;
 use crate::store::Record;
 use crate::{Confirmer, Finding, Findings, Result, Retry, Status};
 

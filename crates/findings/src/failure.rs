@@ -1,14 +1,27 @@
 //! How one run failed, and whether that is a bug that is known.
+//!
+//! A crash in the fuzzer, the end of a plain run and an error of the heap checker are all brought
+//! into this one form. It has what a finding has, but for the count, the input and the status.
 
-use inscio_address::Location;
-use inscio_engine::Fault;
+use inscio_address::{Location, own_frames};
+use inscio_engine::debugger::PlainRun;
 use inscio_engine::heap::{HeapAccess, HeapError, Misuse};
+use inscio_engine::{Fault, Status as RunStatus, windows};
 
-use crate::group::{Key, own_frames};
+use crate::identity::Key;
+use crate::panic::{self, Panic};
 use crate::{Finding, Kind, Status};
 
+/// What the C library says when a function finds its stack guard changed.
+const STACK_SMASHED: &str = "*** stack smashing detected ***";
+
+/// How many frames tell where a block was allocated. Two see through a wrapper such as `xmalloc`.
+const ALLOCATION_DEPTH: usize = 2;
+/// How many tell where it was misused.
+const ACCESS_DEPTH: usize = 3;
+
 /// A loop that was unrolled or vectorised has several instructions for one access, this close.
-const LOOP_SIZE: u64 = 256;
+const MAX_LOOP_SIZE: u64 = 256;
 
 /// How a run failed.
 #[derive(Clone, Debug)]
@@ -26,21 +39,57 @@ pub(crate) struct Failure {
 impl Failure {
     pub(crate) fn new(kind: Kind, frames: Vec<Location>, signal: Option<i32>) -> Self {
         let key = Key::of_stack(kind, &frames);
-        Self {
-            key,
-            kind,
-            frames,
-            signal,
-            exception: None,
-            source_line: None,
-            message: None,
-            heap: None,
-        }
+        let (exception, source_line, message, heap) = Default::default();
+        Self { key, kind, frames, signal, exception, source_line, message, heap }
     }
 
     pub(crate) fn of_fault(key: Key, fault: &Fault) -> Self {
         let failure = Self::new(Key::of_fault(fault).1, fault.frames.clone(), Some(fault.signal));
         Self { key, exception: fault.exception, ..failure }
+    }
+
+    /// `None` if the run did not fail. `may_panic` says whether an exit code may mean a panic.
+    pub(crate) fn of_plain_run(run: &PlainRun, may_panic: impl Fn(u8) -> bool) -> Option<Self> {
+        let stderr = String::from_utf8_lossy(&run.stderr);
+        let of_kind = |kind| Self::new(kind, run.frames.clone(), None);
+        let panic = match &run.status {
+            RunStatus::Crashed(fault) => return Some(Self::of_crash(run, fault, &stderr)),
+            RunStatus::Hung => return Some(of_kind(Kind::Hang)),
+            RunStatus::OutOfMemory => return Some(of_kind(Kind::OutOfMemory)),
+            RunStatus::Exited(code @ panic::RUST_EXIT) if may_panic(*code) => panic::rust(&stderr),
+            RunStatus::Exited(code @ panic::GO_EXIT) if may_panic(*code) => panic::go(&stderr),
+            _ => None,
+        };
+        panic.map(|panic| Self::of_panic(panic, run.frames.clone(), None))
+    }
+
+    fn of_crash(run: &PlainRun, fault: &Fault, stderr: &str) -> Self {
+        let (mut frames, signal) = (run.frames.clone(), Some(fault.signal));
+        let is_abort = fault.signal == libc::SIGABRT;
+        // A Rust program that was built with `panic = "abort"`.
+        if let Some(panic) = panic::rust(stderr).filter(|_| is_abort) {
+            return Self::of_panic(panic, frames, signal);
+        }
+        let exception = fault.exception;
+        let mut message = exception.map(|code| format!("{}, under Wine", windows::describe(code)));
+        if is_abort && stderr.contains(STACK_SMASHED) {
+            message = Some("a buffer on the function's stack was overrun".into());
+            // What lies above the function that noticed is the input's.
+            let own = own_frames(&frames).next();
+            if let Some(depth @ 1..) = frames.iter().position(|frame| Some(frame) == own) {
+                frames.truncate(depth + 1);
+            }
+        }
+        let kind = Kind::of_signal(fault.signal, run.stack_exhausted);
+        Self { message, exception, ..Self::new(kind, frames, signal) }
+    }
+
+    /// A panic is known by its source line, since its stack may have been unwound.
+    fn of_panic(panic: Panic, frames: Vec<Location>, signal: Option<i32>) -> Self {
+        let Panic { kind, source_line, message } = panic;
+        let key = Key::of_bytes(kind, source_line.as_bytes());
+        let (source_line, message) = (Some(source_line), Some(message));
+        Self { key, source_line, message, ..Self::new(kind, frames, signal) }
     }
 
     /// It shares its group with the crash that the same mistake causes when it is larger.
@@ -94,12 +143,12 @@ impl Failure {
 
 /// Blocks from one place, misused by one instruction for any caller, or by one loop for the same.
 fn are_one_misuse((a, b): (&HeapError, &HeapError)) -> bool {
-    // Two frames see through a wrapper such as `xmalloc`.
-    let origin = |error: &HeapError| {
+    let allocation = |error: &HeapError| {
         let frames = error.block.iter().flat_map(|block| own_frames(&block.allocated));
-        frames.take(2).cloned().collect::<Vec<_>>()
+        frames.take(ALLOCATION_DEPTH).cloned().collect::<Vec<_>>()
     };
-    let [ours, theirs] = [a, b].map(|error| Vec::from_iter(own_frames(&error.frames).take(3)));
+    let [ours, theirs] =
+        [a, b].map(|error| Vec::from_iter(own_frames(&error.frames).take(ACCESS_DEPTH)));
     let (Some((top, callers)), Some((other, other_callers))) =
         (ours.split_first(), theirs.split_first())
     else {
@@ -110,9 +159,9 @@ fn are_one_misuse((a, b): (&HeapError, &HeapError)) -> bool {
         && is_own_access(a, top)
         && is_own_access(b, other)
         && top.module == other.module
-        && top.address.0.abs_diff(other.address.0) < LOOP_SIZE;
+        && top.address.0.abs_diff(other.address.0) < MAX_LOOP_SIZE;
     a.access == b.access
-        && !origin(a).is_empty()
-        && origin(a) == origin(b)
+        && !allocation(a).is_empty()
+        && allocation(a) == allocation(b)
         && (top == other || is_one_loop)
 }

@@ -8,8 +8,6 @@ use inscio_engine::Layout;
 use inscio_engine::heap::HeapError;
 use serde::{Deserialize, Serialize};
 
-use crate::group;
-
 /// A group of failures of one kind with the same stack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -57,7 +55,7 @@ impl Finding {
 
     /// The innermost frame outside the runtime libraries, or else the innermost.
     pub fn own_frame(&self) -> Option<&Location> {
-        group::own_frames(&self.frames).next().or(self.frames.first())
+        inscio_address::own_frame(&self.frames)
     }
 }
 

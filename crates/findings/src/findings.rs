@@ -12,8 +12,8 @@ use inscio_engine::{Fault, Limits, Outcome};
 
 use crate::confirm::{Verdict, doubt_after};
 use crate::failure::Failure;
-use crate::group::Key;
 use crate::groups::{Evidence, Groups};
+use crate::identity::Key;
 use crate::read::sorted;
 use crate::store::{Input, Record};
 use crate::{ConfirmedBy, Confirmer, Experiment, Finding, Kind, Repeats, Result, Status};

@@ -1,4 +1,9 @@
 //! The groups of failures that a campaign knows, kept in step with their records on disk.
+//!
+//! A group starts with a candidate from the fuzzer, under the key of that crash. The plain run may
+//! then fail under another key, or the heap checker may name an earlier cause. The first key
+//! becomes an alias of the finding, so that later candidates are counted without being run again.
+//! This module also decides which inputs are worth confirming, and which one a finding keeps.
 
 use std::collections::HashMap;
 use std::fs;
@@ -8,7 +13,7 @@ use inscio_engine::Fault;
 
 use crate::confirm::Verdict;
 use crate::failure::Failure;
-use crate::group::Key;
+use crate::identity::Key;
 use crate::store::{Flush, Input, Record, Store};
 use crate::{ConfirmedBy, Finding, Repeats, Result, Status};
 
@@ -16,7 +21,7 @@ use crate::{ConfirmedBy, Finding, Repeats, Result, Status};
 const EARLY_TRIES: u64 = 8;
 
 /// Damaged memory fails in ever new places. No more groups than this stay unconfirmed.
-const UNCONFIRMED_LIMIT: usize = 2000;
+const MAX_UNCONFIRMED: usize = 2000;
 
 #[derive(Debug)]
 pub(crate) struct Groups {
@@ -94,7 +99,7 @@ impl Groups {
 
     pub(crate) fn is_full(&self) -> bool {
         let unconfirmed = self.records().filter(|r| r.finding.status != Status::Confirmed);
-        unconfirmed.count() >= UNCONFIRMED_LIMIT
+        unconfirmed.count() >= MAX_UNCONFIRMED
     }
 
     /// Counts a real input's failure, and says whether to have it confirmed `by` further runs.
@@ -136,7 +141,7 @@ impl Groups {
     }
 
     /// The group of the confirmed finding that `failure` is, or else its own.
-    fn home_of(&self, failure: &Failure) -> Key {
+    fn group_of(&self, failure: &Failure) -> Key {
         let confirmed = |record: &&Record| record.finding.status == Status::Confirmed;
         let key = self.aliases.get(&failure.key).copied().unwrap_or(failure.key);
         let own = self.groups.get(&key).map(|group| &group.record).filter(confirmed);
@@ -151,7 +156,7 @@ impl Groups {
         failure: Failure,
         evidence: Evidence,
     ) -> Result<Option<Finding>> {
-        let key = self.home_of(&failure);
+        let key = self.group_of(&failure);
         let known = self.groups.get(&key).map(|group| (group.record.clone(), group.length));
         let (mut record, length) = known.unwrap_or_else(|| {
             (Record::new(key, Finding { count: 0, ..failure.clone().unconfirmed() }), 0)
@@ -218,10 +223,8 @@ impl Groups {
         };
         let input = Some(self.store.save_unconfirmed(key, input)?);
         let (repeats, note) = (verdict.repeats, verdict.doubt);
-        self.save(Record::new(
-            key,
-            Finding { count, input, repeats, note, ..failure.unconfirmed() },
-        ))
+        let finding = Finding { count, input, repeats, note, ..failure.unconfirmed() };
+        self.save(Record::new(key, finding))
     }
 
     pub(crate) fn save(&mut self, record: Record) -> Result<()> {

@@ -10,8 +10,8 @@ mod error;
 mod failure;
 mod finding;
 mod findings;
-mod group;
 mod groups;
+mod identity;
 mod leftovers;
 #[doc(hidden)]
 pub mod library;
@@ -19,14 +19,16 @@ mod panic;
 mod read;
 mod recover;
 mod repeats;
+mod retry;
 mod store;
 mod stored;
 
-pub use confirm::{Confirmer, Retry};
+pub use confirm::Confirmer;
 pub use error::{Error, Result};
 pub use finding::{ConfirmedBy, Experiment, Finding, Kind, Repeats, Status};
 pub use findings::{Counts, Findings};
 pub use leftovers::Leftovers;
 pub use read::{read, read_experiment, read_intact, try_read_experiment};
+pub use retry::Retry;
 pub use store::set_repeats;
 pub use stored::StoredFinding;

@@ -53,7 +53,7 @@ type Arguments = [u64; 6];
 /// The sign that a function is called wrongly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
-pub enum WrongCall {
+pub enum CallMismatch {
     /// It follows a pointer that lies beyond the input's length.
     #[error("it reads pointers from its first argument, so that is a handle or a structure")]
     Handle,
@@ -82,7 +82,7 @@ pub struct CallCheck {
     /// The last trial's arguments, and what runs it.
     runner: Option<(Arguments, PlainRunner)>,
     /// What [`CallCheck::of_function`] has found.
-    known: Option<Option<WrongCall>>,
+    known: Option<Option<CallMismatch>>,
     /// Where its first access lies whatever the length, if that may be a header's field or a handle's.
     doubtful_field: Option<u64>,
     /// Whether the function has been seen to get through some input.
@@ -105,7 +105,7 @@ impl CallCheck {
     }
 
     /// What shows, with no input in particular, that the function is called wrongly.
-    pub fn of_function(&mut self) -> Result<Option<WrongCall>> {
+    pub fn of_function(&mut self) -> Result<Option<CallMismatch>> {
         if let Some(known) = self.known {
             return Ok(known);
         }
@@ -132,13 +132,13 @@ impl CallCheck {
         &mut self,
         failure: &Failure,
         input: &[u8],
-    ) -> Result<Option<WrongCall>> {
+    ) -> Result<Option<CallMismatch>> {
         let found = self.of_function()?;
         if found.is_some() || !failure.kind.is_crash() {
             return Ok(found);
         } else if let Some(offset) = self.doubtful_field.filter(|_| misuses_input(failure, input)) {
             // A short input is too small a block for a handle.
-            return Ok(Some(WrongCall::Field(offset)));
+            return Ok(Some(CallMismatch::Field(offset)));
         }
         if let Some(crash) = self.crash(self.usual_arguments(input), input)?
             && let Some(found) = self.null_argument(&crash, input)?
@@ -149,13 +149,13 @@ impl CallCheck {
         let is_overrun = failure.message.is_some()
             || failure.heap.as_ref().is_some_and(|error| error.access == HeapAccess::Write);
         if !self.takes_path && !is_overrun && self.is_forged_handle(input)? {
-            return Ok(Some(WrongCall::Handle));
+            return Ok(Some(CallMismatch::Handle));
         }
-        Ok((!self.has_passed).then_some(WrongCall::AlwaysCrashes))
+        Ok((!self.has_passed).then_some(CallMismatch::AlwaysCrashes))
     }
 
     /// Finds the argument whose zero is the null pointer that `crash` has followed.
-    fn null_argument(&mut self, crash: &Fault, input: &[u8]) -> Result<Option<WrongCall>> {
+    fn null_argument(&mut self, crash: &Fault, input: &[u8]) -> Result<Option<CallMismatch>> {
         if !is_near(crash, 0) {
             return Ok(None);
         }
@@ -167,23 +167,23 @@ impl CallCheck {
                 moved.address == MARKER.wrapping_add(crash.address)
                     && moved.frames.first() == crash.frames.first()
             }) {
-                return Ok(Some(WrongCall::Pointer(index + 1)));
+                return Ok(Some(CallMismatch::Pointer(index + 1)));
             }
         }
         Ok(None)
     }
 
     /// Passes a large buffer with a length that is too short for any pointer to lie in it.
-    fn structure(&mut self) -> Result<Option<WrongCall>> {
+    fn structure(&mut self) -> Result<Option<CallMismatch>> {
         for length in [0, 1] {
             for word in [MARKER, DENSE_MARKER, 0] {
                 let buffer = filled(word, MAX_STRUCTURE);
                 let Some(run) = self.run([INPUT, length, 0, 0, 0, 0], &buffer)? else { continue };
                 if matches!(&run.status, Status::Crashed(fault) if word != 0 && is_near(fault, word))
                 {
-                    return Ok(Some(WrongCall::Handle));
+                    return Ok(Some(CallMismatch::Handle));
                 } else if last_change(&run).is_some_and(|offset| offset >= MAX_PADDING) {
-                    return Ok(Some(WrongCall::Output));
+                    return Ok(Some(CallMismatch::Output));
                 }
             }
         }
@@ -191,21 +191,21 @@ impl CallCheck {
     }
 
     /// Sees whether a fault's address follows the length. The third argument may be the real length.
-    fn length_as_pointer(&mut self) -> Result<Option<WrongCall>> {
+    fn length_as_pointer(&mut self) -> Result<Option<CallMismatch>> {
         for (third, word) in [(0, 0), (MAX_PADDING, 0), (MAX_PADDING, DENSE_MARKER)] {
             let mut faults_at = |length| {
                 let crash = self.crash([INPUT, length, third, 0, 0, 0], &filled(word, length))?;
                 Result::<_>::Ok(crash.is_some_and(|fault| is_near(&fault, length)))
             };
             if faults_at(LONG_LENGTHS[0])? && faults_at(LONG_LENGTHS[1])? {
-                return Ok(Some(WrongCall::Pointer(2)));
+                return Ok(Some(CallMismatch::Pointer(2)));
             }
         }
         Ok(None)
     }
 
     /// Passes a buffer that cannot be read, to see where the function first touches it, if at all.
-    fn first_access(&mut self) -> Result<Option<WrongCall>> {
+    fn first_access(&mut self) -> Result<Option<CallMismatch>> {
         let Some(empty) = self.crash([MARKER, 0, 0, 0, 0, 0], &[])? else { return Ok(None) };
         let long = self.crash([MARKER, MAX_STRUCTURE, 0, 0, 0, 0], &[])?;
         let Some(long) = long.filter(|long| long.frames == empty.frames) else { return Ok(None) };
@@ -213,9 +213,9 @@ impl CallCheck {
             let offset = empty.address.saturating_sub(MARKER);
             let field = (offset >= MIN_FIELD && long.address == empty.address).then_some(offset);
             self.doubtful_field = field;
-            return Ok(field.filter(|&offset| offset >= MAX_HEADER).map(WrongCall::Field));
+            return Ok(field.filter(|&offset| offset >= MAX_HEADER).map(CallMismatch::Field));
         }
-        Ok((!self.has_passed).then_some(WrongCall::Unprepared))
+        Ok((!self.has_passed).then_some(CallMismatch::Unprepared))
     }
 
     /// Whether the function follows a word of `input`, or one behind it, even if told that there is

@@ -1,4 +1,8 @@
-//! Rust and Go programs report their bugs in words, and exit.
+//! Reads the panics of Rust and Go programs.
+//!
+//! Those report their bugs in words and then exit, so there is no signal and no stack to go by. An
+//! exit with the runtime's code counts as a panic if the executable holds that runtime, and its
+//! standard error has the runtime's message. The source line in the message names the bug.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -13,7 +17,13 @@ pub(crate) const RUST_EXIT: u8 = 101;
 pub(crate) const GO_EXIT: u8 = 2;
 
 /// The most characters of a message that are kept.
-const MESSAGE_LIMIT: usize = 200;
+const MAX_MESSAGE_LENGTH: usize = 200;
+
+/// How the names of the functions in Go's runtime start.
+const GO_RUNTIME: [&str; 4] = ["runtime.", "runtime/", "internal/", "panic("];
+
+/// The frames of a Go program's exhausted stack in which its recursion is looked for.
+const RECURSION_FRAMES: std::ops::Range<usize> = 10..30;
 
 /// What a program said as it died.
 #[derive(Debug, PartialEq, Eq)]
@@ -42,9 +52,8 @@ pub(crate) fn go(stderr: &str) -> Option<Panic> {
     let mut lines = stderr.lines();
     let (kind, message) = lines.find_map(|line| {
         let fatal = line.split_once("fatal error: ").map(|(_, message)| message);
-        let fatal = fatal
-            .or(line.starts_with("SIG").then_some(line))
-            .map(|message| (Kind::GoFatalError, message));
+        let fatal = fatal.or(line.starts_with("SIG").then_some(line));
+        let fatal = fatal.map(|message| (Kind::GoFatalError, message));
         line.split_once("panic: ").map(|(_, message)| (Kind::GoPanic, message)).or(fatal)
     })?;
     let traceback: Vec<_> = lines.skip_while(|line| !line.starts_with("goroutine ")).collect();
@@ -52,15 +61,11 @@ pub(crate) fn go(stderr: &str) -> Option<Panic> {
     let frames = traceback
         .windows(2)
         .filter_map(|pair| Some((pair[0], pair[1].strip_prefix('\t')?.split(" +0x").next()?)));
-    let is_own = |function: &str| {
-        !["runtime.", "runtime/", "internal/", "panic("]
-            .iter()
-            .any(|name| function.starts_with(name))
-    };
+    let is_own = |function: &str| !GO_RUNTIME.iter().any(|start| function.starts_with(start));
     let mut own = frames.clone().filter(|(function, _)| is_own(function)).map(|(_, place)| place);
     let place = match message {
         // The stack runs out anywhere in a recursion's cycle.
-        "stack overflow" => own.skip(10).take(20).min(),
+        "stack overflow" => own.skip(RECURSION_FRAMES.start).take(RECURSION_FRAMES.len()).min(),
         _ => own.next(),
     };
     let place = place.or(frames.map(|(_, place)| place).next())?;
@@ -68,7 +73,7 @@ pub(crate) fn go(stderr: &str) -> Option<Panic> {
 }
 
 fn shorten(text: &str) -> String {
-    text.chars().take(MESSAGE_LIMIT).collect()
+    text.chars().take(MAX_MESSAGE_LENGTH).collect()
 }
 
 /// Whether exiting with `code` may mean that the executable at `path` has panicked.
@@ -82,10 +87,10 @@ pub(crate) fn may_exit_with(path: &Path, code: u8) -> bool {
 }
 
 fn holds_any(path: &Path, marks: &[&[u8]]) -> io::Result<bool> {
-    const PIECE: u64 = 1 << 20;
+    const CHUNK_SIZE: u64 = 1 << 20;
     const OVERLAP: usize = 32;
     let (file, mut window) = (File::open(path)?, Vec::new());
-    while (&file).take(PIECE).read_to_end(&mut window)? > 0 {
+    while (&file).take(CHUNK_SIZE).read_to_end(&mut window)? > 0 {
         if marks.iter().any(|mark| memchr::memmem::find(&window, mark).is_some()) {
             return Ok(true);
         }

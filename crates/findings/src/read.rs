@@ -5,7 +5,7 @@ use std::path::Path;
 
 use inscio_folder::{FindingFile, Instance, Part};
 
-use crate::group::Key;
+use crate::identity::Key;
 use crate::stored::Record;
 use crate::{Error, Experiment, Finding, Result};
 

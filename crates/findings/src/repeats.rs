@@ -8,17 +8,17 @@ use std::time::Duration;
 
 use inscio_engine::effort;
 
-use crate::{ConfirmedBy, Finding, Repeats};
+use crate::{Finding, Repeats};
 
 /// A crash is confirmed if a series of runs shows it this often.
 pub(crate) const MIN_FAILURES: u32 = 5;
 
 /// The series for an input that has failed in every run so far.
-const STEADY: Series =
+const STEADY_SERIES: Series =
     Series { min_runs: MIN_FAILURES, max_runs: 20, time: Duration::from_secs(1) };
 
 /// The series for one that has both failed and passed.
-const FLAKY: Series = Series { min_runs: 12, max_runs: 40, time: Duration::from_secs(5) };
+const FLAKY_SERIES: Series = Series { min_runs: 12, max_runs: 40, time: Duration::from_secs(5) };
 
 /// The accepted chance that a bug which is still there does not show in a finding's tries.
 const MAX_MISS_CHANCE: f64 = 1e-4;
@@ -51,16 +51,16 @@ impl Series {
 
 /// Counts the runs of one input.
 #[derive(Debug)]
-pub(crate) struct Tally {
+pub(crate) struct RunCounter {
     pub(crate) repeats: Repeats,
     /// The series for as long as no run has failed.
-    fruitless: Series,
+    until_failure: Series,
     started: u64,
 }
 
-impl Tally {
-    pub(crate) fn new(fruitless: Series) -> Self {
-        Self { repeats: Repeats { failed: 0, runs: 0 }, fruitless, started: effort::now() }
+impl RunCounter {
+    pub(crate) fn new(until_failure: Series) -> Self {
+        Self { repeats: Repeats { failed: 0, runs: 0 }, until_failure, started: effort::now() }
     }
 
     pub(crate) fn add(&mut self, has_failed: bool) {
@@ -71,9 +71,9 @@ impl Tally {
     pub(crate) fn is_complete(&self) -> bool {
         let Repeats { failed, runs } = self.repeats;
         let series = match failed {
-            0 => self.fruitless,
-            _ if failed == runs => STEADY,
-            _ => FLAKY,
+            0 => self.until_failure,
+            _ if failed == runs => STEADY_SERIES,
+            _ => FLAKY_SERIES,
         };
         let elapsed = Duration::from_nanos(effort::now().saturating_sub(self.started));
         runs >= series.max_runs || runs >= series.min_runs && elapsed > series.time
@@ -89,7 +89,7 @@ impl Repeats {
 
     /// Whether the series was long enough to go by.
     pub(crate) fn is_full_series(self) -> bool {
-        self.runs >= STEADY.max_runs
+        self.runs >= STEADY_SERIES.max_runs
     }
 
     /// How many runs in a row must pass before the failure can be called gone.
@@ -122,7 +122,7 @@ impl Finding {
     pub fn tries(&self) -> u32 {
         match self.repeats {
             // Runs under the heap checker are all the same.
-            _ if self.confirmed_by == Some(ConfirmedBy::HeapCheck) => 1,
+            _ if self.is_silent() => 1,
             Some(repeats) if self.kind.is_crash() || repeats.is_flaky() => repeats.tries(),
             _ => FEW_TRIES,
         }

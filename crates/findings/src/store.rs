@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use inscio_folder::Flush;
 use inscio_folder::{FindingFile, Instance, Part, SavedInput};
 
-use crate::group::Key;
+use crate::identity::Key;
 pub(crate) use crate::stored::Record;
 use crate::{Error, Experiment, Finding, Kind, Leftovers, Repeats, Result, Status};
 

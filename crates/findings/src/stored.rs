@@ -14,7 +14,7 @@ use inscio_engine::{Buffer, Layout, Slot};
 use inscio_folder::{Error as FileError, FindingFile, Flush, Format, Instance};
 use serde::{Deserialize, Serialize};
 
-use crate::group::Key;
+use crate::identity::Key;
 use crate::{ConfirmedBy, Error, Experiment, Finding, Kind, Repeats, Result, Status};
 
 /// A finding, with what it takes to recognise it again.

@@ -49,7 +49,7 @@ pub enum Error {
     /// Neither way of containing the program works on this machine.
     #[error(
         "the program cannot be kept from changing your files\n  Namespaces: {0}\n  Landlock: {landlock}\n  Allow user namespaces, or, where nothing of value can be lost, add --allow-write /",
-        landlock = crate::machine::Facts::gather().explain_landlock()
+        landlock = crate::machine::MachineFacts::gather().explain_landlock()
     )]
     NoContainment(String),
     /// Only x86-64 Linux programs can be contained without namespaces.

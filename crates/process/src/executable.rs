@@ -14,7 +14,7 @@ use crate::error::printable;
 use crate::{Error, Platform, Result, Wine, wine};
 
 /// What is wrong, and what to do.
-pub(crate) type Flaw = (String, &'static str);
+pub(crate) type ProgramProblem = (String, &'static str);
 
 const ONLY_X86: &str = "inscio runs x86 programs for Linux and Windows: name such a build";
 pub(crate) const COPY_AGAIN: &str = "Copy or build it again";
@@ -29,7 +29,7 @@ pub(crate) fn find(name: &OsStr) -> Result<(PathBuf, Platform)> {
     Ok((std::path::absolute(path)?, platform))
 }
 
-pub(crate) fn search(name: &OsStr) -> Result<PathBuf, Flaw> {
+pub(crate) fn search(name: &OsStr) -> Result<PathBuf, ProgramProblem> {
     let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
     let files: Vec<_> = std::env::split_paths(&folders)
         .map(|folder| folder.join(name))
@@ -47,7 +47,7 @@ pub(crate) fn search(name: &OsStr) -> Result<PathBuf, Flaw> {
     })
 }
 
-fn check(path: &Path) -> Result<Platform, Flaw> {
+fn check(path: &Path) -> Result<Platform, ProgramProblem> {
     let unreadable = |error: io::Error| match error.kind() {
         io::ErrorKind::NotFound => ("does not exist".into(), "Check the path"),
         _ => (format!("cannot be read: {error}"), "Check its path and its permissions"),
@@ -86,11 +86,11 @@ fn check(path: &Path) -> Result<Platform, Flaw> {
     Ok(platform)
 }
 
-fn truncated(size: u64) -> Flaw {
+fn truncated(size: u64) -> ProgramProblem {
     (format!("is truncated or damaged: its headers do not fit its {size} bytes"), COPY_AGAIN)
 }
 
-fn check_elf(file: File, start: &[u8], size: u64) -> Result<Platform, Flaw> {
+fn check_elf(file: File, start: &[u8], size: u64) -> Result<Platform, ProgramProblem> {
     let (Some(&[class, order]), Some(&[low, high])) = (start.get(4..6), start.get(18..20)) else {
         return Err(truncated(size));
     };
@@ -110,7 +110,7 @@ fn check_elf(file: File, start: &[u8], size: u64) -> Result<Platform, Flaw> {
 fn check_headers<Header: FileHeader<Endian = LittleEndian>>(
     file: File,
     size: u64,
-) -> Result<(), Flaw> {
+) -> Result<(), ProgramProblem> {
     let data = &ReadCache::new(file);
     let header = Header::parse(data).map_err(|_| truncated(size))?;
     if !matches!(header.e_type(LittleEndian), elf::ET_EXEC | elf::ET_DYN) {
@@ -134,7 +134,7 @@ fn check_headers<Header: FileHeader<Endian = LittleEndian>>(
         .try_for_each(check_interpreter)
 }
 
-fn check_interpreter(path: &[u8]) -> Result<(), Flaw> {
+fn check_interpreter(path: &[u8]) -> Result<(), ProgramProblem> {
     if Path::new(OsStr::from_bytes(path)).is_file() {
         return Ok(());
     }

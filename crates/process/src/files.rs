@@ -29,6 +29,12 @@ impl FileId {
     }
 }
 
+/// The bytes that a file takes, which for one with holes are fewer than its length.
+pub(crate) fn size_on_disk(file: Metadata) -> u64 {
+    const BLOCK_SIZE: u64 = 512;
+    file.blocks() * BLOCK_SIZE
+}
+
 /// The input file, alone in its folder.
 #[derive(Debug)]
 pub(crate) struct InputFile {

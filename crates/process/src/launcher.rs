@@ -1,13 +1,17 @@
 //! Starts one program again and again, each time on untouched files.
+//!
+//! This is the only way to start the tested program. Setting up containment is slow, so a launcher
+//! does it once. Before each run it ends what is left of the last one, undoes that run's changes to
+//! files, and writes the new input.
 
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::contain::{Keeper, Recipe};
+use crate::contain::{Keeper, SpawnOptions};
 use crate::files::InputFile;
-use crate::touch::InputWatch;
+use crate::input_watch::InputWatch;
 use crate::trace::repeat_answer;
-use crate::wine::Requests;
+use crate::wine::WineRequests;
 use crate::{Containment, End, Error, Event, Result, Run, Source, Stopped, Target};
 
 /// The surroundings that a run gets.
@@ -22,9 +26,13 @@ pub enum Style {
 /// Why a run is started.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
+    /// To hold it at its first use of the input.
     Stop,
+    /// To hold it at its entry point.
     StopAtEntry,
+    /// For a debugger to follow it to its end.
     Follow,
+    /// To see whether it reads standard input or a socket.
     Detect,
 }
 
@@ -87,36 +95,46 @@ impl Launcher {
     }
 
     fn stop(&mut self, input: &[u8], purpose: Purpose) -> Result<Stopped> {
-        loop {
-            let mut run = self.spawn(input, Style::Instrumented, purpose)?;
-            let (mut calls, mut requests) = (0, Requests::default());
-            let error = loop {
-                match run.next_event() {
-                    Ok(Event::Input(thread)) => {
-                        self.closing_request = requests.closing();
-                        return run.stop(thread);
-                    }
-                    Ok(Event::Call(thread, call)) if self.target.platform.wine().is_some() => {
+        self.with_retry(Style::Instrumented, |launcher| {
+            let mut run = launcher.spawn(input, Style::Instrumented, purpose)?;
+            let (mut random_calls, mut requests) = (0, WineRequests::default());
+            let reader = run.run_to_input(|run, event| {
+                match event {
+                    Event::Call(thread, call) if run.target().platform.wine().is_some() => {
                         requests.note(thread, &call);
                     }
-                    Ok(Event::Return(thread, call, result)) => {
-                        calls += u64::from(call.number == libc::SYS_getrandom);
-                        repeat_answer(thread, &call, result, calls, self.date);
+                    Event::Return(thread, call, result) => {
+                        random_calls += u64::from(call.number == libc::SYS_getrandom);
+                        repeat_answer(thread, &call, result, random_calls, launcher.date);
                     }
-                    Ok(_) => {}
-                    Err(error) => break error,
+                    _ => {}
                 }
-            };
-            drop(run);
-            if !self.adapt_to(&error) {
-                return Err(error);
-            }
-        }
+                Ok(())
+            })?;
+            launcher.closing_request = requests.closing();
+            run.stop(reader)
+        })
     }
 
     /// Starts the program on `input`, for a debugger to follow to its end.
     pub fn start(&mut self, input: &[u8], style: Style) -> Result<Run> {
         self.spawn(input, style, Purpose::Follow)
+    }
+
+    /// Makes an `attempt` that starts the program in `style`. If an instrumented run exits before its
+    /// input, the attempt is made again with [other surroundings](Self::adapt_to).
+    #[doc(hidden)]
+    pub fn with_retry<T>(
+        &mut self,
+        style: Style,
+        mut attempt: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        loop {
+            match attempt(self) {
+                Err(error) if style == Style::Instrumented && self.adapt_to(&error) => {}
+                result => return result,
+            }
+        }
     }
 
     /// Changes what may have kept an instrumented run from starting; false if nothing is left to try.
@@ -140,15 +158,12 @@ impl Launcher {
     /// Whether the program, given standard input, first reads that or a socket.
     pub(crate) fn watch_for_source(&mut self) -> Result<Source> {
         let mut run = self.spawn(b"\n", Style::Plain, Purpose::Detect)?;
-        loop {
-            match run.next_event() {
-                Ok(Event::Input(_)) if run.socket().is_some() => return Ok(Source::Network),
-                Ok(Event::Input(_)) => return Ok(Source::Stdin),
-                Ok(_) => {}
-                // It may have looked at the size of its input, and wanted more.
-                Err(Error::NeverRead(run)) if run.end.is_some() => return Ok(Source::Stdin),
-                Err(error) => return Err(error),
-            }
+        match run.run_to_input(|_, _| Ok(())) {
+            Ok(_) if run.socket().is_some() => Ok(Source::Network),
+            Ok(_) => Ok(Source::Stdin),
+            // It may have looked at the size of its input, and wanted more.
+            Err(Error::NeverRead(run)) if run.end.is_some() => Ok(Source::Stdin),
+            Err(error) => Err(error),
         }
     }
 
@@ -162,7 +177,8 @@ impl Launcher {
         }
         self.set_input(input)?;
         let (instrumented, watched) = (style == Style::Instrumented, purpose == Purpose::Follow);
-        let recipe = Recipe { instrumented, bind_now: instrumented && self.bind_now, watched };
+        let options =
+            SpawnOptions { instrumented, bind_now: instrumented && self.bind_now, watched };
         let watch = InputWatch {
             source: self.target.source,
             name: self.target.input_name(),
@@ -171,7 +187,7 @@ impl Launcher {
             at_entry: purpose == Purpose::StopAtEntry,
             under_wine: self.target.platform.wine().is_some(),
         };
-        Run::start(self.keeper.clone(), recipe, input, watch)
+        Run::start(self.keeper.clone(), options, input, watch)
     }
 
     fn reset(&mut self) -> Result<()> {

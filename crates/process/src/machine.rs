@@ -25,7 +25,7 @@ pub fn setting(name: &str) -> Option<String> {
 
 /// What bears on containment.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Facts {
+pub(crate) struct MachineFacts {
     release: String,
     /// Whether AppArmor takes all capabilities from the user namespaces that we make.
     apparmor_restricts: bool,
@@ -34,11 +34,11 @@ pub(crate) struct Facts {
     has_seccomp_filter: bool,
 }
 
-impl Facts {
+impl MachineFacts {
     pub(crate) fn gather() -> Self {
         let is = |name, value| setting(name).is_some_and(|found| found == value);
         let is_user = !nix::unistd::geteuid().is_root();
-        let status = fs::read_to_string("/proc/thread-self/status").unwrap_or_default();
+        let status = crate::procfs::read("thread-self", "status");
         Self {
             release: setting("kernel/osrelease").unwrap_or_default(),
             apparmor_restricts: is_user && is("kernel/apparmor_restrict_unprivileged_userns", "1"),
@@ -98,15 +98,15 @@ mod tests {
 
     const REFUSED: &str = "cannot write uid_map: Operation not permitted (os error 1)";
 
-    fn linux(release: &str) -> Facts {
-        Facts { release: release.into(), ..Facts::default() }
+    fn linux(release: &str) -> MachineFacts {
+        MachineFacts { release: release.into(), ..MachineFacts::default() }
     }
 
     #[test]
     fn a_refusal_is_put_down_to_the_setting_that_is_in_force() {
-        let ubuntu = Facts { apparmor_restricts: true, ..linux("6.8.0-31-generic") };
-        let debian = Facts { clone_is_off: true, ..linux("6.1.0-18-amd64") };
-        let docker = Facts { has_seccomp_filter: true, ..linux("6.10.14-linuxkit") };
+        let ubuntu = MachineFacts { apparmor_restricts: true, ..linux("6.8.0-31-generic") };
+        let debian = MachineFacts { clone_is_off: true, ..linux("6.1.0-18-amd64") };
+        let docker = MachineFacts { has_seccomp_filter: true, ..linux("6.10.14-linuxkit") };
         for (facts, remedy) in [
             (&ubuntu, "kernel.apparmor_restrict_unprivileged_userns to 0"),
             (&debian, "kernel.unprivileged_userns_clone to 1"),

@@ -1,4 +1,8 @@
-//! What a process has mapped.
+//! What a process has mapped, and which of that is a program or a library.
+//!
+//! Modules are found from the mappings and the headers in them, and not from the loader's list, so
+//! static programs and Wine's PE files need no other way. Paths are kept as bytes, as they need not
+//! be UTF-8.
 
 use std::ffi::OsString;
 use std::io;

@@ -1,11 +1,15 @@
 //! What to run, and how it gets its input.
+//!
+//! A [`Target`] is the one description of the program under test. The command line makes it, an
+//! output folder's setup gives it back, and every executor and every plain run is made from it. It
+//! holds no process and no file, so it can be cloned for each worker and sent to a keeper.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Error, FileWatch, Launcher, Platform, Result, Scope, executable};
 
@@ -17,7 +21,7 @@ const PLACEHOLDER: &[u8] = b"@@";
 #[non_exhaustive]
 pub struct Target {
     /// The executable, as an absolute path.
-    #[serde(with = "any_path")]
+    #[serde(serialize_with = "write_path", deserialize_with = "read_path")]
     pub program: PathBuf,
     /// The command line as the user gave it, the program's name first and `@@` still in place.
     pub command: Vec<OsString>,
@@ -28,7 +32,7 @@ pub struct Target {
     /// Variables to set beside those of inscio's own environment.
     pub environment: Vec<(OsString, OsString)>,
     /// Files and folders that the program may really change.
-    #[serde(with = "any_paths")]
+    #[serde(serialize_with = "write_paths", deserialize_with = "read_paths")]
     pub writable: Vec<PathBuf>,
     /// The folder that it starts in, if that is not inscio's own.
     pub folder: Option<OsString>,
@@ -156,35 +160,20 @@ impl Default for Limits {
     }
 }
 
-/// serde refuses a path that is not UTF-8, but takes any `OsString`.
-mod any_path {
-    use std::ffi::OsString;
-    use std::path::{Path, PathBuf};
+// serde refuses a path that is not UTF-8, but takes any `OsString`.
 
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub(super) fn serialize<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
-        path.as_os_str().serialize(to)
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
-        OsString::deserialize(from).map(PathBuf::from)
-    }
+fn write_path<S: Serializer>(path: &Path, to: S) -> Result<S::Ok, S::Error> {
+    path.as_os_str().serialize(to)
 }
 
-mod any_paths {
-    use std::ffi::OsString;
-    use std::path::PathBuf;
+fn read_path<'de, D: Deserializer<'de>>(from: D) -> Result<PathBuf, D::Error> {
+    OsString::deserialize(from).map(PathBuf::from)
+}
 
-    use serde::{Deserialize, Deserializer, Serializer};
+fn write_paths<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(paths.iter().map(|path| path.as_os_str()))
+}
 
-    pub(super) fn serialize<S: Serializer>(paths: &[PathBuf], to: S) -> Result<S::Ok, S::Error> {
-        to.collect_seq(paths.iter().map(|path| path.as_os_str()))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<Vec<PathBuf>, D::Error> {
-        Ok(Vec::<OsString>::deserialize(from)?.into_iter().map(PathBuf::from).collect())
-    }
+fn read_paths<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<PathBuf>, D::Error> {
+    Ok(Vec::<OsString>::deserialize(from)?.into_iter().map(PathBuf::from).collect())
 }

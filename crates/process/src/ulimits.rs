@@ -43,6 +43,8 @@ const LIMITS: [Limit; 6] = [
     Limit { errno: libc::EAGAIN, ..ADDRESS_SPACE },
 ];
 
+const MIN_SHOWN_IN_MB: u64 = 10 << 20;
+
 /// A snapshot's arenas take no memory until they are used, but they count as address space.
 const SNAPSHOT_ADDRESS_SPACE: u64 = 16 << 40;
 
@@ -68,7 +70,7 @@ impl Limit {
     fn describe(&self, value: u64) -> String {
         let amount = match value {
             _ if !self.is_in_bytes => value.to_string(),
-            ..0xa0_0000 => format!("{} KB", value >> 10),
+            ..MIN_SHOWN_IN_MB => format!("{} KB", value >> 10),
             _ => format!("{} MB", value >> 20),
         };
         format!("`ulimit -{}` limits {} to {amount}", self.option, self.subject)

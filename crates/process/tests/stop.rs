@@ -31,7 +31,7 @@ fn every_thread_is_stopped_before_its_call_and_can_go_on() {
         assert_eq!(stopped.threads()[0].id(), stopped.pid());
         assert_eq!(stopped.stdout(), b"starting\n");
 
-        let registers = stopped.toucher().registers().unwrap();
+        let registers = stopped.reader().registers().unwrap();
         let mut instruction = [0; 2];
         stopped.memory().read(Address(registers.rip), &mut instruction).unwrap();
         assert_eq!((instruction, registers.rax as i64), ([0x0f, 0x05], libc::SYS_openat));
@@ -70,7 +70,7 @@ fn the_reader_is_found_behind_a_wrapper_on_standard_input() {
 fn with_an_argument_for_input_the_stop_is_at_the_entry_point() {
     let target = Target::new(vec!["echo".into(), "@@".into()], Some(Source::Argv)).unwrap();
     let mut stopped = Launcher::new(&target).unwrap().stop_at_input(b"old").unwrap();
-    let (thread, modules) = (stopped.toucher(), stopped.modules().unwrap());
+    let (thread, modules) = (stopped.reader(), stopped.modules().unwrap());
     assert!(stopped.syscall(thread, libc::SYS_getpid, &[]).unwrap() > 0);
     let registers = thread.registers().unwrap();
     assert!(!modules.at(Address(registers.rip)).unwrap().is_runtime());

@@ -8,15 +8,15 @@ use std::process::{Command, ExitStatus};
 
 use inscio_address::Location;
 use inscio_findings::{Finding, Kind};
-use inscio_process::Thread;
+use inscio_process::{Thread, procfs};
 
-use crate::explain::{Misstep, is_silent};
+use crate::explain::BadExecution;
 use crate::halt::Halt;
 use crate::rerun::{Rerun, Trigger};
 use crate::{Error, ModuleFile, Result, Setup, Symbolizer};
 
 /// Counting an instruction's executions takes two stops each, so no more than these are counted.
-const MOST_EXECUTIONS: u64 = 500_000;
+const MAX_EXECUTIONS: u64 = 500_000;
 
 /// Where the program stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,37 +52,34 @@ impl Debuggee {
         let Trigger::Input(input) = &trigger else {
             return Err(Error::OnlyInMemory(finding.id.clone()));
         };
-        let (target, limits) = (setup.target()?, setup.patient_limits());
-        let mut stopped = None;
-        if let Some(place) = finding.frames.first().filter(|_| is_silent(finding)) {
-            let misstep = bad_execution(&setup, finding, &trigger);
-            for (earlier, standing) in misstep.into_iter().chain([(0, Standing::NearMisuse)]) {
-                if stopped.is_none() {
-                    let halt = Halt::at_execution(&target, limits, input, place, earlier)?;
-                    stopped = halt.map(|halt| Self { halt, standing });
-                }
-            }
+        let mut rerun = Rerun::new(&setup)?;
+        // The executions to stop at, each with how many come before it. The first that comes counts.
+        let mut executions = Vec::new();
+        if let Some(place) = finding.frames.first().filter(|_| finding.is_silent()) {
+            let exact = bad_execution(&setup, finding, &trigger);
+            executions.extend(exact.map(|(earlier, standing)| (place.clone(), earlier, standing)));
+            executions.push((place.clone(), 0, Standing::NearMisuse));
         } else if let Some(place) = start_of_panic(&setup, finding) {
-            let halt = Halt::at_execution(&target, limits, input, &place, 0)?;
-            stopped = halt.map(|halt| Self { halt, standing: Standing::AtFailure });
-        } else {
-            let standing = match finding.kind {
-                _ if finding.source_line.is_some() && finding.signal.is_none() => Standing::AtExit,
-                Kind::Hang => Standing::InHang,
-                Kind::OutOfMemory => Standing::AtRequest,
-                _ if finding.heap.is_some() => Standing::AfterMisuse,
-                _ => Standing::AtFailure,
-            };
-            let halt = Halt::at_failure(&target, limits, finding, input)?;
-            stopped = halt.map(|halt| Self { halt, standing });
+            executions.push((place, 0, Standing::AtFailure));
         }
-        stopped.ok_or_else(|| Error::NotRepeated(finding.id.clone()))
+        let (runner, limits) = (rerun.confirmer.runner()?, rerun.limits);
+        for &(ref place, earlier, standing) in &executions {
+            if let Some(halt) = Halt::at_execution(runner, limits, input, place, earlier)? {
+                return Ok(Self { halt, standing });
+            }
+        }
+        if executions.is_empty()
+            && let Some(halt) = Halt::at_failure(runner, limits, finding, input)?
+        {
+            return Ok(Self { halt, standing: standing_at_failure(finding) });
+        }
+        Err(Error::NotRepeated(finding.id.clone()))
     }
 
     /// Runs gdb on it, with the user's own `arguments` last, until gdb ends.
     pub fn debug(mut self, arguments: &[OsString]) -> Result<ExitStatus> {
         let thread = self.halt.thread;
-        self.halt.release()?;
+        self.halt.run.release(thread)?;
         let mut gdb = Command::new("gdb");
         // The contained program sees every file at its usual path, and gdb may not enter its view.
         gdb.args(["-quiet", "-iex", "set sysroot /", "-pid", &thread.process().to_string()]);
@@ -94,12 +91,22 @@ impl Debuggee {
     }
 }
 
+fn standing_at_failure(finding: &Finding) -> Standing {
+    match finding.kind {
+        _ if finding.source_line.is_some() && finding.signal.is_none() => Standing::AtExit,
+        Kind::Hang => Standing::InHang,
+        Kind::OutOfMemory => Standing::AtRequest,
+        _ if finding.heap.is_some() => Standing::AfterMisuse,
+        _ => Standing::AtFailure,
+    }
+}
+
 /// How often the instruction runs before it misuses the heap, as a trace shows.
 fn bad_execution(setup: &Setup, finding: &Finding, trigger: &Trigger) -> Option<(u64, Standing)> {
     let (trace, _) = Rerun::new(setup).ok()?.trace(trigger).ok()??;
-    let misstep = Misstep::find(&trace, finding.heap.as_ref()?, &Symbolizer::new(setup))?;
-    let standing = if misstep.is_certain { Standing::AtMisuse } else { Standing::NearMisuse };
-    Some((misstep.execution.1, standing)).filter(|&(earlier, _)| earlier <= MOST_EXECUTIONS)
+    let bad = BadExecution::find(&trace, finding.heap.as_ref()?, &Symbolizer::new(setup))?;
+    let standing = if bad.is_certain { Standing::AtMisuse } else { Standing::NearMisuse };
+    Some((bad.execution.1, standing)).filter(|&(earlier, _)| earlier <= MAX_EXECUTIONS)
 }
 
 /// The function that Rust keeps for debuggers to stop in. By the exit, the stack has been unwound.
@@ -114,8 +121,7 @@ fn start_of_panic(setup: &Setup, finding: &Finding) -> Option<Location> {
 
 /// gdb numbers threads from 1, as the kernel lists them. `None` for the first.
 fn number_in_gdb(thread: Thread) -> Option<usize> {
-    let tasks = std::fs::read_dir(format!("/proc/{}/task", thread.process())).ok()?;
-    let name = thread.id().to_string();
-    let position = tasks.flatten().position(|task| task.file_name() == *name)?;
+    let tasks = procfs::numbered_entries(procfs::path(thread.process(), "task")).ok()?;
+    let position = tasks.iter().position(|&task| task == thread.id())?;
     (position > 0).then_some(position + 1)
 }

@@ -1,12 +1,16 @@
 //! Runs findings again, on the campaign's program or on another build of it.
+//!
+//! This is how a fix is checked, so a finding passes only if as many runs pass as its recorded rate
+//! calls for. In another build the addresses differ and no stack can be matched, so there any
+//! failure counts.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use inscio_address::Location;
 use inscio_engine::{Scope, Status, Target};
-use inscio_findings::{Confirmer, Finding, Kind, Retry};
-use inscio_process::{Event, Launcher, Style};
+use inscio_findings::{Finding, Kind, Retry};
+use inscio_process::{Launcher, Style};
 use serde::Serialize;
 
 use crate::rerun::{Rerun, Trigger};
@@ -42,8 +46,7 @@ pub struct Replayed {
 pub struct Replayer {
     output: PathBuf,
     setup: Setup,
-    target: Target,
-    confirmer: Confirmer,
+    rerun: Rerun,
     is_other_build: bool,
     has_read_input: bool,
 }
@@ -56,14 +59,12 @@ impl Replayer {
         if let Some(build) = build {
             substitute(&mut setup, build)?;
         }
-        let target = setup.target()?;
         Ok(Self {
             output: output.into(),
-            confirmer: Confirmer::new(&target),
+            rerun: Rerun::new(&setup)?,
             is_other_build: build.is_some(),
             has_read_input: false,
             setup,
-            target,
         })
     }
 
@@ -83,20 +84,10 @@ impl Replayer {
             return Ok(Replayed { way: Way::InMemory, ending });
         };
         self.require_reading(input)?;
-        // A hang has outlasted the patient limit. Held to that again, a slow input would come and go.
-        let limits = self.setup.limits;
-        let limits = if finding.kind == Kind::Hang { limits } else { limits.patient() };
-        let (mut ending, mut failures) = (Retry::Passes, 0);
-        for _ in 0..finding.tries() {
-            match self.confirmer.retry(finding, input, limits)? {
-                Retry::Passes => continue,
-                failure => (ending, failures) = (failure, failures + 1),
-            }
-            // In another build, any failure counts.
-            if ending == Retry::Same || self.is_other_build || failures == MAX_OTHER_FAILURES {
-                break;
-            }
-        }
+        // A hang has outlasted the longer limit of plain runs. Held to that again, a slow input would come and go.
+        let limits = if finding.kind == Kind::Hang { self.setup.limits } else { self.rerun.limits };
+        let max_others = if self.is_other_build { 1 } else { MAX_OTHER_FAILURES };
+        let ending = self.rerun.confirmer.reproduce(finding, input, limits, max_others)?;
         let is_confirmed = finding.status == inscio_findings::Status::Confirmed;
         if ending == Retry::Passes
             && !is_confirmed
@@ -105,32 +96,26 @@ impl Replayer {
         {
             return Ok(Replayed { way: Way::Snapshot, ending: Retry::Same });
         }
-        let way = if crate::explain::is_silent(finding) { Way::HeapCheck } else { Way::PlainRun };
+        let way = if finding.is_silent() { Way::HeapCheck } else { Way::PlainRun };
         Ok(Replayed { way, ending })
     }
 
     /// A program that cannot even start would pass every input.
     fn require_reading(&mut self, input: &[u8]) -> Result<()> {
         if !self.has_read_input {
-            let mut launcher = Launcher::new(&self.target)?;
-            let mut run = launcher.start(input, Style::Plain)?;
-            while !matches!(run.next_event()?, Event::Input(_)) {}
+            let mut launcher = Launcher::new(&self.rerun.target)?;
+            launcher.start(input, Style::Plain)?.run_to_input(|_, _| Ok(()))?;
             self.has_read_input = true;
         }
         Ok(())
     }
 
-    fn on_snapshot(&self, finding: &Finding, trigger: &Trigger) -> Result<Retry> {
-        let status = Rerun::new(&self.setup)?.run(trigger)?;
+    fn on_snapshot(&mut self, finding: &Finding, trigger: &Trigger) -> Result<Retry> {
+        let status = self.rerun.run_on_snapshot(trigger)?;
         let other = |kind, frames: &[Location]| Retry::Other { kind, frames: frames.into() };
         Ok(match status.ok_or_else(|| Error::SiteLost(finding.id.clone()))? {
-            Status::Crashed(fault) => {
-                let is_there = finding.own_frame().is_none_or(|own| fault.frames.contains(own));
-                match Some(fault.signal) == finding.signal && is_there {
-                    true => Retry::Same,
-                    false => other(Kind::of_signal(fault.signal, false), &fault.frames),
-                }
-            }
+            Status::Crashed(fault) if finding.crash_place().is_shown_by(&fault) => Retry::Same,
+            Status::Crashed(fault) => other(Kind::of_signal(fault.signal, false), &fault.frames),
             Status::Hung => other(Kind::Hang, &[]),
             Status::OutOfMemory => other(Kind::OutOfMemory, &[]),
             _ => Retry::Passes,

@@ -19,7 +19,7 @@ pub(crate) const VALGRIND: &str = "valgrind --quiet --error-exitcode=99 --redzon
 
 /// A line that shows `finding`, if it has an input: under valgrind if it crashes nothing.
 pub fn finding(target: &Target, finding: &Finding) -> Option<String> {
-    let tool = crate::explain::is_silent(finding).then_some(VALGRIND);
+    let tool = finding.is_silent().then_some(VALGRIND);
     finding.input.as_ref().map(|input| under(tool, target, input))
 }
 

@@ -1,9 +1,15 @@
-//! Runs a finding again on the snapshot executor: from its input, or in memory.
+//! Runs a finding's program again, as its campaign did.
+//!
+//! Explaining, replaying, minimizing and debugging all start from a [`Rerun`]. It has the two ways
+//! to run a finding, and starts each when it is first needed. The confirmer makes plain runs, which
+//! have the last word. The snapshot executor records traces, and repeats findings that exist only
+//! in memory.
 
 use std::path::Path;
 
-use inscio_engine::{Batch, Choice, Executor, Inspector, Site, Status};
-use inscio_findings::{Experiment, Finding};
+use inscio_engine::snapshot::Snapshot;
+use inscio_engine::{Batch, Executor, Inspector, Limits, Site, Status, Target};
+use inscio_findings::{Confirmer, Experiment, Finding};
 use inscio_trace::{Event, Trace};
 
 use crate::{Error, Result, Setup};
@@ -35,19 +41,32 @@ impl Trigger {
     }
 }
 
-/// A snapshot of a campaign's program.
-pub(crate) struct Rerun(Box<dyn Executor>);
+/// A campaign's program. It must stay on the thread that first used it.
+pub(crate) struct Rerun {
+    pub target: Target,
+    /// The limits under which findings were confirmed.
+    pub limits: Limits,
+    pub confirmer: Confirmer,
+    snapshot: Option<Snapshot>,
+}
 
 impl Rerun {
     pub fn new(setup: &Setup) -> Result<Self> {
         let (target, limits) = (setup.target()?, setup.patient_limits());
-        Ok(Self(inscio_engine::open(&target, limits, Choice::Snapshot)?.0))
+        Ok(Self { confirmer: Confirmer::new(&target), target, limits, snapshot: None })
     }
 
-    /// How the run ends; `None` if the sample no longer leads to the site.
-    pub fn run(&mut self, trigger: &Trigger) -> Result<Option<Status>> {
+    pub fn snapshot(&mut self) -> Result<&mut Snapshot> {
+        Ok(match &mut self.snapshot {
+            Some(snapshot) => snapshot,
+            none => none.insert(Snapshot::new(&self.target, self.limits)?),
+        })
+    }
+
+    /// How a run from the snapshot ends; `None` if the sample no longer leads to the site.
+    pub fn run_on_snapshot(&mut self, trigger: &Trigger) -> Result<Option<Status>> {
         match trigger {
-            Trigger::Input(input) => Ok(Some(self.0.run(input)?.status)),
+            Trigger::Input(input) => Ok(Some(self.snapshot()?.run(input)?.status)),
             Trigger::Memory(experiment) => {
                 let Some(inspector) = self.enter(experiment)? else { return Ok(None) };
                 let mut outcomes = Vec::new();
@@ -61,7 +80,7 @@ impl Rerun {
     pub fn trace(&mut self, trigger: &Trigger) -> Result<Option<(Trace, Status)>> {
         let budget = inscio_trace::size::limit_or(TRACE_BUDGET);
         let traced = match trigger {
-            Trigger::Input(input) => self.0.inspector().map(|it| it.trace(input, budget)),
+            Trigger::Input(input) => Some(self.snapshot()?.trace(input, budget)),
             Trigger::Memory(experiment) => {
                 self.enter(experiment)?.map(|it| it.trace_in_memory(&experiment.payload, budget))
             }
@@ -73,14 +92,14 @@ impl Rerun {
         Ok(Some((trace, status)))
     }
 
-    fn enter(&mut self, experiment: &Experiment) -> Result<Option<&mut dyn Inspector>> {
+    fn enter(&mut self, experiment: &Experiment) -> Result<Option<&mut Snapshot>> {
+        let snapshot = self.snapshot()?;
         // The site may lie in a library that only a run opens.
-        self.0.run(&experiment.sample)?;
-        let address = self.0.modules().find(&experiment.site);
-        let Some((address, inspector)) = address.zip(self.0.inspector()) else { return Ok(None) };
+        snapshot.run(&experiment.sample)?;
+        let Some(address) = snapshot.modules().find(&experiment.site) else { return Ok(None) };
         let site = Site { address, occurrence: experiment.occurrence };
-        let entry = inspector.enter(&experiment.sample, site, &experiment.layout)?;
-        Ok(entry.map(|_| inspector))
+        let entry = snapshot.enter(&experiment.sample, site, &experiment.layout)?;
+        Ok(entry.map(|_| snapshot))
     }
 }
 

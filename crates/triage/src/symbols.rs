@@ -3,14 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fmt;
-use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use addr2line::Loader;
 use inscio_address::{FileAddress, Location};
-use inscio_binary::Binary;
+use inscio_binary::{Binary, Options};
 use inscio_findings::{Finding, Kind};
-use object::{Object, ObjectSection, ReadCache};
 use serde::Serialize;
 
 use crate::{ModuleFile, Setup};
@@ -79,10 +77,10 @@ impl fmt::Display for Frame {
 /// A file that has changed since the campaign names nothing: its addresses mean something else.
 #[derive(Default)]
 pub struct Symbolizer {
-    modules: HashMap<String, Module>,
+    modules: HashMap<String, ModuleSymbols>,
 }
 
-struct Module {
+struct ModuleSymbols {
     file: ModuleFile,
     is_unchanged: OnceCell<bool>,
     binary: OnceCell<Option<Binary>>,
@@ -94,7 +92,7 @@ impl Symbolizer {
     pub fn new(setup: &Setup) -> Self {
         let module = |file: &ModuleFile| {
             let (is_unchanged, binary, lines) = Default::default();
-            (file.name(), Module { file: file.clone(), is_unchanged, binary, lines })
+            (file.name(), ModuleSymbols { file: file.clone(), is_unchanged, binary, lines })
         };
         Self { modules: setup.modules.iter().map(module).collect() }
     }
@@ -137,7 +135,7 @@ impl Symbolizer {
         module.binary.get_or_init(|| Binary::open(&module.file.path).ok()).as_ref()
     }
 
-    fn module(&self, name: &str) -> Option<&Module> {
+    fn module(&self, name: &str) -> Option<&ModuleSymbols> {
         let module = self.modules.get(name)?;
         module.is_unchanged.get_or_init(|| module.file.is_unchanged()).then_some(module)
     }
@@ -166,7 +164,8 @@ impl Symbolizer {
     /// The functions at `address`, the innermost inlined one first, and its line.
     fn debug_info(&self, module: &str, address: u64) -> Option<(Vec<String>, Option<SourceLine>)> {
         let module = self.module(module)?;
-        let lines = module.lines.get_or_init(|| Loader::new(dwarf_file(&module.file.path)?).ok());
+        let load = || Loader::new(Options::default().dwarf_file(&module.file.path)?).ok();
+        let lines = module.lines.get_or_init(load);
         let mut frames = lines.as_ref()?.find_frames(address).ok()?;
         let (mut names, mut source) = (Vec::new(), None);
         while let Ok(Some(frame)) = frames.next() {
@@ -185,35 +184,4 @@ impl Symbolizer {
 pub(crate) fn own_depth(finding: &Finding) -> Option<usize> {
     let own = finding.own_frame()?;
     finding.frames.iter().position(|frame| frame == own)
-}
-
-/// The file with the DWARF of the module at `path`: itself, or a separate one where gdb looks.
-fn dwarf_file(path: &Path) -> Option<PathBuf> {
-    let cache = ReadCache::new(File::open(path).ok()?);
-    let file = object::File::parse(&cache).ok()?;
-    if file.section_by_name(".debug_info").is_some_and(|section| section.size() > 0) {
-        return Some(path.into());
-    }
-    let (id, folder) = (file.build_id().ok().flatten(), path.parent()?);
-    let roots = inscio_binary::Options::default().debug_folders;
-    let mut candidates = Vec::new();
-    if let Some([first, rest @ ..]) = id {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        let relative = format!(".build-id/{first:02x}/{rest}.debug");
-        candidates.extend(roots.iter().map(|root| root.join(&relative)));
-    }
-    if let Ok(Some((name, _))) = file.gnu_debuglink() {
-        let name = Path::new(str::from_utf8(name).ok()?);
-        let mirrors =
-            roots.iter().filter_map(|root| Some(root.join(folder.strip_prefix("/").ok()?)));
-        let folders = [folder.into(), folder.join(".debug")].into_iter().chain(mirrors);
-        candidates.extend(folders.map(|folder: PathBuf| folder.join(name)));
-    }
-    let is_of_this_build = |candidate: &Path| {
-        let cache = ReadCache::new(File::open(candidate).ok()?);
-        Some(object::File::parse(&cache).ok()?.build_id().ok()? == id)
-    };
-    candidates
-        .into_iter()
-        .find(|other| other != path && other.is_file() && is_of_this_build(other) == Some(true))
 }

@@ -1,4 +1,9 @@
-//! Symbols from a separate debug file, found by build id.
+//! Separate debug files: where they lie, and the symbols in them.
+//!
+//! Distributions strip their programs and ship the symbols and the DWARF in a second file. It is
+//! looked for where gdb looks: by the program's build id, and by the name in its `.gnu_debuglink`
+//! section. The analysis goes by the build id alone, since symbols of another build would misplace
+//! breakpoints.
 
 use std::fs::File;
 use std::ops::Range;
@@ -6,13 +11,13 @@ use std::path::{Path, PathBuf};
 
 use object::LittleEndian as LE;
 use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
-use object::{ReadCache, ReadRef, elf};
+use object::{Object, ObjectSection, ReadCache, elf};
 
 use super::Symbol;
 use super::elf_symbols::{function_symbol, symbol_table};
 
 /// How many headers are searched for the note; each could span the whole file.
-const MOST_HEADERS: usize = 32;
+const MAX_HEADERS: usize = 32;
 
 /// The function symbols of a debug file.
 pub(crate) struct DebugFile {
@@ -22,7 +27,7 @@ pub(crate) struct DebugFile {
 }
 
 impl DebugFile {
-    /// Looks for `FOLDER/.build-id/ab/cdef….debug`, as gdb does.
+    /// The symbols for the ELF file in `data`.
     pub fn find(data: &[u8], folders: &[PathBuf]) -> Option<Self> {
         match *data.get(4)? {
             elf::ELFCLASS32 => Self::find_class::<elf::FileHeader32<LE>>(data, folders),
@@ -34,29 +39,28 @@ impl DebugFile {
         let segments = Elf::parse(data).ok()?.program_headers(LE, data).ok()?;
         let id = segments
             .iter()
-            .take(MOST_HEADERS)
+            .take(MAX_HEADERS)
             .find_map(|segment| build_id(segment.notes(LE, data).ok()??))?;
-        let hex: String = id.iter().map(|byte| format!("{byte:02x}")).collect();
-        let (folder, file) = hex.split_at_checked(2)?;
-        let relative = format!(".build-id/{folder}/{file}.debug");
-        folders.iter().find_map(|root| Self::read::<Elf>(&root.join(&relative), id))
+        candidates(Some(id), None, folders).find_map(|path| Self::read::<Elf>(&path))
     }
 
-    fn read<Elf: FileHeader<Endian = LE>>(path: &Path, id: &[u8]) -> Option<Self> {
-        // Nearly all of such a file is DWARF, which is not needed.
-        let file = ReadCache::new(path.is_file().then(|| File::open(path).ok())??);
-        let sections = Elf::parse(&file).ok()?.section_headers(LE, &file).ok()?;
-        if sections.iter().find_map(|section| build_id(section.notes(LE, &file).ok()??))? != id {
-            return None;
+    /// The file with the DWARF of the module at `path`, which may be that module.
+    pub fn dwarf_path(path: &Path, folders: &[PathBuf]) -> Option<PathBuf> {
+        let data = ReadCache::new(File::open(path).ok()?);
+        let file = object::File::parse(&data).ok()?;
+        if file.section_by_name(".debug_info").is_some_and(|section| section.size() > 0) {
+            return Some(path.into());
         }
-        Self::from_sections::<Elf>(sections, &file)
+        let name = file.gnu_debuglink().ok().flatten().and_then(|link| str::from_utf8(link.0).ok());
+        let id = file.build_id().ok().flatten();
+        candidates(id, path.parent().zip(name), folders).find(|other| other != path)
     }
 
-    fn from_sections<'a, Elf: FileHeader<Endian = LE>>(
-        sections: &[Elf::SectionHeader],
-        file: impl ReadRef<'a>,
-    ) -> Option<Self> {
-        let (table, names) = symbol_table::<Elf, _>(sections, file, elf::SHT_SYMTAB)?;
+    fn read<Elf: FileHeader<Endian = LE>>(path: &Path) -> Option<Self> {
+        // Nearly all of such a file is DWARF, which is not needed.
+        let file = ReadCache::new(File::open(path).ok()?);
+        let sections = Elf::parse(&file).ok()?.section_headers(LE, &file).ok()?;
+        let (table, names) = symbol_table::<Elf, _>(sections, &file, elf::SHT_SYMTAB)?;
         let symbols = table.iter().filter_map(|entry| {
             let Symbol { address, size, name, is_global } = function_symbol::<Elf>(entry, names)?;
             let start = entry.st_name(LE) as usize;
@@ -75,6 +79,31 @@ impl DebugFile {
     pub fn size(&self) -> usize {
         self.names.len()
     }
+}
+
+/// The debug files of the build `id`. `link` has the module's folder and the name in its debug link.
+fn candidates(
+    id: Option<&[u8]>,
+    link: Option<(&Path, &str)>,
+    roots: &[PathBuf],
+) -> impl Iterator<Item = PathBuf> {
+    let mut paths = Vec::new();
+    if let Some([first, rest @ ..]) = id {
+        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+        let relative = format!(".build-id/{first:02x}/{rest}.debug");
+        paths.extend(roots.iter().map(|root| root.join(&relative)));
+    }
+    if let Some((folder, name)) = link {
+        paths.extend([folder.join(name), folder.join(".debug").join(name)]);
+        if let Ok(relative) = folder.strip_prefix("/") {
+            paths.extend(roots.iter().map(|root| root.join(relative).join(name)));
+        }
+    }
+    let has_id = move |path: &Path| {
+        let data = ReadCache::new(File::open(path).ok()?);
+        Some(object::File::parse(&data).ok()?.build_id().ok()? == id)
+    };
+    paths.into_iter().filter(move |path| path.is_file() && has_id(path) == Some(true))
 }
 
 fn build_id<'a, Elf: FileHeader<Endian = LE>>(notes: NoteIterator<'a, Elf>) -> Option<&'a [u8]> {

@@ -1,4 +1,7 @@
 //! Logged system calls, and the first that the agent and Linux answer differently.
+//!
+//! Two correct runs get other addresses, ids and times from the kernel. The tables here say, call
+//! by call, which results and which bytes are of that kind, so that only the rest is compared.
 
 use std::fmt;
 use std::ops::Range;
@@ -15,6 +18,8 @@ pub(crate) const MAX_LOGGED_CALLS: usize = 4096;
 /// How much is logged of the memory that each argument points to.
 const LOGGED_BYTES: u64 = 256;
 const PAGE: u64 = 4096;
+
+const STANDARD_OUTPUTS: [u64; 2] = [libc::STDOUT_FILENO as u64, libc::STDERR_FILENO as u64];
 
 /// Results from here up to -1 are errors.
 const MIN_ERROR: i64 = -4095;
@@ -69,15 +74,15 @@ impl CallRecord {
     }
 
     /// Its result, with 0 for any that says nothing about the agent's correctness.
-    fn comparable_result(&self, order: Order) -> Option<i64> {
+    fn comparable_result(&self, order: CallOrder) -> Option<i64> {
         use Sysno::*;
         let is_incidental = match self.name() {
             Some(mmap | mremap | brk | time | times | alarm | clone | clone3) => true,
             Some(getpid | gettid | getppid | getpgrp | getpgid | getsid | set_tid_address) => true,
             // How much is printed follows from what is, and output is compared by itself.
-            Some(write | writev) => [1, 2].contains(&self.call.arguments[0]),
+            Some(write | writev) => STANDARD_OUTPUTS.contains(&self.call.arguments[0]),
             Some(open | openat | socket | dup | fcntl | eventfd2 | epoll_create1) => {
-                order == Order::Varying
+                order == CallOrder::Varying
             }
             _ => false,
         };
@@ -85,7 +90,7 @@ impl CallRecord {
     }
 
     /// Whether its answer depends on how far other threads, or the peer, have come.
-    fn depends_on_timing(&self, order: Order) -> bool {
+    fn depends_on_timing(&self, order: CallOrder) -> bool {
         use Sysno::*;
         match self.name() {
             Some(futex | sched_yield | rt_sigreturn | restart_syscall) => true,
@@ -94,7 +99,7 @@ impl CallRecord {
                 | accept | accept4 | shutdown | poll | ppoll | select | pselect6 | epoll_wait
                 | epoll_pwait | epoll_pwait2 | nanosleep | clock_nanosleep | pause | tgkill
                 | rt_sigsuspend | rt_sigtimedwait,
-            ) => order == Order::Varying,
+            ) => order == CallOrder::Varying,
             _ => false,
         }
     }
@@ -104,6 +109,7 @@ impl CallRecord {
     fn writes_noise_at(&self, index: usize, offset: usize) -> bool {
         use Sysno::*;
         match self.name() {
+            // In a `stat` and a `statx`, those are the device, the inode and the times.
             Some(stat | lstat | fstat) => index != 1 || matches!(offset, 0..16 | 72..120),
             Some(newfstatat) => index != 2 || matches!(offset, 0..16 | 72..120),
             Some(statx) => index != 4 || matches!(offset, 32..40 | 64..128 | 136..152),
@@ -119,11 +125,8 @@ impl CallRecord {
     /// The bytes behind its argument `index` that are worth comparing, and whether it changed them.
     fn written(&self, index: usize) -> Vec<(u8, bool)> {
         let pairs = self.before[index].iter().zip(&self.after[index]).enumerate();
-        let byte = |(offset, (old, &new)): (usize, (&u8, &u8))| match self
-            .writes_noise_at(index, offset)
-        {
-            true => (0, false),
-            false => (new, *old != new),
+        let byte = |(offset, (old, &new)): (usize, (&u8, &u8))| {
+            if self.writes_noise_at(index, offset) { (0, false) } else { (new, *old != new) }
         };
         pairs.map(byte).collect()
     }
@@ -157,7 +160,7 @@ fn pointed_to(call: &Call, memory: Option<&Memory>) -> [Vec<u8>; 6] {
 
 /// Whether a program makes its calls in the same order in every run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Order {
+pub(super) enum CallOrder {
     Fixed,
     /// It has threads, or talks to a peer.
     Varying,
@@ -209,7 +212,7 @@ impl fmt::Display for WrongCall {
 pub(super) fn first_wrong_call(
     agent: &[CallRecord],
     linux: &[&[CallRecord]],
-    order: Order,
+    order: CallOrder,
 ) -> Option<WrongCall> {
     let ours = by_site(agent);
     let linux: Vec<_> = linux.iter().map(|calls| by_site(calls)).collect();
@@ -230,10 +233,10 @@ pub(super) fn first_wrong_call(
         let is_wrong = if result(record) != result(first) {
             // Where the order varies, the pairing may be off, so no real call may have this result.
             let mut all = at_site.iter().copied().flatten();
-            order == Order::Fixed || all.all(|other| result(other) != result(record))
+            order == CallOrder::Fixed || all.all(|other| result(other) != result(record))
         } else {
             let is_only_one = ours[&key].len() == 1 && at_site.iter().all(|all| all.len() == 1);
-            (order == Order::Fixed || is_only_one) && writes_other_data(record, &paired)
+            (order == CallOrder::Fixed || is_only_one) && writes_other_data(record, &paired)
         };
         let results = match result(record) == result(first) {
             true => [record.result; 2],

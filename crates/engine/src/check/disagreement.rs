@@ -4,7 +4,7 @@ use std::fmt;
 
 use nix::sys::signal::Signal;
 
-use super::WrongCall;
+use super::calls::WrongCall;
 use crate::Status;
 
 /// The most characters of a line of output that are quoted.
@@ -47,22 +47,16 @@ impl Disagreement {
 
 impl fmt::Display for Disagreement {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SIDES: &str = "on the snapshot executor, and";
         match &self.symptom {
             Symptom::Status(statuses) => {
                 let [ours, theirs] = statuses.each_ref().map(ending);
-                write!(
-                    f,
-                    "the program {ours} on the snapshot executor, and {theirs} in a plain run"
-                )
+                write!(f, "the program {ours} {SIDES} {theirs} in a plain run")
             }
             Symptom::Output { stream, lines } => {
                 let [ours, theirs] = lines.each_ref().map(|line| quote(line));
                 let stream = ["output", "error"][*stream];
-                write!(
-                    f,
-                    "its standard {stream} has {ours} on the snapshot executor, and {theirs} in a \
-                     plain run"
-                )
+                write!(f, "its standard {stream} has {ours} {SIDES} {theirs} in a plain run")
             }
             Symptom::Blocks(count) => write!(
                 f,

@@ -2,9 +2,9 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::calls::{Order, WrongCall, first_wrong_call};
+use super::blocks::BlockId;
+use super::calls::{CallOrder, CallRecord, WrongCall, first_wrong_call};
 use super::output::first_differing_line;
-use super::{BlockId, CallRecord};
 use crate::Status;
 
 /// What one run did, on either side.
@@ -17,12 +17,12 @@ pub(super) struct Behaviour {
 }
 
 /// The runs of one input. Neither side is ever empty.
-pub(super) struct Evidence {
+pub(super) struct RunEvidence {
     pub snapshot: Vec<Behaviour>,
     pub real: Vec<Behaviour>,
     pub agent_calls: Option<Vec<CallRecord>>,
     pub real_calls: Vec<Vec<CallRecord>>,
-    pub order: Order,
+    pub order: CallOrder,
     /// The blocks that have no breakpoint in the real runs, which are taken to hit them.
     pub skipped_blocks: FxHashSet<BlockId>,
 }
@@ -39,7 +39,7 @@ pub(super) fn end_alike(first: &Status, second: &Status) -> bool {
     first == second || matches!((first, second), (Status::Crashed(_), Status::Crashed(_)))
 }
 
-impl Evidence {
+impl RunEvidence {
     pub fn statuses_differ(&self) -> bool {
         let is_constant =
             |runs: &[Behaviour]| runs.iter().all(|run| end_alike(&run.status, &runs[0].status));

@@ -6,36 +6,34 @@
 //! it and no run on the other. The same runs log their system calls, which names the cause.
 
 mod blocks;
+mod call_log;
 mod calls;
 mod disagreement;
 mod evidence;
 mod output;
+mod reference;
 mod retest;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::debugger::{Reference, ReferenceRun, ReferenceRunner, Surroundings};
+use crate::debugger::PLAIN_IDLE_TIMEOUT;
 use crate::snapshot::{LoggedRun, Logging, Snapshot, Variation};
 use crate::{BlocksHit, Error, Fault, Limits, Observation, Result, Source, Status, Target};
-pub(crate) use blocks::BlockId;
+use blocks::BlockId;
 pub use blocks::BlockSource;
 use blocks::ComparedBlocks;
-use calls::Order;
+use calls::CallOrder;
 pub use calls::WrongCall;
 pub(crate) use calls::{CallRecord, MAX_LOGGED_CALLS};
 pub use disagreement::{Disagreement, ending};
-use evidence::{Behaviour, Evidence};
+use evidence::{Behaviour, RunEvidence};
+pub use reference::StopCheck;
+use reference::{ReferenceOptions, ReferenceRun, ReferenceRunner, Surroundings};
 use retest::Retest;
 
-/// Says whether to give up the run that is being made.
-pub type StopCheck = Arc<dyn Fn() -> bool + Send + Sync>;
-
-/// How long a real run may only wait before it counts as finished.
-const IDLE_TIMEOUT: Duration = Duration::from_millis(500);
-/// The same where it is expected to end that way, as a server does.
+/// How long a real run may only wait, if it is expected to end that way, as a server does.
 const EXPECTED_IDLE_TIMEOUT: Duration = Duration::from_millis(50);
 
 /// How many of the blocks that earlier checks have seen an input hit get a breakpoint again.
@@ -136,11 +134,11 @@ impl SelfCheck {
             *most = size.max(*most);
         }
         let is_new = |block| !self.checked_blocks.contains(&block);
-        Ok(match () {
-            () if has_new_calls => Interest::NewCalls,
-            () if block_ids(&run.observation.blocks).any(is_new) => Interest::NewBlocks,
-            () => Interest::None,
-        })
+        if has_new_calls {
+            return Ok(Interest::NewCalls);
+        }
+        let has_new_blocks = block_ids(&run.observation.blocks).any(is_new);
+        Ok(if has_new_blocks { Interest::NewBlocks } else { Interest::None })
     }
 
     /// Compares the runs of `input`.
@@ -154,12 +152,12 @@ impl SelfCheck {
         self.checked_blocks.extend(ours.blocks.iter().flatten());
         let is_loose =
             self.target.source == Source::Network || self.target.scope.snapshot_at.is_some();
-        let mut evidence = Evidence {
+        let mut evidence = RunEvidence {
             snapshot: vec![ours],
             real: Vec::new(),
             agent_calls: None,
             real_calls: Vec::new(),
-            order: if is_loose { Order::Varying } else { Order::Fixed },
+            order: if is_loose { CallOrder::Varying } else { CallOrder::Fixed },
             skipped_blocks,
         };
         self.retest(input, Retest::Plain, &mut evidence)?;
@@ -197,16 +195,16 @@ impl SelfCheck {
     /// The list of blocks is empty while a module that they lie in has not been analysed.
     pub fn plain_run(&mut self, input: &[u8]) -> Result<Observation> {
         let from_snapshot = self.first_snapshot_run(input)?;
-        let patience = match &from_snapshot {
+        let idle_timeout = match &from_snapshot {
             Some(run) => idle_timeout(&run.observation.status),
             None if self.target.source == Source::Network => EXPECTED_IDLE_TIMEOUT,
-            None => IDLE_TIMEOUT,
+            None => PLAIN_IDLE_TIMEOUT,
         };
         let run = loop {
             let (surroundings, blocks, limits) =
                 (Surroundings::Plain, self.blocks.map(), self.limits);
             let reference =
-                Reference { surroundings, blocks, limits, patience, only_reader: false };
+                ReferenceOptions { surroundings, blocks, limits, idle_timeout, only_reader: false };
             let run = self.runner.run(input, reference)?;
             if from_snapshot.is_some() || !self.blocks.add(run.modules.iter()) {
                 break run;
@@ -249,7 +247,7 @@ impl SelfCheck {
 }
 
 fn idle_timeout(expected: &Status) -> Duration {
-    if *expected == Status::Finished { EXPECTED_IDLE_TIMEOUT } else { IDLE_TIMEOUT }
+    if *expected == Status::Finished { EXPECTED_IDLE_TIMEOUT } else { PLAIN_IDLE_TIMEOUT }
 }
 
 fn block_ids(hit: &BlocksHit) -> impl Iterator<Item = BlockId> {

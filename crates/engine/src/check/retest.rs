@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::calls::Order;
+use super::calls::CallOrder;
 use super::disagreement::Symptom;
-use super::evidence::{Behaviour, Evidence, OneSidedBlock, end_alike};
+use super::evidence::{Behaviour, OneSidedBlock, RunEvidence, end_alike};
+use super::reference::{ReferenceOptions, ReferenceRun, Surroundings};
 use super::{BlockId, Disagreement, SelfCheck, Verdict, idle_timeout};
-use crate::debugger::{Reference, ReferenceRun, Surroundings};
 use crate::snapshot::{Logging, Snapshot, Variation};
 use crate::{Result, Source, Status};
 
@@ -55,7 +55,7 @@ impl SelfCheck {
     pub(super) fn judge(
         &mut self,
         input: &[u8],
-        evidence: &mut Evidence,
+        evidence: &mut RunEvidence,
         is_processor_masked: bool,
     ) -> Result<Verdict> {
         let [ours, theirs] = [&evidence.snapshot[0], &evidence.real[0]];
@@ -96,7 +96,7 @@ impl SelfCheck {
     }
 
     /// The plainest difference that all runs so far bear out.
-    fn symptom(&self, evidence: &Evidence) -> Option<Symptom> {
+    fn symptom(&self, evidence: &RunEvidence) -> Option<Symptom> {
         let first_runs = [&evidence.snapshot[0], &evidence.real[0]];
         if evidence.statuses_differ() {
             return Some(Symptom::Status(first_runs.map(|run| run.status.clone())));
@@ -112,7 +112,7 @@ impl SelfCheck {
         Some(self.differing_blocks(evidence).len()).filter(|&count| count > 0).map(Symptom::Blocks)
     }
 
-    fn differing_blocks(&self, evidence: &Evidence) -> Vec<OneSidedBlock> {
+    fn differing_blocks(&self, evidence: &RunEvidence) -> Vec<OneSidedBlock> {
         // Where a real run is watched from before the snapshot's place, it hits blocks that a run
         // from the snapshot has behind it: with an argument for input, the libraries' constructors.
         let may_precede_snapshot = |(module, _): BlockId| {
@@ -132,7 +132,7 @@ impl SelfCheck {
         &mut self,
         input: &[u8],
         retest: Retest,
-        evidence: &mut Evidence,
+        evidence: &mut RunEvidence,
     ) -> Result<()> {
         self.variations += 1;
         let seed = u64::from(self.variations);
@@ -174,11 +174,11 @@ impl SelfCheck {
         }
         let has_breakpoints = !matches!(retest, Retest::Untouched);
         let breakpoints = has_breakpoints.then(|| self.blocks.without(&evidence.skipped_blocks));
-        let reference = Reference {
+        let reference = ReferenceOptions {
             surroundings,
             blocks: breakpoints.as_deref().unwrap_or_default(),
             limits: self.limits,
-            patience: idle_timeout(&evidence.snapshot[0].status),
+            idle_timeout: idle_timeout(&evidence.snapshot[0].status),
             only_reader: true,
         };
         let ReferenceRun { status, output, mut blocks, calls, has_threads, .. } =
@@ -187,7 +187,7 @@ impl SelfCheck {
         evidence.real.push(Behaviour { status, output, blocks: has_breakpoints.then_some(blocks) });
         evidence.real_calls.extend(matches!(retest, Retest::Matching).then_some(calls));
         if has_threads {
-            evidence.order = Order::Varying;
+            evidence.order = CallOrder::Varying;
         }
         Ok(())
     }
@@ -197,9 +197,9 @@ impl SelfCheck {
 ///
 /// Some differences are there by design, in every run: the snapshot executor has its own limits and
 /// its own order of threads and messages, and it hides some features of the processor.
-fn is_proof(symptom: &Symptom, evidence: &Evidence, is_processor_masked: bool) -> bool {
+fn is_proof(symptom: &Symptom, evidence: &RunEvidence, is_processor_masked: bool) -> bool {
     let [ours, theirs] = [&evidence.snapshot[0], &evidence.real[0]];
-    let is_ordered = evidence.order == Order::Fixed;
+    let is_ordered = evidence.order == CallOrder::Fixed;
     // A run that only waits is ended at some moment, and its timers may have rung by then or not.
     let is_cut_off = theirs.status == Status::Finished;
     match *symptom {

@@ -1,39 +1,39 @@
-//! One-shot breakpoints at basic blocks.
+//! Coverage by one-shot breakpoints at basic blocks.
+//!
+//! Each block that no input has reached starts with an `int3`. A hit is recorded and the byte is
+//! put back, so known code runs at full speed and only new code costs anything. The [`BlockTable`]
+//! lasts from run to run, and knows blocks by their addresses in their files. [`Breakpoints`]
+//! belongs to one run, and follows its processes as they fork, load libraries and call `exec`.
 
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::Arc;
 
 use inscio_address::{Address, FileAddress, Module, ModuleMap};
 use inscio_binary::Binary;
-use inscio_process::{Memory, Signal, Thread};
+use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
 use rustc_hash::FxHashMap;
 
 use crate::{BlockMap, BlocksHit, ModuleBlocks, ProbeId, Scope};
 
-pub(super) const INT3: u8 = 0xcc;
-
 /// Code is patched in pieces of at most this many bytes.
-const PIECE: u64 = 64 << 10;
+const MAX_PATCH_SIZE: u64 = 64 << 10;
 
 /// A block in a [`BlockTable`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Block {
+pub(crate) struct BlockIndex {
     module: usize,
     index: usize,
 }
 
 /// The blocks that get breakpoints.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Which {
+pub(super) enum BlockFilter {
     All,
     Unseen,
 }
 
 #[derive(Debug)]
-struct ModuleEntry {
-    path: PathBuf,
-    starts: Arc<[FileAddress]>,
+struct TableModule {
+    blocks: ModuleBlocks,
     /// The byte that each breakpoint replaces; `INT3` where none was ever set.
     original: Vec<u8>,
     seen: Vec<bool>,
@@ -41,20 +41,20 @@ struct ModuleEntry {
 
 /// The blocks that can have breakpoints, and what is known of them from run to run.
 #[derive(Debug, Default)]
-pub(super) struct BlockTable {
-    modules: Vec<ModuleEntry>,
+pub(crate) struct BlockTable {
+    modules: Vec<TableModule>,
     /// Which modules are analysed and added as they are loaded, if any are.
     grows: Option<Scope>,
-    ids: FxHashMap<Block, ProbeId>,
+    ids: FxHashMap<BlockIndex, ProbeId>,
     seen_count: usize,
     /// Every module that was loaded, with blocks here or not.
-    pub(super) loaded: ModuleMap,
+    pub(crate) loaded: ModuleMap,
 }
 
 impl BlockTable {
-    pub(super) fn of(blocks: &BlockMap) -> Self {
+    pub(crate) fn of(blocks: &BlockMap) -> Self {
         let mut table = Self::default();
-        blocks.iter().for_each(|module| table.add(module.path.clone(), module.starts.clone()));
+        blocks.iter().for_each(|module| table.add(module.clone()));
         table
     }
 
@@ -63,18 +63,14 @@ impl BlockTable {
     }
 
     pub(super) fn block_map(&self) -> Vec<ModuleBlocks> {
-        let blocks = |entry: &ModuleEntry| ModuleBlocks {
-            path: entry.path.clone(),
-            starts: entry.starts.clone(),
-        };
-        self.modules.iter().map(blocks).collect()
+        self.modules.iter().map(|entry| entry.blocks.clone()).collect()
     }
 
-    pub(super) fn is_seen(&self, block: Block) -> bool {
+    pub(super) fn is_seen(&self, block: BlockIndex) -> bool {
         self.modules[block.module].seen[block.index]
     }
 
-    pub(super) fn mark_seen(&mut self, block: Block) {
+    pub(super) fn mark_seen(&mut self, block: BlockIndex) {
         self.modules[block.module].seen[block.index] = true;
         self.seen_count += 1;
     }
@@ -84,36 +80,33 @@ impl BlockTable {
     }
 
     /// Blocks are numbered in the order in which they are first hit.
-    pub(super) fn id(&mut self, block: Block) -> ProbeId {
+    pub(super) fn id(&mut self, block: BlockIndex) -> ProbeId {
         let next = self.ids.len() as ProbeId;
         *self.ids.entry(block).or_insert(next)
     }
 
-    pub(super) fn by_module(&self, hits: &[Block]) -> BlocksHit {
+    pub(super) fn by_module(&self, hits: &[BlockIndex]) -> BlocksHit {
         let mut lists = vec![Vec::new(); self.modules.len()];
-        hits.iter()
-            .for_each(|hit| lists[hit.module].push(self.modules[hit.module].starts[hit.index]));
+        for (module, start) in hits.iter().map(|&hit| self.place(hit)) {
+            lists[module].push(start);
+        }
         lists
     }
 
     /// The module of `block`, by its position in the table, and where the block starts.
-    pub(super) fn place(&self, block: Block) -> (usize, FileAddress) {
-        (block.module, self.modules[block.module].starts[block.index])
+    pub(crate) fn place(&self, block: BlockIndex) -> (usize, FileAddress) {
+        (block.module, self.modules[block.module].blocks.starts[block.index])
     }
 
-    fn add(&mut self, path: PathBuf, starts: Arc<[FileAddress]>) {
-        let count = starts.len();
-        self.modules.push(ModuleEntry {
-            path,
-            starts,
-            original: vec![INT3; count],
-            seen: vec![false; count],
-        });
+    fn add(&mut self, blocks: ModuleBlocks) {
+        let count = blocks.starts.len();
+        let (original, seen) = (vec![INT3; count], vec![false; count]);
+        self.modules.push(TableModule { blocks, original, seen });
     }
 
     fn position(&mut self, module: &Module) -> Option<usize> {
         self.loaded.insert(module.clone());
-        let known = self.modules.iter().position(|entry| entry.path == module.path);
+        let known = self.modules.iter().position(|entry| entry.blocks.path == module.path);
         let is_wanted = |scope: &Scope| {
             scope.covers(&module.name) && (!module.is_runtime() || scope.includes(&module.name))
         };
@@ -122,7 +115,7 @@ impl BlockTable {
         }
         // A file that cannot be analysed, such as one that the program made itself, runs uncovered.
         let starts = Binary::open(&module.path).map(|binary| binary.block_starts());
-        self.add(module.path.clone(), starts.unwrap_or_default());
+        self.add(ModuleBlocks { path: module.path.clone(), starts: starts.unwrap_or_default() });
         Some(self.modules.len() - 1)
     }
 }
@@ -133,47 +126,45 @@ pub(super) struct Placement(Vec<(Module, usize)>);
 
 impl Placement {
     /// Takes the breakpoint at `block` out of `memory`.
-    pub(super) fn remove(&self, block: Block, table: &BlockTable, memory: &Memory) {
-        let entry = &table.modules[block.module];
-        for (module, _) in self.0.iter().filter(|(_, position)| *position == block.module) {
+    pub(super) fn remove(&self, block: BlockIndex, table: &BlockTable, memory: &Memory) {
+        let (index, start) = table.place(block);
+        let original = table.modules[index].original[block.index];
+        for (module, _) in self.0.iter().filter(|(_, position)| *position == index) {
             // This fails only in a process that has ended.
-            let _ = memory.write(
-                module.to_process(entry.starts[block.index]),
-                &[entry.original[block.index]],
-            );
+            let _ = memory.write(module.to_process(start), &[original]);
         }
     }
 
-    fn block_at(&self, address: Address, table: &BlockTable) -> Option<Block> {
+    fn block_at(&self, address: Address, table: &BlockTable) -> Option<BlockIndex> {
         let (module, position) =
             self.0.iter().rfind(|(module, _)| module.range.contains(&address))?;
         let entry = &table.modules[*position];
-        let index = entry.starts.binary_search(&module.to_file(address)).ok()?;
-        (entry.original[index] != INT3).then_some(Block { module: *position, index })
+        let index = entry.blocks.starts.binary_search(&module.to_file(address)).ok()?;
+        (entry.original[index] != INT3).then_some(BlockIndex { module: *position, index })
     }
 }
 
 #[derive(Debug)]
-struct Process {
+struct CoveredProcess {
     memory: Memory,
     placement: Placement,
 }
 
 /// The breakpoints of one run.
 #[derive(Debug)]
-pub(super) struct Breakpoints {
-    which: Which,
-    processes: FxHashMap<i32, Process>,
-    hits: Vec<Block>,
+pub(crate) struct Breakpoints {
+    filter: BlockFilter,
+    processes: FxHashMap<i32, CoveredProcess>,
+    hits: Vec<BlockIndex>,
 }
 
 impl Breakpoints {
-    pub(super) fn new(which: Which) -> Self {
-        Self { which, processes: FxHashMap::default(), hits: Vec::new() }
+    pub(super) fn new(filter: BlockFilter) -> Self {
+        Self { filter, processes: FxHashMap::default(), hits: Vec::new() }
     }
 
     /// Sets breakpoints in all modules of the thread's process, unless that has been done.
-    pub(super) fn cover(&mut self, thread: Thread, table: &mut BlockTable) {
+    pub(crate) fn cover(&mut self, thread: Thread, table: &mut BlockTable) {
         if !self.processes.contains_key(&thread.process()) {
             self.inherit(thread.process(), Placement::default());
             self.cover_range(thread, Address(0)..Address(u64::MAX), table);
@@ -181,23 +172,14 @@ impl Breakpoints {
     }
 
     /// Sets breakpoints in code that was just mapped.
-    pub(super) fn cover_range(
-        &mut self,
-        thread: Thread,
-        range: Range<Address>,
-        table: &mut BlockTable,
-    ) {
+    fn cover_range(&mut self, thread: Thread, range: Range<Address>, table: &mut BlockTable) {
         let Some(process) = self.processes.get_mut(&thread.process()) else { return };
         let overlaps =
             |module: &Module| module.range.start < range.end && range.start < module.range.end;
         process.placement.0.retain(|(module, _)| !overlaps(module));
-        for module in inscio_process::modules(thread.id())
-            .unwrap_or_default()
-            .iter()
-            .filter(|module| overlaps(module))
-        {
+        for module in thread.modules().iter().filter(|module| overlaps(module)) {
             if let Some(position) = table.position(module) {
-                patch(&process.memory, module, &range, &mut table.modules[position], self.which);
+                patch(&process.memory, module, &range, &mut table.modules[position], self.filter);
                 process.placement.0.push((module.clone(), position));
             }
         }
@@ -206,7 +188,7 @@ impl Breakpoints {
     /// Takes on a process that has its breakpoints from the one that it is a copy of.
     pub(super) fn inherit(&mut self, process: i32, placement: Placement) {
         if let Ok(memory) = Memory::open(process) {
-            self.processes.insert(process, Process { memory, placement });
+            self.processes.insert(process, CoveredProcess { memory, placement });
         }
     }
 
@@ -214,18 +196,31 @@ impl Breakpoints {
         self.processes.get(&process).map(|process| process.placement.clone()).unwrap_or_default()
     }
 
-    /// The process has ended, or loaded another program.
-    pub(super) fn forget(&mut self, process: i32) {
-        self.processes.remove(&process);
+    /// Keeps in step with what the program loads. True if `event` was the hit of a breakpoint.
+    pub(super) fn on_event(&mut self, run: &mut Run, event: Event, table: &mut BlockTable) -> bool {
+        match event {
+            Event::Signal(thread, signal) if self.take_hit(thread, signal, table).is_some() => {
+                run.discard_signal();
+                return true;
+            }
+            Event::Exec(thread) => {
+                self.processes.remove(&thread.process());
+                self.cover(thread, table);
+            }
+            Event::Forked(parent, child) => self.inherit(child, self.placement(parent.process())),
+            Event::Gone(process, _) => _ = self.processes.remove(&process),
+            Event::Return(thread, call, result) => {
+                if let Some(range) = loaded_code(run, &call, result) {
+                    self.cover_range(thread, range, table);
+                }
+            }
+            _ => {}
+        }
+        false
     }
 
     /// If a breakpoint caused `signal`, removes it and lets the thread go on as if it never was.
-    pub(super) fn take_hit(
-        &mut self,
-        thread: Thread,
-        signal: Signal,
-        table: &BlockTable,
-    ) -> Option<()> {
+    fn take_hit(&mut self, thread: Thread, signal: Signal, table: &BlockTable) -> Option<()> {
         let is_trap = signal.number == libc::SIGTRAP && signal.code == libc::SI_KERNEL;
         let process = self.processes.get(&thread.process()).filter(|_| is_trap)?;
         let mut registers = thread.registers().ok()?;
@@ -238,32 +233,50 @@ impl Breakpoints {
     }
 
     /// The blocks that have been hit, in the order of the hits.
-    pub(super) fn hits(&self) -> &[Block] {
+    pub(crate) fn hits(&self) -> &[BlockIndex] {
         &self.hits
     }
 
     /// The blocks that were hit, in the table's order.
-    pub(super) fn into_hits(mut self) -> Vec<Block> {
+    pub(super) fn into_hits(mut self) -> Vec<BlockIndex> {
         self.hits.sort_unstable();
         self.hits.dedup();
         self.hits
     }
 }
 
+/// The code that `call` has loaded from a file, if it has.
+fn loaded_code(run: &Run, call: &Call, result: i64) -> Option<Range<Address>> {
+    let [address, length, protection, flags, ..] = call.arguments;
+    let (protection, flags) = (protection as i32, flags as i32);
+    let maps_code = protection & libc::PROT_EXEC != 0 && flags & libc::MAP_ANONYMOUS == 0;
+    // Wine reads a section in, and then lets it run.
+    let enables_code =
+        protection == libc::PROT_READ | libc::PROT_EXEC && run.target().platform.wine().is_some();
+    let start = match (call.number, result) {
+        (libc::SYS_mmap, 0..) if maps_code => Address(result as u64),
+        (libc::SYS_mprotect, 0) if enables_code => Address(address),
+        _ => return None,
+    };
+    Some(start..start + length)
+}
+
 fn patch(
     memory: &Memory,
     module: &Module,
     range: &Range<Address>,
-    entry: &mut ModuleEntry,
-    which: Which,
+    entry: &mut TableModule,
+    filter: BlockFilter,
 ) {
-    let address = |index: usize| module.to_process(entry.starts[index]);
+    let address = |index: usize| module.to_process(entry.blocks.starts[index]);
     let is_wanted = |&index: &usize| {
-        (which == Which::All || !entry.seen[index]) && range.contains(&address(index))
+        (filter == BlockFilter::All || !entry.seen[index]) && range.contains(&address(index))
     };
-    let wanted: Vec<_> = (0..entry.starts.len()).filter(is_wanted).collect();
+    let wanted: Vec<_> = (0..entry.blocks.starts.len()).filter(is_wanted).collect();
     let mut code = Vec::new();
-    for piece in wanted.chunk_by(|&a, &b| address(a).0 / PIECE == address(b).0 / PIECE) {
+    for piece in
+        wanted.chunk_by(|&a, &b| address(a).0 / MAX_PATCH_SIZE == address(b).0 / MAX_PATCH_SIZE)
+    {
         let start = address(piece[0]);
         code.resize((address(piece[piece.len() - 1]) - start) as usize + 1, 0);
         if memory.read(start, &mut code).is_err() {

@@ -1,40 +1,34 @@
 //! Tells a crash from a fault that the program handles and survives.
+//!
+//! Some programs fault on purpose, as Java does to find null pointers, so a fault that has a
+//! handler is no crash yet. But many handlers only print a message, and then exit or raise the
+//! signal again. The crash is then the first fault and not that end, so the faults that went to a
+//! handler are remembered.
 
 use std::collections::VecDeque;
 
 use inscio_address::{Address, Location, ModuleMap};
 use inscio_process::{Signal, Thread};
 
-use crate::unwind::Frame;
+use crate::unwind::StackFrame;
 use crate::{Fault, Unwinder};
 
-/// The signals that tell of a bug.
-pub(crate) const FAULTS: [i32; 7] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGABRT,
-    libc::SIGFPE,
-    libc::SIGILL,
-    libc::SIGTRAP,
-    libc::SIGSYS,
-];
-
 /// How many handled faults are remembered.
-const HANDLED_LIMIT: usize = 16;
+const MAX_HANDLED_FAULTS: usize = 16;
 
 /// An access that faults this close to the stack pointer has run off the stack.
-const STACK_REACH: u64 = 256 << 10;
+const MAX_STACK_OVERRUN: u64 = 256 << 10;
 
 /// A fault that ends the run.
 #[derive(Debug)]
-pub(super) struct Crash {
+pub(super) struct FatalFault {
     pub(super) fault: Fault,
     pub(super) stack_exhausted: bool,
 }
 
 /// A fault, and where its thread was.
 #[derive(Clone, Copy, Debug)]
-struct Raised {
+struct RaisedFault {
     thread: Thread,
     signal: Signal,
     instruction: Address,
@@ -45,7 +39,7 @@ struct Raised {
 #[derive(Debug, Default)]
 pub(super) struct FaultMonitor {
     /// The latest faults that went to a handler, the newest first.
-    handled: VecDeque<Raised>,
+    handled: VecDeque<RaisedFault>,
 }
 
 impl FaultMonitor {
@@ -55,32 +49,31 @@ impl FaultMonitor {
         thread: Thread,
         signal: Signal,
         unwinder: &mut Unwinder,
-    ) -> Option<Crash> {
-        if !FAULTS.contains(&signal.number) {
+    ) -> Option<FatalFault> {
+        if !signal.is_fault() {
             return None;
         }
         let registers = thread.registers().ok()?;
-        let raised =
-            Raised { thread, signal, instruction: Address(registers.rip), stack: registers.rsp };
-        if is_handled(thread, signal.number)? {
-            self.handled.truncate(HANDLED_LIMIT - 1);
+        let raised = RaisedFault {
+            thread,
+            signal,
+            instruction: Address(registers.rip),
+            stack: registers.rsp,
+        };
+        if thread.handles(signal.number)? {
+            self.handled.truncate(MAX_HANDLED_FAULTS - 1);
             self.handled.push_front(raised);
             return None;
         }
         let (frames, modules) = walk(thread, unwinder);
         // A handler's `raise` takes effect once it has returned to where the fault was.
-        let same_place = |earlier: &&Raised| {
-            (earlier.thread, earlier.instruction) == (thread, raised.instruction)
-        };
-        let first = self.handled.iter().find(same_place).unwrap_or(&raised);
-        Some(
-            self.being_handled(thread, &frames, &modules)
-                .unwrap_or_else(|| first.crash(&frames, &modules)),
-        )
+        let first = self.handled_at(thread, raised.instruction).unwrap_or(&raised);
+        let in_handler = self.being_handled(thread, &frames, &modules);
+        Some(in_handler.unwrap_or_else(|| first.crash(&frames, &modules)))
     }
 
     /// The crash, if the thread ends its process from inside a fault's handler.
-    pub(super) fn on_exit(&self, thread: Thread, unwinder: &mut Unwinder) -> Option<Crash> {
+    pub(super) fn on_exit(&self, thread: Thread, unwinder: &mut Unwinder) -> Option<FatalFault> {
         self.handled.iter().find(|raised| raised.thread == thread)?;
         let (frames, modules) = walk(thread, unwinder);
         self.being_handled(thread, &frames, &modules)
@@ -90,62 +83,43 @@ impl FaultMonitor {
     fn being_handled(
         &self,
         thread: Thread,
-        frames: &[Frame],
+        frames: &[StackFrame],
         modules: &ModuleMap,
-    ) -> Option<Crash> {
-        frames.iter().enumerate().rev().filter(|(_, frame)| frame.interrupted).find_map(
-            |(index, frame)| {
-                let raised = self.handled.iter().find(|raised| {
-                    (raised.thread, raised.instruction) == (thread, frame.address)
-                })?;
-                Some(raised.crash(&frames[index..], modules))
-            },
-        )
+    ) -> Option<FatalFault> {
+        let mut interrupted =
+            frames.iter().enumerate().filter(|(_, frame)| frame.interrupted).rev();
+        interrupted.find_map(|(depth, frame)| {
+            Some(self.handled_at(thread, frame.address)?.crash(&frames[depth..], modules))
+        })
+    }
+
+    fn handled_at(&self, thread: Thread, instruction: Address) -> Option<&RaisedFault> {
+        self.handled.iter().find(|it| (it.thread, it.instruction) == (thread, instruction))
     }
 }
 
-impl Raised {
-    fn crash(&self, frames: &[Frame], modules: &ModuleMap) -> Crash {
+impl RaisedFault {
+    fn crash(&self, frames: &[StackFrame], modules: &ModuleMap) -> FatalFault {
         let Signal { number: signal, address, .. } = self.signal;
         // Far above the stack pointer lies the end of the stack that an overflowing copy runs into.
         let is_beyond_stack =
             || address < self.stack || self.thread.read_bytes(self.stack, 1).is_empty();
         let stack_exhausted = signal == libc::SIGSEGV
-            && address.abs_diff(self.stack) < STACK_REACH
+            && address.abs_diff(self.stack) < MAX_STACK_OVERRUN
             && is_beyond_stack();
         let fault = Fault { signal, address, frames: locate(frames, modules), exception: None };
-        Crash { fault, stack_exhausted }
+        FatalFault { fault, stack_exhausted }
     }
 }
 
-/// The stack of a stopped thread.
-pub(super) fn stack(thread: Thread, unwinder: &mut Unwinder) -> Vec<Location> {
-    let (frames, modules) = walk(thread, unwinder);
-    locate(&frames, &modules)
-}
-
-fn locate(frames: &[Frame], modules: &ModuleMap) -> Vec<Location> {
+fn locate(frames: &[StackFrame], modules: &ModuleMap) -> Vec<Location> {
     frames.iter().take(Unwinder::DEPTH).filter_map(|frame| modules.locate(frame.address)).collect()
 }
 
-fn walk(thread: Thread, unwinder: &mut Unwinder) -> (Vec<Frame>, ModuleMap) {
-    let modules = inscio_process::modules(thread.id()).unwrap_or_default();
+fn walk(thread: Thread, unwinder: &mut Unwinder) -> (Vec<StackFrame>, ModuleMap) {
+    let modules = thread.modules();
     let Ok((rip, general)) = thread.general_registers() else { return (Vec::new(), modules) };
-    let mut read = |address| thread.read_bytes(address, 8).try_into().ok().map(u64::from_le_bytes);
+    let mut read = |address| thread.read_word(address);
     // A handler's own frames come first.
     (unwinder.walk(rip, &general, &mut read, &modules, 2 * Unwinder::DEPTH), modules)
-}
-
-/// Whether the process catches or ignores `signal`. The kernel has already reset the action for a
-/// fault that cannot be delivered.
-pub(crate) fn is_handled(thread: Thread, signal: i32) -> Option<bool> {
-    let status = std::fs::read(format!("/proc/{}/status", thread.id())).ok()?;
-    let status = String::from_utf8_lossy(&status);
-    let sets = status
-        .lines()
-        .filter_map(|line| line.strip_prefix("SigCgt:").or(line.strip_prefix("SigIgn:")));
-    Some(
-        sets.filter_map(|set| u64::from_str_radix(set.trim(), 16).ok())
-            .any(|set| set >> (signal - 1) & 1 == 1),
-    )
 }

@@ -21,8 +21,7 @@ impl InputUse {
         if input.is_empty() || !matches!(launcher.target().source, Source::File | Source::Stdin) {
             return None;
         }
-        let path = format!("/proc/{}/root{}", reader.id(), launcher.input_path().to_str()?);
-        let file = File::open(path).ok()?;
+        let file = File::open(reader.resolve(libc::AT_FDCWD, launcher.input_path())).ok()?;
         let metadata = file.metadata().ok()?;
         let accessed = metadata.accessed().ok()?;
         // Linux by default moves an access time only if it is no later than the last change.

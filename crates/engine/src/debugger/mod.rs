@@ -1,14 +1,17 @@
-//! The debugger executor: ptrace, one-shot breakpoints and a process for each input.
+//! The debugger executor, and every other run on the real kernel.
+//!
+//! Here the program runs natively under ptrace, in a process for each input, and coverage comes
+//! from one-shot breakpoints. That is far slower than a snapshot, but it runs any program.
+//! [`Debugger`] is that executor, and [`PlainRunner`] makes the runs that confirm findings. Both
+//! follow their runs with the one loop in `session.rs`.
 
-mod appetite;
 mod breakpoints;
-mod call_log;
-pub(crate) mod faults;
-mod growth;
+mod faults;
+mod fork_server;
 mod input_use;
-mod origin;
+mod memory;
+mod monitors;
 mod plain;
-mod reference;
 mod session;
 mod waits;
 
@@ -21,30 +24,38 @@ use crate::{
     Batch, BlockMap, BlocksHit, Executor, Inspector, Limits, ModuleBlocks, Novelty, Observation,
     Outcome, Result, RunCounts, Target, Unwinder,
 };
-use breakpoints::{BlockTable, Breakpoints, Which};
+pub(crate) use breakpoints::BlockTable;
+use breakpoints::{BlockFilter, Breakpoints};
+use fork_server::ForkServer;
 use input_use::InputUse;
-use origin::Origin;
+use monitors::RunEnd;
+pub(crate) use plain::PLAIN_IDLE_TIMEOUT;
+#[doc(hidden)]
+pub use plain::sample_hang;
 pub use plain::{PlainRun, PlainRunner};
-pub(crate) use reference::{Reference, ReferenceRun, ReferenceRunner, Surroundings};
-use session::{Ending, Rules, Session};
+#[doc(hidden)]
+pub use session::{Action, Hook};
+pub(crate) use session::{RunOptions, Session};
+pub(crate) use waits::Sleeps;
 
-/// How long the first run may wait before it counts as finished.
-const FIRST_PATIENCE: Duration = Duration::from_secs(1);
+/// How long the first run may only wait before it counts as finished.
+const FIRST_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// The least that later runs may. They get twice the longest wait of a run that then exited.
-const LEAST_PATIENCE: Duration = Duration::from_millis(5);
+/// Later runs get twice the longest wait of a run that then exited, within these bounds.
+const MIN_IDLE_TIMEOUT: Duration = Duration::from_millis(5);
+const MAX_IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs each input in a process of its own, with a breakpoint at every block not yet reached.
 ///
 /// It must stay on the thread that first used it.
 #[derive(Debug)]
 pub struct Debugger {
-    origin: Option<Origin>,
+    fork_server: Option<ForkServer>,
     launcher: Launcher,
     limits: Limits,
     /// The blocks of every module that the program has loaded, but for the C library's.
     probes: BlockTable,
-    patience: Option<Duration>,
+    idle_timeout: Option<Duration>,
     unwinder: Unwinder,
     counts: RunCounts,
 }
@@ -53,11 +64,11 @@ impl Debugger {
     /// Prepares to run `target`. The first input starts it.
     pub fn new(target: &Target, limits: Limits) -> Result<Self> {
         Ok(Self {
-            origin: None,
+            fork_server: None,
             launcher: Launcher::new(target)?,
             limits,
             probes: BlockTable::of_all_modules(&target.scope),
-            patience: None,
+            idle_timeout: None,
             unwinder: Unwinder::default(),
             counts: RunCounts::default(),
         })
@@ -81,7 +92,7 @@ impl Debugger {
     pub(crate) fn reader_is_a_helper(&mut self) -> Result<bool> {
         let Session { mut run, reader, .. } = self.start(&[], None)?;
         let mut family = vec![reader.process()];
-        while run.usage().asleep + run.usage().awake < FIRST_PATIENCE {
+        while run.usage().asleep + run.usage().awake < FIRST_IDLE_TIMEOUT {
             match run.next_event()? {
                 Event::Forked(parent, child) if family.contains(&parent.process()) => {
                     family.push(child)
@@ -96,33 +107,30 @@ impl Debugger {
 
     /// Runs the program up to its input, with breakpoints at the blocks of `table`.
     fn start(&mut self, input: &[u8], mut table: Option<&mut BlockTable>) -> Result<Session> {
-        self.origin = None;
-        loop {
-            let run = self.launcher.start(input, Style::Instrumented)?;
-            match Session::reach_input(run, table.as_deref_mut()) {
-                Err(error) if self.launcher.adapt_to(&error) => {}
-                result => return Ok(result?),
-            }
-        }
+        self.fork_server = None;
+        let style = Style::Instrumented;
+        Ok(self.launcher.with_retry(style, |launcher| {
+            Session::reach_input(launcher.start(input, style)?, table.as_deref_mut(), &mut ())
+        })?)
     }
 
     /// A process that is about to use `input`, with breakpoints at the probes that are wanted.
-    fn prepare(&mut self, input: &[u8], which: Which) -> Result<Session> {
-        if let Some(origin) = self.origin.as_mut().filter(|_| !self.launcher.files_changed()) {
+    fn prepare(&mut self, input: &[u8], filter: BlockFilter) -> Result<Session> {
+        if let Some(server) = self.fork_server.as_mut().filter(|_| !self.launcher.files_changed()) {
             self.launcher.set_input(input)?;
-            // If the program has killed the origin, there will be a new one.
-            if let Ok(session) = origin.fork(&mut self.probes, which) {
+            // If the program has killed the fork server, there will be a new one.
+            if let Ok(session) = server.fork(&mut self.probes, filter) {
                 return Ok(session);
             }
         }
         let mut session = self.start(input, None)?;
-        match origin::file_offsets(&session).filter(|_| !self.launcher.files_changed()) {
+        match fork_server::file_offsets(&session).filter(|_| !self.launcher.files_changed()) {
             Some(offsets) => {
-                let origin = Origin::new(session, offsets, &mut self.probes)?;
-                self.origin.insert(origin).fork(&mut self.probes, which)
+                let server = ForkServer::new(session, offsets, &mut self.probes)?;
+                self.fork_server.insert(server).fork(&mut self.probes, filter)
             }
             None => {
-                session.breakpoints = Breakpoints::new(which);
+                session.breakpoints = Breakpoints::new(filter);
                 for thread in session.run.threads() {
                     session.breakpoints.cover(thread, &mut self.probes);
                 }
@@ -131,18 +139,20 @@ impl Debugger {
         }
     }
 
-    fn run_one(&mut self, input: &[u8], which: Which) -> Result<Outcome> {
+    fn run_one(&mut self, input: &[u8], filter: BlockFilter) -> Result<Outcome> {
         let started = Instant::now();
-        let (mut session, rules) = (self.prepare(input, which)?, self.rules());
+        let (mut session, options) = (self.prepare(input, filter)?, self.options());
         let input_use = InputUse::watch(&self.launcher, session.reader, input);
-        let ending = session.finish(&mut self.probes, rules, &mut self.unwinder)?;
-        let is_unread = input_use.is_some_and(|input_use| input_use.is_unread());
-        *if is_unread { &mut self.counts.unread } else { &mut self.counts.on_debugger } += 1;
-        self.learn_from(&ending);
+        let end = session.finish(&mut self.probes, options, &mut self.unwinder, &mut ())?;
+        match input_use.is_some_and(|input_use| input_use.is_unread()) {
+            true => self.counts.unread += 1,
+            false => self.counts.on_debugger += 1,
+        }
+        self.adapt_idle_timeout(&end);
         let hits = session.breakpoints.into_hits();
         let new: Vec<_> =
             hits.iter().copied().filter(|&block| !self.probes.is_seen(block)).collect();
-        let mut outcome = Outcome::new(ending.status, ending.time.as_nanos() as u64);
+        let mut outcome = Outcome::new(end.status, end.time.as_nanos() as u64);
         crate::effort::spend(outcome.cost);
         outcome.probes = hits.iter().map(|&block| self.probes.id(block)).collect();
         outcome.probes.sort_unstable();
@@ -152,33 +162,33 @@ impl Debugger {
         if outcome.status.is_clean() {
             for block in new {
                 self.probes.mark_seen(block);
-                if let Some(origin) = &self.origin {
-                    origin.remove_breakpoint(block, &self.probes);
+                if let Some(server) = &self.fork_server {
+                    server.remove_breakpoint(block, &self.probes);
                 }
             }
         }
         drop(session.run);
-        // The next run may be long in coming, and the origin's end clears what this one has left.
-        if ending.leaves_remains || !outcome.status.is_clean() && self.launcher.files_changed() {
-            self.origin = None;
+        // The next run may be long in coming, and the fork server's end clears what this one has left.
+        if end.leaves_remains || !outcome.status.is_clean() && self.launcher.files_changed() {
+            self.fork_server = None;
         }
         self.counts.debugger_time += started.elapsed();
         Ok(outcome)
     }
 
-    fn rules(&self) -> Rules {
-        Rules {
+    fn options(&self) -> RunOptions {
+        RunOptions {
             limits: self.limits,
-            patience: self.patience.unwrap_or(FIRST_PATIENCE),
-            style: Style::Instrumented,
+            idle_timeout: self.idle_timeout.unwrap_or(FIRST_IDLE_TIMEOUT),
+            sleeps: Sleeps::Skipped,
             ends_at_exit: true,
         }
     }
 
-    fn learn_from(&mut self, ending: &Ending) {
-        if ending.status.is_clean() {
-            let enough = (ending.slept * 2).clamp(LEAST_PATIENCE, FIRST_PATIENCE * 2);
-            self.patience = self.patience.max(Some(enough));
+    fn adapt_idle_timeout(&mut self, end: &RunEnd) {
+        if end.status.is_clean() {
+            let enough = (end.slept * 2).clamp(MIN_IDLE_TIMEOUT, MAX_IDLE_TIMEOUT);
+            self.idle_timeout = self.idle_timeout.max(Some(enough));
         }
     }
 }
@@ -186,24 +196,24 @@ impl Debugger {
 impl Executor for Debugger {
     fn run_batch(&mut self, batch: &Batch, outcomes: &mut Vec<Outcome>) -> Result<()> {
         for input in batch.iter() {
-            outcomes.push(self.run_one(input, Which::Unseen)?);
+            outcomes.push(self.run_one(input, BlockFilter::Unseen)?);
         }
         Ok(())
     }
 
     fn run(&mut self, input: &[u8]) -> Result<Outcome> {
-        self.run_one(input, Which::All)
+        self.run_one(input, BlockFilter::All)
     }
 
     fn observe(&mut self, input: &[u8], blocks: &BlockMap) -> Result<Observation> {
         let mut table = BlockTable::of(blocks);
-        let (mut session, rules) = (self.start(input, Some(&mut table))?, self.rules());
-        let ending = session.finish(&mut table, rules, &mut self.unwinder)?;
-        self.learn_from(&ending);
+        let (mut session, options) = (self.start(input, Some(&mut table))?, self.options());
+        let end = session.finish(&mut table, options, &mut self.unwinder, &mut ())?;
+        self.adapt_idle_timeout(&end);
         table.loaded.iter().for_each(|module| self.probes.loaded.insert(module.clone()));
         let (stdout, stderr) = (session.run.stdout(), session.run.stderr());
         let blocks = table.by_module(&session.breakpoints.into_hits());
-        Ok(Observation { status: ending.status, stdout, stderr, blocks })
+        Ok(Observation { status: end.status, stdout, stderr, blocks })
     }
 
     fn set_limits(&mut self, limits: Limits) {

@@ -1,29 +1,42 @@
 //! Cuts sleeps short, and tells when a program only waits.
+//!
+//! Many programs never exit: a server waits for the next request once it has dealt with the input.
+//! A run has therefore finished when all its threads have been idle for a while. While fuzzing,
+//! sleeps and timeouts return at once, as they would only cost time. In a run that decides anything
+//! they take their real time.
 
+use std::io;
 use std::time::Duration;
-use std::{fs, io};
 
-use inscio_process::{Call, Run, Style, Thread};
-
-use super::session::Rules;
+use inscio_process::{Call, Run, Thread, procfs};
 
 /// How many waits of a run are cut short. A program that goes on waiting is idle, or wants the
 /// clock to move, so later ones take real time.
-const SKIP_LIMIT: u32 = 24;
+const MAX_SKIPPED_WAITS: u32 = 24;
 
-/// How long a plain run may sleep beyond its patience: its crash may come after the sleep.
-const SLEEP_LIMIT: Duration = Duration::from_secs(5);
+/// How long a plain run may sleep beyond its idle timeout: its crash may come after the sleep.
+const MAX_SLEEP: Duration = Duration::from_secs(5);
 
 /// How much longer a run may wait while messages of its input cannot be sent.
-const STALL_LIMIT: Duration = Duration::from_millis(100);
+const STALLED_INPUT_GRACE: Duration = Duration::from_millis(100);
 
 /// How much longer a Windows program may wait: it does so whenever wineserver works for it.
-const SERVER_LIMIT: Duration = Duration::from_secs(2);
+const WINE_SERVER_GRACE: Duration = Duration::from_secs(2);
+
+const TIMESPEC_SIZE: usize = size_of::<libc::timespec>();
+
+/// What becomes of a run's sleeps and timeouts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sleeps {
+    Real,
+    Skipped,
+}
 
 /// Watches the waits of one run.
 #[derive(Debug)]
 pub(super) struct Waits {
-    rules: Rules,
+    sleeps: Sleeps,
+    idle_timeout: Duration,
     skipped: u32,
     /// The call whose timeout was taken away, to be put back in its register.
     shortened: Option<Call>,
@@ -34,8 +47,9 @@ pub(super) struct Waits {
 }
 
 impl Waits {
-    pub(super) fn new(rules: Rules) -> Self {
-        Self { rules, skipped: 0, shortened: None, sleeping_since: None, slept: Duration::ZERO }
+    pub(super) fn new(sleeps: Sleeps, idle_timeout: Duration) -> Self {
+        let (skipped, shortened, sleeping_since, slept) = Default::default();
+        Self { sleeps, idle_timeout, skipped, shortened, sleeping_since, slept }
     }
 
     pub(super) fn on_call(&mut self, run: &Run, thread: Thread, call: &Call) {
@@ -43,9 +57,10 @@ impl Waits {
         if run.threads().nth(1).is_some() || run.has_input_left() {
             return;
         }
-        if self.rules.style == Style::Plain {
+        if self.sleeps == Sleeps::Real {
             self.sleeping_since = is_sleep(call).then(|| run.usage().asleep);
-        } else if self.skipped < SKIP_LIMIT && self.cut_short(thread, call).unwrap_or(false) {
+        } else if self.skipped < MAX_SKIPPED_WAITS && self.cut_short(thread, call).unwrap_or(false)
+        {
             self.skipped += 1;
         }
     }
@@ -61,24 +76,23 @@ impl Waits {
 
     pub(super) fn is_finished(&self, run: &Run) -> bool {
         let asleep = run.usage().asleep;
-        let sleeps = self.slept
-            + self.sleeping_since.map_or(Duration::ZERO, |since| asleep.saturating_sub(since));
+        let sleeping = asleep.saturating_sub(self.sleeping_since.unwrap_or(asleep));
+        let mut allowed = self.idle_timeout + (self.slept + sleeping).min(MAX_SLEEP);
         // A program that has stopped reading holds the rest of its input back for ever.
-        let patience =
-            self.rules.patience + if run.has_input_left() { STALL_LIMIT } else { Duration::ZERO };
-        let server = run.target().platform.wine().map_or(Duration::ZERO, |_| SERVER_LIMIT);
-        asleep > patience + server + sleeps.min(SLEEP_LIMIT)
+        if run.has_input_left() {
+            allowed += STALLED_INPUT_GRACE;
+        }
+        if run.target().platform.wine().is_some() {
+            allowed += WINE_SERVER_GRACE;
+        }
+        asleep > allowed
     }
 
     /// Makes a call that waits for a limited time return at once. False for any other call.
     fn cut_short(&mut self, thread: Thread, call: &Call) -> io::Result<bool> {
         let (index, is_pointer) = match call.number {
-            libc::SYS_nanosleep | libc::SYS_clock_nanosleep => {
-                return if has_timers(thread) {
-                    Ok(false)
-                } else {
-                    thread.skip_call(0).map(|()| true)
-                };
+            _ if is_sleep(call) && !has_timers(thread) => {
+                return thread.skip_call(0).map(|()| true);
             }
             libc::SYS_poll => (2, false),
             libc::SYS_epoll_wait | libc::SYS_epoll_pwait => (3, false),
@@ -88,14 +102,14 @@ impl Waits {
         };
         let (mut arguments, timeout) = (call.arguments, call.arguments[index]);
         let is_limited = match is_pointer {
-            true => thread.read_bytes(timeout, 16).iter().any(|&byte| byte != 0),
+            true => thread.read_bytes(timeout, TIMESPEC_SIZE).iter().any(|&byte| byte != 0),
             false => timeout as i32 > 0,
         };
         if !is_limited || has_timers(thread) {
             return Ok(false);
         } else if is_pointer {
             // The kernel leaves the same zeros there when the time has run out.
-            thread.write_bytes(timeout, &[0; 16])?;
+            thread.write_bytes(timeout, &[0; TIMESPEC_SIZE])?;
         } else {
             arguments[index] = 0;
             thread.set_arguments(arguments)?;
@@ -107,12 +121,12 @@ impl Waits {
 
 /// Whether the process has a POSIX timer or a timerfd, which may ring before a wait is over.
 fn has_timers(thread: Thread) -> bool {
-    let process = format!("/proc/{}", thread.process());
-    let is_timer = |entry: fs::DirEntry| {
-        fs::read_link(entry.path()).is_ok_and(|name| name.as_os_str() == "anon_inode:[timerfd]")
+    let is_timer = |descriptor| {
+        let name = thread.descriptor_path(descriptor).read_link();
+        name.is_ok_and(|name| name.as_os_str() == "anon_inode:[timerfd]")
     };
-    fs::read(format!("{process}/timers")).is_ok_and(|timers| !timers.is_empty())
-        || fs::read_dir(format!("{process}/fd")).is_ok_and(|all| all.flatten().any(is_timer))
+    !procfs::read(thread.process(), "timers").is_empty()
+        || thread.descriptors().is_ok_and(|all| all.into_iter().any(is_timer))
 }
 
 fn is_sleep(call: &Call) -> bool {

@@ -86,7 +86,7 @@ impl Descriptor {
 }
 
 pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
-    let id = process.toucher().id();
+    let id = process.reader().id();
     let folder = PathBuf::from(format!("/proc/{id}"));
     let names = fs::read_dir(folder.join("fd"))?;
     let mut numbers: Vec<u32> =

@@ -38,7 +38,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     if !is_x86_feature_detected!("xsave") {
         return Err(Error::NoSnapshot("this processor lacks XSAVE".into()));
     }
-    if process.toucher().is_32_bit() {
+    if process.reader().is_32_bit() {
         return Err(Error::NoSnapshot(NOT_64_BIT.into()));
     }
     if let Some(reason) = inscio_process::ulimits::against_snapshot(process.pid(), ZONE_SIZE) {
@@ -81,7 +81,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         "bytes in a path",
     )?;
     field!(setup, first_thread)
-        .set(threads.iter().position(|&t| t == process.toucher()).unwrap_or(0) as u32);
+        .set(threads.iter().position(|&t| t == process.reader()).unwrap_or(0) as u32);
     if target.source == Source::Argv {
         field!(setup, input_argument).set(input_argument(process, target)?);
     }
@@ -91,7 +91,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
 
     // The first kernel thread runs the agent, and the others exit: the agent has their contexts.
     for (index, thread) in threads.into_iter().enumerate() {
-        let rip = if index == 0 { entry } else { process.gate() };
+        let rip = if index == 0 { entry } else { process.syscall_address() };
         let (rax, orig_rax) = (libc::SYS_exit as u64, u64::MAX);
         thread.set_registers(&libc::user_regs_struct {
             rip,
@@ -106,7 +106,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
 
 /// Where the pointer to the input argument is, in a process that is stopped at its entry point.
 fn input_argument(process: &Stopped, target: &Target) -> Result<u64> {
-    let stack = process.toucher().registers()?.rsp;
+    let stack = process.reader().registers()?.rsp;
     let count = process.memory().read_u64(Address(stack))?;
     // An interpreter puts words of its own in front of the user's.
     let mut places = (0..)
@@ -153,7 +153,7 @@ fn map(
     };
     let flags = (flags | MAP_FIXED_NOREPLACE) as u64;
     let arguments = [range.start, range.end - range.start, protection as u64, flags, file, offset];
-    call(process, process.toucher(), libc::SYS_mmap, &arguments)
+    call(process, process.reader(), libc::SYS_mmap, &arguments)
 }
 
 /// Maps the agent's segments, relocates them, and returns its entry point.
@@ -184,7 +184,7 @@ fn load_agent(process: &mut Stopped) -> Result<u64> {
         let Range { start, end } = range(segment);
         let start = start / PAGE * PAGE;
         let arguments = [start, end - start, (PROT_READ | executable) as u64];
-        call(process, process.toucher(), libc::SYS_mprotect, &arguments)?;
+        call(process, process.reader(), libc::SYS_mprotect, &arguments)?;
     }
     Ok(AGENT + elf.entry())
 }
@@ -192,8 +192,8 @@ fn load_agent(process: &mut Stopped) -> Result<u64> {
 /// Has the process make the shared file, and maps it on both sides.
 fn map_zone(process: &mut Stopped) -> Result<Zone> {
     // The ELF header is the one string that is sure to be there.
-    let descriptor = call(process, process.toucher(), libc::SYS_memfd_create, &[AGENT + 1, 0])?;
-    let path = format!("/proc/{}/fd/{descriptor}", process.toucher().id());
+    let descriptor = call(process, process.reader(), libc::SYS_memfd_create, &[AGENT + 1, 0])?;
+    let path = format!("/proc/{}/fd/{descriptor}", process.reader().id());
     let zone = Zone::map(&File::options().read(true).write(true).open(path)?)?;
     for (range, protection) in [
         (WINDOW.start..WINDOW.end + WINDOW_SLACK, PROT_READ | PROT_WRITE),
@@ -204,7 +204,7 @@ fn map_zone(process: &mut Stopped) -> Result<Zone> {
     ] {
         map(process, range, protection, Some(descriptor))?;
     }
-    call(process, process.toucher(), libc::SYS_close, &[descriptor])?;
+    call(process, process.reader(), libc::SYS_close, &[descriptor])?;
     Ok(zone)
 }
 

@@ -25,7 +25,7 @@ pub fn describe_process(process: &Stopped, setup: Remote<'_, Setup>) -> io::Resu
     const OVER_FILES: u64 = 0b1_1011;
     /// The place of `start_brk` among the fields of `stat` that follow the name.
     const HEAP_START: usize = 44;
-    let thread = process.toucher();
+    let thread = process.reader();
     let status = read(thread, "status")?;
     let capabilities = number_after(&status, "CapEff:", 16).unwrap_or(0);
     let has_every_id = |map| {

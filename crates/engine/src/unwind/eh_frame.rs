@@ -42,12 +42,8 @@ impl Table {
                 let address = header.parse(&bases, word_size).ok()?.eh_frame_ptr().direct().ok()?;
                 let load = of_type(elf::PT_LOAD)
                     .rfind(|segment| segment.p_vaddr(order).into() <= address)?;
-                (
-                    address,
-                    load.data(order, &data)
-                        .ok()?
-                        .get((address - load.p_vaddr(order).into()) as usize..)?,
-                )
+                let offset = address - load.p_vaddr(order).into();
+                (address, load.data(order, &data).ok()?.get(offset as usize..)?)
             }
         };
         let bases = BaseAddresses::default().set_eh_frame(address);
@@ -64,7 +60,7 @@ impl Table {
         Some(Self { bytes: bytes.into(), bases, functions, word_size })
     }
 
-    pub(super) fn work_out(&self, address: u64) -> Option<Rule> {
+    pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
         let section = section(&self.bytes, self.word_size);
         let number = |register: gimli::Register| match usize::from(register.0) {
             number if self.word_size == 4 => FROM_32_BIT.get(number).copied().unwrap_or(usize::MAX),

@@ -1,4 +1,12 @@
 //! Walks a thread's stack with the unwind tables that even stripped programs keep.
+//!
+//! For each instruction, `.eh_frame` in an ELF file and `.pdata` in a PE file say where the
+//! caller's registers are. That is worked out once, as a [`Rule`]. Where no table helps, as after a
+//! wild call, the top of the stack and the frame pointer are tried.
+//!
+//! The `framehop` crate does the common case, but it does not unwind 32-bit x86. The ids of saved
+//! findings also depend on exactly which frames come out of a damaged stack, of a signal handler
+//! and of Wine's second stack, so those choices are made here.
 
 mod eh_frame;
 mod i386;
@@ -7,6 +15,7 @@ mod pdata;
 use std::path::PathBuf;
 
 use inscio_address::{Address, Format, Location, Module, ModuleMap};
+use inscio_process::Thread;
 use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
 
@@ -26,7 +35,7 @@ const CONTEXT_WORD: [u64; 17] = [18, 17, 19, 16, 14, 13, 15, 20, 5, 6, 7, 8, 9, 
 const SIGRETURN: u64 = 0x0f00_0000_0fc0_c748;
 
 /// The largest frame that a frame pointer is believed for.
-const FRAME_SIZE_LIMIT: u64 = 1 << 20;
+const MAX_FRAME_SIZE: u64 = 1 << 20;
 
 /// Reads the word at an address of the process.
 pub type ReadWord<'a> = dyn FnMut(u64) -> Option<u64> + 'a;
@@ -34,12 +43,12 @@ pub type ReadWord<'a> = dyn FnMut(u64) -> Option<u64> + 'a;
 /// Unwinds stacks, and remembers what it has learnt about each module.
 #[derive(Debug, Default)]
 pub struct Unwinder {
-    tables: FxHashMap<PathBuf, Known>,
+    tables: FxHashMap<PathBuf, ModuleRules>,
 }
 
 /// A module's table, and the rules that have been worked out from it.
 #[derive(Debug)]
-struct Known {
+struct ModuleRules {
     table: Option<Table>,
     rules: FxHashMap<u64, Option<Rule>>,
 }
@@ -64,7 +73,7 @@ impl Table {
 
 /// One frame of a stack.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Frame {
+pub(crate) struct StackFrame {
     /// The instruction that runs next in it.
     pub(crate) address: Address,
     /// Whether a signal, and not a call, led to the frame below it.
@@ -89,6 +98,13 @@ impl Unwinder {
         frames.iter().filter_map(|frame| modules.locate(frame.address)).collect()
     }
 
+    /// The same for a stopped thread.
+    #[doc(hidden)]
+    pub fn stack_of(&mut self, thread: Thread) -> Vec<Location> {
+        let Ok((rip, general)) = thread.general_registers() else { return Vec::new() };
+        self.frames(rip, &general, &mut |address| thread.read_word(address), &thread.modules())
+    }
+
     /// Up to `depth` frames, in modules or not.
     pub(crate) fn walk(
         &mut self,
@@ -97,10 +113,10 @@ impl Unwinder {
         read: &mut ReadWord,
         modules: &ModuleMap,
         depth: usize,
-    ) -> Vec<Frame> {
+    ) -> Vec<StackFrame> {
         let mut registers: Registers =
             std::array::from_fn(|number| ENCODING.get(number).map_or(rip, |&index| general[index]));
-        let mut frames = vec![Frame { address: Address(rip), interrupted: false }];
+        let mut frames = vec![StackFrame { address: Address(rip), interrupted: false }];
         let mut after_call = false;
         let is_32_bit = modules.has(Format::Elf32);
         let mask = if is_32_bit { u32::MAX.into() } else { u64::MAX };
@@ -120,7 +136,7 @@ impl Unwinder {
             if !(interrupted || is_above && is_code) {
                 break;
             }
-            frames.push(Frame { address, interrupted });
+            frames.push(StackFrame { address, interrupted });
             (registers, after_call) = (caller, !interrupted);
         }
         frames
@@ -156,7 +172,7 @@ impl Unwinder {
         }
         // After a wild call, or in a function with no frame, the return address is on top.
         let top = read(stack).filter(|&top| !after_call && modules.at(Address(top)).is_some());
-        let has_frame = frame.wrapping_sub(stack) < FRAME_SIZE_LIMIT;
+        let has_frame = frame.wrapping_sub(stack) < MAX_FRAME_SIZE;
         match top {
             Some(top) if module.is_none() || !has_frame => {
                 (caller[RIP], caller[RSP]) = (top, stack.wrapping_add(word))
@@ -173,16 +189,16 @@ impl Unwinder {
 
     fn rule(&mut self, module: &Module, address: Address) -> Option<&Rule> {
         if !self.tables.contains_key(&module.path) {
-            let known = Known { table: Table::load(module), rules: FxHashMap::default() };
+            let known = ModuleRules { table: Table::load(module), rules: FxHashMap::default() };
             self.tables.insert(module.path.clone(), known);
         }
-        let Known { table, rules } = self.tables.get_mut(&module.path)?;
+        let ModuleRules { table, rules } = self.tables.get_mut(&module.path)?;
         let address = module.to_file(address).0;
-        let work_out = || match table.as_ref()? {
-            Table::Elf(table) => table.work_out(address),
-            Table::Pe(table) => table.work_out(address),
+        let rule_at = || match table.as_ref()? {
+            Table::Elf(table) => table.rule_at(address),
+            Table::Pe(table) => table.rule_at(address),
         };
-        rules.entry(address).or_insert_with(work_out).as_ref()
+        rules.entry(address).or_insert_with(rule_at).as_ref()
     }
 }
 

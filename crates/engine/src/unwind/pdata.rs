@@ -9,9 +9,20 @@ use object::{Object, ReadCache, pe};
 use super::{ENCODING, RIP, RSP, Rule, Term};
 
 /// How many functions may share their unwind data in a chain.
-const LONGEST_CHAIN: usize = 32;
+const MAX_CHAIN_LENGTH: usize = 32;
 /// The longest unwind data: a header, 256 codes and a chained function.
-const LONGEST: usize = 4 + 512 + 12;
+const MAX_DATA_SIZE: usize = 4 + 512 + 12;
+
+/// The kinds of step in a prologue, which Microsoft's documents name with `UWOP_` in front.
+const PUSH_NONVOL: u8 = 0;
+const ALLOC_LARGE: u8 = 1;
+const ALLOC_SMALL: u8 = 2;
+const SET_FPREG: u8 = 3;
+const SAVE_NONVOL: u8 = 4;
+const SAVE_NONVOL_FAR: u8 = 5;
+const SAVE_XMM128: u8 = 8;
+const SAVE_XMM128_FAR: u8 = 9;
+const PUSH_MACHFRAME: u8 = 10;
 
 /// A function's start and end, and its unwind data, each from the image's base.
 type Function = [u32; 3];
@@ -40,8 +51,12 @@ impl Table {
         let file = PeFile64::parse(data).ok()?;
         let headers = file.section_table();
         let directory = file.data_directory(pe::IMAGE_DIRECTORY_ENTRY_EXCEPTION)?;
-        let functions: Vec<_> =
-            directory.data(data, &headers).ok()?.chunks(12).filter_map(function).collect();
+        let functions: Vec<_> = directory
+            .data(data, &headers)
+            .ok()?
+            .chunks(size_of::<Function>())
+            .filter_map(function)
+            .collect();
         let sections = headers.iter().filter_map(|section| {
             let (start, size) = section.pe_address_range();
             functions.iter().find(|function| function[2].wrapping_sub(start) < size)?;
@@ -53,11 +68,11 @@ impl Table {
     fn data_at(&self, address: u32) -> Option<&[u8]> {
         self.sections.iter().find_map(|(start, bytes)| {
             let rest = bytes.get(address.checked_sub(*start)? as usize..)?;
-            (!rest.is_empty()).then(|| &rest[..rest.len().min(LONGEST)])
+            (!rest.is_empty()).then(|| &rest[..rest.len().min(MAX_DATA_SIZE)])
         })
     }
 
-    pub(super) fn work_out(&self, address: u64) -> Option<Rule> {
+    pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
         const CHAINED: u8 = 4 << 3;
         let address = u32::try_from(address.checked_sub(self.base)?).ok()?;
         let before = &self.functions[..self.functions.partition_point(|it| it[0] <= address)];
@@ -65,7 +80,7 @@ impl Table {
             return Some(leaf());
         };
         let (mut prologue, mut done) = (Prologue::default(), address - start);
-        for _ in 0..LONGEST_CHAIN {
+        for _ in 0..MAX_CHAIN_LENGTH {
             let ([flags, _, count, frame], rest) = self.data_at(data)?.split_first_chunk()?;
             let codes = rest.as_chunks().0.get(..usize::from(*count))?;
             prologue.undo(codes, *frame, done)?;
@@ -96,11 +111,11 @@ impl Prologue {
         while let [[end, operation], rest @ ..] = codes {
             let (kind, detail) = (operation & 15, operation >> 4);
             let slots = match kind {
-                1 => 1 + usize::from(detail),
-                4 | 8 => 1,
-                5 | 9 => 2,
+                ALLOC_LARGE => 1 + usize::from(detail),
+                SAVE_NONVOL | SAVE_XMM128 => 1,
+                SAVE_NONVOL_FAR | SAVE_XMM128_FAR => 2,
                 // A frame that the processor has pushed.
-                10 => return None,
+                PUSH_MACHFRAME => return None,
                 _ => 0,
             };
             let operand = match *rest.get(..slots)? {
@@ -111,16 +126,16 @@ impl Prologue {
             codes = &rest[slots..];
             match kind {
                 _ if u32::from(*end) > done => {}
-                0 => {
+                PUSH_NONVOL => {
                     self.saved.push((dwarf(detail)?, self.size));
                     self.size += 8;
                 }
-                1 => self.size += operand,
-                2 => self.size += i64::from(detail) * 8 + 8,
-                3 => {
+                ALLOC_LARGE => self.size += operand,
+                ALLOC_SMALL => self.size += i64::from(detail) * 8 + 8,
+                SET_FPREG => {
                     self.frame = Some((dwarf(frame & 15)?, self.size + i64::from(frame >> 4) * 16))
                 }
-                4 | 5 => self.saved.push((dwarf(detail)?, operand)),
+                SAVE_NONVOL | SAVE_NONVOL_FAR => self.saved.push((dwarf(detail)?, operand)),
                 // Vector registers, and where the epilogues are.
                 _ => {}
             }

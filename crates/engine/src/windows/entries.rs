@@ -4,8 +4,8 @@ use std::fs::File;
 
 use inscio_address::{FileAddress, Format, Module, ModuleMap};
 use inscio_agent::layout::WindowsRoutine;
-use object::ReadCache;
-use object::read::pe::{ExportTarget, PeFile64};
+use object::read::pe::PeFile64;
+use object::{Object, ReadCache};
 
 /// Each with the start of its library's name.
 const EXPORTS: [(&str, &str, WindowsRoutine); 11] = [
@@ -42,17 +42,10 @@ fn entries_of(module: &Module) -> Option<Vec<(u64, WindowsRoutine)>> {
     let mut wanted = EXPORTS.iter().filter(|export| name.starts_with(export.0)).peekable();
     wanted.peek()?;
     let data = ReadCache::new(File::open(&module.path).ok()?);
-    let exports = PeFile64::parse(&data).ok()?.export_table().ok()??.exports().ok()?;
-    let base = module.to_file(module.range.start).0;
-    let entry = |&(_, name, routine): &(_, &str, _)| match exports
-        .iter()
-        .find(|export| export.name == Some(name.as_bytes()))?
-        .target
-    {
-        ExportTarget::Address(offset) => {
-            Some((module.to_process(FileAddress(base + u64::from(offset))).0, routine))
-        }
-        _ => None,
+    let exports = PeFile64::parse(&data).ok()?.exports().ok()?;
+    let entry = |&(_, name, routine): &(_, &str, _)| {
+        let export = exports.iter().find(|export| export.name() == name.as_bytes())?;
+        Some((module.to_process(FileAddress(export.address())).0, routine))
     };
     Some(wanted.filter_map(entry).collect())
 }

@@ -13,10 +13,10 @@ const ACCESS_VIOLATION: u32 = 0xc000_0005;
 const FAIL_FAST: u32 = 0xc000_0409;
 
 /// Wine's own: a function that it lacks, and an assertion of its own. They say nothing of the program.
-const WINES: [u32; 2] = [0x8000_0100, 0x8000_0101];
+const WINE_OWN_CODES: [u32; 2] = [0x8000_0100, 0x8000_0101];
 
 /// Codes, with the signal most like each, and its name. A signal's first code is its usual one.
-const KNOWN: [(u32, i32, &str); 19] = [
+const EXCEPTIONS: [(u32, i32, &str); 19] = [
     (ACCESS_VIOLATION, SIGSEGV, "access violation"),
     (STACK_OVERFLOW, SIGSEGV, "stack overflow"),
     (0x8000_0001, SIGSEGV, "guard page"),
@@ -40,15 +40,16 @@ const KNOWN: [(u32, i32, &str); 19] = [
 
 /// An exception in words, such as `exception 0xC0000005 (access violation)`.
 pub fn describe(code: u32) -> String {
-    let name = KNOWN.iter().find(|known| known.0 == code).map(|known| format!(" ({})", known.2));
+    let name =
+        EXCEPTIONS.iter().find(|known| known.0 == code).map(|known| format!(" ({})", known.2));
     format!("exception 0x{code:08X}{}", name.unwrap_or_default())
 }
 
 /// Whether a fault with these `frames` and this stack pointer is Wine's, as it looks for a handler
 /// of the `earlier` one on a stack that is smashed or used up.
 pub(crate) fn is_in_dispatch(frames: &[Location], stack: u64, earlier: u64) -> bool {
-    const REACH: u64 = 64 << 10;
-    earlier.wrapping_sub(stack) < REACH
+    const MAX_DISPATCH_STACK: u64 = 64 << 10;
+    earlier.wrapping_sub(stack) < MAX_DISPATCH_STACK
         && frames.first().is_some_and(|top| is_windows_runtime(&top.module))
 }
 
@@ -62,7 +63,7 @@ pub(crate) fn of_signal(fault: Fault, instruction: Option<u64>) -> Fault {
         }
         SIGSEGV if is_recursion => Fault { exception: Some(STACK_OVERFLOW), ..fault },
         signal => {
-            let usual = KNOWN.iter().find(|known| known.1 == signal).map(|known| known.0);
+            let usual = EXCEPTIONS.iter().find(|known| known.1 == signal).map(|known| known.0);
             Fault { exception: usual, ..fault }
         }
     }
@@ -88,8 +89,9 @@ pub(crate) fn exception_at(
             return Some(Fault { signal: SIGABRT, address: 0, frames, exception: Some(ABORTED) });
         }
     };
-    let code = Some(read(record)? as u32).filter(|code| *code != 0 && !WINES.contains(code))?;
-    let signal = KNOWN.iter().find(|known| known.0 == code).map_or(SIGABRT, |known| known.1);
+    let code =
+        Some(read(record)? as u32).filter(|code| *code != 0 && !WINE_OWN_CODES.contains(code))?;
+    let signal = EXCEPTIONS.iter().find(|known| known.0 == code).map_or(SIGABRT, |known| known.1);
     let address = if signal == SIGSEGV { read(record.wrapping_add(ADDRESS))? } else { 0 };
     let mut registers = [0; 17];
     for (index, register) in (0..).zip(&mut registers) {

@@ -5,13 +5,10 @@
 use inscio_address::Address;
 use inscio_agent::layout::reg::{R8, RCX, RDX, RSP};
 use inscio_agent::layout::{ABORT_SIGNAL, Unhandled, WindowsRoutine};
-use inscio_process::{Call, Event, Memory, Run, Signal, Thread};
+use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
 
 use super::{Entries, exception_at, is_in_dispatch, of_signal};
-use crate::debugger::faults::{FAULTS, is_handled};
 use crate::{Fault, Unwinder};
-
-const INT3: u8 = 0xcc;
 
 /// What an event meant.
 #[derive(Debug)]
@@ -25,10 +22,10 @@ pub enum Seen {
 }
 
 #[derive(Debug)]
-struct Breakpoint {
+struct RoutineBreakpoint {
     address: u64,
     routine: WindowsRoutine,
-    hidden: u8,
+    original: u8,
 }
 
 /// Watches the process that reads the input.
@@ -36,7 +33,7 @@ struct Breakpoint {
 pub struct Monitor {
     process: i32,
     memory: Memory,
-    breakpoints: Vec<Breakpoint>,
+    breakpoints: Vec<RoutineBreakpoint>,
     unhandled: Unhandled,
     /// The last exception that no handler took.
     exception: Option<Fault>,
@@ -72,14 +69,13 @@ impl Monitor {
     }
 
     fn find_routines(&mut self, thread: Thread) {
-        let modules = inscio_process::modules(thread.id()).unwrap_or_default();
-        for (address, routine) in Entries::find(&modules).0 {
+        for (address, routine) in Entries::find(&thread.modules()).0 {
             let is_known = self.breakpoints.iter().any(|it| it.address == address);
             if routine as u32 <= WindowsRoutine::Terminate as u32
                 && !is_known
-                && let [hidden] = thread.read_bytes(address, 1)[..]
+                && let [original] = thread.read_bytes(address, 1)[..]
             {
-                self.breakpoints.push(Breakpoint { address, routine, hidden });
+                self.breakpoints.push(RoutineBreakpoint { address, routine, original });
             }
         }
         self.set_all_but(None);
@@ -87,9 +83,9 @@ impl Monitor {
 
     /// The one that was just hit stays out until another is, so no thread has to be stepped over it.
     fn set_all_but(&self, hit: Option<u64>) {
-        for Breakpoint { address, routine, hidden } in &self.breakpoints {
+        for RoutineBreakpoint { address, routine, original } in &self.breakpoints {
             let is_wanted = *routine != WindowsRoutine::Continue || self.unhandled.is_in_filter();
-            let byte = if is_wanted && hit != Some(*address) { INT3 } else { *hidden };
+            let byte = if is_wanted && hit != Some(*address) { INT3 } else { *original };
             // This fails only in a process that has ended.
             let _ = self.memory.write(Address(*address), &[byte]);
         }
@@ -98,7 +94,7 @@ impl Monitor {
     /// Looks at the run's last event.
     pub fn on_event(&mut self, run: &mut Run, event: Event, unwinder: &mut Unwinder) -> Seen {
         let crash = match event {
-            Event::Signal(thread, signal) if FAULTS.contains(&signal.number) => {
+            Event::Signal(thread, signal) if signal.is_fault() => {
                 let is_ours = thread.process() == self.process;
                 is_ours.then(|| self.on_signal(run, thread, signal, unwinder)).flatten()
             }
@@ -129,24 +125,20 @@ impl Monitor {
         unwinder: &mut Unwinder,
     ) -> Option<Fault> {
         let (rip, general) = thread.general_registers().ok()?;
-        let modules = || inscio_process::modules(thread.id()).unwrap_or_default();
-        let mut read =
-            |address| thread.read_bytes(address, 8).try_into().ok().map(u64::from_le_bytes);
-        let is_hit = |it: &&Breakpoint| signal.number == libc::SIGTRAP && it.address + 1 == rip;
-        let Some(&Breakpoint { address, routine, .. }) = self.breakpoints.iter().find(is_hit)
+        let mut read = |address| thread.read_word(address);
+        let is_hit =
+            |it: &&RoutineBreakpoint| signal.number == libc::SIGTRAP && it.address + 1 == rip;
+        let Some(&RoutineBreakpoint { address, routine, .. }) =
+            self.breakpoints.iter().find(is_hit)
         else {
-            let frames = unwinder.frames(rip, &general, &mut read, &modules());
+            let frames = unwinder.stack_of(thread);
             let earlier = std::mem::replace(&mut self.fault_stack, general[RSP]);
             if !is_in_dispatch(&frames, general[RSP], earlier) {
-                let fault = Fault {
-                    signal: signal.number,
-                    address: signal.address,
-                    frames,
-                    exception: None,
-                };
+                let Signal { number: signal, address, .. } = signal;
+                let fault = Fault { signal, address, frames, exception: None };
                 self.fault = Some(of_signal(fault, read(rip)));
             }
-            return self.fault.take_if(|_| is_handled(thread, signal.number) == Some(false));
+            return self.fault.take_if(|_| thread.handles(signal.number) == Some(false));
         };
         run.discard_signal();
         let registers = libc::user_regs_struct { rip: address, ..thread.registers().ok()? };
@@ -161,8 +153,13 @@ impl Monitor {
                 is_fatal = self.unhandled.explains(general[RDX] as u32, general[RSP]);
             }
             _ => {
-                self.exception =
-                    exception_at(routine, (address, general), &mut read, &modules(), unwinder);
+                self.exception = exception_at(
+                    routine,
+                    (address, general),
+                    &mut read,
+                    &thread.modules(),
+                    unwinder,
+                );
                 let code = self.exception.as_ref().and_then(|fault| fault.exception);
                 self.unhandled =
                     code.map(|code| Unhandled::new(code, general[RSP])).unwrap_or_default();

@@ -11,10 +11,10 @@ use nix::sys::socket::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::Recipe;
+use super::SpawnOptions;
 
 /// The longest command-line argument that the kernel takes.
-pub(super) const ARGUMENT_LIMIT: usize = (128 << 10) - 1;
+pub(super) const MAX_ARGUMENT_LENGTH: usize = (128 << 10) - 1;
 
 /// The first byte of an error's reply.
 const REFUSED: u8 = 1;
@@ -24,7 +24,7 @@ const FAILED: u8 = 2;
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request<'a> {
     /// Start the program. The new process replies, and waits for `Proceed`.
-    Spawn(Recipe, &'a [u8]),
+    Spawn(SpawnOptions, &'a [u8]),
     /// Go on with the step that waited for us.
     Proceed,
     /// End every process.
@@ -48,12 +48,8 @@ pub(super) struct Channel(OwnedFd);
 impl Channel {
     /// Our end and the keeper's.
     pub(super) fn pair() -> io::Result<(Self, OwnedFd)> {
-        let (ours, theirs) = socket::socketpair(
-            AddressFamily::Unix,
-            SockType::SeqPacket,
-            None,
-            SockFlag::SOCK_CLOEXEC,
-        )?;
+        let (family, kind) = (AddressFamily::Unix, SockType::SeqPacket);
+        let (ours, theirs) = socket::socketpair(family, kind, None, SockFlag::SOCK_CLOEXEC)?;
         socket::setsockopt(&ours, sockopt::PassCred, &true)?;
         Ok((Self(ours), theirs))
     }

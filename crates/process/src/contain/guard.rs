@@ -1,4 +1,9 @@
-//! Without namespaces: vets the calls that Landlock lets through, and notices what it refuses.
+//! Contains a program where there are no namespaces.
+//!
+//! Landlock refuses most writes outside the allowed folders, but it does not govern a file's mode
+//! or owner, nor the network. A seccomp filter stops those calls for the guard, which refuses them
+//! or lets them pass. The guard also notes each refusal, since a crash that follows one may be our
+//! doing.
 
 #![allow(non_upper_case_globals)]
 
@@ -12,7 +17,7 @@ use seccompiler::SeccompCmpOp;
 
 use super::operands::{Effect, SYS_file_setattr, SYS_removexattrat, SYS_setxattrat, operands};
 use super::refusals::{self, USING_THE_NETWORK};
-use super::restrict::{self, DEVICES, Rules};
+use super::restrict::{self, SeccompRules, WRITABLE_DEVICES};
 use crate::{Call, Thread};
 
 /// Change a file in a way that Landlock does not govern, or not in every kernel.
@@ -104,7 +109,7 @@ impl Guard {
     }
 
     /// The calls that `vet` must see.
-    pub(super) fn rules() -> io::Result<Rules> {
+    pub(super) fn rules() -> io::Result<SeccompRules> {
         let mut rules =
             restrict::always([&CHANGING[..], &NETWORK, &FORBIDDEN, &[SYS_kill]].concat());
         rules.insert(SYS_ioctl, unusual_ioctl()?);
@@ -139,11 +144,10 @@ impl Guard {
     fn vet_change(&mut self, thread: Thread, call: &Call) -> Option<i32> {
         let operand = operands(thread, call).pop().filter(|it| !it.is_nameless(thread))?;
         let is_writable = |path: &Path| self.writable.iter().any(|it| path.starts_with(it));
+        let is_device = |path: &Path| WRITABLE_DEVICES.map(Path::new).contains(&path);
         match operand.locate(thread, Path::new("/")) {
             Ok(path) if is_writable(&path) => None,
-            Ok(path) if call.number == SYS_ioctl && DEVICES.map(Path::new).contains(&&*path) => {
-                None
-            }
+            Ok(path) if call.number == SYS_ioctl && is_device(&path) => None,
             Ok(path) => match path.symlink_metadata() {
                 Ok(_) => self.deny("changing a file"),
                 Err(error) => error.raw_os_error(),
@@ -154,7 +158,7 @@ impl Guard {
 
     fn vet_network(&mut self, thread: Thread, call: &Call) -> Option<i32> {
         let [_, second, third, _, fifth, _] = call.arguments;
-        let names_peer = |header: u64| thread.read_bytes(header, 8) != [0; 8];
+        let names_peer = |header: u64| thread.read_word(header) != Some(0);
         let family =
             |address: u64| thread.read_bytes(address, 2).try_into().map_or(0, u16::from_le_bytes);
         // The C library asks the kernel for the machine's addresses. Root could also change them.
@@ -166,9 +170,8 @@ impl Guard {
             SYS_sendmsg => !names_peer(second),
             SYS_sendmmsg => {
                 let headers = 0..u64::from(third as u32).min(UIO_MAXIOV as u64);
-                !headers
-                    .map(|index| second.wrapping_add(index * size_of::<mmsghdr>() as u64))
-                    .any(names_peer)
+                let address = |index| second.wrapping_add(index * size_of::<mmsghdr>() as u64);
+                !headers.map(address).any(names_peer)
             }
             SYS_connect if i32::from(family(second)) == AF_UNIX => {
                 let peer = || refusals::missing_peer(thread, call, ECONNREFUSED, Path::new("/"));

@@ -74,12 +74,12 @@ impl Identities {
     /// Corrects the answer of `call`, which has returned `result` for the file at `path`.
     pub(super) fn correct(&mut self, thread: Thread, call: &Call, result: usize, path: &Path) {
         let [_, second, third, _, fifth, _] = call.arguments;
-        let layout = if thread.is_32_bit() { &STAT_32 } else { &STAT };
+        let fields = if thread.is_32_bit() { &STAT_32 } else { &STAT };
         // An answer that cannot be read or written stays as it is.
         let _ = match call.number {
             _ if is_kernels(path) => None,
-            SYS_stat | SYS_lstat | SYS_fstat => self.correct_stat(thread, second, layout, path),
-            SYS_newfstatat => self.correct_stat(thread, third, layout, path),
+            SYS_stat | SYS_lstat | SYS_fstat => self.correct_stat(thread, second, fields, path),
+            SYS_newfstatat => self.correct_stat(thread, third, fields, path),
             SYS_statx => self.correct_stat(thread, fifth, &STATX, path),
             SYS_statfs | SYS_fstatfs => {
                 self.of(path).and_then(|_| correct_statfs(thread, second, path))
@@ -93,33 +93,33 @@ impl Identities {
         &mut self,
         thread: Thread,
         at: u64,
-        layout: &Layout,
+        fields: &Fields,
         path: &Path,
     ) -> Option<()> {
-        let mut answer = thread.read_bytes(at, layout.length);
-        if answer.len() < layout.length {
+        let mut answer = thread.read_bytes(at, fields.length);
+        if answer.len() < fields.length {
             return None;
         }
         let field = |offset: usize| answer[offset..].first_chunk().copied().map(u64::from_le_bytes);
-        let device = match field(layout.device)? {
-            halves if layout.splits_device => makedev(halves as u32, (halves >> 32) as u32),
+        let device = match field(fields.device)? {
+            halves if fields.splits_device => makedev(halves as u32, (halves >> 32) as u32),
             whole => whole,
         };
-        let (shown, ids) = ((device, field(layout.inode)?), field(layout.owner)?);
+        let (shown, ids) = ((device, field(fields.inode)?), field(fields.owner)?);
         let (owner, group) = (ids as u32, (ids >> 32) as u32);
         // The file may be open and removed, so it is looked up by what the kernel has answered.
         self.of(path);
         let (device, inode) = *self.told.get(&shown)?;
         let halves = u64::from(major(device)) | u64::from(minor(device)) << 32;
         let mut put = |offset, bytes: &[u8]| answer[offset..][..bytes.len()].copy_from_slice(bytes);
-        put(layout.device, &if layout.splits_device { halves } else { device }.to_le_bytes());
-        put(layout.inode, &inode.to_le_bytes());
-        layout.short_inode.into_iter().for_each(|at| put(at, &(inode as u32).to_le_bytes()));
+        put(fields.device, &if fields.splits_device { halves } else { device }.to_le_bytes());
+        put(fields.inode, &inode.to_le_bytes());
+        fields.short_inode.into_iter().for_each(|at| put(at, &(inode as u32).to_le_bytes()));
         // An ordinary user's namespace has no id but their own, and they cannot give a file away.
         if let Some(real) = self.original(path).filter(|_| !geteuid().is_root()) {
             let is_stand_in = owner != real.uid() || group == UNMAPPED;
-            put(layout.owner, &real.uid().to_le_bytes());
-            put(layout.owner + 4, &if is_stand_in { real.gid() } else { group }.to_le_bytes());
+            put(fields.owner, &real.uid().to_le_bytes());
+            put(fields.owner + 4, &if is_stand_in { real.gid() } else { group }.to_le_bytes());
         }
         thread.write_bytes(at, &answer).ok()
     }
@@ -146,7 +146,7 @@ impl Identities {
 }
 
 /// Where the fields lie in an answer to `stat`, in bytes.
-struct Layout {
+struct Fields {
     /// As far as those fields go.
     length: usize,
     device: usize,
@@ -159,11 +159,11 @@ struct Layout {
     owner: usize,
 }
 
-const STAT: Layout =
-    Layout { length: 40, device: 0, splits_device: false, inode: 8, short_inode: None, owner: 28 };
-const STAT_32: Layout = Layout { length: 96, inode: 88, short_inode: Some(12), owner: 24, ..STAT };
-const STATX: Layout =
-    Layout { length: 144, device: 136, splits_device: true, inode: 32, owner: 20, ..STAT };
+const STAT: Fields =
+    Fields { length: 40, device: 0, splits_device: false, inode: 8, short_inode: None, owner: 28 };
+const STAT_32: Fields = Fields { length: 96, inode: 88, short_inode: Some(12), owner: 24, ..STAT };
+const STATX: Fields =
+    Fields { length: 144, device: 136, splits_device: true, inode: 32, owner: 20, ..STAT };
 
 /// Gives the type, the size and the room of the real file system.
 fn correct_statfs(thread: Thread, at: u64, path: &Path) -> Option<()> {

@@ -1,4 +1,8 @@
-//! Our side of a keeper.
+//! The launcher's side of a keeper: starting one, and asking things of it.
+//!
+//! Namespaces are tried first, and Landlock if the machine refuses them. The keeper hands back a
+//! descriptor of the root folder as the program sees it, through which the launcher writes the
+//! input and looks at the program's files.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,23 +15,24 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use nix::sys::statfs::fstatfs;
 use tempfile::TempDir;
 
-use super::channel::{ARGUMENT_LIMIT, Channel, Request};
-use super::spawn::{Plan, is_privileged};
-use super::{Containment, Guard, Recipe, during, namespaces, restrict, scratch, serve};
+use super::channel::{Channel, MAX_ARGUMENT_LENGTH, Request};
+use super::operands::below;
+use super::spawn::{KeeperConfig, is_privileged};
+use super::{Containment, Guard, SpawnOptions, during, namespaces, restrict, scratch, serve};
 use crate::files::Stream;
-use crate::machine::{Facts, WITHOUT_NAMESPACES};
-use crate::{Error, Result, Source, Target, trace, ulimits};
+use crate::machine::{MachineFacts, WITHOUT_NAMESPACES};
+use crate::{Error, Result, Source, Target, procfs, trace, ulimits};
 
 /// Whether an earlier keeper has had namespaces.
 static NAMESPACES_WORK: AtomicBool = AtomicBool::new(false);
 
 /// Files that take more than this are cleared when their run ends, and not only before the next.
-const CLUTTER: u64 = 16 << 20;
+const MAX_LEFTOVER_BYTES: u64 = 16 << 20;
 
 /// A keeper process, which ends when this is dropped.
 #[derive(Debug)]
 pub(crate) struct Keeper {
-    process: Process,
+    process: KeeperProcess,
     containment: Containment,
     /// The root folder as the program sees it.
     root: File,
@@ -44,12 +49,12 @@ pub(crate) struct Keeper {
 }
 
 #[derive(Debug)]
-struct Process {
+struct KeeperProcess {
     child: Child,
     channel: Channel,
 }
 
-impl Drop for Process {
+impl Drop for KeeperProcess {
     fn drop(&mut self) {
         self.channel.close();
         let _ = self.child.wait();
@@ -78,7 +83,7 @@ impl Keeper {
             {
                 return Err(during("set up namespaces again")(error).into());
             }
-            Err(error) => Facts::gather().explain_namespaces(&error.to_string()),
+            Err(error) => MachineFacts::gather().explain_namespaces(&error.to_string()),
         };
         if let Some(program) = target.platform.noun() {
             return Err(Error::NeedsNamespaces { program, because });
@@ -103,14 +108,14 @@ impl Keeper {
         containment: Containment,
         scratch: Option<TempDir>,
     ) -> io::Result<Self> {
-        let plan = Plan {
+        let config = KeeperConfig {
             target: target.clone(),
             scratch: scratch.as_ref().map(|folder| folder.path().into()),
             limits: ulimits::inherited(),
         };
-        let input_path = plan.input_path();
+        let input_path = config.input_path();
         let (mut stdout, stderr) = (Stream::new("stdout")?, Stream::new("stderr")?);
-        stdout.0.write_all(&postcard::to_stdvec(&plan).map_err(io::Error::other)?)?;
+        stdout.0.write_all(&postcard::to_stdvec(&config).map_err(io::Error::other)?)?;
         let (channel, theirs) = Channel::pair()?;
         let child = Command::new("/proc/self/exe")
             .arg0(serve::NAME)
@@ -121,7 +126,7 @@ impl Keeper {
             .stderr(stderr.0.try_clone()?)
             .process_group(0)
             .spawn();
-        let process = Process { child: child.map_err(during("start a process"))?, channel };
+        let process = KeeperProcess { child: child.map_err(during("start a process"))?, channel };
         if scratch.is_none() {
             process.channel.next_reply()?;
             namespaces::map_users(process.child.id())?;
@@ -162,8 +167,7 @@ impl Keeper {
 
     /// A path by which we reach what the program calls `path`.
     pub(crate) fn outside(&self, path: &Path) -> PathBuf {
-        let root = PathBuf::from(format!("/proc/self/fd/{}", self.root.as_raw_fd()));
-        root.join(path.strip_prefix("/").unwrap_or(path))
+        below(&procfs::path("self", format_args!("fd/{}", self.root.as_raw_fd())), path)
     }
 
     /// How many more files the view has room for. Any write to the view takes at least one.
@@ -195,15 +199,15 @@ impl Keeper {
 
     /// Starts a process that will run the program once `proceed` is called.
     /// Returns its id and its tree's number.
-    pub(crate) fn spawn(&self, recipe: Recipe, input: &[u8]) -> io::Result<(i32, u64)> {
+    pub(crate) fn spawn(&self, options: SpawnOptions, input: &[u8]) -> io::Result<(i32, u64)> {
         self.stdout.rewind(0)?;
         self.stderr.rewind(0)?;
         let argument = match self.target.source {
-            Source::Argv => &input[..input.len().min(ARGUMENT_LIMIT)],
+            Source::Argv => &input[..input.len().min(MAX_ARGUMENT_LENGTH)],
             _ => &[],
         };
         let tree = self.tree.fetch_add(1, Ordering::Relaxed) + 1;
-        self.process.channel.request(&Request::Spawn(recipe, argument))?;
+        self.process.channel.request(&Request::Spawn(options, argument))?;
         Ok((self.process.channel.next_reply()?.sender, tree))
     }
 
@@ -223,7 +227,8 @@ impl Keeper {
             // A keeper that is gone has no processes left.
             let _ = self.sweep();
             let input = self.outside(&self.input_path).metadata().map_or(0, |file| file.len());
-            if self.scratch_size().is_none_or(|bytes| bytes.saturating_sub(input) > CLUTTER) {
+            let left = self.scratch_size().map(|bytes| bytes.saturating_sub(input));
+            if left.is_none_or(|bytes| bytes > MAX_LEFTOVER_BYTES) {
                 let _ = self.reset();
             }
         }

@@ -22,8 +22,8 @@ use std::{fmt, io};
 
 pub(crate) use guard::Guard;
 pub(crate) use keeper::Keeper;
-pub(crate) use monitor::Monitor;
-pub(crate) use spawn::Recipe;
+pub(crate) use monitor::ViewMonitor;
+pub(crate) use spawn::SpawnOptions;
 pub(crate) use view::INPUT_FOLDER;
 
 /// How a program is contained.

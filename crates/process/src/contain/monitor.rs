@@ -20,7 +20,7 @@ use nix::unistd::{AccessFlags, getegid, geteuid, getgroups};
 
 use super::identity::{Identities, Identity, is_kernels, nearest_real};
 use super::operands::{Effect, below, operands};
-use super::restrict::{self, Rules};
+use super::restrict::{self, SeccompRules};
 use super::{INPUT_FOLDER, Keeper, guard, refusals};
 use crate::{Call, Target, Thread};
 
@@ -41,7 +41,7 @@ const OTHER_CALLS: [i64; 18] = [
 
 /// A file that a call in progress names.
 #[derive(Debug)]
-struct Named {
+struct NamedFile {
     path: PathBuf,
     effect: Effect,
     /// Its identity before a call that may change it.
@@ -50,19 +50,19 @@ struct Named {
 
 /// Watches one plain run.
 #[derive(Debug)]
-pub(crate) struct Monitor {
+pub(crate) struct ViewMonitor {
     keeper: Arc<Keeper>,
     /// Where we reach the view's root.
     view: PathBuf,
     identities: Identities,
-    calls: HashMap<Thread, Vec<Named>>,
+    calls: HashMap<Thread, Vec<NamedFile>>,
     /// The first thing that the program was kept from.
     denial: Option<&'static str>,
     /// The processor time that being watched may have cost the run.
     pub(crate) overhead: Duration,
 }
 
-impl Monitor {
+impl ViewMonitor {
     pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
         let view = keeper.outside("/".as_ref());
         let identities = Identities::new(view.clone());
@@ -83,7 +83,7 @@ impl Monitor {
     }
 
     /// The calls that it must see.
-    pub(super) fn rules() -> io::Result<Rules> {
+    pub(super) fn rules() -> io::Result<SeccompRules> {
         let changes = [&guard::CHANGING[..], &guard::WRITING, &guard::NETWORK];
         let calls = changes.concat().into_iter().chain(OTHER_CALLS).chain(refusals::PRIVILEGED);
         let mut rules = restrict::always(calls);
@@ -109,7 +109,7 @@ impl Monitor {
             }
             let may_change = operand.effect != Effect::Reads || is_link(call);
             let identity = may_change.then(|| self.identities.of(&path)).flatten();
-            files.push(Named { path, effect: operand.effect, identity });
+            files.push(NamedFile { path, effect: operand.effect, identity });
         }
         if let (SYS_copy_file_range, [from, to]) = (call.number, &files[..])
             && from.path != to.path
@@ -144,9 +144,9 @@ impl Monitor {
         thread: Thread,
         call: &Call,
         result: usize,
-        files: &[Named],
+        files: &[NamedFile],
     ) -> Option<&'static str> {
-        let has_other_names = |file: &Named| {
+        let has_other_names = |file: &NamedFile| {
             let real = self.identities.original(&file.path);
             real.is_some_and(|real| real.is_file() && real.nlink() > 1)
                 && self.is_copied(&file.path)
@@ -194,7 +194,7 @@ impl Monitor {
         thread: Thread,
         call: &Call,
         errno: i32,
-        files: &[Named],
+        files: &[NamedFile],
     ) -> Option<&'static str> {
         if files.iter().any(|file| is_kernels(&file.path)) {
             return (errno == EROFS && geteuid().is_root()).then_some("changing the system");
@@ -224,7 +224,7 @@ impl Monitor {
     }
 
     /// Whether the real files allow the change that has failed with `errno` in the view.
-    fn may_really_change(&self, file: &Named, errno: i32) -> bool {
+    fn may_really_change(&self, file: &NamedFile, errno: i32) -> bool {
         let may_write = |path: &Path| nix::unistd::access(path, AccessFlags::W_OK).is_ok();
         let is_in_open_folder = || file.path.parent().is_some_and(may_write);
         match (self.identities.original(&file.path), file.effect) {

@@ -59,6 +59,7 @@ pub(super) fn operands(thread: Thread, call: &Call) -> Vec<Operand> {
         at(if writes { Writes } else { Reads }, folder, path, flags as i32 & O_NOFOLLOW == 0)
     };
     let follows = |flags: u64| flags as i32 & AT_SYMLINK_NOFOLLOW == 0;
+    let asks_to_follow = |flags: u64| flags as i32 & AT_SYMLINK_FOLLOW != 0;
     let access = |mode: u64| if mode as i32 & W_OK != 0 { Writes } else { Reads };
     let only = match call.number {
         SYS_rename => return vec![at(Names, here, a, false), at(Names, here, b, false)],
@@ -66,16 +67,11 @@ pub(super) fn operands(thread: Thread, call: &Call) -> Vec<Operand> {
             return vec![at(Names, a, b, false), at(Names, c, d, false)];
         }
         SYS_link => return vec![at(Reads, here, a, false), at(Names, here, b, false)],
-        SYS_linkat => {
-            return vec![
-                at(Reads, a, b, e as i32 & AT_SYMLINK_FOLLOW != 0),
-                at(Names, c, d, false),
-            ];
-        }
+        SYS_linkat => return vec![at(Reads, a, b, asks_to_follow(e)), at(Names, c, d, false)],
         SYS_copy_file_range => return vec![at(Reads, a, 0, true), at(Writes, c, 0, true)],
         SYS_open => open(here, a, b),
         SYS_openat => open(a, b, c),
-        SYS_openat2 => open(a, b, thread.read_bytes(c, 8).try_into().map_or(0, u64::from_le_bytes)),
+        SYS_openat2 => open(a, b, thread.read_word(c).unwrap_or(0)),
         SYS_creat | SYS_truncate => at(Writes, here, a, true),
         SYS_fallocate => at(Writes, a, 0, true),
         SYS_access => at(access(b), here, a, true),
@@ -86,7 +82,7 @@ pub(super) fn operands(thread: Thread, call: &Call) -> Vec<Operand> {
         SYS_fstat | SYS_fstatfs | SYS_getdents64 => at(Reads, a, 0, true),
         SYS_newfstatat => at(Reads, a, b, follows(d)),
         SYS_statx => at(Reads, a, b, follows(c)),
-        SYS_name_to_handle_at => at(Reads, a, b, e as i32 & AT_SYMLINK_FOLLOW != 0),
+        SYS_name_to_handle_at => at(Reads, a, b, asks_to_follow(e)),
         SYS_mkdir | SYS_mknod | SYS_rmdir | SYS_unlink => at(Names, here, a, false),
         SYS_mkdirat | SYS_mknodat | SYS_unlinkat => at(Names, a, b, false),
         SYS_symlink => at(Names, here, b, false),

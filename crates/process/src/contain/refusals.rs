@@ -11,7 +11,7 @@ use nix::unistd::geteuid;
 
 use super::operands::Operand;
 use crate::network::address_argument;
-use crate::{Call, Endpoint, Thread};
+use crate::{Call, Endpoint, Thread, procfs};
 
 pub(super) const USING_THE_NETWORK: &str = "using the network";
 
@@ -87,14 +87,5 @@ fn is_local(address: std::net::IpAddr) -> bool {
 
 /// Whether a socket in the network of `process` is bound to `port`, and waits for any peer.
 fn is_port_served(process: &str, port: u16) -> bool {
-    let ending = format!(":{port:04X}");
-    let waits = |row: &str| {
-        let mut addresses = row.split_whitespace().skip(1);
-        addresses.next().is_some_and(|local| local.ends_with(&ending))
-            && addresses.next().is_some_and(|remote| remote.ends_with(":0000"))
-    };
-    ["tcp", "tcp6", "udp", "udp6"]
-        .iter()
-        .flat_map(|table| fs::read_to_string(format!("/proc/{process}/net/{table}")))
-        .any(|table| table.lines().any(waits))
+    procfs::sockets(process).any(|socket| socket.port == port && !socket.is_connected)
 }

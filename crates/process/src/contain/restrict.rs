@@ -16,11 +16,11 @@ use seccompiler::{
 use crate::trace::i386;
 
 /// The devices that a program may write to.
-pub(super) const DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
+pub(super) const WRITABLE_DEVICES: [&str; 3] = ["/dev/null", "/dev/zero", "/dev/full"];
 
 /// Rules that allow writing only below `scratch` and `writable`; `None` without Landlock.
 pub(super) fn ruleset(scratch: &Path, writable: &[PathBuf]) -> io::Result<Option<OwnedFd>> {
-    let devices = DEVICES.map(Path::new);
+    let devices = WRITABLE_DEVICES.map(Path::new);
     let paths = writable.iter().map(PathBuf::as_path).chain([scratch]).chain(devices);
     let writing = AccessFs::from_write(ABI::V3);
     let ruleset = Ruleset::default()
@@ -32,9 +32,9 @@ pub(super) fn ruleset(scratch: &Path, writable: &[PathBuf]) -> io::Result<Option
 }
 
 /// The calls that a filter stops, each with the cases in which it does. No case means always.
-pub(super) type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+pub(super) type SeccompRules = BTreeMap<i64, Vec<SeccompRule>>;
 
-pub(super) fn always(calls: impl IntoIterator<Item = i64>) -> Rules {
+pub(super) fn always(calls: impl IntoIterator<Item = i64>) -> SeccompRules {
     calls.into_iter().map(|call| (call, Vec::new())).collect()
 }
 
@@ -51,17 +51,13 @@ pub(super) fn case(
 
 /// A filter that stops calls for the tracer. With no tracer they fail.
 /// It knows 32-bit calls too if `allows_32_bit`; otherwise one of those kills the process.
-pub(super) fn filter(rules: Rules, allows_32_bit: bool) -> io::Result<BpfProgram> {
+pub(super) fn filter(rules: SeccompRules, allows_32_bit: bool) -> io::Result<BpfProgram> {
     if rules.is_empty() {
         return Ok(Vec::new());
     }
     let mut program = if allows_32_bit { for_32_bit(rules.keys().copied()) } else { Vec::new() };
-    let filter = SeccompFilter::new(
-        rules,
-        SeccompAction::Allow,
-        SeccompAction::Trace(0),
-        TargetArch::x86_64,
-    );
+    let (others, matching) = (SeccompAction::Allow, SeccompAction::Trace(0));
+    let filter = SeccompFilter::new(rules, others, matching, TargetArch::x86_64);
     program.extend(filter.and_then(BpfProgram::try_from).map_err(io::Error::other)?);
     Ok(program)
 }
@@ -75,10 +71,8 @@ fn for_32_bit(calls: impl Iterator<Item = i64>) -> BpfProgram {
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0);
     let mut body = vec![load(NUMBER)];
     for number in calls.flat_map(i386::numbers) {
-        body.extend([
-            step(BPF_JMP | BPF_JEQ, number, 1),
-            step(BPF_RET, libc::SECCOMP_RET_TRACE, 0),
-        ]);
+        body.push(step(BPF_JMP | BPF_JEQ, number, 1));
+        body.push(step(BPF_RET, libc::SECCOMP_RET_TRACE, 0));
     }
     body.push(step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
     let test = step(BPF_JMP | BPF_JEQ, i386::ARCHITECTURE, body.len() as u8);

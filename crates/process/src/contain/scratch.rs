@@ -2,14 +2,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use nix::sys::statfs::fstatfs;
 
+use crate::files::size_on_disk;
+
 /// Room for all that one run writes, in bytes and in files.
-pub(super) const ROOM: u64 = 1 << 30;
-pub(super) const MOST_FILES: u64 = 64 << 10;
+pub(super) const MAX_WRITTEN_BYTES: u64 = 1 << 30;
+pub(super) const MAX_FILES: u64 = 64 << 10;
 
 /// What a file costs though it is empty.
 const FILE_COST: u64 = 4096;
@@ -24,11 +26,12 @@ pub(super) fn size(folder: &Path) -> Option<u64> {
             entries => entries.into_iter().flatten().flatten(),
         };
         for (entry, file) in entries.filter_map(|it| Some((it.path(), it.metadata().ok()?))) {
-            (bytes, files) = (bytes + FILE_COST.max(file.blocks() * 512), files + 1);
-            if bytes > ROOM || files > MOST_FILES {
+            folders.extend(file.is_dir().then_some(entry));
+            bytes += size_on_disk(file).max(FILE_COST);
+            files += 1;
+            if bytes > MAX_WRITTEN_BYTES || files > MAX_FILES {
                 return None;
             }
-            folders.extend(file.is_dir().then_some(entry));
         }
     }
     Some(bytes)
@@ -81,15 +84,12 @@ pub(super) fn remove_ipc_objects() {
         let text = fs::read_to_string(format!("/proc/sysvipc/{table}")).unwrap_or_default();
         text.lines().filter_map(|row| row.split_whitespace().nth(1)?.parse().ok()).collect()
     };
+    let (remove, no_data) = (libc::IPC_RMID, std::ptr::null_mut::<u8>());
     // SAFETY: to remove an object, none of these reads or writes through a pointer.
     unsafe {
-        ids("shm")
-            .into_iter()
-            .for_each(|id| _ = libc::shmctl(id, libc::IPC_RMID, std::ptr::null_mut()));
-        ids("msg")
-            .into_iter()
-            .for_each(|id| _ = libc::msgctl(id, libc::IPC_RMID, std::ptr::null_mut()));
-        ids("sem").into_iter().for_each(|id| _ = libc::semctl(id, 0, libc::IPC_RMID));
+        ids("shm").into_iter().for_each(|id| _ = libc::shmctl(id, remove, no_data.cast()));
+        ids("msg").into_iter().for_each(|id| _ = libc::msgctl(id, remove, no_data.cast()));
+        ids("sem").into_iter().for_each(|id| _ = libc::semctl(id, 0, remove));
     }
 }
 

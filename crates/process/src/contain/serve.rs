@@ -1,4 +1,9 @@
 //! What runs in a keeper process.
+//!
+//! A keeper first sets up its sandbox: namespaces with a copy-on-write view of the files or,
+//! failing that, a scratch folder. Then it answers its launcher's requests one at a time, until the
+//! channel between them closes. Every process of the program descends from it, so it can always
+//! find and end them all.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
@@ -13,14 +18,21 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{ForkResult, Pid, close, fork, getpid};
 
-use super::channel::{ARGUMENT_LIMIT, Channel, Request, retry};
-use super::spawn::{Plan, Spawner};
+use super::channel::{Channel, MAX_ARGUMENT_LENGTH, Request, retry};
+use super::spawn::{KeeperConfig, Spawner};
 use super::view::View;
 use super::{during, namespaces, scratch};
+use crate::procfs;
 use crate::wine::server::is_server;
 
 /// The name under which any executable that links this crate is a keeper.
 pub(super) const NAME: &str = "inscio-keeper";
+
+/// How long killed processes get to die before the keeper looks again.
+const SWEEP_INTERVAL: Duration = Duration::from_micros(100);
+
+/// The longest request has the input as an argument, and a few bytes around it.
+const MAX_REQUEST_LENGTH: usize = MAX_ARGUMENT_LENGTH + 64;
 
 /// Runs before `main`, so that a user of this crate needs no second executable and no hook.
 #[used]
@@ -37,7 +49,7 @@ static ENTRY: extern "C" fn() = {
 };
 
 /// What a keeper has set up.
-enum Home {
+enum Sandbox {
     /// It is process 1 of its namespaces.
     Namespaces { view: View, last_pid: Option<File> },
     /// It adopts its descendants, and owns this folder.
@@ -45,32 +57,31 @@ enum Home {
 }
 
 /// A keeper's whole life. Its standard input is the channel, and its output streams are the
-/// program's, the first of which holds the plan at the start.
+/// program's, the first of which holds its configuration at the start.
 fn main() {
     let channel = Channel::from_standard_input();
     match set_up(&channel) {
-        Ok(Some((mut spawner, home))) => serve(&channel, &mut spawner, home),
+        Ok(Some((mut spawner, sandbox))) => serve(&channel, &mut spawner, sandbox),
         Ok(None) => {}
         Err(error) => channel.reply(Err(error)),
     }
 }
 
 /// `None` in the process that stays outside the new process namespace, once the one inside is gone.
-fn set_up(channel: &Channel) -> io::Result<Option<(Spawner, Home)>> {
+fn set_up(channel: &Channel) -> io::Result<Option<(Spawner, Sandbox)>> {
     SigSet::all().thread_block()?;
     let _ = prctl::set_name(c"inscio-keeper");
     // The program inherits this: a machine that is out of memory ends it, and not the user's work.
     let _ = fs::write("/proc/self/oom_score_adj", "1000");
-    for inherited in
-        numbered_entries("/proc/self/fd").into_iter().filter(|&descriptor| descriptor > 2)
-    {
-        let _ = close(inherited);
+    let inherited = procfs::numbered_entries("/proc/self/fd").unwrap_or_default();
+    for descriptor in inherited.into_iter().filter(|&it| it > libc::STDERR_FILENO) {
+        let _ = close(descriptor);
     }
-    let plan = read_plan()?;
-    let spawner = Spawner::new(&plan)?;
-    let home = if let Some(folder) = plan.scratch {
+    let config = read_config()?;
+    let spawner = Spawner::new(&config)?;
+    let sandbox = if let Some(folder) = config.scratch {
         prctl::set_child_subreaper(true)?;
-        Home::Scratch(folder.into())
+        Sandbox::Scratch(folder.into())
     } else {
         namespaces::enter()?;
         channel.reply(Ok(None));
@@ -83,18 +94,18 @@ fn set_up(channel: &Channel) -> io::Result<Option<(Spawner, Home)>> {
         }
         let last_pid = File::options().write(true).open("/proc/sys/kernel/ns_last_pid").ok();
         namespaces::start_loopback()?;
-        let view = View::build(&spawner.likely_written(), &plan.target.writable)?;
-        Home::Namespaces { view, last_pid }
+        let view = View::build(&spawner.likely_written(), &config.target.writable)?;
+        Sandbox::Namespaces { view, last_pid }
     };
     namespaces::limit_capabilities();
     // SAFETY: installs no handler. The kernel now reaps our children for us.
     unsafe { signal(Signal::SIGCHLD, SigHandler::SigIgn) }?;
     spawner.boot()?;
     channel.reply(Ok(Some(File::open("/")?.as_raw_fd())));
-    Ok(Some((spawner, home)))
+    Ok(Some((spawner, sandbox)))
 }
 
-fn read_plan() -> io::Result<Plan> {
+fn read_config() -> io::Result<KeeperConfig> {
     let (mut file, mut bytes) =
         (File::from(io::stdout().as_fd().try_clone_to_owned()?), Vec::new());
     file.rewind()?;
@@ -102,23 +113,23 @@ fn read_plan() -> io::Result<Plan> {
     postcard::from_bytes(&bytes).map_err(io::Error::other)
 }
 
-fn serve(channel: &Channel, spawner: &mut Spawner, mut home: Home) {
-    let mut buffer = vec![0; ARGUMENT_LIMIT + 64];
+fn serve(channel: &Channel, spawner: &mut Spawner, mut sandbox: Sandbox) {
+    let mut buffer = vec![0; MAX_REQUEST_LENGTH];
     while let Some(request) = channel.next_request(&mut buffer) {
         match request {
-            Request::Spawn(recipe, argument) => {
+            Request::Spawn(options, argument) => {
                 // If it cannot be started again, Wine starts one that ends with the run.
                 if spawner.needs_server() && !children().into_iter().any(is_server) {
                     let _ = spawner.boot();
                 }
                 // wineserver kills the id of a process that has gone, again and again.
-                if let Home::Namespaces { last_pid: Some(file), .. } = &home
+                if let Sandbox::Namespaces { last_pid: Some(file), .. } = &sandbox
                     && !spawner.needs_server()
                 {
                     // Every run then has the same process id.
                     let _ = file.write_at(b"1", 0);
                 }
-                if let Err(error) = spawner.spawn(channel, recipe, argument) {
+                if let Err(error) = spawner.spawn(channel, options, argument) {
                     channel.reply(Err(error));
                 }
             }
@@ -131,44 +142,56 @@ fn serve(channel: &Channel, spawner: &mut Spawner, mut home: Home) {
             }
             Request::Proceed => {}
             Request::Sweep => {
-                if spawner.needs_server() && children().into_iter().any(is_server) {
-                    sweep_but_server();
-                } else {
-                    home.sweep();
-                }
+                let has_server = spawner.needs_server() && children().into_iter().any(is_server);
+                sandbox.sweep(if has_server { Sweep::AllButWineServer } else { Sweep::All });
                 channel.reply(Ok(None));
             }
             Request::Reset => {
-                home.sweep();
-                channel.reply(home.reset().and_then(|()| spawner.boot()).map(|()| None));
+                sandbox.sweep(Sweep::All);
+                channel.reply(sandbox.reset().and_then(|()| spawner.boot()).map(|()| None));
             }
         }
     }
-    if let Home::Scratch(folder) = &home {
-        home.sweep();
+    if let Sandbox::Scratch(folder) = &sandbox {
+        sandbox.sweep(Sweep::All);
         let _ = scratch::remove(folder);
     }
 }
 
-impl Home {
-    fn sweep(&self) {
-        let has_children = || {
-            waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL)) != Err(Errno::ECHILD)
-        };
-        while has_children() {
-            let victims = match self {
-                // To process 1 of a namespace, -1 means all others in that namespace.
-                Self::Namespaces { .. } if getpid().as_raw() == 1 => vec![Pid::from_raw(-1)],
-                _ => children(),
-            };
+/// Which processes are to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sweep {
+    All,
+    /// Wine's server is slow to start, so it stays from run to run.
+    AllButWineServer,
+}
+
+impl Sandbox {
+    /// Ends processes until none is left. Orphans become our children, so that reaches them all.
+    fn sweep(&self, sweep: Sweep) {
+        while let Some(victims) = self.victims(sweep) {
             for victim in victims {
                 let _ = kill(victim, Signal::SIGKILL);
             }
-            std::thread::sleep(Duration::from_micros(100));
+            std::thread::sleep(SWEEP_INTERVAL);
         }
-        if let Self::Namespaces { .. } = self {
+        if let (Self::Namespaces { .. }, Sweep::All) = (self, sweep) {
             scratch::remove_ipc_objects();
         }
+    }
+
+    /// The processes to kill next; `None` once the sweep is done.
+    fn victims(&self, sweep: Sweep) -> Option<Vec<Pid>> {
+        if sweep == Sweep::AllButWineServer {
+            let others: Vec<_> = children().into_iter().filter(|&it| !is_server(it)).collect();
+            return (!others.is_empty()).then_some(others);
+        }
+        let any_child = waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL));
+        (any_child != Err(Errno::ECHILD)).then(|| match self {
+            // To process 1 of a namespace, -1 means all others in that namespace.
+            Self::Namespaces { .. } if getpid().as_raw() == 1 => vec![Pid::from_raw(-1)],
+            _ => children(),
+        })
     }
 
     fn reset(&mut self) -> io::Result<()> {
@@ -181,26 +204,9 @@ impl Home {
     }
 }
 
-/// Orphans become our children, so in the end this gets every process but Wine's server.
-fn sweep_but_server() {
-    let others = || children().into_iter().filter(|&child| !is_server(child)).collect::<Vec<_>>();
-    while let victims @ [_, ..] = &others()[..] {
-        victims.iter().for_each(|&victim| _ = kill(victim, Signal::SIGKILL));
-        std::thread::sleep(Duration::from_micros(100));
-    }
-}
-
 fn children() -> Vec<Pid> {
     let us = getpid().to_string();
-    let is_child = |pid: &i32| {
-        let status = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-        let after_name = status.rsplit(|&byte| byte == b')').next().unwrap_or_default();
-        after_name.split(|&byte| byte == b' ').nth(2) == Some(us.as_bytes())
-    };
-    numbered_entries("/proc").into_iter().filter(is_child).map(Pid::from_raw).collect()
-}
-
-fn numbered_entries(folder: &str) -> Vec<i32> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    let is_child = |pid: &i32| procfs::stat_fields(&procfs::read(pid, "stat")).nth(1) == Some(&us);
+    let processes = procfs::numbered_entries("/proc").unwrap_or_default();
+    processes.into_iter().filter(is_child).map(Pid::from_raw).collect()
 }

@@ -1,4 +1,8 @@
 //! How a keeper starts the program.
+//!
+//! The new process first reports to the launcher and waits, so that it is traced before it runs any
+//! of the program. Then it gives up what it may not have, under Landlock and a seccomp filter, and
+//! calls `exec`.
 
 use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
@@ -17,9 +21,9 @@ use nix::unistd::{chdir, dup2_stdin, execve, setsid};
 use seccompiler::BpfProgram;
 use serde::{Deserialize, Serialize};
 
-use super::channel::{ARGUMENT_LIMIT, Channel};
-use super::restrict::Rules;
-use super::{Guard, Monitor, during, restrict, view};
+use super::channel::{Channel, MAX_ARGUMENT_LENGTH};
+use super::restrict::SeccompRules;
+use super::{Guard, ViewMonitor, during, restrict, view};
 use crate::trace::{USER_CHANGES, WATCHED_CALLS};
 use crate::ulimits::{self, SoftLimits};
 use crate::{Source, Target, Wine, wine};
@@ -28,12 +32,17 @@ use crate::{Source, Target, Wine, wine};
 const HIDDEN_FEATURES: &[u8] = b"-AVX512F,-AVX512CD,-AVX512BW,-AVX512DQ,-AVX512VL,-RTM";
 const FEATURES_TUNABLE: &[u8] = b"glibc.cpu.hwcaps=";
 
+const MAX_SIGNAL: i32 = 64;
+
+/// The stack of the new process, until its `exec`.
 const STACK_SIZE: usize = 256 << 10;
 
 /// How one run differs from another.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Recipe {
+pub(crate) struct SpawnOptions {
+    /// Whether it gets the same surroundings as every other such run.
     pub(crate) instrumented: bool,
+    /// Whether the loader binds all symbols at the start.
     pub(crate) bind_now: bool,
     /// Whether `WATCHED_CALLS` stop for the tracer, who must then stay attached.
     pub(crate) watched: bool,
@@ -41,14 +50,14 @@ pub(crate) struct Recipe {
 
 /// What a keeper is told as it starts.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct KeeperConfig {
     pub(super) target: Target,
     /// The folder for the input, if the keeper is to do without namespaces.
     pub(super) scratch: Option<OsString>,
     pub(super) limits: SoftLimits,
 }
 
-impl Plan {
+impl KeeperConfig {
     pub(super) fn input_path(&self) -> PathBuf {
         Path::new(self.scratch.as_deref().unwrap_or(view::INPUT_FOLDER.as_ref()))
             .join(self.target.input_name())
@@ -62,15 +71,18 @@ pub(super) struct Spawner {
     folder: PathBuf,
     environment: Vec<(OsString, OsString)>,
     ruleset: Option<OwnedFd>,
-    /// For runs that are not watched, for instrumented ones that are, and for plain ones.
-    filters: [BpfProgram; 3],
+    /// The seccomp filter of a run that is not watched.
+    unwatched_filter: BpfProgram,
+    /// Those of runs that are.
+    instrumented_filter: BpfProgram,
+    plain_filter: BpfProgram,
     limits: SoftLimits,
     stack: Vec<u8>,
 }
 
 impl Spawner {
-    pub(super) fn new(plan: &Plan) -> io::Result<Self> {
-        let Plan { target, scratch, limits } = plan;
+    pub(super) fn new(config: &KeeperConfig) -> io::Result<Self> {
+        let KeeperConfig { target, scratch, limits } = config;
         let ruleset =
             scratch.as_ref().map(|folder| restrict::ruleset(folder.as_ref(), &target.writable));
         let mut environment: Vec<_> = std::env::vars_os().collect();
@@ -80,7 +92,7 @@ impl Spawner {
         target.platform.wine().into_iter().for_each(|wine| wine.set_variables(&mut environment));
         let own_folder = || std::env::current_dir().unwrap_or_else(|_| "/".into());
         let has_namespaces = scratch.is_none();
-        let vetted = if has_namespaces { Rules::new() } else { Guard::rules()? };
+        let vetted = if has_namespaces { SeccompRules::new() } else { Guard::rules()? };
         let mut watched = vetted.clone();
         watched.extend(restrict::always(WATCHED_CALLS));
         watched.extend(restrict::always(wine::first_uses(target).into_iter().flatten()));
@@ -88,20 +100,18 @@ impl Spawner {
             watched.extend(restrict::always(USER_CHANGES.into_iter().chain([libc::SYS_prctl])));
         }
         let mut plain = watched.clone();
-        if has_namespaces && Monitor::suits(target) {
-            plain.extend(Monitor::rules()?);
+        if has_namespaces && ViewMonitor::suits(target) {
+            plain.extend(ViewMonitor::rules()?);
         }
         Ok(Self {
             target: target.clone(),
-            input_path: plan.input_path(),
+            input_path: config.input_path(),
             folder: target.folder.as_ref().map_or_else(own_folder, PathBuf::from),
             environment,
             ruleset: ruleset.transpose()?.flatten(),
-            filters: [
-                restrict::filter(vetted, has_namespaces)?,
-                restrict::filter(watched, has_namespaces)?,
-                restrict::filter(plain, has_namespaces)?,
-            ],
+            unwatched_filter: restrict::filter(vetted, has_namespaces)?,
+            instrumented_filter: restrict::filter(watched, has_namespaces)?,
+            plain_filter: restrict::filter(plain, has_namespaces)?,
             limits: *limits,
             stack: Vec::new(),
         })
@@ -136,7 +146,7 @@ impl Spawner {
     pub(super) fn spawn(
         &mut self,
         channel: &Channel,
-        recipe: Recipe,
+        options: SpawnOptions,
         argument: &[u8],
     ) -> io::Result<()> {
         let wine = self.target.platform.wine();
@@ -152,11 +162,11 @@ impl Spawner {
         }
         let words = words.into_iter().map(|word| {
             let mut word = word.into_vec();
-            word.truncate(ARGUMENT_LIMIT);
+            word.truncate(MAX_ARGUMENT_LENGTH);
             CString::new(word)
         });
         let arguments = words.collect::<Result<Vec<_>, _>>()?;
-        let environment = self.environment_for(recipe)?;
+        let environment = self.environment_for(options)?;
         let program = CString::new(program.as_os_str().as_bytes())?;
         let stdin = match self.target.source {
             Source::Stdin => File::open(&self.input_path),
@@ -170,7 +180,7 @@ impl Spawner {
                 return Errno::EPIPE as isize;
             }
             let Err(errno) = self
-                .prepare(recipe, &stdin)
+                .prepare(options, &stdin)
                 .and_then(|()| execve(&program, &arguments, &environment));
             // The tracer takes an exit before `exec` for this error.
             errno as isize
@@ -183,14 +193,14 @@ impl Spawner {
         result.map(drop).map_err(during("start a process"))
     }
 
-    fn environment_for(&self, recipe: Recipe) -> io::Result<Vec<CString>> {
+    fn environment_for(&self, options: SpawnOptions) -> io::Result<Vec<CString>> {
         let mut environment = self.environment.clone();
-        if recipe.instrumented {
+        if options.instrumented {
             let theirs = environment.iter().find(|(name, _)| name == "GLIBC_TUNABLES");
             let tunables = with_hidden_features(theirs.map_or(b"", |(_, value)| value.as_bytes()));
             set(&mut environment, "GLIBC_TUNABLES".as_ref(), OsString::from_vec(tunables));
         }
-        if recipe.bind_now && !environment.iter().any(|(name, _)| name == "LD_BIND_NOW") {
+        if options.bind_now && !environment.iter().any(|(name, _)| name == "LD_BIND_NOW") {
             environment.push(("LD_BIND_NOW".into(), "1".into()));
         }
         let joined =
@@ -199,20 +209,20 @@ impl Spawner {
     }
 
     /// Runs in the new process, before `exec`.
-    fn prepare(&self, recipe: Recipe, stdin: &File) -> nix::Result<()> {
+    fn prepare(&self, options: SpawnOptions, stdin: &File) -> nix::Result<()> {
         setsid()?;
         chdir(&self.folder).or_else(|_| chdir("/"))?;
         dup2_stdin(stdin)?;
         // A limit of one byte is the only one that also stops a core that is piped to a program.
         setrlimit(Resource::RLIMIT_CORE, 1, 1)
             .or_else(|_| setrlimit(Resource::RLIMIT_CORE, 0, 0))?;
-        if recipe.instrumented {
+        if options.instrumented {
             // Some containers refuse this. Runs are then alike in all but their addresses.
             let _ = personality::get()
                 .and_then(|old| personality::set(old | Persona::ADDR_NO_RANDOMIZE));
         }
         let default_action = [0u64; 4];
-        for signal in 1..=64 {
+        for signal in 1..=MAX_SIGNAL {
             // SAFETY: the kernel reads one `sigaction`. The C library's wrapper refuses some signals.
             unsafe {
                 libc::syscall(libc::SYS_rt_sigaction, signal, &default_action, 0usize, 8usize)
@@ -229,11 +239,15 @@ impl Spawner {
             })?;
         }
         ulimits::restore(&self.limits)?;
-        let is_plain = recipe.watched && !recipe.instrumented;
-        match &self.filters[usize::from(recipe.watched) + usize::from(is_plain)] {
-            filter if filter.is_empty() => Ok(()),
-            filter => seccompiler::apply_filter(filter).map_err(|_| Errno::last()),
+        let filter = match options {
+            SpawnOptions { watched: false, .. } => &self.unwatched_filter,
+            SpawnOptions { instrumented: true, .. } => &self.instrumented_filter,
+            _ => &self.plain_filter,
+        };
+        if filter.is_empty() {
+            return Ok(());
         }
+        seccompiler::apply_filter(filter).map_err(|_| Errno::last())
     }
 }
 

@@ -19,16 +19,16 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, chdir, getegid, geteuid, pivot_root};
 
 use super::during;
-use super::scratch::{MOST_FILES, ROOM, remove};
+use super::scratch::{MAX_FILES, MAX_WRITTEN_BYTES, remove};
 
 /// Where the input file lies in the view.
 pub(crate) const INPUT_FOLDER: &str = "/inscio-input";
 
 /// A folder with more entries than this is shown read-only rather than rebuilt.
-const REBUILD_LIMIT: usize = 2000;
+const MAX_REBUILT_ENTRIES: usize = 2000;
 
 /// The only devices shown: root could otherwise write to a disk.
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const SHOWN_DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 
 /// The id that an owner from outside our namespace shows as. It is also that of `nobody`.
 pub(super) const UNMAPPED: u32 = 65534;
@@ -36,7 +36,7 @@ pub(super) const UNMAPPED: u32 = 65534;
 const NONE: Option<&str> = None;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum MountKind {
     Overlay,
     ReadOnly,
     Writable,
@@ -45,7 +45,7 @@ enum Kind {
 /// A mount in the view.
 struct Layer {
     path: PathBuf,
-    kind: Kind,
+    kind: MountKind,
 }
 
 /// The view, which the calling process has as its root.
@@ -65,9 +65,8 @@ impl View {
         let mounts = mount_points()?;
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
             .map_err(during("make mounts private"))?;
-        let room = format!("size={ROOM},nr_inodes={MOST_FILES},mode=755");
-        mount(Some("inscio"), "/proc", Some("tmpfs"), MsFlags::empty(), Some(&*room))
-            .map_err(during("mount a tmpfs"))?;
+        let room = format!("size={MAX_WRITTEN_BYTES},nr_inodes={MAX_FILES},mode=755");
+        mount_new("tmpfs", "/proc", &room).map_err(during("mount a tmpfs"))?;
         fs::create_dir_all("/proc/proc/real")?;
         pivot_root("/proc", "/proc/proc/real").map_err(during("change the root"))?;
         chdir("/proc")?;
@@ -77,7 +76,7 @@ impl View {
         view.rebuild(Path::new("/"), &mounts)?;
         view.add_devices(&mounts)?;
         fs::create_dir(INPUT_FOLDER)?;
-        if !view.layers.iter().any(|layer| layer.kind == Kind::Overlay) {
+        if !view.layers.iter().any(|layer| layer.kind == MountKind::Overlay) {
             return Err(io::Error::other("this kernel lets no ordinary user mount an overlay"));
         }
         for folder in likely_written {
@@ -105,7 +104,7 @@ impl View {
             let upper = changes(index).join("upper");
             let lost_its_base = remounted.iter().any(|base| layer.path.starts_with(base));
             if !lost_its_base {
-                if layer.kind != Kind::Overlay || upper.read_dir()?.next().is_none() {
+                if layer.kind != MountKind::Overlay || upper.read_dir()?.next().is_none() {
                     continue;
                 }
                 // The last to go is the layer itself, after any that cover it.
@@ -140,17 +139,17 @@ impl View {
         } else {
             statvfs(&real(path)).is_ok_and(|usage| !usage.flags().contains(FsFlags::ST_RDONLY))
                 && path != Path::new("/sys")
-                && self.add(path, Kind::Overlay).is_ok()
+                && self.add(path, MountKind::Overlay).is_ok()
         };
         if !shown {
             // What cannot even be bound is closed to the user anyway.
-            let _ = self.add(path, Kind::ReadOnly);
+            let _ = self.add(path, MountKind::ReadOnly);
         }
     }
 
     fn rebuild(&mut self, folder: &Path, mounts: &[PathBuf]) -> io::Result<()> {
         let entries: Vec<_> = real(folder).read_dir()?.flatten().collect();
-        if entries.len() > REBUILD_LIMIT {
+        if entries.len() > MAX_REBUILT_ENTRIES {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
         for entry in entries {
@@ -167,7 +166,7 @@ impl View {
                 }
                 Ok(_) if entry.path().is_file() => {
                     File::create(&path)?;
-                    let _ = self.add(&path, Kind::ReadOnly);
+                    let _ = self.add(&path, MountKind::ReadOnly);
                 }
                 _ => {}
             }
@@ -180,7 +179,7 @@ impl View {
         let dev = Path::new("/dev");
         fs::create_dir_all("/dev/pts")?;
         for device in
-            DEVICES.map(|name| dev.join(name)).iter().filter(|device| real(device).exists())
+            SHOWN_DEVICES.map(|name| dev.join(name)).iter().filter(|device| real(device).exists())
         {
             File::create(device)?;
             bind(&real(device), device)?;
@@ -192,13 +191,7 @@ impl View {
         }
         symlink("/proc/self/fd", "/dev/fd")?;
         symlink("pts/ptmx", "/dev/ptmx")?;
-        let _ = mount(
-            Some("devpts"),
-            "/dev/pts",
-            Some("devpts"),
-            MsFlags::empty(),
-            Some("ptmxmode=666"),
-        );
+        let _ = mount_new("devpts", "/dev/pts", "ptmxmode=666");
         fs::create_dir("/dev/shm")?;
         self.show(&dev.join("shm"), mounts);
         Ok(())
@@ -217,27 +210,27 @@ impl View {
                 && real(path).metadata().is_ok_and(|found| !is_ours((found.uid(), found.gid())))
         };
         let start = match base.kind {
-            Kind::Overlay => {
+            MountKind::Overlay => {
                 folder.ancestors().take_while(|path| *path != base.path).find(is_foreign)
             }
             _ => Some(folder),
         };
         if let Some(start) = start.filter(|_| access(&real(folder), AccessFlags::W_OK).is_ok()) {
-            let _ = self.add(start, Kind::Overlay);
+            let _ = self.add(start, MountKind::Overlay);
         }
     }
 
     /// Lets writes to `path` through to the real files.
     fn allow(&mut self, path: &Path) -> io::Result<()> {
         if path != Path::new("/") {
-            return self.add(path, Kind::Writable);
+            return self.add(path, MountKind::Writable);
         }
         // A mount over the root would not be seen.
         let shown: Vec<_> = self.layers.iter().map(|layer| layer.path.clone()).collect();
-        shown.iter().try_for_each(|path| self.add(path, Kind::Writable))
+        shown.iter().try_for_each(|path| self.add(path, MountKind::Writable))
     }
 
-    fn add(&mut self, path: &Path, kind: Kind) -> io::Result<()> {
+    fn add(&mut self, path: &Path, kind: MountKind) -> io::Result<()> {
         let layer = Layer { path: path.into(), kind };
         layer.mount(self.layers.len()).map_err(during(format!("mount {}", path.display())))?;
         self.layers.push(layer);
@@ -249,9 +242,9 @@ impl Layer {
     fn mount(&self, index: usize) -> io::Result<()> {
         let source = real(&self.path);
         match self.kind {
-            Kind::Writable => bind(&source, &self.path),
-            Kind::ReadOnly => bind_read_only(&source, &self.path),
-            Kind::Overlay => {
+            MountKind::Writable => bind(&source, &self.path),
+            MountKind::ReadOnly => bind_read_only(&source, &self.path),
+            MountKind::Overlay => {
                 let changes = changes(index);
                 let (upper, work) = (changes.join("upper"), changes.join("work"));
                 let _ = remove(&changes);
@@ -266,13 +259,7 @@ impl Layer {
                     upper.display(),
                     work.display()
                 );
-                Ok(mount(
-                    Some("inscio"),
-                    &self.path,
-                    Some("overlay"),
-                    MsFlags::empty(),
-                    Some(&*options),
-                )?)
+                mount_new("overlay", &self.path, &options)
             }
         }
     }
@@ -307,6 +294,11 @@ fn mount_proc() -> io::Result<()> {
     settings.iter().filter(|path| path.exists()).try_for_each(|path| bind_read_only(path, path))
 }
 
+/// Mounts a new file system of this `kind`.
+fn mount_new(kind: &str, path: impl AsRef<Path>, options: &str) -> io::Result<()> {
+    Ok(mount(Some("inscio"), path.as_ref(), Some(kind), MsFlags::empty(), Some(options))?)
+}
+
 fn bind(source: &Path, path: &Path) -> io::Result<()> {
     Ok(mount(Some(source), path, NONE, MsFlags::MS_BIND | MsFlags::MS_REC, NONE)?)
 }
@@ -322,26 +314,18 @@ fn bind_read_only(source: &Path, path: &Path) -> io::Result<()> {
 fn restrict(path: &Path, attributes: u64) -> io::Result<()> {
     let change =
         libc::mount_attr { attr_set: attributes, attr_clr: 0, propagation: 0, userns_fd: 0 };
+    let (folder, flags, size) = (libc::AT_FDCWD, libc::AT_RECURSIVE, size_of_val(&change));
     // SAFETY: the kernel reads a C string and a `mount_attr` of the size given.
     let result = path.with_nix_path(|path| unsafe {
-        let (folder, flags) = (libc::AT_FDCWD, libc::AT_RECURSIVE);
-        libc::syscall(
-            libc::SYS_mount_setattr,
-            folder,
-            path.as_ptr(),
-            flags,
-            &change,
-            size_of_val(&change),
-        )
+        libc::syscall(libc::SYS_mount_setattr, folder, path.as_ptr(), flags, &change, size)
     })?;
     Errno::result(result).map(drop).map_err(during("make a mount read-only"))
 }
 
 fn mount_points() -> io::Result<Vec<PathBuf>> {
     let table = fs::read("/proc/self/mountinfo")?;
-    let fields = table
-        .split(|&byte| byte == b'\n')
-        .filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
+    let lines = table.split(|&byte| byte == b'\n');
+    let fields = lines.filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
     Ok(fields.map(unescape).collect())
 }
 

@@ -60,11 +60,8 @@ impl std::fmt::Display for InputSocket {
                 write!(f, "{role} {} {address}", if self.is_datagram { "UDP" } else { "TCP" })
             }
             Some(Endpoint::Path(path)) => {
-                write!(
-                    f,
-                    "{role} the Unix socket {}",
-                    crate::error::printable(path.as_os_str().as_encoded_bytes())
-                )
+                let path = crate::error::printable(path.as_os_str().as_encoded_bytes());
+                write!(f, "{role} the Unix socket {path}")
             }
             _ => write!(f, "{role} an abstract Unix socket"),
         }

@@ -14,10 +14,10 @@ use super::{Sockets, messages};
 use crate::Thread;
 
 /// The most that one UDP datagram holds.
-const DATAGRAM_LIMIT: usize = 65_507;
+const MAX_DATAGRAM_LENGTH: usize = 65_507;
 
 /// The most of the program's replies that is read in one go, so that endless ones hold nobody up.
-const DRAIN_LIMIT: usize = 64;
+const MAX_DRAIN_READS: usize = 64;
 
 /// A program that never waits, since it polls without a pause, gets a message after this many ticks.
 const BUSY_TICKS: u32 = 25;
@@ -83,7 +83,7 @@ impl Peer {
     pub(super) fn answer(socket: OwnedFd, kind: i32, input: &[u8]) -> Self {
         // An accepted socket inherits it. It fails on all but TCP, which has no such delay.
         let _ = setsockopt(&socket, sockopt::TcpNoDelay, &true);
-        let limit = if kind == libc::SOCK_STREAM { usize::MAX } else { DATAGRAM_LIMIT };
+        let limit = if kind == libc::SOCK_STREAM { usize::MAX } else { MAX_DATAGRAM_LENGTH };
         let sendable =
             messages(input).filter(|message| kind == libc::SOCK_DGRAM || !message.is_empty());
         let unsent = sendable.map(|message| Some(message[..message.len().min(limit)].into()));
@@ -120,7 +120,8 @@ impl Peer {
     fn drain(&self) -> bool {
         let mut buffer = [0; 16 << 10];
         let mut receive = || recv(self.socket.as_raw_fd(), &mut buffer, MsgFlags::empty());
-        self.connected && (0..DRAIN_LIMIT).take_while(|_| matches!(receive(), Ok(1..))).count() > 0
+        self.connected
+            && (0..MAX_DRAIN_READS).take_while(|_| matches!(receive(), Ok(1..))).count() > 0
     }
 
     fn pick_up(&mut self) -> Option<()> {

@@ -1,9 +1,14 @@
 //! Follows the sockets that a program makes before it reads its input.
+//!
+//! The input goes to the first socket that the program reads or waits on. For a server, we connect
+//! to that socket. For a client, we listen in the place of the server that it calls. Where the
+//! program's own address cannot be used, as without a network namespace, it is swapped for a
+//! private one on loopback for the length of the call.
 
 #![allow(non_upper_case_globals)]
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -16,17 +21,17 @@ use nix::sys::socket::{Backlog, SockaddrStorage, getsockname, listen};
 use super::endpoint::{Endpoint, loopback};
 use super::{InputSocket, Peer, Role};
 use crate::contain::Keeper;
-use crate::touch::descriptors_awaited;
-use crate::{Call, Containment, Memory, Thread};
+use crate::input_watch::descriptors_awaited;
+use crate::{Call, Containment, Memory, Thread, procfs};
 
 /// The size of the largest `sockaddr`.
-const ADDRESS_LIMIT: usize = 128;
+const MAX_ADDRESS_LENGTH: usize = 128;
 
 const DNS_PORT: u16 = 53;
 
 /// A socket of the program's.
-#[derive(Debug)]
-struct Socket {
+#[derive(Debug, Default)]
+struct ProgramSocket {
     inode: u64,
     /// `SOCK_STREAM` or the like.
     kind: i32,
@@ -41,7 +46,7 @@ struct Socket {
 
 /// An address that we have changed for the length of one call.
 #[derive(Debug)]
-struct Swap {
+struct AddressSwap {
     thread: Thread,
     at: Address,
     original: Vec<u8>,
@@ -53,10 +58,10 @@ struct Swap {
 #[derive(Debug)]
 pub(crate) struct Sockets {
     /// How many short waits have been let pass.
-    glances: u32,
+    short_waits: u32,
     keeper: Arc<Keeper>,
-    sockets: Vec<Socket>,
-    swaps: Vec<Swap>,
+    sockets: Vec<ProgramSocket>,
+    swaps: Vec<AddressSwap>,
     /// The socket that the input arrives on, and its position, once that is known.
     chosen: Option<(InputSocket, usize)>,
     /// Our own end of a datagram exchange, which the program may send to.
@@ -66,7 +71,7 @@ pub(crate) struct Sockets {
 impl Sockets {
     pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
         Self {
-            glances: 0,
+            short_waits: 0,
             keeper,
             sockets: Vec::new(),
             swaps: Vec::new(),
@@ -128,14 +133,7 @@ impl Sockets {
             SYS_socket => {
                 let kind = call.arguments[1] as i32 & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
                 let inode = thread.descriptor_path(result as i32).metadata()?.ino();
-                self.sockets.push(Socket {
-                    inode,
-                    kind,
-                    role: None,
-                    named: Vec::new(),
-                    actual: None,
-                    ours: None,
-                });
+                self.sockets.push(ProgramSocket { inode, kind, ..ProgramSocket::default() });
             }
             SYS_bind => self.note_bind(thread, call, swapped_in),
             SYS_listen => {
@@ -154,20 +152,17 @@ impl Sockets {
             return false;
         }
         let is_server = self.sockets.iter().all(|socket| socket.role != Some(Role::Client));
-        if is_server && self.glances < MOST_GLANCES && is_glance(call) {
-            self.glances += 1;
+        if is_server && self.short_waits < MAX_SHORT_WAITS && is_short_wait(call) {
+            self.short_waits += 1;
             return false;
         }
         let awaited = descriptors_awaited(thread, call).into_iter();
         let awaited =
             awaited.filter_map(|descriptor| Some((self.position(thread, descriptor)?, descriptor)));
         let usable = awaited.filter_map(|(position, descriptor)| {
-            let Socket { role, kind, named, .. } = &self.sockets[position];
-            let is_datagram = *kind == libc::SOCK_DGRAM;
-            Some((
-                InputSocket { descriptor, role: (*role)?, is_datagram, address: named.clone() },
-                position,
-            ))
+            let ProgramSocket { role, kind, named, .. } = &self.sockets[position];
+            let (role, is_datagram, address) = ((*role)?, *kind == libc::SOCK_DGRAM, named.clone());
+            Some((InputSocket { descriptor, role, is_datagram, address }, position))
         });
         self.chosen = usable.min_by_key(|(_, position)| *position);
         self.chosen.is_some()
@@ -186,10 +181,9 @@ impl Sockets {
         match &mut endpoint {
             Endpoint::Inet(address) => {
                 if address.port() == 0 {
-                    address.set_port(
-                        bound_port(thread, socket, *address)
-                            .ok_or(io::ErrorKind::AddrNotAvailable)?,
-                    );
+                    // The kernel has picked one.
+                    let bound = procfs::sockets(thread.id()).find(|it| it.inode == socket.inode);
+                    address.set_port(bound.ok_or(io::ErrorKind::AddrNotAvailable)?.port);
                 }
                 if address.ip().is_unspecified() {
                     *address = loopback(*address, address.port());
@@ -243,13 +237,8 @@ impl Sockets {
 
     /// Becomes the server that a client calls, and gives the address that we listen on.
     fn serve(&mut self, position: usize, called: &Endpoint, named: Vec<u8>) -> Option<Endpoint> {
-        let mentions = |text: &[u8]| {
-            self.keeper
-                .target
-                .command
-                .iter()
-                .any(|word| memchr::memmem::find(word.as_encoded_bytes(), text).is_some())
-        };
+        let words = || self.keeper.target.command.iter().map(|word| word.as_encoded_bytes());
+        let mentions = |text: &[u8]| words().any(|word| memchr::memmem::find(word, text).is_some());
         // The C library asks name servers and local daemons on its own account.
         let is_meant = match called {
             Endpoint::Inet(address) if address.port() == DNS_PORT => {
@@ -259,12 +248,8 @@ impl Sockets {
             Endpoint::Path(path) => mentions(path.as_os_str().as_encoded_bytes()),
             Endpoint::Abstract(name) => mentions(name),
         };
-        if !is_meant
-            || self
-                .sockets
-                .iter()
-                .any(|socket| matches!(socket.role, Some(Role::Listener | Role::Bound)))
-        {
+        let is_server = |it: &ProgramSocket| matches!(it.role, Some(Role::Listener | Role::Bound));
+        if !is_meant || self.sockets.iter().any(is_server) {
             return None;
         }
         let kind = self.sockets[position].kind;
@@ -311,14 +296,8 @@ impl Sockets {
         let mut original = vec![0; bytes.len()];
         memory.read(at, &mut original)?;
         memory.write(at, &bytes)?;
-        self.swaps.push(Swap {
-            thread,
-            at,
-            original,
-            actual: actual.clone(),
-            arguments: call.arguments,
-        });
         let mut arguments = call.arguments;
+        self.swaps.push(AddressSwap { thread, at, original, actual: actual.clone(), arguments });
         match call.number {
             SYS_bind | SYS_connect => arguments[2] = bytes.len() as u64,
             SYS_sendto => arguments[5] = bytes.len() as u64,
@@ -346,14 +325,14 @@ pub(crate) fn address_argument(thread: Thread, call: &Call) -> Option<(Address, 
             (at, length)
         }
         (SYS_sendmsg | SYS_sendmmsg, [_, header, ..]) => {
-            let header = thread.read_bytes(header, 16);
-            let [at, length] = header.as_chunks().0 else { return None };
-            (u64::from_le_bytes(*at), u64::from_le_bytes(*length))
+            // A `msghdr` starts with the address of the name, and then its length.
+            (thread.read_word(header)?, thread.read_word(header.wrapping_add(8))?)
         }
         _ => return None,
     };
-    (at != 0)
-        .then(|| (Address(at), thread.read_bytes(at, ADDRESS_LIMIT.min(length as u32 as usize))))
+    (at != 0).then(|| {
+        (Address(at), thread.read_bytes(at, MAX_ADDRESS_LENGTH.min(length as u32 as usize)))
+    })
 }
 
 fn sends_several(call: &Call) -> bool {
@@ -365,30 +344,16 @@ fn local_address(socket: &OwnedFd) -> Option<SocketAddr> {
     address.as_sockaddr_in().map(|&v4| v4.into()).or(address.as_sockaddr_in6().map(|&v6| v6.into()))
 }
 
-/// The port that the kernel has picked for `socket`.
-fn bound_port(thread: Thread, socket: &Socket, address: SocketAddr) -> Option<u16> {
-    let protocol = if socket.kind == libc::SOCK_DGRAM { "udp" } else { "tcp" };
-    let version = if address.is_ipv6() { "6" } else { "" };
-    let table =
-        BufReader::new(File::open(format!("/proc/{}/net/{protocol}{version}", thread.id())).ok()?);
-    table.lines().map_while(Result::ok).find_map(|line| {
-        let mut fields = line.split_whitespace();
-        let (local, inode) = (fields.nth(1)?, fields.nth(7)?);
-        u16::from_str_radix(local.split_once(':')?.1, 16)
-            .ok()
-            .filter(|_| inode.parse() == Ok(socket.inode))
-    })
-}
-
 /// A server's first waits often end at once, for timers that finish its start-up. Letting a few
 /// pass keeps that work out of every run.
-const MOST_GLANCES: u32 = 4;
+const MAX_SHORT_WAITS: u32 = 4;
+const MAX_SHORT_WAIT_MILLISECONDS: i32 = 5;
 
-fn is_glance(call: &Call) -> bool {
+fn is_short_wait(call: &Call) -> bool {
     let milliseconds = match call.number {
         libc::SYS_poll => call.arguments[2],
         libc::SYS_epoll_wait | libc::SYS_epoll_pwait => call.arguments[3],
         _ => return false,
     };
-    (0..=5).contains(&(milliseconds as i32))
+    (0..=MAX_SHORT_WAIT_MILLISECONDS).contains(&(milliseconds as i32))
 }

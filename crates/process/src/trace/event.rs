@@ -70,6 +70,15 @@ pub struct Signal {
     pub address: u64,
 }
 
+impl Signal {
+    /// Whether it is one of the signals that tell of a bug.
+    #[doc(hidden)]
+    pub fn is_fault(self) -> bool {
+        use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+        matches!(self.number, SIGSEGV | SIGBUS | SIGABRT | SIGFPE | SIGILL | SIGTRAP | SIGSYS)
+    }
+}
+
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum End {

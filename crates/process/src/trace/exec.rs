@@ -1,10 +1,16 @@
-//! A program that has just been loaded, or is starting up.
+//! Makes a program's start-up repeatable.
+//!
+//! Two instrumented runs of one input must take the same path. So what the kernel hands to a new
+//! program is fixed: the random bytes in its auxiliary vector, and the answers to `getrandom` and
+//! `time`. The vDSO is hidden, so that no clock can be read without a system call.
 
 use std::io;
 
 use inscio_address::Address;
 
-use crate::{Call, Memory, Thread};
+use crate::{Call, Memory, Thread, procfs};
+
+const WORD: u64 = 8;
 
 /// What stands in for the kernel's random bytes, from which come the stack canary and the like.
 const FIXED_RANDOM: [u8; 16] = *b"\x00\x9d\x5b\xe1\x37\xc4\x82\x6f\x1a\xf3\x48\xb6\x2d\x90\x7e\xc5";
@@ -16,20 +22,25 @@ pub(super) fn make_repeatable(thread: Thread) -> io::Result<()> {
     }
     let stack = Address(thread.registers()?.rsp);
     let memory = Memory::open(thread.id)?;
-    let mut slot = stack + (memory.read_u64(stack)? + 2) * 8;
+    // The stack holds the count of arguments, the arguments, the environment and then the auxiliary
+    // vector. Each list ends with a zero.
+    let argument_count = memory.read_u64(stack)?;
+    let mut slot = stack + (argument_count + 2) * WORD;
     while memory.read_u64(slot)? != 0 {
-        slot = slot + 8;
+        slot = slot + WORD;
     }
-    slot = slot + 8;
+    slot = slot + WORD;
     loop {
         match memory.read_u64(slot)? {
             libc::AT_NULL => return Ok(()),
             // Without the vDSO, reading the clock is a system call, which an executor can answer.
             libc::AT_SYSINFO_EHDR => memory.write(slot, &libc::AT_IGNORE.to_le_bytes())?,
-            libc::AT_RANDOM => memory.write(Address(memory.read_u64(slot + 8)?), &FIXED_RANDOM)?,
+            libc::AT_RANDOM => {
+                memory.write(Address(memory.read_u64(slot + WORD)?), &FIXED_RANDOM)?
+            }
             _ => {}
         }
-        slot = slot + 16;
+        slot = slot + 2 * WORD;
     }
 }
 
@@ -53,30 +64,10 @@ pub(crate) fn repeat_answer(
     }
 }
 
-/// Puts a breakpoint at the entry point of the program just loaded; gives it and the byte it hides.
-pub(super) fn break_at_entry(thread: Thread) -> io::Result<(Address, u8)> {
-    let vector = std::fs::read(format!("/proc/{}/auxv", thread.id))?;
+/// The entry point of the program that `thread` has just loaded.
+pub(super) fn entry_point(thread: Thread) -> io::Result<Address> {
+    let vector = std::fs::read(procfs::path(thread.id, "auxv"))?;
     let words: Vec<_> = vector.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
     let pair = words.as_chunks().0.iter().find(|[key, _]| *key == libc::AT_ENTRY);
-    break_at(thread, Address(pair.ok_or(io::ErrorKind::NotFound)?[1]))
-}
-
-/// The same at `address`.
-pub(super) fn break_at(thread: Thread, address: Address) -> io::Result<(Address, u8)> {
-    const INT3: u8 = 0xcc;
-    let (memory, mut hidden) = (Memory::open(thread.id)?, [0]);
-    memory.read(address, &mut hidden)?;
-    memory.write(address, &[INT3])?;
-    Ok((address, hidden[0]))
-}
-
-/// If `thread` has just hit such a breakpoint, undoes both the hit and the breakpoint.
-pub(super) fn leave_break(thread: Thread, (entry, hidden): (Address, u8)) -> io::Result<bool> {
-    let registers = thread.registers()?;
-    if Address(registers.rip) != entry + 1 {
-        return Ok(false);
-    }
-    Memory::open(thread.id)?.write(entry, &[hidden])?;
-    thread.set_registers(&libc::user_regs_struct { rip: entry.0, ..registers })?;
-    Ok(true)
+    Ok(Address(pair.ok_or(io::ErrorKind::NotFound)?[1]))
 }

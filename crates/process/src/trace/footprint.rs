@@ -1,13 +1,19 @@
-//! What a run really takes of the machine, however it came by it.
+//! Measures the memory and the files that a run really takes, however it came by them.
+//!
+//! The sizes of a program's mappings say little: it may reserve terabytes and touch nothing, or
+//! fill shared memory, a stack or a nameless file. So this adds up the pages that its processes
+//! have touched, and the files that they have written.
 
 use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::Run;
+use crate::files::size_on_disk;
+use crate::procfs;
 
 /// The threads and processes that a run may have.
-pub const MOST_TASKS: usize = 1024;
+pub const MAX_TASKS: usize = 1024;
 
 /// The bytes of memory that a process has touched, its page tables included. The files that it
 /// maps do not count, since the kernel can drop those.
@@ -21,13 +27,10 @@ fn own_memory(process: i32) -> u64 {
         + sum(process, "status", &["VmPTE:"])
 }
 
+/// The sum in bytes of the lines with these `keys`, which count kilobytes.
 fn sum(process: i32, file: &str, keys: &[&str]) -> u64 {
-    let text = fs::read(format!("/proc/{process}/{file}")).unwrap_or_default();
-    let kilobytes = |line: &str| {
-        let rest = keys.iter().find_map(|key| line.strip_prefix(key))?;
-        rest.split_whitespace().next()?.parse::<u64>().ok()
-    };
-    String::from_utf8_lossy(&text).lines().filter_map(kilobytes).sum::<u64>() << 10
+    let text = procfs::read(process, file);
+    keys.iter().filter_map(|key| procfs::number(&text, key, 10)).sum::<u64>() << 10
 }
 
 impl Run {
@@ -54,15 +57,15 @@ impl Run {
         let streams = [&self.keeper.stdout, &self.keeper.stderr].map(|stream| stream.0.metadata());
         let mut seen: HashSet<_> =
             streams.iter().flatten().map(|it| (it.dev(), it.ino())).collect();
-        let descriptors = processes.flat_map(|id| fs::read_dir(format!("/proc/{id}/fd"))).flatten();
+        let descriptors = processes.flat_map(|id| fs::read_dir(procfs::path(id, "fd"))).flatten();
         let files = descriptors.flatten().flat_map(|entry| entry.path().metadata());
         let nameless = files.filter(|file| file.is_file() && file.nlink() == 0);
-        nameless.filter(|it| seen.insert((it.dev(), it.ino()))).map(|it| it.blocks() * 512).sum()
+        nameless.filter(|it| seen.insert((it.dev(), it.ino()))).map(size_on_disk).sum()
     }
 
-    /// Ends a run that forks on where nobody holds it to [`MOST_TASKS`], as during its start-up.
+    /// Ends a run that forks on where nobody holds it to [`MAX_TASKS`], as during its start-up.
     pub(super) fn stop_runaway(&self) {
-        if self.tasks.len() > MOST_TASKS + MOST_TASKS / 4 {
+        if self.tasks.len() > MAX_TASKS + MAX_TASKS / 4 {
             self.threads().for_each(|thread| _ = thread.send(libc::SIGKILL));
         }
     }

@@ -4,12 +4,12 @@ use std::time::{Duration, Instant};
 
 use nix::sys::ptrace;
 
-use super::wait::{self, Status};
+use super::wait::{self, WaitStatus};
 use super::{Run, Thread};
 use crate::Result;
 
 /// How long a thread may take to stop.
-const PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Run {
     /// Stops tracing the process of `thread`, which the last event must have named, and leaves it
@@ -18,15 +18,10 @@ impl Run {
         let is_sibling = |other: &Thread| other.process == thread.process && *other != thread;
         let siblings: Vec<_> = self.threads().filter(is_sibling).collect();
         for sibling in &siblings {
-            let _ = ptrace::interrupt(sibling.pid());
             let started = Instant::now();
-            while started.elapsed() < PATIENCE {
-                match wait::next(|id| id == sibling.id)? {
-                    Some((id, Status::Ended(_))) => self.remove(id),
-                    Some(_) => {}
-                    None => continue,
-                }
-                break;
+            let status = wait::interrupt(sibling.id, || started.elapsed() > RELEASE_TIMEOUT)?;
+            if let Some(WaitStatus::Ended(_)) = status {
+                self.remove(sibling.id);
             }
         }
         self.held = None;
@@ -35,7 +30,7 @@ impl Run {
         ptrace::detach(thread.pid(), None)?;
         self.remove(thread.id);
         let started = Instant::now();
-        while thread.state() != Some(b'T') && started.elapsed() < PATIENCE {
+        while thread.state() != Some(b'T') && started.elapsed() < RELEASE_TIMEOUT {
             std::thread::sleep(Duration::from_millis(1));
         }
         // The others join that stop before they run any more.

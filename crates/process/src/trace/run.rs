@@ -1,4 +1,9 @@
 //! One run of the program, event by event.
+//!
+//! At most one thread is held at a time: the one that the last event named. The others run on, and
+//! their stops wait in the kernel until the next event is asked for. Until the program uses its
+//! input it stops at every system call. After that, a seccomp filter stops it only at the few that
+//! matter.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -6,30 +11,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use inscio_address::{Address, Location};
-use nix::sys::ptrace::{self, Options};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
+use inscio_address::Location;
+use nix::sys::ptrace;
 
 use super::dumpable::{self, USER_CHANGES, Undumpable};
 use super::thread::CallStop;
-use super::usage::Meter;
-use super::wait::{self, Status, Ticker};
-use super::{Call, End, Event, Stopped, Thread, Usage, exec};
-use crate::contain::{Guard, Keeper, Monitor, Recipe};
+use super::usage::UsageMeter;
+use super::wait::{self, Ticker, WaitStatus};
+use super::{Breakpoint, Call, End, Event, Stopped, Thread, Usage, exec};
+use crate::contain::{Guard, Keeper, SpawnOptions, ViewMonitor};
+use crate::input_watch::InputWatch;
 use crate::network::{Delivery, Sockets};
-use crate::touch::InputWatch;
-use crate::{Error, InputSocket, NeverRead, Result, Source, Target, interrupt_flag};
-
-/// What a program may spend before it touches its input.
-const START_UP: Usage = Usage {
-    busy: Duration::from_secs(10),
-    awake: Duration::from_secs(60),
-    asleep: Duration::from_secs(4),
-};
-
-/// A program that prints this much first is not on its way to its input.
-const START_UP_OUTPUT: u64 = 64 << 20;
+use crate::{Error, InputSocket, Result, Target, interrupt_flag};
 
 /// What is known of one thread.
 #[derive(Debug)]
@@ -45,90 +38,43 @@ pub(super) struct Task {
 #[derive(Debug)]
 pub struct Run {
     pub(super) keeper: Arc<Keeper>,
-    pub(super) recipe: Recipe,
-    /// The keeper's number for it; `None` for a fork, which leaves its origin alive.
-    tree: Option<u64>,
+    pub(super) options: SpawnOptions,
+    /// The keeper's number for it; `None` for a fork, which leaves its fork server alive.
+    pub(super) tree: Option<u64>,
     pub(super) tasks: BTreeMap<i32, Task>,
     first: i32,
     first_end: Option<End>,
     /// The thread that the last event named, and the signal that it is to get.
     pub(super) held: Option<(Thread, i32)>,
-    queued: VecDeque<Event>,
+    pub(super) queued: VecDeque<Event>,
     /// `None` once the input has been used.
-    watch: Option<InputWatch>,
-    /// For a run that is to stop at an instruction: the next breakpoint, and the byte that it hides.
-    entry: Option<(Address, u8)>,
+    pub(super) watch: Option<InputWatch>,
+    /// For a run that is to stop at an instruction, the breakpoint there.
+    pub(super) entry: Option<Breakpoint>,
     /// The user's place for the snapshot. Its breakpoint is set once its module is loaded.
-    snapshot_at: Option<Location>,
-    sockets: Option<Sockets>,
-    delivery: Option<Delivery>,
+    pub(super) snapshot_at: Option<Location>,
+    pub(super) sockets: Option<Sockets>,
+    pub(super) delivery: Option<Delivery>,
     pub(super) guard: Option<Guard>,
-    monitor: Option<Monitor>,
+    pub(super) monitor: Option<ViewMonitor>,
     pub(super) undumpable: Undumpable,
-    started: Instant,
-    meter: Meter,
+    pub(super) started: Instant,
+    pub(super) meter: UsageMeter,
     pub(super) ticker: Option<Ticker>,
 }
 
 impl Run {
-    pub(crate) fn start(
-        keeper: Arc<Keeper>,
-        recipe: Recipe,
-        input: &[u8],
-        watch: InputWatch,
-    ) -> Result<Self> {
-        let (pid, tree) = keeper.spawn(recipe, input)?;
-        let options = Options::PTRACE_O_EXITKILL
-            | Options::PTRACE_O_TRACESYSGOOD
-            | Options::PTRACE_O_TRACESECCOMP
-            | Options::PTRACE_O_TRACEEXEC
-            | Options::PTRACE_O_TRACECLONE
-            | Options::PTRACE_O_TRACEFORK
-            | Options::PTRACE_O_TRACEVFORK;
-        if let Err(errno) = ptrace::seize(Pid::from_raw(pid), options) {
-            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
-            return Err(Error::NoPtrace(errno.into()));
-        }
-        let mut run = Self::adopt(keeper, recipe, pid);
-        run.tree = Some(tree);
-        run.keeper.proceed()?;
-        run.ticker = Some(Ticker::start()?);
-        loop {
-            match run.next_event()? {
-                event @ Event::Exec(thread) => {
-                    run.queued.push_back(event);
-                    if watch.source == Source::Network || watch.detecting {
-                        run.sockets = Some(Sockets::new(run.keeper.clone()));
-                        run.delivery = recipe.watched.then(|| Delivery::new(input));
-                    }
-                    if watch.source == Source::Argv && recipe.watched {
-                        run.queued.push_back(Event::Input(thread));
-                        return Ok(run);
-                    } else if watch.source == Source::Argv || watch.at_entry {
-                        run.entry = Some(exec::break_at_entry(thread)?);
-                    } else if !recipe.watched {
-                        run.snapshot_at = run.target().scope.snapshot_at.clone();
-                    }
-                    run.watch = Some(watch);
-                    return Ok(run);
-                }
-                Event::Gone(_, end) => return Err(run.not_started(end)),
-                _ => {}
-            }
-        }
-    }
-
     /// A run of the process `pid`, which we trace already.
-    pub(super) fn adopt(keeper: Arc<Keeper>, recipe: Recipe, pid: i32) -> Self {
+    pub(super) fn adopt(keeper: Arc<Keeper>, options: SpawnOptions, pid: i32) -> Self {
         let guard = keeper.guard();
         let is_monitored =
-            guard.is_none() && !recipe.instrumented && Monitor::suits(&keeper.target);
+            guard.is_none() && !options.instrumented && ViewMonitor::suits(&keeper.target);
         let mut run = Self {
             guard,
-            monitor: is_monitored.then(|| Monitor::new(keeper.clone())),
+            monitor: is_monitored.then(|| ViewMonitor::new(keeper.clone())),
             undumpable: Undumpable::default(),
             keeper,
-            recipe,
+            options,
             tree: None,
             tasks: BTreeMap::new(),
             first: pid,
@@ -141,7 +87,7 @@ impl Run {
             sockets: None,
             delivery: None,
             started: Instant::now(),
-            meter: Meter::new(std::iter::empty()),
+            meter: UsageMeter::new(std::iter::empty()),
             ticker: None,
         };
         run.add(Thread { id: pid, process: pid });
@@ -177,7 +123,7 @@ impl Run {
             let Some(thread) = self.tasks.get(&id).map(|task| task.thread) else { continue };
             match self.interpret(thread, status) {
                 Ok(Some(event @ (Event::Signal(..) | Event::Gone(..))))
-                    if !self.recipe.instrumented =>
+                    if !self.options.instrumented =>
                 {
                     return self.target().watch.check().map(|()| event);
                 }
@@ -249,10 +195,10 @@ impl Run {
     }
 
     fn sees_every_call(&self) -> bool {
-        let is_filtered = self.recipe.watched && crate::wine::first_uses(self.target()).is_some();
+        let is_filtered = self.options.watched && crate::wine::first_uses(self.target()).is_some();
         // Landlock's refusals show only in what calls return.
         (self.watch.is_some() && !is_filtered)
-            || (self.guard.is_some() && !self.recipe.instrumented)
+            || (self.guard.is_some() && !self.options.instrumented)
     }
 
     fn tick(&mut self) -> Result<Event> {
@@ -266,23 +212,16 @@ impl Run {
         self.stop_runaway();
         self.keeper.stdout.trim();
         self.keeper.stderr.trim();
-        let Usage { busy, awake, asleep } = self.usage();
-        let floods = || self.keeper.stdout.len() + self.keeper.stderr.len() > START_UP_OUTPUT;
-        if self.watch.is_some()
-            && (floods()
-                || busy > START_UP.busy
-                || awake > START_UP.awake
-                || asleep > START_UP.asleep)
-        {
+        if self.watch.is_some() && self.is_start_up_over_limit() {
             return Err(self.never_read(None));
         }
         Ok(Event::Tick)
     }
 
-    fn interpret(&mut self, thread: Thread, status: Status) -> io::Result<Option<Event>> {
+    fn interpret(&mut self, thread: Thread, status: WaitStatus) -> io::Result<Option<Event>> {
         self.held = Some((thread, 0));
         match status {
-            Status::Ended(end) => {
+            WaitStatus::Ended(end) => {
                 self.held = None;
                 self.remove(thread.id);
                 if thread.id == self.first {
@@ -290,10 +229,10 @@ impl Run {
                 }
                 Ok((thread.id == thread.process).then_some(Event::Gone(thread.process, end)))
             }
-            Status::Call | Status::Event(libc::PTRACE_EVENT_SECCOMP) => {
+            WaitStatus::Call | WaitStatus::Event(libc::PTRACE_EVENT_SECCOMP) => {
                 self.interpret_call(thread, status)
             }
-            Status::Event(libc::PTRACE_EVENT_EXEC) => {
+            WaitStatus::Event(libc::PTRACE_EVENT_EXEC) => {
                 // A thread that calls `exec` takes its leader's id, and its own is never reported.
                 let former = ptrace::getevent(thread.pid())? as i32;
                 if former != thread.id {
@@ -304,12 +243,12 @@ impl Run {
                 if !self.keeper.is_privileged() {
                     dumpable::check_reach(thread, "has run a file that it may not read")?;
                 }
-                if self.recipe.instrumented {
+                if self.options.instrumented {
                     exec::make_repeatable(thread)?;
                 }
                 Ok(Some(Event::Exec(thread)))
             }
-            Status::Event(
+            WaitStatus::Event(
                 libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK,
             ) => {
                 let child = self.add_child(thread)?;
@@ -318,10 +257,10 @@ impl Run {
                     .then_some(Event::Forked(thread, child.process)))
             }
             // A new thread's first stop, or job control, which nobody here would undo.
-            Status::Event(_) => Ok(None),
-            Status::Signal(number) => {
+            WaitStatus::Event(_) => Ok(None),
+            WaitStatus::Signal(number) => {
                 if let Some(entry) = self.entry.filter(|_| number == libc::SIGTRAP)
-                    && exec::leave_break(thread, entry)?
+                    && entry.take_hit(thread)?
                 {
                     self.entry = None;
                     return Ok(Some(self.input_used(thread)));
@@ -332,20 +271,18 @@ impl Run {
         }
     }
 
-    fn interpret_call(&mut self, thread: Thread, status: Status) -> io::Result<Option<Event>> {
+    fn interpret_call(&mut self, thread: Thread, status: WaitStatus) -> io::Result<Option<Event>> {
         let Some(task) = self.tasks.get_mut(&thread.id) else { return Ok(None) };
         match thread.call_stop()? {
             // The filter stops a call whose entry we have just seen.
-            CallStop::Entry(_) if status != Status::Call && task.call.is_some() => Ok(None),
+            CallStop::Entry(_) if status != WaitStatus::Call && task.call.is_some() => Ok(None),
             CallStop::Entry(call) => {
                 task.call = Some(call);
                 if call.number != libc::SYS_restart_syscall {
                     task.last_call = call.number;
                 }
-                let steered = self
-                    .sockets
-                    .as_mut()
-                    .map_or(Ok(false), |sockets| sockets.on_call(thread, &call))?;
+                let sockets = self.sockets.as_mut();
+                let steered = sockets.map_or(Ok(false), |it| it.on_call(thread, &call))?;
                 if let Some(monitor) = self.monitor.as_mut().filter(|_| !steered) {
                     monitor.on_call(thread, &call);
                 }
@@ -379,45 +316,6 @@ impl Run {
         }
     }
 
-    fn touches_input(&mut self, thread: Thread, call: &Call) -> io::Result<bool> {
-        let Some(watch) = self.watch.as_ref().filter(|_| self.snapshot_at.is_none()) else {
-            return Ok(false);
-        };
-        if let Some(sockets) = &mut self.sockets
-            && sockets.is_touched_by(thread, call)
-        {
-            if let Some(delivery) = &mut self.delivery {
-                delivery.begin(sockets, thread)?;
-            }
-            return Ok(true);
-        }
-        Ok(watch.is_touched_by(thread, call))
-    }
-
-    /// Sets the breakpoint for the user's snapshot, and sees that the input stays unread until then.
-    fn approach_snapshot(&mut self, event: Event) -> Result<()> {
-        let (Some(place), Some(watch), Event::Call(thread, call)) =
-            (&self.snapshot_at, &self.watch, event)
-        else {
-            return Ok(());
-        };
-        if watch.is_read_by(thread, &call) {
-            return Err(Error::LateSnapshot(place.clone()));
-        } else if self.entry.is_none()
-            && let Some(address) = crate::modules(thread.id)?.find(place)
-        {
-            self.entry = Some(exec::break_at(thread, address)?);
-        }
-        Ok(())
-    }
-
-    fn input_used(&mut self, thread: Thread) -> Event {
-        self.watch = None;
-        self.monitor.iter_mut().for_each(|monitor| monitor.overhead = Duration::ZERO);
-        self.meter = Meter::new(self.threads());
-        Event::Input(thread)
-    }
-
     /// Follows the thread or process that `parent` is stopped at having made.
     pub(super) fn add_child(&mut self, parent: Thread) -> io::Result<Thread> {
         let id = ptrace::getevent(parent.pid())? as i32;
@@ -437,32 +335,13 @@ impl Run {
         self.tasks.remove(&id);
         wait::forget(id);
     }
-
-    fn never_read(&self, end: Option<End>) -> Error {
-        let printed =
-            Some(self.stderr()).filter(|text| !text.is_empty()).unwrap_or_else(|| self.stdout());
-        let (target, time) = (self.keeper.target.clone(), self.started.elapsed());
-        let waiting = self.usage().asleep > START_UP.asleep;
-        Error::NeverRead(Box::new(NeverRead { target, end, waiting, time, printed }))
-    }
-
-    fn not_started(&self, end: End) -> Error {
-        let problem = match end {
-            End::Exited(errno) => {
-                format!("cannot be started: {}", io::Error::from_raw_os_error(errno.into()))
-            }
-            End::Killed(_) => format!("{end} while it was being loaded"),
-        };
-        let advice = "Check that it runs when you start it yourself";
-        Error::BadProgram { path: self.keeper.target.program.clone(), problem, advice }
-    }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
         // A thread whose status waits to be read may be gone, and its id another's.
         while let Some((id, status)) = wait::unread(|id| self.tasks.contains_key(&id)) {
-            if let Status::Ended(_) = status {
+            if let WaitStatus::Ended(_) = status {
                 self.remove(id);
             }
         }
@@ -471,7 +350,7 @@ impl Drop for Run {
         }
         while !self.tasks.is_empty() {
             match wait::next(|id| self.tasks.contains_key(&id)) {
-                Ok(Some((id, Status::Ended(_)))) => self.remove(id),
+                Ok(Some((id, WaitStatus::Ended(_)))) => self.remove(id),
                 Ok(_) => {}
                 Err(_) => break,
             }

@@ -1,4 +1,8 @@
 //! A process held just before its first use of the input.
+//!
+//! Both executors start from here, so that no input pays for the program's start-up. The snapshot
+//! executor has the process make system calls for it, and then detaches. The debugger executor
+//! keeps it as a fork server, and has it fork for each input.
 
 use std::io;
 use std::path::Path;
@@ -8,18 +12,20 @@ use inscio_address::ModuleMap;
 use libc::user_regs_struct;
 use nix::sys::ptrace;
 
-use super::thread::CallStop;
-use super::wait::{self, Status, Ticker};
-use super::{Run, Thread};
+use super::thread::{CallStop, NO_CALL};
+use super::wait::{self, Ticker, WaitStatus};
+use super::{Run, SYSCALL_LENGTH, Thread};
 use crate::{InputSocket, Mapping, Memory, Result, maps, modules};
 
-const SYSCALL_LENGTH: u64 = 2;
+const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 
 /// What an interrupted call returns inside the kernel: `EINTR` and the `ERESTART` family.
 const INTERRUPTED: [i64; 5] = [-4, -512, -513, -514, -516];
 
 /// How long a thread may take to stop. One that waits in `vfork` for a stopped child never does.
-const PATIENCE: Duration = Duration::from_secs(5);
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+/// The same for a thread of another process, which is stopped only to be let go.
+const DETACH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A process with all its threads stopped, each about to make the system call that it was in.
 /// When the input is an argument, it stands at the program's entry point.
@@ -28,10 +34,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub struct Stopped {
     run: Run,
     threads: Vec<Thread>,
-    toucher: Thread,
+    reader: Thread,
     memory: Memory,
     /// The address of a `syscall` instruction.
-    gate: u64,
+    syscall_address: u64,
     /// Signals that arrived meanwhile, to be sent again.
     deferred: Vec<(Thread, i32)>,
     /// The lengths of standard output and standard error at the stop.
@@ -39,27 +45,27 @@ pub struct Stopped {
 }
 
 impl Stopped {
-    pub(super) fn new(mut run: Run, toucher: Thread) -> Result<Self> {
+    pub(super) fn new(mut run: Run, reader: Thread) -> Result<Self> {
         run.held = None;
-        let memory = Memory::open(toucher.id)?;
-        let in_call = run.tasks.get(&toucher.id).is_some_and(|task| task.call.is_some());
-        let gate = if in_call {
-            toucher.registers()?.rip - SYSCALL_LENGTH
+        let memory = Memory::open(reader.id)?;
+        let in_call = run.tasks.get(&reader.id).is_some_and(|task| task.call.is_some());
+        let syscall_address = if in_call {
+            reader.registers()?.rip - SYSCALL_LENGTH
         } else {
-            find_gate(toucher, &memory)?
+            find_syscall(reader, &memory)?
         };
         let (deferred, printed) = Default::default();
         let mut stopped =
-            Self { run, threads: vec![toucher], toucher, memory, gate, deferred, printed };
+            Self { run, threads: vec![reader], reader, memory, syscall_address, deferred, printed };
         if in_call {
-            stopped.back_out(toucher)?;
+            stopped.back_out(reader)?;
         }
         loop {
             let is_running = |thread: &Thread| {
-                thread.process == toucher.process && !stopped.threads.contains(thread)
+                thread.process == reader.process && !stopped.threads.contains(thread)
             };
             let Some(thread) = stopped.run.threads().find(is_running) else { break };
-            if stopped.halt(thread, PATIENCE)? {
+            if stopped.halt(thread, STOP_TIMEOUT)? {
                 stopped.threads.push(thread);
             } else {
                 stopped.run.remove(thread.id);
@@ -73,7 +79,7 @@ impl Stopped {
 
     /// The process's id, as seen from outside the containment.
     pub fn pid(&self) -> i32 {
-        self.toucher.process
+        self.reader.process
     }
 
     /// Its threads, the leader first.
@@ -82,8 +88,8 @@ impl Stopped {
     }
 
     /// The thread that is about to use the input.
-    pub fn toucher(&self) -> Thread {
-        self.toucher
+    pub fn reader(&self) -> Thread {
+        self.reader
     }
 
     /// For network input, the socket that it is about to use. Nothing has been sent to it.
@@ -92,16 +98,14 @@ impl Stopped {
     }
 
     /// The address of a `syscall` instruction in it.
-    pub fn gate(&self) -> u64 {
-        self.gate
+    pub fn syscall_address(&self) -> u64 {
+        self.syscall_address
     }
 
     /// How many other processes the program has, such as a wrapper script or a child.
     pub fn other_processes(&self) -> usize {
-        self.run
-            .threads()
-            .filter(|thread| thread.id == thread.process && thread.id != self.pid())
-            .count()
+        let leaders = self.run.threads().filter(|thread| thread.id == thread.process);
+        leaders.filter(|leader| leader.id != self.pid()).count()
     }
 
     /// Its memory, which stays usable after [`Stopped::detach`].
@@ -111,12 +115,12 @@ impl Stopped {
 
     /// What it has mapped now.
     pub fn maps(&self) -> io::Result<Vec<Mapping>> {
-        maps(self.toucher.id)
+        maps(self.reader.id)
     }
 
     /// The modules that it has loaded now.
     pub fn modules(&self) -> io::Result<ModuleMap> {
-        modules(self.toucher.id)
+        modules(self.reader.id)
     }
 
     /// The input file's path as the program sees it.
@@ -139,9 +143,9 @@ impl Stopped {
         let saved = thread.registers()?;
         let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
         thread.set_registers(&user_regs_struct {
-            rip: self.gate,
+            rip: self.syscall_address,
             rax: number as u64,
-            orig_rax: u64::MAX,
+            orig_rax: NO_CALL,
             rdi: argument(0),
             rsi: argument(1),
             rdx: argument(2),
@@ -163,19 +167,16 @@ impl Stopped {
         self.run.keeper.stderr.rewind(self.printed[1])?;
         let before: Vec<_> = self.run.threads().collect();
         // As a sibling, the copy is reaped by the keeper and sends this process no signal.
-        let result = self.syscall(
-            self.toucher,
-            libc::SYS_clone,
-            &[(libc::CLONE_PARENT | libc::SIGCHLD) as u64],
-        )?;
+        let flags = (libc::CLONE_PARENT | libc::SIGCHLD) as u64;
+        let result = self.syscall(self.reader, libc::SYS_clone, &[flags])?;
         let child = self.run.threads().find(|thread| !before.contains(thread));
         let child = child.ok_or_else(|| io::Error::from_raw_os_error(-result as i32))?;
         self.run.tasks.remove(&child.id);
-        let mut run = Run::adopt(self.run.keeper.clone(), self.run.recipe, child.id);
+        let mut run = Run::adopt(self.run.keeper.clone(), self.run.options, child.id);
         run.undumpable = self.run.undumpable.clone();
         run.undumpable.inherit(self.pid(), child.id);
         self.next_stop(child)?;
-        child.set_registers(&self.toucher.registers()?)?;
+        child.set_registers(&self.reader.registers()?)?;
         for (number, arguments) in prepare {
             self.syscall(child, *number, arguments)?;
         }
@@ -196,7 +197,7 @@ impl Stopped {
             let Some(thread) = self.run.threads().find(|thread| !stuck.contains(thread)) else {
                 break;
             };
-            if self.halt(thread, PATIENCE / 10).is_ok() {
+            if self.halt(thread, DETACH_TIMEOUT).is_ok() {
                 let _ = ptrace::detach(thread.pid(), None);
                 self.run.remove(thread.id);
             } else {
@@ -213,42 +214,36 @@ impl Stopped {
     pub fn is_alive(&self) -> bool {
         use std::os::unix::fs::FileExt;
         // Memory that is gone reads as empty; memory that is there has bytes or an error to give.
-        !matches!(self.memory.file().read_at(&mut [0], self.gate), Ok(0))
+        !matches!(self.memory.file().read_at(&mut [0], self.syscall_address), Ok(0))
     }
 
     /// Stops a running thread outside any call. False if it has ended.
-    fn halt(&mut self, thread: Thread, patience: Duration) -> io::Result<bool> {
-        let _ = ptrace::interrupt(thread.pid());
+    fn halt(&mut self, thread: Thread, timeout: Duration) -> io::Result<bool> {
         let started = Instant::now();
-        let status = loop {
-            match wait::next(|id| id == thread.id)? {
-                Some((_, status)) => break status,
-                // A leader's end is not reported while its other threads live.
-                None if thread.id == thread.process && thread.state() == Some(b'Z') => {
-                    return Ok(false);
-                }
-                None if started.elapsed() > patience => {
-                    return Err(io::Error::other("a thread of the program cannot be stopped"));
-                }
-                None => {}
-            }
-        };
+        // A leader's end is not reported while its other threads live.
+        let has_ended = || thread.id == thread.process && thread.state() == Some(b'Z');
+        let status =
+            match wait::interrupt(thread.id, || has_ended() || started.elapsed() > timeout)? {
+                Some(status) => status,
+                None if has_ended() => return Ok(false),
+                None => return Err(io::Error::other("a thread of the program cannot be stopped")),
+            };
         match status {
-            Status::Ended(_) => return Ok(false),
-            Status::Call | Status::Event(libc::PTRACE_EVENT_SECCOMP) => {
+            WaitStatus::Ended(_) => return Ok(false),
+            WaitStatus::Call | WaitStatus::Event(libc::PTRACE_EVENT_SECCOMP) => {
                 if let CallStop::Entry(_) = thread.call_stop()? {
                     self.back_out(thread)?;
                     return Ok(true);
                 }
             }
-            Status::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK) => {
+            WaitStatus::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK) => {
                 self.run.add_child(thread)?;
                 self.finish_call(thread)?;
             }
             // Its call returns only once the child, which waits for us, has run.
-            Status::Event(libc::PTRACE_EVENT_VFORK) => drop(self.run.add_child(thread)?),
-            Status::Event(_) => {}
-            Status::Signal(signal) => self.deferred.push((thread, signal)),
+            WaitStatus::Event(libc::PTRACE_EVENT_VFORK) => drop(self.run.add_child(thread)?),
+            WaitStatus::Event(_) => {}
+            WaitStatus::Signal(signal) => self.deferred.push((thread, signal)),
         }
         let registers = thread.registers()?;
         if registers.orig_rax as i64 >= 0 && INTERRUPTED.contains(&(registers.rax as i64)) {
@@ -270,13 +265,8 @@ impl Stopped {
             (libc::SYS_restart_syscall, Some(task)) => task.last_call,
             (number, _) => number,
         };
-        let rip = registers.rip - SYSCALL_LENGTH;
-        thread.set_registers(&user_regs_struct {
-            rip,
-            rax: number as u64,
-            orig_rax: u64::MAX,
-            ..registers
-        })
+        let (rip, rax) = (registers.rip - SYSCALL_LENGTH, number as u64);
+        thread.set_registers(&user_regs_struct { rip, rax, orig_rax: NO_CALL, ..registers })
     }
 
     /// Runs `thread` to the next exit of a call, and gives the call's result.
@@ -284,31 +274,31 @@ impl Stopped {
         loop {
             thread.resume(true, 0);
             match self.next_stop(thread)? {
-                Status::Call => {
+                WaitStatus::Call => {
                     if let CallStop::Exit(result) = thread.call_stop()? {
                         return Ok(result);
                     }
                 }
-                Status::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK) => {
+                WaitStatus::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK) => {
                     self.run.add_child(thread)?;
                 }
-                Status::Signal(libc::SIGSEGV | libc::SIGILL | libc::SIGBUS)
+                WaitStatus::Signal(libc::SIGSEGV | libc::SIGILL | libc::SIGBUS)
                     if thread.signal()?.code > 0 =>
                 {
                     return Err(io::Error::other(
                         "the program faulted on a system call made for us",
                     ));
                 }
-                Status::Signal(signal) => self.deferred.push((thread, signal)),
+                WaitStatus::Signal(signal) => self.deferred.push((thread, signal)),
                 _ => {}
             }
         }
     }
 
-    fn next_stop(&mut self, thread: Thread) -> io::Result<Status> {
+    fn next_stop(&mut self, thread: Thread) -> io::Result<WaitStatus> {
         loop {
             match wait::next(|id| id == thread.id)? {
-                Some((_, Status::Ended(end))) => {
+                Some((_, WaitStatus::Ended(end))) => {
                     self.run.remove(thread.id);
                     return Err(io::Error::other(format!(
                         "the program {end} while it was stopped"
@@ -322,12 +312,12 @@ impl Stopped {
 }
 
 /// The address of any `syscall` instruction.
-fn find_gate(thread: Thread, memory: &Memory) -> io::Result<u64> {
+fn find_syscall(thread: Thread, memory: &Memory) -> io::Result<u64> {
     let mut code = maps(thread.id)?.into_iter().filter(|mapping| mapping.executable);
     let found = code.find_map(|Mapping { range, .. }| {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         memory.read(range.start, &mut bytes).ok()?;
-        Some(range.start.0 + memchr::memmem::find(&bytes, &[0x0f, 0x05])? as u64)
+        Some(range.start.0 + memchr::memmem::find(&bytes, &SYSCALL_INSTRUCTION)? as u64)
     });
     found.ok_or_else(|| io::Error::other("the program has no instruction that makes a system call"))
 }

@@ -4,6 +4,7 @@ use std::ffi::c_void;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::path::{Path, PathBuf};
 
+use inscio_address::ModuleMap;
 use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::ptrace;
@@ -11,11 +12,18 @@ use nix::sys::uio::{RemoteIoVec, process_vm_readv, process_vm_writev};
 use nix::unistd::Pid;
 
 use super::{Call, Signal, i386};
+use crate::procfs;
+
+/// The length of the `syscall` instruction.
+pub const SYSCALL_LENGTH: u64 = 2;
+
+/// As `orig_rax`, this tells the kernel that the thread is in no system call.
+pub(super) const NO_CALL: u64 = u64::MAX;
 
 const NT_X86_XSTATE: usize = 0x202;
 
 /// More than any processor's XSAVE area.
-const XSAVE_LIMIT: usize = 16 << 10;
+const MAX_XSAVE_SIZE: usize = 16 << 10;
 
 /// A traced thread. Its registers can be used while it is stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -69,7 +77,7 @@ impl Thread {
 
     /// Its floating-point and vector registers, as `xsave` lays them out.
     pub fn xsave(self) -> io::Result<Vec<u8>> {
-        let mut area = vec![0u8; XSAVE_LIMIT];
+        let mut area = vec![0u8; MAX_XSAVE_SIZE];
         let mut vector = libc::iovec { iov_base: area.as_mut_ptr().cast(), iov_len: area.len() };
         // SAFETY: the kernel writes no more than the vector describes, and updates its length.
         unsafe { self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, (&raw mut vector).cast()) }?;
@@ -108,6 +116,27 @@ impl Thread {
         bytes
     }
 
+    /// The 64-bit word at `address`, if it can read that itself.
+    #[doc(hidden)]
+    pub fn read_word(self, address: u64) -> Option<u64> {
+        self.read_bytes(address, size_of::<u64>()).try_into().ok().map(u64::from_le_bytes)
+    }
+
+    /// The modules that its process has loaded; none if it is gone.
+    #[doc(hidden)]
+    pub fn modules(self) -> ModuleMap {
+        crate::modules(self.id).unwrap_or_default()
+    }
+
+    /// Whether its process catches or ignores `signal`; `None` if it is gone. The kernel has already
+    /// reset the action for a fault that cannot be delivered.
+    #[doc(hidden)]
+    pub fn handles(self, signal: i32) -> Option<bool> {
+        let status = procfs::read(self.id, "status");
+        let set = |key| procfs::number(&status, key, 16);
+        Some((set("SigCgt:")? | set("SigIgn:")?) & (1 << (signal - 1)) != 0)
+    }
+
     /// Writes the bytes that the `number`th `getrandom` on the way to a snapshot is given.
     #[doc(hidden)]
     pub fn write_fixed_random(self, address: u64, length: usize, number: u64) -> io::Result<()> {
@@ -133,17 +162,23 @@ impl Thread {
     }
 
     /// A path by which we reach its open file `descriptor`.
-    pub(crate) fn descriptor_path(self, descriptor: i32) -> PathBuf {
-        format!("/proc/{}/fd/{descriptor}", self.id).into()
+    #[doc(hidden)]
+    pub fn descriptor_path(self, descriptor: i32) -> PathBuf {
+        procfs::path(self.id, format_args!("fd/{descriptor}"))
+    }
+
+    /// Its open descriptors.
+    #[doc(hidden)]
+    pub fn descriptors(self) -> io::Result<Vec<i32>> {
+        procfs::numbered_entries(procfs::path(self.id, "fd"))
     }
 
     /// A path by which we reach what it calls `path`, relative to the descriptor `folder`.
-    pub(crate) fn resolve(self, folder: i32, path: &Path) -> PathBuf {
+    #[doc(hidden)]
+    pub fn resolve(self, folder: i32, path: &Path) -> PathBuf {
         match path.strip_prefix("/") {
-            Ok(rest) => Path::new(&format!("/proc/{}/root", self.id)).join(rest),
-            Err(_) if folder == libc::AT_FDCWD => {
-                Path::new(&format!("/proc/{}/cwd", self.id)).join(path)
-            }
+            Ok(rest) => procfs::path(self.id, "root").join(rest),
+            Err(_) if folder == libc::AT_FDCWD => procfs::path(self.id, "cwd").join(path),
             Err(_) if path.as_os_str().is_empty() => self.descriptor_path(folder),
             Err(_) => self.descriptor_path(folder).join(path),
         }
@@ -156,8 +191,8 @@ impl Thread {
 
     /// The letter by which `ps` shows its state.
     pub(super) fn state(self) -> Option<u8> {
-        let status = std::fs::read(format!("/proc/{}/task/{}/stat", self.process, self.id)).ok()?;
-        status.rsplit(|&byte| byte == b')').next()?.get(1).copied()
+        let stat = procfs::read(self.process, format_args!("task/{}/stat", self.id));
+        procfs::stat_fields(&stat).next()?.bytes().next()
     }
 
     pub(super) fn pid(self) -> Pid {
@@ -180,15 +215,10 @@ impl Thread {
     pub(super) fn call_stop(self) -> io::Result<CallStop> {
         // The kernel's `ptrace_syscall_info`: the kind of stop, two addresses, then the call.
         let mut info = [0u64; 11];
+        let (size, data) = (size_of_val(&info), info.as_mut_ptr().cast());
         // SAFETY: the kernel writes no more than the size that it is given.
-        unsafe {
-            self.request(
-                libc::PTRACE_GET_SYSCALL_INFO,
-                size_of_val(&info),
-                info.as_mut_ptr().cast(),
-            )
-        }
-        .map_err(|error| match error.raw_os_error() {
+        let answer = unsafe { self.request(libc::PTRACE_GET_SYSCALL_INFO, size, data) };
+        answer.map_err(|error| match error.raw_os_error() {
             Some(libc::EIO) => io::Error::other(
                 "this kernel is too old: it lacks PTRACE_GET_SYSCALL_INFO\n  Use Linux 5.12 or later",
             ),
@@ -206,11 +236,8 @@ impl Thread {
 
     /// At a call's entry: makes it return `result` without being made.
     pub fn skip_call(self, result: i64) -> io::Result<()> {
-        self.set_registers(&user_regs_struct {
-            orig_rax: u64::MAX,
-            rax: result as u64,
-            ..self.registers()?
-        })
+        let registers = self.registers()?;
+        self.set_registers(&user_regs_struct { orig_rax: NO_CALL, rax: result as u64, ..registers })
     }
 
     /// Changes the registers that hold a call's arguments.

@@ -1,4 +1,8 @@
 //! How a run spends its time.
+//!
+//! Real time alone cannot tell a hang from a busy machine, or from a server that has finished its
+//! work. So at each tick the meter reads the processor time of the run's processes, and looks
+//! whether all their threads wait.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -10,7 +14,10 @@ use super::Thread;
 use super::wait::TICK;
 
 /// A longer gap between ticks was our own doing, or a suspended machine's.
-const LONGEST_TICK: Duration = Duration::from_millis(50);
+const MAX_TICK_GAP: Duration = Duration::from_millis(50);
+
+/// A run that is asleep uses less than one part in this many of a processor.
+const MAX_ASLEEP_SHARE: u32 = 4;
 
 /// A run's time since it first used its input or, before that, since it started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,14 +33,14 @@ pub struct Usage {
 
 /// Samples a run's threads.
 #[derive(Debug)]
-pub(super) struct Meter {
+pub(super) struct UsageMeter {
     pub(super) usage: Usage,
     sampled: Instant,
     /// Each process's processor time at the last sample.
     clocks: HashMap<i32, Duration>,
 }
 
-impl Meter {
+impl UsageMeter {
     /// Starts from zero, whatever `threads` have used so far.
     pub(super) fn new(threads: impl Iterator<Item = Thread>) -> Self {
         Self { usage: Usage::default(), sampled: Instant::now(), clocks: clocks(threads) }
@@ -55,9 +62,9 @@ impl Meter {
         let busy = clocks.iter().map(|(process, now)| now.saturating_sub(before(process))).sum();
         self.usage.busy += busy;
         self.clocks = clocks;
-        let elapsed = self.sampled.elapsed().min(LONGEST_TICK);
+        let elapsed = self.sampled.elapsed().min(MAX_TICK_GAP);
         // Threads that wake each other in turn can each be caught asleep.
-        let asleep = busy < elapsed / 4
+        let asleep = busy < elapsed / MAX_ASLEEP_SHARE
             && threads.clone().all(Thread::is_waiting)
             // A run whose threads have all ended does not wait: we have yet to hear how it ended.
             && threads.into_iter().any(|thread| thread.state() == Some(b'S'));

@@ -8,13 +8,13 @@ use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, optional_header_magi
 use object::{LittleEndian, ReadCache, ReadRef, pe};
 
 use crate::Mapping;
-use crate::executable::{COPY_AGAIN, Flaw};
+use crate::executable::{COPY_AGAIN, ProgramProblem};
 
 /// What Wine's own libraries have behind their DOS header.
 const WINES_MARK: &[u8] = b"Wine builtin DLL";
 
 /// Says what is wrong with a PE file, as a program to run.
-pub(crate) fn check(file: File, size: u64) -> Result<(), Flaw> {
+pub(crate) fn check(file: File, size: u64) -> Result<(), ProgramProblem> {
     const ONLY_X86_64: &str = "Name its x86-64 build. `inscio rank` reads this one too";
     let damaged = || ("is a Windows program that is truncated or damaged".into(), COPY_AGAIN);
     let data = &ReadCache::new(file);

@@ -1,4 +1,8 @@
 //! Windows programs run under Wine, in a prefix that is inscio's own.
+//!
+//! To the rest of inscio such a program is a Linux process with PE modules in it. What differs is
+//! kept here: finding Wine, making its prefix, running its server inside the containment, and
+//! recognising the PE files that it has mapped.
 
 mod image;
 mod prefix;
@@ -12,11 +16,11 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use crate::executable::{self, Flaw};
+use crate::executable::{self, ProgramProblem};
 use crate::{Source, Target};
 pub use image::image_at;
 pub(crate) use image::{check, module_at};
-pub(crate) use requests::Requests;
+pub(crate) use requests::WineRequests;
 
 /// Debian and Ubuntu keep the 64-bit loader here, and put a script on `PATH`.
 const DEBIAN_LOADER: &str = "/usr/lib/wine/wine64";
@@ -47,7 +51,7 @@ pub struct Wine {
 
 impl Wine {
     /// The Wine that `WINELOADER` names, or else the one on `PATH`.
-    pub(crate) fn find() -> Result<Self, Flaw> {
+    pub(crate) fn find() -> Result<Self, ProgramProblem> {
         let missing = |what: &str| {
             let advice =
                 "Install it, as with `apt install wine wine64`, or set WINELOADER to its wine64";

@@ -1,8 +1,13 @@
-//! The prefix is made once for each version of Wine, and runs see it through their view.
+//! Makes Wine's prefix, the folder with its registry and its drive C.
+//!
+//! That takes seconds, so it is done once for each version of Wine and kept in the user's cache.
+//! Runs see the prefix through their copy-on-write view, and so never change it.
 
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
+
+use inscio_address::cache_folder;
 
 use super::Wine;
 use crate::contain::Keeper;
@@ -10,14 +15,15 @@ use crate::{Error, Platform, Result, Target};
 
 const DRAFT: &str = "draft-";
 
+/// How many bytes of Wine's version go into the prefix's name.
+const MAX_VERSION_LENGTH: usize = 100;
+
 /// Where the prefix belongs for the Wine that gives `version`, such as `wine-8.0 (Debian 8.0-4)`.
 pub(super) fn path_for(version: &[u8]) -> Option<PathBuf> {
-    let folder = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = folder("XDG_CACHE_HOME").or_else(|| Some(folder("HOME")?.join(".cache")))?;
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || letter == '.';
-    let version = String::from_utf8_lossy(&version[..version.len().min(100)]);
+    let version = String::from_utf8_lossy(&version[..version.len().min(MAX_VERSION_LENGTH)]);
     let words: Vec<_> = version.split(|c| !is_plain(c)).filter(|word| !word.is_empty()).collect();
-    Some(cache.join("inscio/wine").join(format!("prefix-{}", words.join("-"))))
+    Some(cache_folder()?.join("wine").join(format!("prefix-{}", words.join("-"))))
 }
 
 impl Wine {
@@ -29,22 +35,22 @@ impl Wine {
     /// Makes the prefix if it is missing. It appears whole or not at all.
     pub(crate) fn provide_prefix(&self, target: &Target) -> Result<()> {
         let failed = |cause: io::Error| Error::NoPrefix { path: self.prefix().into(), cause };
-        let Some(home) = self.prefix().parent().filter(|_| !self.has_prefix()) else {
+        let Some(parent) = self.prefix().parent().filter(|_| !self.has_prefix()) else {
             return Ok(());
         };
-        let lock = fs::create_dir_all(home).and_then(|()| File::open(home)).map_err(failed)?;
+        let lock = fs::create_dir_all(parent).and_then(|()| File::open(parent)).map_err(failed)?;
         lock.lock().map_err(failed)?;
         if self.has_prefix() {
             return Ok(());
         }
-        for entry in home.read_dir().map_err(failed)?.flatten() {
+        for entry in parent.read_dir().map_err(failed)?.flatten() {
             if entry.file_name().to_string_lossy().starts_with(DRAFT)
                 || entry.path() == self.prefix()
             {
                 let _ = fs::remove_dir_all(entry.path());
             }
         }
-        let draft = tempfile::Builder::new().prefix(DRAFT).tempdir_in(home).map_err(failed)?;
+        let draft = tempfile::Builder::new().prefix(DRAFT).tempdir_in(parent).map_err(failed)?;
         let wine = Self { prefix: draft.path().into(), is_draft: true, ..self.clone() };
         let mut maker = target.clone();
         (maker.platform, maker.writable) = (Platform::Windows(wine), vec![draft.path().into()]);

@@ -6,20 +6,24 @@ use std::collections::BTreeMap;
 use crate::{Call, Thread};
 
 /// A request starts with its number and two sizes, and is padded to this.
-const SIZE: usize = 64;
+const REQUEST_SIZE: usize = 64;
+
+/// The values that are taken for handles.
+const HANDLES: std::ops::Range<u32> = 4..0x10_0000;
 
 /// How often each request was made with a handle and nothing else.
 #[derive(Debug, Default)]
-pub(crate) struct Requests(BTreeMap<u32, u32>);
+pub(crate) struct WineRequests(BTreeMap<u32, u32>);
 
-impl Requests {
+impl WineRequests {
     pub(crate) fn note(&mut self, thread: Thread, call: &Call) {
-        if call.number != libc::SYS_write || call.arguments[2] != SIZE as u64 {
+        if call.number != libc::SYS_write || call.arguments[2] != REQUEST_SIZE as u64 {
             return;
         }
-        let bytes = thread.read_bytes(call.arguments[1], SIZE);
+        let bytes = thread.read_bytes(call.arguments[1], REQUEST_SIZE);
         let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect();
-        if let [number, 0, 0, 4..0x10_0000, rest @ ..] = &words[..]
+        if let [number, 0, 0, handle, rest @ ..] = &words[..]
+            && HANDLES.contains(handle)
             && rest.iter().all(|&word| word == 0)
         {
             *self.0.entry(*number).or_default() += 1;

@@ -11,16 +11,18 @@ use nix::sys::signal::{SigHandler, SigSet, Signal, signal};
 use nix::unistd::{Pid, getpid};
 
 use super::Wine;
+use crate::procfs;
 
 /// Making a prefix takes ten seconds on an idle machine.
-const PATIENCE: Duration = Duration::from_secs(300);
+const WINE_TIMEOUT: Duration = Duration::from_secs(300);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// Whether `process`, a child of the calling keeper, is the server.
 pub(crate) fn is_server(process: Pid) -> bool {
     // A container that allows no new /proc leaves us one with other numbers.
     let is_ours =
         fs::read_link("/proc/self").is_ok_and(|own| own.as_os_str() == &*getpid().to_string());
-    is_ours && fs::read(format!("/proc/{process}/comm")).is_ok_and(|n| n.starts_with(b"wineserver"))
+    is_ours && procfs::read(process, "comm").starts_with("wineserver")
 }
 
 impl Wine {
@@ -54,13 +56,13 @@ fn run(
     let started = unsafe { command.pre_exec(restore_signals) }.spawn();
     let failed =
         |error: io::Error| io::Error::other(format!("cannot start {}: {error}", program.display()));
-    let (mut child, deadline) = (started.map_err(failed)?, Instant::now() + PATIENCE);
+    let (mut child, deadline) = (started.map_err(failed)?, Instant::now() + WINE_TIMEOUT);
     // A keeper's children are reaped for it, so one that has ended is not found.
     while let Ok(None) = child.try_wait() {
         if Instant::now() > deadline {
             return Err(failed(io::ErrorKind::TimedOut.into()));
         }
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(POLL_INTERVAL);
     }
     Ok(())
 }

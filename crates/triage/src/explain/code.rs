@@ -11,7 +11,7 @@ use crate::Symbolizer;
 const BEFORE: usize = 6;
 const AFTER: usize = 3;
 
-pub(super) const LONGEST_INSTRUCTION: usize = 15;
+pub(super) const MAX_INSTRUCTION_LENGTH: usize = 15;
 
 /// One instruction.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -75,19 +75,21 @@ fn with_code<T>(
     is_return: bool,
     work: impl FnOnce(&Listing, &[Instruction], usize) -> T,
 ) -> Option<T> {
-    const CONTEXT: u64 = (BEFORE * 5) as u64;
-    const FARTHEST: u64 = 1 << 16;
+    const USUAL_INSTRUCTION_LENGTH: usize = 5;
+    const CONTEXT: u64 = (BEFORE * USUAL_INSTRUCTION_LENGTH) as u64;
+    const MAX_STARTS: usize = 8;
+    const MAX_DISTANCE: u64 = 1 << 16;
     let (binary, address) = (symbolizer.binary(&place.module)?, place.address);
     let within = FileAddress(address.0.checked_sub(is_return.into())?);
     // Decoding backwards is guesswork, but it is certain from the start of a block.
     let blocks = binary.function_at(within).into_iter().flat_map(|function| function.blocks());
     let mut starts: Vec<_> = blocks.map(|block| block.start).collect();
-    starts.retain(|&start| start <= within && within - start < FARTHEST);
+    starts.retain(|&start| start <= within && within - start < MAX_DISTANCE);
     starts.sort_by_key(|&start| (within - start < CONTEXT, (within - start).abs_diff(CONTEXT)));
-    let end = address + ((AFTER + 1) * LONGEST_INSTRUCTION) as u64;
+    let end = address + ((AFTER + 1) * MAX_INSTRUCTION_LENGTH) as u64;
     let edge = |it: &Instruction| FileAddress(if is_return { it.next_ip() } else { it.ip() });
     let decode = |listing: &Listing| {
-        let mut starts = starts.into_iter().take(8).chain((!is_return).then_some(address));
+        let mut starts = starts.into_iter().take(MAX_STARTS).chain((!is_return).then_some(address));
         let (marked, instructions) = starts.find_map(|start| {
             let instructions: Vec<_> = listing.instructions(start..end).collect();
             Some((instructions.iter().position(|it| edge(it) == address)?, instructions))

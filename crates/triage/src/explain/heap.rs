@@ -13,7 +13,7 @@ use inscio_trace::{Moment, Trace};
 use serde::Serialize;
 
 use super::code;
-use super::scene::{Access, AccessKind, Origin, RAX, RDI, RDX, RSI, RSP, Scene};
+use super::state::{Access, AccessKind, CpuState, RAX, RDI, RDX, RSI, RSP, ValueSource};
 use super::visit::visit;
 use crate::{Frame, Symbolizer};
 
@@ -79,14 +79,14 @@ fn describe(error: &HeapError) -> String {
 
 /// The execution in a trace that misuses the heap.
 #[derive(Clone, Debug)]
-pub(crate) struct Misstep {
+pub(crate) struct BadExecution {
     /// The instruction, and how often it has run before.
     pub execution: (Address, u64),
     /// False if it is only the last execution from the right caller.
     pub is_certain: bool,
-    pub(super) scene: Scene,
+    pub(super) state: CpuState,
     /// Where the bad address comes from.
-    pub(super) origin: Origin,
+    pub(super) source: ValueSource,
     /// Whether it is the entry of a routine whose third argument is the access's length.
     pub(super) is_sized_call: bool,
     pub(super) allocation: Option<Allocation>,
@@ -100,14 +100,14 @@ pub(super) struct Allocation {
     is_freed: bool,
 }
 
-impl Misstep {
+impl BadExecution {
     pub fn find(trace: &Trace, error: &HeapError, symbolizer: &Symbolizer) -> Option<Self> {
         let place = error.frames.first()?;
         let find = |frames: &[Location], depth: usize| trace.modules.find(frames.get(depth)?);
         let block = error.block.as_ref();
-        let mut search = Search {
+        let mut search = MisuseSearch {
             error,
-            scene: Scene::at(trace, symbolizer, place)?,
+            state: CpuState::at(trace, symbolizer, place)?,
             is_entry: code::is_entry(symbolizer, place),
             caller: find(&error.frames, 1),
             allocator: block.and_then(|block| find(&block.allocated, 0)),
@@ -124,9 +124,9 @@ impl Misstep {
     }
 }
 
-struct Search<'a> {
+struct MisuseSearch<'a> {
     error: &'a HeapError,
-    scene: Scene,
+    state: CpuState,
     /// Whether the misuse is at the start of a routine that the checker stands in for.
     is_entry: bool,
     caller: Option<Address>,
@@ -139,10 +139,10 @@ struct Search<'a> {
     /// The blocks of the right size, by address.
     blocks: BTreeMap<u64, Allocation>,
     executions: u64,
-    found: Option<Misstep>,
+    found: Option<BadExecution>,
 }
 
-impl Search<'_> {
+impl MisuseSearch<'_> {
     /// True once the search is over.
     fn look_at(&mut self, moment: &Moment<'_>) -> bool {
         let register = |index: usize| moment.cell(Cell::general(index as u8));
@@ -155,9 +155,9 @@ impl Search<'_> {
                 None => {}
             }
         }
-        if address == self.scene.rip && (!self.is_entry || self.caller == Some(self.returns_to)) {
-            self.scene.general = std::array::from_fn(register);
-            self.scene.fs_base = moment.cell(Cell::FS_BASE);
+        if address == self.state.rip && (!self.is_entry || self.caller == Some(self.returns_to)) {
+            self.state.general = std::array::from_fn(register);
+            self.state.fs_base = moment.cell(Cell::FS_BASE);
             self.executions += 1;
             self.found = self.judge((address, moment.occurrence));
         }
@@ -180,31 +180,32 @@ impl Search<'_> {
         self.found.as_ref().is_some_and(|found| found.is_certain)
     }
 
-    fn judge(&self, execution: (Address, u64)) -> Option<Misstep> {
-        let (wanted, general) = (access(self.error), &self.scene.general);
+    fn judge(&self, execution: (Address, u64)) -> Option<BadExecution> {
+        let (wanted, general) = (access(self.error), &self.state.general);
         let length = wanted.length.unwrap_or(1);
-        let mut pointers: Vec<(u64, Origin)> = (self.scene.touches().into_iter())
-            .filter(|touch| !touch.covers(Address(general[RSP].wrapping_sub(8))))
-            .filter_map(|touch| Some((touch.access.address?.0, touch.origin)))
+        let mut pointers: Vec<(u64, ValueSource)> = (self.state.accesses().into_iter())
+            .filter(|used| !used.covers(Address(general[RSP].wrapping_sub(8))))
+            .filter_map(|used| Some((used.access.address?.0, used.source)))
             .collect();
         if self.is_entry {
             let order = if wanted.kind == AccessKind::Read { [RSI, RDI] } else { [RDI, RSI] };
             let arguments =
                 order.into_iter().take(if wanted.kind == AccessKind::Free { 1 } else { 2 });
-            pointers
-                .extend(arguments.map(|index| (general[index], Origin::Registers(vec![index]))));
+            pointers.extend(
+                arguments.map(|index| (general[index], ValueSource::Registers(vec![index]))),
+            );
         }
         let offset = self.error.block.as_ref().map_or(0, |block| block.offset);
-        let hit = pointers.iter().find_map(|(pointer, origin)| {
+        let hit = pointers.iter().find_map(|(pointer, source)| {
             let lowest = pointer.wrapping_sub(offset as u64);
             let mut near = self.blocks.range(lowest..lowest.saturating_add(length));
-            Some((origin, near.find(|(_, block)| block.is_freed == self.freer.is_some())?.1))
+            Some((source, near.find(|(_, block)| block.is_freed == self.freer.is_some())?.1))
         });
-        Some(Misstep {
+        Some(BadExecution {
             execution,
             is_certain: hit.is_some(),
-            scene: self.scene.clone(),
-            origin: hit.map(|hit| hit.0).or(pointers.first().map(|pointer| &pointer.1))?.clone(),
+            state: self.state.clone(),
+            source: hit.map(|hit| hit.0).or(pointers.first().map(|pointer| &pointer.1))?.clone(),
             is_sized_call: self.is_entry && Some(general[RDX]) == wanted.length,
             allocation: hit.map(|hit| hit.1.clone()),
         })

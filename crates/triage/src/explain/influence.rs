@@ -1,4 +1,7 @@
 //! Which input bytes reach the address or the size of a bad access.
+//!
+//! The taint analysis is stopped at the instruction that failed. There it can say, of each register
+//! and each byte of memory, which input bytes it was computed from.
 
 use std::fmt;
 use std::ops::Range;
@@ -12,10 +15,12 @@ use inscio_trace::Trace;
 use serde::Serialize;
 
 use super::code;
-use super::heap::Misstep;
-use super::scene::{AccessKind, Origin, RCX, RDX, Scene};
+use super::heap::BadExecution;
+use super::state::{AccessKind, CpuState, RCX, RDX, ValueSource};
 use super::visit::last_execution;
 use crate::Symbolizer;
+
+const WORD_SIZE: usize = 8;
 
 /// The routines whose third argument says how many bytes they touch.
 const SIZED_ROUTINES: [&str; 8] =
@@ -68,13 +73,18 @@ impl Influence {
         Self { on, input: merged(values.concat()), indirect: merged(addresses.concat()) }
     }
 
-    fn of(on: Quantity, origin: &Origin, length: usize, still: &TaintState) -> Self {
-        match origin {
-            Origin::Registers(indexes) => {
+    /// A size that the register `index` holds.
+    fn of_size(index: usize, still: &TaintState) -> Self {
+        Self::new(Quantity::Size, [still.register(index, WORD_SIZE)])
+    }
+
+    fn of(on: Quantity, source: &ValueSource, length: usize, still: &TaintState) -> Self {
+        match source {
+            ValueSource::Registers(indexes) => {
                 Self::new(on, indexes.iter().map(|&index| still.register(index, length)))
             }
-            Origin::Memory(address) => Self::new(on, [still.memory(*address, length as u64)]),
-            Origin::LastJump => Self::new(on, still.last_jump().map(|(_, input)| input)),
+            ValueSource::Memory(address) => Self::new(on, [still.memory(*address, length as u64)]),
+            ValueSource::LastJump => Self::new(on, still.last_jump().map(|(_, input)| input)),
         }
     }
 }
@@ -110,67 +120,62 @@ fn merged(mut ranges: Vec<Range<u64>>) -> Vec<[u64; 2]> {
 }
 
 /// A traced run of a finding.
-pub(super) struct Follow<'a> {
+pub(super) struct TracedRun<'a> {
     pub trace: &'a Trace,
     pub input: &'a [u8],
     pub symbolizer: &'a Symbolizer,
 }
 
-impl Follow<'_> {
+impl TracedRun<'_> {
     /// The end of a run that crashed, unless that is not where `finding` happens.
-    pub fn to_fault(&self, finding: &Finding, fault: &Fault) -> Option<(Scene, Vec<Influence>)> {
+    pub fn at_fault(&self, finding: &Finding, fault: &Fault) -> Option<(CpuState, Vec<Influence>)> {
         let still = TaintState::at(self.trace, self.input, None);
         let named = Address(fault.address);
-        let is_astray = still.last_jump().is_some_and(|(target, _)| target == named);
-        let is_there = finding.own_frame().is_none_or(|own| fault.frames.contains(own));
+        let is_wild_jump = still.last_jump().is_some_and(|(target, _)| target == named);
+        let is_there = finding.crash_place().is_on(&fault.frames);
         // A wild jump leaves no stack to go by, but neither is it a misuse of the heap.
-        let is_same = if is_astray { finding.heap.is_none() } else { is_there };
+        let is_same = if is_wild_jump { finding.heap.is_none() } else { is_there };
         if Some(fault.signal) != finding.signal || !is_same {
             return None;
         }
-        let mut scene = match is_astray {
-            true => Scene { rip: named, general: still.general, ..Scene::default() },
-            false => self.scene(fault.frames.first()?, &still)?,
+        let mut state = match is_wild_jump {
+            true => CpuState { rip: named, ..CpuState::default() },
+            false => CpuState::at(self.trace, self.symbolizer, fault.frames.first()?)?,
         };
-        scene.fault = matches!(fault.signal, libc::SIGSEGV | libc::SIGBUS).then_some(named);
+        (state.general, state.fs_base) = (still.general, still.fs_base);
+        state.fault = matches!(fault.signal, libc::SIGSEGV | libc::SIGBUS).then_some(named);
 
-        let mut influences = Vec::from_iter(scene.touch().map(|touch| {
-            let is_jump = touch.access.kind == AccessKind::Execute;
+        let mut influences = Vec::from_iter(state.bad_access().map(|used| {
+            let is_jump = used.access.kind == AccessKind::Execute;
             let on = if is_jump { Quantity::Target } else { Quantity::Address };
-            Influence::of(on, &touch.origin, 8, &still)
+            Influence::of(on, &used.source, WORD_SIZE, &still)
         }));
-        influences.extend(divisor(&scene, &still));
-        if !is_astray {
+        influences.extend(divisor(&state, &still));
+        if !is_wild_jump {
             let of_call =
                 self.size_argument(finding.own_frame().filter(|_| is_there), &fault.frames);
-            influences.extend(of_call.or_else(|| count(&scene, &still)));
+            influences.extend(of_call.or_else(|| count(&state, &still)));
         }
-        Some((scene, influences))
+        Some((state, influences))
     }
 
     /// The moment of a misuse of the heap.
-    pub fn to_misstep(&self, misstep: &Misstep) -> (Scene, Vec<Influence>) {
-        let still = TaintState::at(self.trace, self.input, Some(misstep.execution));
-        let scene = Scene { general: still.general, ..misstep.scene.clone() };
-        let size = Origin::Registers(vec![RDX]);
-        let size = misstep.is_sized_call.then(|| Influence::of(Quantity::Size, &size, 8, &still));
-        let address = Influence::of(Quantity::Address, &misstep.origin, 8, &still);
-        let influences = [address].into_iter().chain(size.or_else(|| count(&scene, &still)));
+    pub fn at_misuse(&self, bad: &BadExecution) -> (CpuState, Vec<Influence>) {
+        let still = TaintState::at(self.trace, self.input, Some(bad.execution));
+        let state = CpuState { general: still.general, ..bad.state.clone() };
+        let size = bad.is_sized_call.then(|| Influence::of_size(RDX, &still));
+        let address = Influence::of(Quantity::Address, &bad.source, WORD_SIZE, &still);
+        let influences = [address].into_iter().chain(size.or_else(|| count(&state, &still)));
         let influences = influences.collect();
-        (scene, influences)
+        (state, influences)
     }
 
     /// What the size of the block that was misused came from.
-    pub fn to_allocation(&self, misstep: &Misstep) -> Option<Influence> {
-        let allocation = misstep.allocation.as_ref()?;
+    pub fn at_allocation(&self, bad: &BadExecution) -> Option<Influence> {
+        let allocation = bad.allocation.as_ref()?;
         let still = TaintState::at(self.trace, self.input, Some(allocation.execution));
-        let origin = Origin::Registers(allocation.size_in.into());
-        Some(Influence::of(Quantity::BlockSize, &origin, 8, &still))
-    }
-
-    fn scene(&self, place: &Location, still: &TaintState) -> Option<Scene> {
-        let scene = Scene::at(self.trace, self.symbolizer, place)?;
-        Some(Scene { general: still.general, fs_base: still.fs_base, ..scene })
+        let source = ValueSource::Registers(allocation.size_in.into());
+        Some(Influence::of(Quantity::BlockSize, &source, WORD_SIZE, &still))
     }
 
     /// For a fault inside `memcpy` or the like, the size that the program called it with.
@@ -181,11 +186,11 @@ impl Follow<'_> {
         let address = Address(self.trace.modules.find(caller)?.0 - call.len() as u64);
         let last = last_execution(self.trace, address)?;
         let still = TaintState::at(self.trace, self.input, Some((address, last)));
-        Some(Influence::of(Quantity::Size, &Origin::Registers(vec![RDX]), 8, &still))
+        Some(Influence::of_size(RDX, &still))
     }
 }
 
-impl Scene {
+impl CpuState {
     /// The instruction at `place` in a traced process, with no registers yet.
     pub(super) fn at(trace: &Trace, symbolizer: &Symbolizer, place: &Location) -> Option<Self> {
         let rip = trace.modules.find(place)?;
@@ -200,15 +205,15 @@ impl Scene {
 }
 
 /// The count of a repeated instruction.
-fn count(scene: &Scene, still: &TaintState) -> Option<Influence> {
-    scene.instruction.filter(|it| it.is_string_instruction() && it.has_rep_prefix())?;
-    Some(Influence::of(Quantity::Size, &Origin::Registers(vec![RCX]), 8, still))
+fn count(state: &CpuState, still: &TaintState) -> Option<Influence> {
+    state.instruction.filter(|it| it.is_string_instruction() && it.has_rep_prefix())?;
+    Some(Influence::of_size(RCX, still))
 }
 
-fn divisor(scene: &Scene, still: &TaintState) -> Option<Influence> {
+fn divisor(state: &CpuState, still: &TaintState) -> Option<Influence> {
     let division =
-        scene.instruction.filter(|it| matches!(it.mnemonic(), Mnemonic::Div | Mnemonic::Idiv))?;
+        state.instruction.filter(|it| matches!(it.mnemonic(), Mnemonic::Div | Mnemonic::Idiv))?;
     let length = division.op0_register().size().max(division.memory_size().size());
-    let origin = scene.operand(0).filter(|_| scene.fault.is_none())?;
-    Some(Influence::of(Quantity::Divisor, &origin, length, still))
+    let source = state.operand(0).filter(|_| state.fault.is_none())?;
+    Some(Influence::of(Quantity::Divisor, &source, length, still))
 }

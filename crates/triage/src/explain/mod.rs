@@ -1,33 +1,37 @@
 //! Says what went wrong in a finding, and what in its input is to blame.
+//!
+//! A finding is run twice more. A plain run is held at the failure, and gives the registers and the
+//! access that failed. A traced run from a snapshot then shows, by taint, which input bytes reach
+//! that access. Either may fail, and the explanation then says what is missing and why.
 
 mod code;
 mod heap;
 mod influence;
-mod scene;
 mod severity;
+mod state;
 mod visit;
 
 use std::path::{Path, PathBuf};
 
-use inscio_engine::Status;
-use inscio_findings::{ConfirmedBy, Finding, Kind};
+use inscio_engine::{Status, Unwinder};
+use inscio_findings::{Finding, Kind};
 use serde::Serialize;
 
 pub use self::code::Line;
+pub(crate) use self::heap::BadExecution;
 pub use self::heap::Block;
-pub(crate) use self::heap::Misstep;
-use self::influence::Follow;
+use self::influence::TracedRun;
 pub use self::influence::{Influence, Quantity};
-use self::scene::Scene;
-pub use self::scene::{Access, AccessKind, Register};
 pub use self::severity::{Level, Severity};
+use self::state::CpuState;
+pub use self::state::{Access, AccessKind, Register};
 use crate::halt::Halt;
 use crate::rerun::{Rerun, Trigger};
 use crate::symbols::own_depth;
 use crate::{Error, Frame, Result, Setup, Symbolizer};
 
 /// How much of the end of the program's standard error is kept.
-const STDERR_TAIL: usize = 2000;
+const MAX_STDERR_LENGTH: usize = 2000;
 
 /// What is known of one finding. A part that could not be had is empty, and `gaps` says why.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -77,14 +81,16 @@ pub struct Explainer {
     output: PathBuf,
     setup: Result<Setup>,
     symbolizer: Symbolizer,
-    /// Started for the first finding that needs a trace.
-    rerun: Option<Result<Rerun>>,
+    /// Made for the first finding that is run.
+    rerun: Option<Rerun>,
+    /// Why the program does not run from a snapshot, once that has been tried.
+    no_snapshot: Option<Error>,
 }
 
 /// What runs have shown of a finding.
 #[derive(Default)]
-struct Seen {
-    scene: Option<Scene>,
+struct Observations {
+    state: Option<CpuState>,
     crash: Option<Crash>,
     influences: Vec<Influence>,
     payload_offset: Option<u64>,
@@ -97,7 +103,7 @@ impl Explainer {
     pub fn new(output: &Path) -> Self {
         let setup = Setup::load(output);
         let symbolizer = setup.as_ref().map(Symbolizer::new).unwrap_or_default();
-        Self { output: output.into(), setup, symbolizer, rerun: None }
+        Self { output: output.into(), setup, symbolizer, rerun: None, no_snapshot: None }
     }
 
     /// How the campaign ran its program.
@@ -112,22 +118,23 @@ impl Explainer {
 
     /// Runs `finding` again, contained: unmodified for its registers, and traced for its input bytes.
     pub fn explain(&mut self, finding: &Finding) -> Explanation {
-        let mut seen = Seen::default();
+        let mut seen = Observations::default();
         if let Err(error) = self.look(finding, &mut seen) {
             seen.gaps.push(error.to_string().replace("\n  ", ". "));
         }
-        let Seen { scene, crash, influences, payload_offset, stderr, mut gaps } = seen;
+        let Observations { state, crash, influences, payload_offset, stderr, mut gaps } = seen;
         let symbolizer = &self.symbolizer;
         let mut stack = symbolizer.stack(finding);
-        let is_astray = scene.as_ref().is_some_and(|scene| scene.is_astray());
+        let is_wild_jump = state.as_ref().is_some_and(|state| state.is_wild_jump());
         let top = finding.frames.first();
-        let is_top_a_call = is_astray && top.is_some_and(|top| code::follows_call(symbolizer, top));
+        let is_top_a_call =
+            is_wild_jump && top.is_some_and(|top| code::follows_call(symbolizer, top));
         if let Some(top) = top.filter(|_| is_top_a_call) {
             stack[0] = symbolizer.name_call(top);
         }
         let access = match &finding.heap {
             Some(error) => Some(heap::access(error)),
-            None => scene.as_ref().and_then(Scene::touch).map(|touch| touch.access),
+            None => state.as_ref().and_then(CpuState::bad_access).map(|used| used.access),
         };
         let depth = own_depth(finding).unwrap_or(0);
         let shown = if is_in_own_code(finding, symbolizer) { depth } else { 0 };
@@ -139,8 +146,8 @@ impl Explainer {
         }
         Explanation {
             summary: summary(finding, access.as_ref(), block.as_ref(), stack.get(depth)),
-            severity: Severity::of(finding, scene.as_ref(), &stack, &stderr),
-            registers: scene.as_ref().map(Scene::registers).unwrap_or_default(),
+            severity: Severity::of(finding, state.as_ref(), &stack, &stderr),
+            registers: state.as_ref().map(CpuState::registers).unwrap_or_default(),
             code: code.unwrap_or_default(),
             access,
             stack,
@@ -153,7 +160,7 @@ impl Explainer {
         }
     }
 
-    fn look(&mut self, finding: &Finding, seen: &mut Seen) -> Result<()> {
+    fn look(&mut self, finding: &Finding, seen: &mut Observations) -> Result<()> {
         let setup = match &self.setup {
             Ok(setup) => setup,
             Err(error) => {
@@ -165,13 +172,17 @@ impl Explainer {
             return Ok(());
         }
         let trigger = Trigger::of(&self.output, finding)?;
+        let rerun = match &mut self.rerun {
+            Some(rerun) => rerun,
+            none => none.insert(Rerun::new(setup)?),
+        };
         match &trigger {
             Trigger::Memory(experiment) => {
                 seen.payload_offset = Some(experiment.sample.len() as u64)
             }
-            Trigger::Input(_) if is_silent(finding) => {}
+            Trigger::Input(_) if finding.is_silent() => {}
             Trigger::Input(input) => {
-                match Halt::at_failure(&setup.target()?, setup.patient_limits(), finding, input)? {
+                match Halt::at_failure(rerun.confirmer.runner()?, rerun.limits, finding, input)? {
                     Some(halt) => seen.take(&halt, finding, &self.symbolizer),
                     None => seen.gaps.push("the unmodified program did not fail there".into()),
                 }
@@ -183,28 +194,29 @@ impl Explainer {
         if !has_operands && finding.heap.is_none() && seen.payload_offset.is_none() {
             return Ok(());
         }
-        match self.rerun.get_or_insert_with(|| Rerun::new(setup)) {
-            Ok(rerun) => follow_input(rerun, &self.symbolizer, finding, &trigger, seen)?,
-            Err(error) => seen.gaps.push(format!("input bytes cannot be followed: {error}")),
+        self.no_snapshot = self.no_snapshot.take().or_else(|| rerun.snapshot().err());
+        match &self.no_snapshot {
+            None => follow_input(rerun, &self.symbolizer, finding, &trigger, seen)?,
+            Some(error) => seen.gaps.push(format!("input bytes cannot be followed: {error}")),
         }
         Ok(())
     }
 }
 
-impl Seen {
+impl Observations {
     fn take(&mut self, halt: &Halt, finding: &Finding, symbolizer: &Symbolizer) {
-        let (scene, stderr) = (Scene::of_halt(halt), halt.run.stderr());
-        let tail = &stderr[stderr.len().saturating_sub(STDERR_TAIL)..];
+        let (state, stderr) = (CpuState::of_halt(halt), halt.run.stderr());
+        let tail = &stderr[stderr.len().saturating_sub(MAX_STDERR_LENGTH)..];
         self.stderr = String::from_utf8_lossy(tail).trim().into();
         match halt.signal.filter(|_| finding.heap.is_some()) {
             Some(signal) => {
                 self.crash = Some(Crash {
                     kind: Kind::of_signal(signal.number, false),
-                    access: scene.and_then(|scene| scene.touch()).map(|touch| touch.access),
-                    stack: symbolizer.name_all(&halt.frames()),
+                    access: state.and_then(|state| state.bad_access()).map(|used| used.access),
+                    stack: symbolizer.name_all(&Unwinder::default().stack_of(halt.thread)),
                 });
             }
-            None => self.scene = scene,
+            None => self.state = state,
         }
     }
 }
@@ -214,23 +226,23 @@ fn follow_input(
     symbolizer: &Symbolizer,
     finding: &Finding,
     trigger: &Trigger,
-    seen: &mut Seen,
+    seen: &mut Observations,
 ) -> Result<()> {
     let Some((trace, status)) = rerun.trace(trigger)? else {
         seen.gaps.push("the sample no longer leads to the place that was mutated".into());
         return Ok(());
     };
-    let follow = Follow { trace: &trace, input: &trigger.bytes(), symbolizer };
-    let misstep = finding.heap.as_ref().and_then(|error| Misstep::find(&trace, error, symbolizer));
+    let traced = TracedRun { trace: &trace, input: &trigger.bytes(), symbolizer };
+    let bad = finding.heap.as_ref().and_then(|error| BadExecution::find(&trace, error, symbolizer));
     let at_fault = || match &status {
-        Status::Crashed(fault) => follow.to_fault(finding, fault),
+        Status::Crashed(fault) => traced.at_fault(finding, fault),
         _ => None,
     };
-    let found = match &misstep {
-        Some(misstep) if misstep.is_certain => Some(follow.to_misstep(misstep)),
+    let found = match &bad {
+        Some(bad) if bad.is_certain => Some(traced.at_misuse(bad)),
         // An access far from its block is the crash itself.
         _ => at_fault().or_else(|| {
-            let found = follow.to_misstep(misstep.as_ref()?);
+            let found = traced.at_misuse(bad.as_ref()?);
             seen.gaps.push(
                 "registers and input bytes are those of the instruction's last execution, \
                  which may not be the bad one"
@@ -239,7 +251,7 @@ fn follow_input(
             Some(found)
         }),
     };
-    let Some((scene, influences)) = found else {
+    let Some((state, influences)) = found else {
         let reason = match status {
             _ if trace.cut => "is too long to record within --trace-limit".into(),
             Status::Unsupported(what) => format!("ends at what a snapshot cannot undo: {what}"),
@@ -248,15 +260,10 @@ fn follow_input(
         seen.gaps.push(format!("input bytes cannot be followed: the traced run {reason}"));
         return Ok(());
     };
-    seen.scene.get_or_insert(scene);
+    seen.state.get_or_insert(state);
     seen.influences = influences;
-    seen.influences.extend(misstep.and_then(|misstep| follow.to_allocation(&misstep)));
+    seen.influences.extend(bad.and_then(|bad| traced.at_allocation(&bad)));
     Ok(())
-}
-
-/// Whether it takes the heap checker to see the finding.
-pub(crate) fn is_silent(finding: &Finding) -> bool {
-    finding.confirmed_by == Some(ConfirmedBy::HeapCheck)
 }
 
 /// Whether the program's call says more than the instruction in the library where it ended.

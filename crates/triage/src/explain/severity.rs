@@ -7,7 +7,7 @@ use inscio_engine::heap::{HeapAccess, HeapError, Misuse};
 use inscio_findings::{Finding, Kind};
 use serde::Serialize;
 
-use super::scene::{AccessKind, Scene};
+use super::state::{AccessKind, CpuState};
 use crate::Frame;
 
 /// Below this, an address is taken for a field of a null pointer.
@@ -83,7 +83,7 @@ const fn low(class: &'static str, meaning: &'static str) -> Severity {
 impl Severity {
     pub(super) fn of(
         finding: &Finding,
-        scene: Option<&Scene>,
+        state: Option<&CpuState>,
         stack: &[Frame],
         stderr: &str,
     ) -> Self {
@@ -102,7 +102,7 @@ impl Severity {
             Kind::RustPanic => low("RustPanic", "a check of Rust's stops the program"),
             Kind::GoPanic | Kind::GoFatalError => low("GoPanic", "Go's runtime stops the program"),
             Kind::Abort | Kind::BadSystemCall => of_abort(stack, stderr),
-            _ => scene.and_then(of_fault).unwrap_or(low(
+            _ => state.and_then(of_fault).unwrap_or(low(
                 "AccessViolation",
                 "an access to memory fails, and too little is known of it to say more",
             )),
@@ -125,15 +125,15 @@ fn of_abort(stack: &[Frame], stderr: &str) -> Severity {
     }
 }
 
-fn of_fault(scene: &Scene) -> Option<Severity> {
-    let access = scene.touch()?.access;
+fn of_fault(state: &CpuState) -> Option<Severity> {
+    let access = state.bad_access()?.access;
     let is_near_null = access.address.is_some_and(|address| address.0 < NEAR_NULL);
-    let flow = scene.instruction.map(|instruction| instruction.flow_control());
+    let flow = state.instruction.map(|instruction| instruction.flow_control());
     Some(match (flow, access.kind, is_near_null) {
-        (.., true) if scene.is_astray() => {
+        (.., true) if state.is_wild_jump() => {
             middle("SegFaultOnPcNearNull", "control goes to an address near zero")
         }
-        _ if scene.is_astray() => high("SegFaultOnPc", "control goes where there is no code"),
+        _ if state.is_wild_jump() => high("SegFaultOnPc", "control goes where there is no code"),
         (Some(FlowControl::Return), ..) => {
             high("ReturnAv", "a return fails, so the stack has been written over")
         }

@@ -1,4 +1,7 @@
 //! Searches for a shorter string of bytes that still passes a test.
+//!
+//! It starts as `afl-tmin` does, with pieces of halving size. Then come whole lines, the bytes
+//! behind what may be a length field, and a few bytes at every position.
 
 use std::ops::Range;
 
@@ -8,8 +11,11 @@ use crate::Result;
 const WIDTHS: [usize; 3] = [4, 2, 1];
 const GAPS: [usize; 2] = [0, 4];
 
+/// The sizes of the pieces that are cut at every position, and not only at multiples of their size.
+const SMALL_PIECES: [usize; 5] = [8, 4, 3, 2, 1];
+
 /// Whether an input is still of interest.
-pub(super) trait Test {
+pub(super) trait Oracle {
     /// The input that passes, which may be `candidate` mended.
     fn passes(&mut self, candidate: Vec<u8>) -> Result<Option<Vec<u8>>>;
 
@@ -18,17 +24,17 @@ pub(super) trait Test {
 }
 
 /// Tries each kind of cut once, and says whether `input` got shorter.
-pub(super) fn round(input: &mut Vec<u8>, test: &mut dyn Test) -> Result<bool> {
+pub(super) fn round(input: &mut Vec<u8>, test: &mut dyn Oracle) -> Result<bool> {
     let before = input.len();
     let mut piece = input.len().next_power_of_two();
     // Coarse cuts first: they are few, and leave less for the others to try.
-    while piece > 8 {
+    while piece > SMALL_PIECES[0] {
         cut_pieces(input, piece, piece, test)?;
         piece /= 2;
     }
     cut_lines(input, test)?;
     shorten_counted(input, test)?;
-    for piece in [8, 4, 3, 2, 1] {
+    for piece in SMALL_PIECES {
         cut_pieces(input, piece, 1, test)?;
     }
     Ok(input.len() < before)
@@ -38,13 +44,13 @@ fn without(input: &[u8], range: Range<usize>) -> Vec<u8> {
     [&input[..range.start], &input[range.end..]].concat()
 }
 
-fn adopt(input: &mut Vec<u8>, candidate: Vec<u8>, test: &mut dyn Test) -> Result<bool> {
+fn adopt(input: &mut Vec<u8>, candidate: Vec<u8>, test: &mut dyn Oracle) -> Result<bool> {
     let shorter = test.passes(candidate)?.filter(|passed| passed.len() < input.len());
     Ok(shorter.map(|shorter| *input = shorter).is_some())
 }
 
 /// From the end, where a cut moves the least.
-fn cut_pieces(input: &mut Vec<u8>, piece: usize, step: usize, test: &mut dyn Test) -> Result<()> {
+fn cut_pieces(input: &mut Vec<u8>, piece: usize, step: usize, test: &mut dyn Oracle) -> Result<()> {
     let mut end = input.len();
     while end > 0 && !test.is_over() {
         let start = end.saturating_sub(piece);
@@ -54,7 +60,7 @@ fn cut_pieces(input: &mut Vec<u8>, piece: usize, step: usize, test: &mut dyn Tes
     Ok(())
 }
 
-fn cut_lines(input: &mut Vec<u8>, test: &mut dyn Test) -> Result<()> {
+fn cut_lines(input: &mut Vec<u8>, test: &mut dyn Oracle) -> Result<()> {
     let mut end = input.len();
     while end > 0 && !test.is_over() {
         let start = input[..end - 1].iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
@@ -66,7 +72,7 @@ fn cut_lines(input: &mut Vec<u8>, test: &mut dyn Test) -> Result<()> {
 
 /// A number in the input that may count the bytes behind it.
 #[derive(Clone, Copy)]
-struct Count {
+struct LengthField {
     start: usize,
     width: usize,
     is_big_endian: bool,
@@ -74,7 +80,7 @@ struct Count {
     body: usize,
 }
 
-impl Count {
+impl LengthField {
     /// Its value, if the input has that many bytes behind it.
     fn read(self, input: &[u8]) -> Option<usize> {
         let mut bytes = input.get(self.start..self.start + self.width)?.to_vec();
@@ -95,11 +101,11 @@ impl Count {
 }
 
 /// Cuts bytes from either end of what a number may count, and lowers the number to match.
-fn shorten_counted(input: &mut Vec<u8>, test: &mut dyn Test) -> Result<()> {
+fn shorten_counted(input: &mut Vec<u8>, test: &mut dyn Oracle) -> Result<()> {
     for start in 0..input.len() {
         for (width, gap) in WIDTHS.into_iter().flat_map(|width| GAPS.map(|gap| (width, gap))) {
             for is_big_endian in [false, true].into_iter().take(width) {
-                let count = Count { start, width, is_big_endian, body: start + width + gap };
+                let count = LengthField { start, width, is_big_endian, body: start + width + gap };
                 shorten(input, count, test)?;
             }
         }
@@ -107,7 +113,7 @@ fn shorten_counted(input: &mut Vec<u8>, test: &mut dyn Test) -> Result<()> {
     Ok(())
 }
 
-fn shorten(input: &mut Vec<u8>, count: Count, test: &mut dyn Test) -> Result<()> {
+fn shorten(input: &mut Vec<u8>, count: LengthField, test: &mut dyn Oracle) -> Result<()> {
     for is_from_end in [true, false] {
         // Most numbers count nothing, and one byte less shows that.
         let (mut cut, mut has_failed) = (1, false);
@@ -128,7 +134,7 @@ fn shorten(input: &mut Vec<u8>, count: Count, test: &mut dyn Test) -> Result<()>
 mod tests {
     use super::*;
 
-    impl<F: Fn(&[u8]) -> bool> Test for F {
+    impl<F: Fn(&[u8]) -> bool> Oracle for F {
         fn passes(&mut self, candidate: Vec<u8>) -> Result<Option<Vec<u8>>> {
             Ok(self(&candidate).then_some(candidate))
         }

@@ -1,16 +1,23 @@
 //! Makes one finding's input smaller, and keeps the bug the same.
+//!
+//! `cuts.rs` proposes shorter inputs, and this module judges them. An input is first run from a
+//! snapshot, which turns most away cheaply. One that still crashes there must show the same finding
+//! in plain runs, as reliably as the original does. If it does not, its checksums are repaired and
+//! it is tried again.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use inscio_carry::{Carrier, Sample, Stream};
-use inscio_engine::{Batch, Choice, Executor, Limits, Status, interrupt_flag};
-use inscio_findings::{ConfirmedBy, Confirmer, Finding, Repeats, Retry};
+use inscio_engine::snapshot::Snapshot;
+use inscio_engine::{Batch, Executor, Status, interrupt_flag};
+use inscio_findings::{Finding, Repeats, Retry};
 use inscio_folder::Flush;
 
 use super::Idle;
-use super::cuts::{self, Test};
+use super::cuts::{self, Oracle};
+use crate::rerun::Rerun;
 use crate::{Error, Reproducer, Result, Setup};
 
 /// A smaller input must show a steady finding this often in a row, or it might have been luck.
@@ -50,19 +57,19 @@ pub fn shrink(
     let setup = Setup::load(output)?;
     let path = finding.input.as_ref().ok_or_else(|| Error::OnlyInMemory(finding.id.clone()))?;
     let original = inscio_folder::read(path)?;
-    let mut trial = Trial::new(&setup, finding, original.clone(), time, progress)?;
-    match trial.run() {
+    let mut minimizer = Minimizer::new(&setup, finding, original.clone(), time, progress)?;
+    match minimizer.run() {
         // Only the runs that chose the best input have tried it, and they flatter it.
-        Err(error) if error.is_interrupted() => trial.best_repeats = None,
+        Err(error) if error.is_interrupted() => minimizer.best_repeats = None,
         result => result?,
     }
     Ok(Shrunk {
         original_length: original.len(),
-        tries: trial.tries,
-        is_repaired: trial.is_repaired,
-        is_complete: !trial.is_over(),
-        repeats: trial.best_repeats,
-        input: trial.best,
+        tries: minimizer.tries,
+        is_repaired: minimizer.is_repaired,
+        is_complete: !minimizer.is_over(),
+        repeats: minimizer.best_repeats,
+        input: minimizer.best,
     })
 }
 
@@ -90,11 +97,11 @@ impl Shrunk {
 }
 
 /// Judges the inputs that are tried, and keeps the best.
-struct Trial<'a> {
+struct Minimizer<'a> {
     finding: &'a Finding,
-    limits: Limits,
-    confirmer: Confirmer,
-    snapshot: Option<Box<dyn Executor>>,
+    rerun: Rerun,
+    /// With the campaign's own limits, since many inputs that are tried hang.
+    snapshot: Option<Snapshot>,
     /// Whether the snapshot shows the crash. It then turns most inputs away far faster.
     is_screened: bool,
     carrier: Carrier,
@@ -113,7 +120,7 @@ struct Trial<'a> {
     progress: &'a mut dyn FnMut(usize),
 }
 
-impl<'a> Trial<'a> {
+impl<'a> Minimizer<'a> {
     fn new(
         setup: &Setup,
         finding: &'a Finding,
@@ -121,13 +128,12 @@ impl<'a> Trial<'a> {
         time: Duration,
         progress: &'a mut dyn FnMut(usize),
     ) -> Result<Self> {
-        let (target, limits) = (setup.target()?, setup.patient_limits());
-        let snapshot = inscio_engine::open(&target, setup.limits, Choice::Snapshot).ok();
-        let mut trial = Self {
+        let rerun = Rerun::new(setup)?;
+        let snapshot = finding.kind.is_crash().then(|| Snapshot::new(&rerun.target, setup.limits));
+        let mut minimizer = Self {
             finding,
-            limits,
-            confirmer: Confirmer::new(&target),
-            snapshot: snapshot.map(|(executor, _)| executor).filter(|_| finding.kind.is_crash()),
+            rerun,
+            snapshot: snapshot.and_then(Result::ok),
             is_screened: true,
             carrier: Carrier::new(None),
             checksummed: None,
@@ -141,21 +147,21 @@ impl<'a> Trial<'a> {
             time,
             progress,
         };
-        let is_shown =
-            if finding.kind.is_crash() && finding.confirmed_by != Some(ConfirmedBy::HeapCheck) {
-                let repeats = trial.confirmer.measure(finding, &input, limits, finding.tries())?;
-                (trial.original_repeats, trial.best_repeats) = (Some(repeats), Some(repeats));
-                trial.measures_each = repeats.is_flaky();
-                repeats.failed > 0
-            } else {
-                trial.shows_finding(&input, finding.tries())?
-            };
+        let is_shown = if finding.kind.is_crash() && !finding.is_silent() {
+            let repeats = minimizer.measure(&input, finding.tries())?;
+            (minimizer.original_repeats, minimizer.best_repeats) = (Some(repeats), Some(repeats));
+            minimizer.measures_each = repeats.is_flaky();
+            repeats.failed > 0
+        } else {
+            let Rerun { confirmer, limits, .. } = &mut minimizer.rerun;
+            confirmer.reproduce(finding, &input, *limits, u32::MAX)? == Retry::Same
+        };
         if !is_shown {
             return Err(Error::NotRepeated(finding.id.clone()));
         }
-        trial.is_screened = trial.snapshot.is_some() && trial.passes_screen(&input)?;
-        trial.learn_checksums()?;
-        Ok(trial)
+        minimizer.is_screened = minimizer.snapshot.is_some() && minimizer.passes_screen(&input)?;
+        minimizer.learn_checksums()?;
+        Ok(minimizer)
     }
 
     fn run(&mut self) -> Result<()> {
@@ -165,8 +171,7 @@ impl<'a> Trial<'a> {
             return Ok(());
         };
         // The runs that chose the best input flatter it, so its rate comes from new ones.
-        let after =
-            self.confirmer.measure(self.finding, &self.best, self.limits, before.tries())?;
+        let after = self.measure(&self.best.clone(), before.tries())?;
         if after.failed > 0 && (self.measures_each || !after.is_flaky()) {
             self.best_repeats = Some(after);
             return Ok(());
@@ -196,8 +201,8 @@ impl<'a> Trial<'a> {
         for index in (0..Stream::find(&self.best).len()).rev() {
             let outer = self.best.clone();
             if let Some(stream) = Stream::find(&outer).get(index) {
-                let mut within = Within { trial: self, stream, outer: &outer };
-                cuts::round(&mut stream.plain().to_vec(), &mut within)?;
+                let mut contents = StreamContents { minimizer: self, stream, outer: &outer };
+                cuts::round(&mut stream.plain().to_vec(), &mut contents)?;
             }
         }
         Ok(())
@@ -206,7 +211,7 @@ impl<'a> Trial<'a> {
     fn learn_checksums(&mut self) -> Result<()> {
         let Some(snapshot) = &mut self.snapshot else { return Ok(()) };
         let mut sample = Sample::new(self.best.clone());
-        let count = self.carrier.learn_checksums(&mut **snapshot, &mut sample)?;
+        let count = self.carrier.learn_checksums(snapshot, &mut sample)?;
         self.checksummed = (count > 0).then_some(sample);
         Ok(())
     }
@@ -222,13 +227,8 @@ impl<'a> Trial<'a> {
         }))
     }
 
-    fn shows_finding(&mut self, input: &[u8], tries: u32) -> Result<bool> {
-        for _ in 0..tries {
-            if self.confirmer.retry(self.finding, input, self.limits)? == Retry::Same {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    fn measure(&mut self, input: &[u8], tries: u32) -> Result<Repeats> {
+        Ok(self.rerun.confirmer.measure(self.finding, input, self.rerun.limits, tries)?)
     }
 
     /// The runs in which `input` has shown the bug, if it does so as reliably as the original.
@@ -238,7 +238,7 @@ impl<'a> Trial<'a> {
         }
         if let Some(before) = self.original_repeats.filter(|_| self.measures_each) {
             let tries = EXPECTED_FAILURES * before.runs / before.failed;
-            let after = self.confirmer.measure(self.finding, input, self.limits, tries)?;
+            let after = self.measure(input, tries)?;
             let rate = |it: Repeats| f64::from(it.failed) / f64::from(it.runs);
             let share = if before.is_flaky() { MIN_RATE_SHARE } else { 1.0 };
             return Ok((rate(after) >= share * rate(before)).then_some(after));
@@ -246,7 +246,7 @@ impl<'a> Trial<'a> {
         // A hang or a memory hog costs a second or more each time, and is hardly ever luck.
         let runs = if self.finding.kind.is_crash() { STRAIGHT_RUNS } else { 1 };
         for _ in 0..runs {
-            if !self.shows_finding(input, 1)? {
+            if self.rerun.confirmer.retry(self.finding, input, self.rerun.limits)? != Retry::Same {
                 return Ok(None);
             }
         }
@@ -256,13 +256,13 @@ impl<'a> Trial<'a> {
     /// Mends the checksums of `input`, and says whether that changed it.
     fn repair(&mut self, input: &mut Vec<u8>) -> Result<bool> {
         match self.snapshot.as_mut().zip(self.checksummed.as_ref()) {
-            Some((snapshot, sample)) => Ok(self.carrier.repair(&mut **snapshot, sample, input)?),
+            Some((snapshot, sample)) => Ok(self.carrier.repair(snapshot, sample, input)?),
             None => Ok(false),
         }
     }
 }
 
-impl Test for Trial<'_> {
+impl Oracle for Minimizer<'_> {
     fn passes(&mut self, mut candidate: Vec<u8>) -> Result<Option<Vec<u8>>> {
         self.tries += 1;
         let mut repeats = self.shows_same_bug(&candidate)?;
@@ -291,19 +291,19 @@ impl Test for Trial<'_> {
 }
 
 /// Judges the contents of a compressed stream by the whole input that holds them.
-struct Within<'a, 'b> {
-    trial: &'a mut Trial<'b>,
+struct StreamContents<'a, 'b> {
+    minimizer: &'a mut Minimizer<'b>,
     stream: &'a Stream,
     outer: &'a [u8],
 }
 
-impl Test for Within<'_, '_> {
+impl Oracle for StreamContents<'_, '_> {
     fn passes(&mut self, contents: Vec<u8>) -> Result<Option<Vec<u8>>> {
         let whole = self.stream.replace_compressed(self.outer, &contents);
-        Ok(self.trial.passes(whole)?.map(|_| contents))
+        Ok(self.minimizer.passes(whole)?.map(|_| contents))
     }
 
     fn is_over(&self) -> bool {
-        self.trial.is_over()
+        self.minimizer.is_over()
     }
 }

@@ -12,7 +12,7 @@ use crate::reproduce::{VALGRIND, fill};
 use crate::text::quote;
 
 pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> String {
-    let needs_checker = crate::explain::is_silent(finding);
+    let needs_checker = finding.is_silent();
     let (noun, tested) = match setup.command.get(2).filter(|_| setup.calls_library) {
         Some(library) => ("library", quote(library)),
         None => ("program", quote(&setup.program)),
@@ -77,6 +77,7 @@ cd -- {folder} 2>/dev/null || cd -- "$work" || exit 2
 fn until_failure(finding: &Finding, repeats: Repeats, input_name: &str, run: &[String]) -> String {
     let has_failed = match (finding.kind, finding.signal, finding.exception) {
         (_, _, Some(code)) => format!("-eq {}", code as u8),
+        // The exit codes of the two runtimes. A shell adds 128 to a signal's number.
         (Kind::RustPanic, None, _) => "-eq 101".into(),
         (Kind::GoPanic | Kind::GoFatalError, None, _) => "-eq 2".into(),
         _ => "-gt 128".into(),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use inscio_address::Address;
 use inscio_engine::check::{SelfCheck, Verdict};
 use inscio_engine::debugger::{Debugger, PlainRunner};
 use inscio_engine::{Batch, Choice, Executor, Limits, ModuleBlocks, Status, Unwinder};
@@ -137,9 +136,7 @@ fn start(report: &mut Checks, target: &Target, sample: &[u8]) -> anyhow::Result<
 
 /// The innermost call outside the C library.
 fn place(stopped: &Stopped) -> anyhow::Result<String> {
-    let ((rip, general), modules) = (stopped.toucher().general_registers()?, stopped.modules()?);
-    let mut read = |address| stopped.memory().read_u64(Address(address)).ok();
-    let frames = Unwinder::default().frames(rip, &general, &mut read, &modules);
+    let (frames, modules) = (Unwinder::default().stack_of(stopped.reader()), stopped.modules()?);
     let is_own =
         |name: &str| modules.iter().any(|module| module.name == name && !module.is_runtime());
     let frame = frames.iter().find(|frame| is_own(&frame.module)).or(frames.first());

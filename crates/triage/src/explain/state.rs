@@ -1,4 +1,8 @@
 //! A thread at its fault, and which of the instruction's accesses is to blame.
+//!
+//! A signal names an address, but not whether it was read, written or jumped to, and for an address
+//! that is not canonical it names none. So the instruction is decoded, and the addresses of its
+//! operands are computed from the registers.
 
 use std::fmt;
 
@@ -8,7 +12,7 @@ use iced_x86::{
 use inscio_address::Address;
 use serde::Serialize;
 
-use super::code::LONGEST_INSTRUCTION;
+use super::code::MAX_INSTRUCTION_LENGTH;
 use crate::halt::Halt;
 
 /// The general registers in the processor's order.
@@ -76,13 +80,13 @@ impl fmt::Display for Access {
 
 /// An access, and where its address came from.
 #[derive(Clone, Debug)]
-pub(super) struct Touch {
+pub(super) struct SourcedAccess {
     pub access: Access,
-    pub origin: Origin,
+    pub source: ValueSource,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Origin {
+pub(super) enum ValueSource {
     /// The general registers with these indexes.
     Registers(Vec<usize>),
     /// The eight bytes here.
@@ -93,7 +97,7 @@ pub(super) enum Origin {
 
 /// One thread, just before an instruction.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Scene {
+pub(super) struct CpuState {
     pub rip: Address,
     pub general: [u64; 16],
     pub flags: Option<u64>,
@@ -107,19 +111,20 @@ pub(super) struct Scene {
     pub destination: Option<Address>,
 }
 
-impl Scene {
+impl CpuState {
     pub fn of_halt(halt: &Halt) -> Option<Self> {
         let (thread, signal) = (halt.thread, halt.signal?);
         let (registers, (rip, general)) =
             (thread.registers().ok()?, thread.general_registers().ok()?);
-        let (code, is_32_bit) = (thread.read_bytes(rip, LONGEST_INSTRUCTION), thread.is_32_bit());
+        let (code, is_32_bit) =
+            (thread.read_bytes(rip, MAX_INSTRUCTION_LENGTH), thread.is_32_bit());
         let decoded =
             Decoder::with_ip(if is_32_bit { 32 } else { 64 }, &code, rip, DecoderOptions::NONE)
                 .decode();
         // A signal that a process has sent tells of no access.
         let is_memory_fault =
             matches!(signal.number, libc::SIGSEGV | libc::SIGBUS) && signal.code > 0;
-        let mut scene = Self {
+        let mut state = Self {
             rip: Address(rip),
             general,
             flags: Some(registers.eflags),
@@ -129,12 +134,11 @@ impl Scene {
             fault: is_memory_fault.then_some(Address(signal.address)),
             destination: None,
         };
-        if let Some(Origin::Memory(slot)) = scene.jump_origin() {
-            let word = thread.read_bytes(slot.0, 8).try_into().ok().map(u64::from_le_bytes);
+        if let Some(ValueSource::Memory(slot)) = state.jump_source() {
             let mask = if is_32_bit { u32::MAX.into() } else { u64::MAX };
-            scene.destination = word.map(|word| Address(word & mask));
+            state.destination = thread.read_word(slot.0).map(|word| Address(word & mask));
         }
-        Some(scene)
+        Some(state)
     }
 
     pub fn registers(&self) -> Vec<Register> {
@@ -149,42 +153,43 @@ impl Scene {
     }
 
     /// Whether fetching the instruction is what failed.
-    pub fn is_astray(&self) -> bool {
+    pub fn is_wild_jump(&self) -> bool {
         self.fault == Some(self.rip)
     }
 
     /// The access that faulted.
-    pub fn touch(&self) -> Option<Touch> {
+    pub fn bad_access(&self) -> Option<SourcedAccess> {
         let fault = self.fault?;
-        let jump = |address, origin| Touch {
+        let jump = |address, source| SourcedAccess {
             access: Access { kind: AccessKind::Execute, address, length: None },
-            origin,
+            source,
         };
-        if self.is_astray() {
-            return Some(jump(Some(fault), Origin::LastJump));
+        if self.is_wild_jump() {
+            return Some(jump(Some(fault), ValueSource::LastJump));
         }
-        let touches = self.touches();
-        let is_unusable = |touch: &&Touch| touch.access.address.is_some_and(|it| !is_canonical(it));
+        let accesses = self.accesses();
+        let is_unusable =
+            |used: &&SourcedAccess| used.access.address.is_some_and(|it| !is_canonical(it));
         // The processor names no address for one that is not canonical, or not aligned.
-        let unnamed = || touches.iter().find(is_unusable).filter(|_| fault.0 == 0);
-        if let Some(touch) = touches.iter().find(|touch| touch.covers(fault)).or_else(unnamed) {
-            return Some(touch.clone());
+        let unnamed = || accesses.iter().find(is_unusable).filter(|_| fault.0 == 0);
+        if let Some(used) = accesses.iter().find(|used| used.covers(fault)).or_else(unnamed) {
+            return Some(used.clone());
         }
-        match self.jump_origin().filter(|_| fault.0 == 0) {
-            Some(Origin::Registers(indexes)) => {
+        match self.jump_source().filter(|_| fault.0 == 0) {
+            Some(ValueSource::Registers(indexes)) => {
                 let address = indexes.first().map(|&index| Address(self.general[index]));
-                Some(jump(address, Origin::Registers(indexes)))
+                Some(jump(address, ValueSource::Registers(indexes)))
             }
-            Some(origin) => Some(jump(self.destination, origin)),
-            None => touches.into_iter().next(),
+            Some(source) => Some(jump(self.destination, source)),
+            None => accesses.into_iter().next(),
         }
     }
 
     /// All the memory that the instruction reads and writes.
-    pub fn touches(&self) -> Vec<Touch> {
+    pub fn accesses(&self) -> Vec<SourcedAccess> {
         let Some(instruction) = &self.instruction else { return Vec::new() };
         let mut factory = InstructionInfoFactory::new();
-        let touch = |used: &iced_x86::UsedMemory| {
+        let describe = |used: &iced_x86::UsedMemory| {
             let kind = match used.access() {
                 OpAccess::Read | OpAccess::CondRead => AccessKind::Read,
                 OpAccess::None | OpAccess::NoMemAccess => return None,
@@ -196,29 +201,31 @@ impl Scene {
             let length = sizes.into_iter().find(|&size| size > 0).map(|size| size as u64);
             let indexes = [used.base(), used.index()].into_iter().filter_map(index_of).collect();
             let access = Access { kind, address: address.map(Address), length };
-            Some(Touch { access, origin: Origin::Registers(indexes) })
+            Some(SourcedAccess { access, source: ValueSource::Registers(indexes) })
         };
-        factory.info(instruction).used_memory().iter().filter_map(touch).collect()
+        factory.info(instruction).used_memory().iter().filter_map(describe).collect()
     }
 
     /// Where the target of an indirect jump, an indirect call or a return comes from.
-    fn jump_origin(&self) -> Option<Origin> {
+    fn jump_source(&self) -> Option<ValueSource> {
         let instruction = self.instruction.as_ref()?;
         match instruction.flow_control() {
-            FlowControl::Return => Some(Origin::Memory(Address(self.general[RSP]))),
+            FlowControl::Return => Some(ValueSource::Memory(Address(self.general[RSP]))),
             FlowControl::IndirectBranch | FlowControl::IndirectCall => self.operand(0),
             _ => None,
         }
     }
 
     /// Where an operand's value is.
-    pub fn operand(&self, number: u32) -> Option<Origin> {
+    pub fn operand(&self, number: u32) -> Option<ValueSource> {
         let instruction = self.instruction.as_ref()?;
         Some(match instruction.op_kind(number) {
-            OpKind::Register => Origin::Registers(vec![index_of(instruction.op_register(number))?]),
+            OpKind::Register => {
+                ValueSource::Registers(vec![index_of(instruction.op_register(number))?])
+            }
             _ => {
                 let value = |register, _, _| self.value(register);
-                Origin::Memory(Address(instruction.virtual_address(number, 0, value)?))
+                ValueSource::Memory(Address(instruction.virtual_address(number, 0, value)?))
             }
         })
     }
@@ -232,7 +239,7 @@ impl Scene {
     }
 }
 
-impl Touch {
+impl SourcedAccess {
     pub fn covers(&self, address: Address) -> bool {
         self.access.address.is_some_and(|start| address - start < self.access.length.unwrap_or(1))
     }

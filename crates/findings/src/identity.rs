@@ -1,40 +1,35 @@
-//! Decides which failures are the same bug.
+//! The identity of a bug, which is the id of its finding.
+//!
+//! Failures are one bug if they are of one kind and have the same innermost frames outside the
+//! runtime libraries. A [`Key`] is a hash of those. It does not depend on where modules were
+//! loaded, so it is the same in every campaign on one build. It is kept on disk and shared between
+//! machines, so how it is computed must never change.
+//!
+//! Stacks are not always that tidy. `Failure::is_like` joins the few kinds of failure whose keys
+//! differ although their bug is the same. Whether a run still crashes as an earlier one did is a
+//! smaller question, which the engine's `CrashPlace` answers.
 
 use std::fmt;
 
-use inscio_address::{Location, is_windows_runtime};
+use inscio_address::{Location, own_frames};
 use inscio_engine::windows::STACK_OVERFLOW;
-use inscio_engine::{Fault, Unwinder};
+use inscio_engine::{CrashPlace, Fault, Unwinder};
 use serde::{Deserialize, Serialize};
 
-use crate::Kind;
+use crate::{ConfirmedBy, Finding, Kind};
 
 /// How many distinct frames tell bugs apart.
 const DEPTH: usize = 3;
+const HANG_DEPTH: usize = 1;
 
 /// In a static program, `raise`, `abort` and the like are among its own frames.
 const STATIC_ABORT_DEPTH: usize = 8;
 
-/// Libraries where a bug shows, but seldom lies.
-const RUNTIME: [&str; 14] = [
-    "libc.so",
-    "libc-2.",
-    "ld-linux",
-    "ld-2.",
-    "ld-musl",
-    "libpthread",
-    "libstdc++",
-    "libc++",
-    "libgcc_s",
-    "libunwind",
-    "libasan",
-    "libubsan",
-    "libclang_rt",
-    "libstd-",
-];
+/// Short enough to type, and long enough that two of a campaign's groups hardly ever share a key.
+const KEY_BITS: u32 = 40;
 
 /// Stacks lie above this address, with or without address randomisation.
-const LOWEST_STACK: u64 = 0x7000_0000_0000;
+const MIN_STACK_ADDRESS: u64 = 0x7000_0000_0000;
 
 /// Names a group. It is kept on disk, so how it is computed is part of the format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -44,12 +39,10 @@ impl Key {
     /// The group of a crash that has not been run again yet, and what it seems to be.
     pub(crate) fn of_fault(fault: &Fault) -> (Self, Kind) {
         let seems_exhausted = fault.frames.len() >= Unwinder::DEPTH
-            && fault.address >= LOWEST_STACK
+            && fault.address >= MIN_STACK_ADDRESS
             && recurring(&fault.frames).is_some();
-        let kind = Kind::of_signal(
-            fault.signal,
-            seems_exhausted || fault.exception == Some(STACK_OVERFLOW),
-        );
+        let is_exhausted = seems_exhausted || fault.exception == Some(STACK_OVERFLOW);
+        let kind = Kind::of_signal(fault.signal, is_exhausted);
         (Self::of_stack(kind, &fault.frames), kind)
     }
 
@@ -59,9 +52,10 @@ impl Key {
     }
 
     pub(crate) fn of_stack(kind: Kind, frames: &[Location]) -> Self {
-        let depth = match (kind, frames.first()) {
-            (Kind::Abort, Some(top)) if !is_runtime(top) => STATIC_ABORT_DEPTH,
-            (Kind::Hang, _) => 1,
+        let is_top_own = own_frames(frames).next() == frames.first();
+        let depth = match kind {
+            Kind::Abort if is_top_own => STATIC_ABORT_DEPTH,
+            Kind::Hang => HANG_DEPTH,
             _ => DEPTH,
         };
         // A stack runs out anywhere in a recursion's cycle.
@@ -85,7 +79,7 @@ impl Key {
         kind: Kind,
         frames: impl IntoIterator<Item = &'a Location>,
     ) -> Self {
-        let mut bytes = Vec::with_capacity(128);
+        let mut bytes = Vec::new();
         for frame in frames {
             bytes.extend_from_slice(frame.module.as_bytes());
             bytes.extend_from_slice(&frame.address.0.to_le_bytes());
@@ -94,14 +88,9 @@ impl Key {
     }
 
     pub(crate) fn of_bytes(kind: Kind, bytes: &[u8]) -> Self {
-        let mut start = [0; 8];
-        blake3::Hasher::new()
-            .update(kind.name().as_bytes())
-            .update(bytes)
-            .finalize_xof()
-            .fill(&mut start);
-        // Short enough to type, and long enough that two of a campaign's groups hardly ever share it.
-        Self(u64::from_le_bytes(start) >> 24)
+        let (mut hasher, mut start) = (blake3::Hasher::new(), [0; 8]);
+        hasher.update(kind.name().as_bytes()).update(bytes).finalize_xof().fill(&mut start);
+        Self(u64::from_le_bytes(start) >> (u64::BITS - KEY_BITS))
     }
 }
 
@@ -111,14 +100,18 @@ impl fmt::Display for Key {
     }
 }
 
-/// The frames outside the runtime libraries.
-pub(crate) fn own_frames(frames: &[Location]) -> impl Iterator<Item = &Location> {
-    frames.iter().filter(|frame| !is_runtime(frame))
-}
+impl Finding {
+    /// What a run must show to have failed as this finding does.
+    #[doc(hidden)]
+    pub fn crash_place(&self) -> CrashPlace<'_> {
+        CrashPlace::new(self.signal, &self.frames)
+    }
 
-fn is_runtime(frame: &Location) -> bool {
-    RUNTIME.iter().any(|prefix| frame.module.starts_with(prefix))
-        || is_windows_runtime(&frame.module)
+    /// Whether it takes the heap checker to see it.
+    #[doc(hidden)]
+    pub fn is_silent(&self) -> bool {
+        self.confirmed_by == Some(ConfirmedBy::HeapCheck)
+    }
 }
 
 /// The lowest frame of the recursion that fills the stack. Only the outer half is looked at, since
@@ -149,6 +142,12 @@ mod tests {
         assert_eq!(key(11, 0, [0x100, 1, 2, 3]), key(11, 8, [0x200, 0x300, 1, 2, 2, 2, 3, 4]));
         assert_ne!(key(11, 0, [0x100, 1, 2, 3]), key(11, 0, [0x100, 5, 2, 3]));
         assert_ne!(key(11, 0, [1, 2, 3]).0, key(8, 0, [1, 2, 3]).0);
+    }
+
+    #[test]
+    fn a_key_is_what_the_first_release_made_it() {
+        assert_eq!(key(11, 0, [0x100, 1, 2, 3, 4]).0.to_string(), "c84a706bf6");
+        assert_eq!(key(6, 0, [1, 2, 3, 4, 5]).0.to_string(), "6364abe1bf");
     }
 
     #[test]

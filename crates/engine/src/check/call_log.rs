@@ -3,13 +3,11 @@
 use std::collections::VecDeque;
 use std::io;
 
-use inscio_process::{Call, Event, Memory, Thread};
+use inscio_process::{Call, Event, Memory, SYSCALL_LENGTH, Thread};
 use libc::user_regs_struct;
 use rustc_hash::FxHashMap;
 
-use crate::check::{CallRecord, MAX_LOGGED_CALLS};
-
-pub(super) const SYSCALL_LENGTH: u64 = 2;
+use super::calls::{CallRecord, MAX_LOGGED_CALLS};
 
 /// Once it has used its input, a run stops at only a few calls. A seccomp filter that the program
 /// is made to install, in the place of its first call, stops it at all of them.
@@ -126,7 +124,7 @@ impl CallLog {
 fn install_filter(thread: Thread) -> io::Result<user_regs_struct> {
     const BELOW_RED_ZONE: u64 = 256;
     let saved = thread.registers()?;
-    let program = (saved.rsp - BELOW_RED_ZONE) & !15;
+    let program = (saved.rsp - BELOW_RED_ZONE) & !0xf;
     // A `sock_fprog` with its length and address, and then its one instruction.
     let trace_all =
         u64::from(libc::BPF_RET | libc::BPF_K) | u64::from(libc::SECCOMP_RET_TRACE) << 32;

@@ -1,4 +1,8 @@
 //! Tells whether a system call uses the input.
+//!
+//! A program uses its input as soon as it learns anything of it, so `stat` counts as well as
+//! `read`. Files are compared by device and inode, since the program may reach the input by any
+//! path or descriptor.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,13 +10,13 @@ use std::path::{Path, PathBuf};
 
 use crate::contain::INPUT_FOLDER;
 use crate::files::FileId;
-use crate::{Call, Source, Thread};
+use crate::{Call, Source, Thread, procfs};
 
 /// Names of standard input that would resolve to our own if we looked them up.
 const STDIN_PATHS: [&str; 3] = ["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"];
 
 /// The most descriptors of one `poll` or `select` that are looked at.
-const WAIT_LIMIT: u64 = 1024;
+const MAX_AWAITED_DESCRIPTORS: u64 = 1024;
 
 /// How to recognise the input file.
 #[derive(Clone, Debug)]
@@ -39,9 +43,7 @@ impl InputWatch {
     }
 
     pub(crate) fn is_read_by(&self, thread: Thread, call: &Call) -> bool {
-        descriptors_awaited(thread, call)
-            .into_iter()
-            .any(|descriptor| self.is_behind(thread, descriptor))
+        descriptors_awaited(thread, call).into_iter().any(|it| self.is_behind(thread, it))
     }
 
     pub(crate) fn is_touched_by(&self, thread: Thread, call: &Call) -> bool {
@@ -112,26 +114,25 @@ pub(crate) fn descriptors_awaited(thread: Thread, call: &Call) -> Vec<i32> {
         SYS_sendfile => vec![second as i32],
         SYS_mmap if fourth as i32 & MAP_ANONYMOUS == 0 => vec![fifth as i32],
         SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 => {
-            let path = format!("/proc/{}/fdinfo/{}", thread.id(), first as i32);
-            let details = std::fs::read_to_string(path).unwrap_or_default();
+            let details = procfs::read(thread.id(), format_args!("fdinfo/{}", first as i32));
             let readers = details.lines().filter_map(|line| {
                 let mut fields = line.strip_prefix("tfd:")?.split_whitespace();
-                let (descriptor, events) =
-                    (fields.next()?, u32::from_str_radix(fields.nth(1)?, 16).ok()?);
+                let descriptor = fields.next()?;
+                let events = u32::from_str_radix(fields.nth(1)?, 16).ok()?;
                 descriptor.parse::<i32>().ok().filter(|_| events as i32 & EPOLLIN != 0)
             });
             readers.collect()
         }
         SYS_poll | SYS_ppoll => {
-            let entries = thread.read_bytes(first, second.min(WAIT_LIMIT) as usize * 8);
+            // A `pollfd` is one word: the descriptor, and above it the events that are waited for.
+            let entries =
+                thread.read_bytes(first, second.min(MAX_AWAITED_DESCRIPTORS) as usize * 8);
             let entries = entries.as_chunks::<8>().0.iter().map(|entry| u64::from_le_bytes(*entry));
-            entries
-                .filter(|entry| (entry >> 32) as i16 & POLLIN != 0)
-                .map(|entry| entry as i32)
-                .collect()
+            let is_read = |entry: &u64| (entry >> 32) as i16 & POLLIN != 0;
+            entries.filter(is_read).map(|entry| entry as i32).collect()
         }
         SYS_select | SYS_pselect6 => {
-            let count = u64::from(first as u32).min(WAIT_LIMIT) as usize;
+            let count = u64::from(first as u32).min(MAX_AWAITED_DESCRIPTORS) as usize;
             let set = thread.read_bytes(second, count.div_ceil(8));
             let is_set =
                 |bit: &usize| set.get(bit / 8).is_some_and(|byte| byte >> (bit % 8) & 1 == 1);

@@ -1,0 +1,147 @@
+//! Runs on the real kernel, which self-checks hold the snapshot executor to.
+//!
+//! A reference run is a plain run with breakpoints at the blocks that are compared. To find the
+//! cause of a difference, it can also be given the snapshot's addresses and random bytes, and have
+//! its system calls logged.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use inscio_address::{Address, ModuleMap};
+use inscio_process::{Event, Launcher, Run, SYSCALL_LENGTH, Source, Style};
+
+use super::blocks::BlockId;
+use super::call_log::CallLog;
+use super::calls::CallRecord;
+use crate::debugger::{Action, BlockTable, Hook, RunOptions, Session, Sleeps};
+use crate::{BlockMap, Limits, Result, Status, Target, Unwinder};
+
+/// Says whether to give up the run that is being made.
+pub type StopCheck = Arc<dyn Fn() -> bool + Send + Sync>;
+
+/// What a reference run takes from its surroundings.
+#[derive(Clone, Copy)]
+pub(super) enum Surroundings<'a> {
+    /// Those of a plain run.
+    Plain,
+    /// The addresses and early random bytes of the snapshot executor's run, which made these calls.
+    /// The run's own calls are logged.
+    Matching(&'a [CallRecord]),
+}
+
+/// How to make a reference run.
+#[derive(Clone, Copy)]
+pub(super) struct ReferenceOptions<'a> {
+    pub surroundings: Surroundings<'a>,
+    pub blocks: &'a BlockMap,
+    pub limits: Limits,
+    /// How long it may only wait before it counts as finished.
+    pub idle_timeout: Duration,
+    /// Whether only the process that reads the input matters, as a snapshot holds no other.
+    pub only_reader: bool,
+}
+
+/// What a reference run did.
+pub(super) struct ReferenceRun {
+    pub status: Status,
+    /// Standard output and standard error.
+    pub output: [Vec<u8>; 2],
+    /// The blocks that it hit from its first use of the input, in that order.
+    pub blocks: Vec<BlockId>,
+    pub calls: Vec<CallRecord>,
+    pub has_threads: bool,
+    pub modules: ModuleMap,
+}
+
+/// Makes reference runs. It must stay on the thread that first used it.
+pub(super) struct ReferenceRunner {
+    launcher: Launcher,
+    unwinder: Unwinder,
+    should_stop: StopCheck,
+}
+
+impl ReferenceRunner {
+    pub fn new(target: &Target, should_stop: StopCheck) -> Result<Self> {
+        Ok(Self { launcher: Launcher::new(target)?, unwinder: Unwinder::default(), should_stop })
+    }
+
+    pub fn run(&mut self, input: &[u8], reference: ReferenceOptions) -> Result<ReferenceRun> {
+        let ReferenceOptions { surroundings, blocks, limits, idle_timeout, only_reader } =
+            reference;
+        let (style, agent_calls) = match surroundings {
+            Surroundings::Plain => (Style::Plain, None),
+            Surroundings::Matching(calls) => (Style::Instrumented, Some(calls)),
+        };
+        let (mut session, mut table, mut hook) = self.launcher.with_retry(style, |launcher| {
+            let (should_stop, log) = (&self.should_stop, agent_calls.map(CallLog::new));
+            let mut hook =
+                ReferenceHook { should_stop, log, only_reader, reader: None, has_threads: false };
+            let (run, mut table) = (launcher.start(input, style)?, BlockTable::of(blocks));
+            // Breakpoints in the start-up cost time, and matter only if the snapshot lies in it.
+            let early_table = run.target().scope.snapshot_at.is_some().then_some(&mut table);
+            Ok((Session::reach_input(run, early_table, &mut hook)?, table, hook))
+        })?;
+        let covered = session.run.threads().filter(|&it| !only_reader || it == session.reader);
+        for thread in covered {
+            session.breakpoints.cover(thread, &mut table);
+        }
+        let first_block = block_of_first_call(&session, &table.loaded, blocks);
+        // Waits take their real time in either style: one that is cut short may give another answer.
+        let options = RunOptions { limits, idle_timeout, sleeps: Sleeps::Real, ends_at_exit: true };
+        let end = session.finish(&mut table, options, &mut self.unwinder, &mut hook)?;
+        let hits = session.breakpoints.hits().iter().map(|&block| table.place(block));
+        Ok(ReferenceRun {
+            status: end.status,
+            output: [session.run.stdout(), session.run.stderr()],
+            blocks: first_block.into_iter().chain(hits).collect(),
+            calls: hook.log.map(|log| log.calls).unwrap_or_default(),
+            has_threads: hook.has_threads,
+            modules: table.loaded,
+        })
+    }
+}
+
+/// Logs a reference run's calls, and watches the process that reads its input.
+struct ReferenceHook<'a> {
+    should_stop: &'a StopCheck,
+    log: Option<CallLog>,
+    only_reader: bool,
+    reader: Option<i32>,
+    has_threads: bool,
+}
+
+impl Hook for ReferenceHook<'_> {
+    fn on_event(&mut self, run: &mut Run, event: Event) -> inscio_process::Result<Action> {
+        if (self.should_stop)() {
+            return Err(inscio_process::Error::Interrupted);
+        }
+        let _ = self.log.as_mut().map(|log| log.on_event(event));
+        match event {
+            Event::Input(thread) => self.reader = Some(thread.process()),
+            Event::Gone(process, end) if self.only_reader && Some(process) == self.reader => {
+                return Ok(Action::End(end.into()));
+            }
+            _ => {}
+        }
+        let readers = run.threads().filter(|thread| Some(thread.process()) == self.reader);
+        self.has_threads |= readers.count() > 1;
+        Ok(Action::Continue)
+    }
+}
+
+/// The block that starts with the instruction that the reader is stopped in, if one does. It is too
+/// late for its breakpoint, while a run from the snapshot makes that call again.
+fn block_of_first_call(
+    session: &Session,
+    loaded: &ModuleMap,
+    blocks: &BlockMap,
+) -> Option<BlockId> {
+    if session.run.target().source == Source::Argv {
+        return None;
+    }
+    let address = Address(session.reader.registers().ok()?.rip.wrapping_sub(SYSCALL_LENGTH));
+    let module = loaded.at(address)?;
+    let index = blocks.iter().position(|blocks| blocks.path == module.path)?;
+    let start = module.to_file(address);
+    blocks[index].starts.binary_search(&start).ok().map(|_| (index, start))
+}

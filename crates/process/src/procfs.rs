@@ -1,0 +1,56 @@
+//! Reads what Linux says of a process in `/proc`.
+//!
+//! The tested program chooses its own name and those of its files, so any of these texts may hold
+//! bytes that are not UTF-8. The `procfs` crate refuses such a file, and parses every field where a
+//! run's hot path wants one, which is why it is not used.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// The path of the file `name` of a process, which is an id or `self`.
+pub fn path(process: impl Display, name: impl Display) -> PathBuf {
+    format!("/proc/{process}/{name}").into()
+}
+
+/// That file's text, which is empty if the process is gone.
+pub fn read(process: impl Display, name: impl Display) -> String {
+    String::from_utf8_lossy(&fs::read(path(process, name)).unwrap_or_default()).into_owned()
+}
+
+/// In a file such as `status`, the number on the line that starts with `key`.
+pub fn number(text: &str, key: &str, radix: u32) -> Option<u64> {
+    let rest = text.lines().find_map(|line| line.strip_prefix(key))?;
+    u64::from_str_radix(rest.split_whitespace().next()?, radix).ok()
+}
+
+/// The fields of a `stat` file that follow the name: the state, the parent's id and so on.
+pub fn stat_fields(text: &str) -> impl Iterator<Item = &str> {
+    text.rsplit(')').next().unwrap_or_default().split_whitespace()
+}
+
+/// The entries of `folder` whose names are numbers: processes, threads or descriptors.
+pub fn numbered_entries(folder: impl AsRef<Path>) -> io::Result<Vec<i32>> {
+    let entries = fs::read_dir(folder)?.flatten();
+    Ok(entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+}
+
+/// A row in a table of sockets.
+pub(crate) struct SocketRow {
+    pub(crate) port: u16,
+    pub(crate) is_connected: bool,
+    pub(crate) inode: u64,
+}
+
+/// The TCP and UDP sockets in the network of `process`.
+pub(crate) fn sockets(process: impl Display) -> impl Iterator<Item = SocketRow> {
+    let port = |address: &str| u16::from_str_radix(address.split_once(':')?.1, 16).ok();
+    let parse = move |row: &str| {
+        let fields: Vec<_> = row.split_whitespace().collect();
+        let [_, local, remote, _, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+        let is_connected = port(remote)? != 0;
+        Some(SocketRow { port: port(local)?, is_connected, inode: inode.parse().ok()? })
+    };
+    let tables = ["net/tcp", "net/tcp6", "net/udp", "net/udp6"].into_iter();
+    tables.flat_map(move |name| read(&process, name).lines().filter_map(parse).collect::<Vec<_>>())
+}

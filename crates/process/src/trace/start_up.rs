@@ -1,0 +1,162 @@
+//! A run from its birth to its first use of the input.
+//!
+//! Nothing before that moment can depend on the input, so it is where snapshots are taken and where
+//! a run's limits begin. Usually it is a system call on the input's file or socket. If the input is
+//! an argument it is the program's start, and the user may name an instruction instead. A program
+//! that never gets there is an error, which says what it did.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::ptrace::{self, Options};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::usage::UsageMeter;
+use super::wait::Ticker;
+use super::{Breakpoint, Call, End, Event, Run, Thread, Usage, exec};
+use crate::contain::{Keeper, SpawnOptions};
+use crate::input_watch::InputWatch;
+use crate::network::{Delivery, Sockets};
+use crate::{Error, NeverRead, Result, Source};
+
+/// What a program may spend before it touches its input.
+const MAX_START_UP: Usage = Usage {
+    busy: Duration::from_secs(10),
+    awake: Duration::from_secs(60),
+    asleep: Duration::from_secs(4),
+};
+
+/// A program that prints this much first is not on its way to its input.
+const MAX_START_UP_OUTPUT: u64 = 64 << 20;
+
+impl Run {
+    pub(crate) fn start(
+        keeper: Arc<Keeper>,
+        options: SpawnOptions,
+        input: &[u8],
+        watch: InputWatch,
+    ) -> Result<Self> {
+        let (pid, tree) = keeper.spawn(options, input)?;
+        let events = Options::PTRACE_O_EXITKILL
+            | Options::PTRACE_O_TRACESYSGOOD
+            | Options::PTRACE_O_TRACESECCOMP
+            | Options::PTRACE_O_TRACEEXEC
+            | Options::PTRACE_O_TRACECLONE
+            | Options::PTRACE_O_TRACEFORK
+            | Options::PTRACE_O_TRACEVFORK;
+        if let Err(errno) = ptrace::seize(Pid::from_raw(pid), events) {
+            let _ = kill(Pid::from_raw(pid), Signal::SIGKILL);
+            return Err(Error::NoPtrace(errno.into()));
+        }
+        let mut run = Self::adopt(keeper, options, pid);
+        run.tree = Some(tree);
+        run.keeper.proceed()?;
+        run.ticker = Some(Ticker::start()?);
+        let thread = loop {
+            match run.next_event()? {
+                Event::Exec(thread) => break thread,
+                Event::Gone(_, end) => return Err(run.not_started(end)),
+                _ => {}
+            }
+        };
+        run.queued.push_back(Event::Exec(thread));
+        if watch.source == Source::Network || watch.detecting {
+            run.sockets = Some(Sockets::new(run.keeper.clone()));
+            run.delivery = options.watched.then(|| Delivery::new(input));
+        }
+        if watch.source == Source::Argv && options.watched {
+            run.queued.push_back(Event::Input(thread));
+            return Ok(run);
+        } else if watch.source == Source::Argv || watch.at_entry {
+            run.entry = Some(Breakpoint::set(thread, exec::entry_point(thread)?)?);
+        } else if !options.watched {
+            run.snapshot_at = run.target().scope.snapshot_at.clone();
+        }
+        run.watch = Some(watch);
+        Ok(run)
+    }
+
+    /// Lets the program run until it is about to use its input, and gives the thread that does.
+    /// `on_event` sees every event on the way, and that last one.
+    #[doc(hidden)]
+    pub fn run_to_input(
+        &mut self,
+        mut on_event: impl FnMut(&mut Self, Event) -> Result<()>,
+    ) -> Result<Thread> {
+        loop {
+            let event = self.next_event()?;
+            on_event(self, event)?;
+            if let Event::Input(reader) = event {
+                return Ok(reader);
+            }
+        }
+    }
+
+    pub(super) fn is_start_up_over_limit(&self) -> bool {
+        let Usage { busy, awake, asleep } = self.usage();
+        self.keeper.stdout.len() + self.keeper.stderr.len() > MAX_START_UP_OUTPUT
+            || busy > MAX_START_UP.busy
+            || awake > MAX_START_UP.awake
+            || asleep > MAX_START_UP.asleep
+    }
+
+    pub(super) fn touches_input(&mut self, thread: Thread, call: &Call) -> io::Result<bool> {
+        let Some(watch) = self.watch.as_ref().filter(|_| self.snapshot_at.is_none()) else {
+            return Ok(false);
+        };
+        if let Some(sockets) = &mut self.sockets
+            && sockets.is_touched_by(thread, call)
+        {
+            if let Some(delivery) = &mut self.delivery {
+                delivery.begin(sockets, thread)?;
+            }
+            return Ok(true);
+        }
+        Ok(watch.is_touched_by(thread, call))
+    }
+
+    /// Sets the breakpoint for the user's snapshot, and sees that the input stays unread until then.
+    pub(super) fn approach_snapshot(&mut self, event: Event) -> Result<()> {
+        let (Some(place), Some(watch), Event::Call(thread, call)) =
+            (&self.snapshot_at, &self.watch, event)
+        else {
+            return Ok(());
+        };
+        if watch.is_read_by(thread, &call) {
+            return Err(Error::LateSnapshot(place.clone()));
+        } else if self.entry.is_none()
+            && let Some(address) = crate::modules(thread.id)?.find(place)
+        {
+            self.entry = Some(Breakpoint::set(thread, address)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn input_used(&mut self, thread: Thread) -> Event {
+        self.watch = None;
+        self.monitor.iter_mut().for_each(|monitor| monitor.overhead = Duration::ZERO);
+        self.meter = UsageMeter::new(self.threads());
+        Event::Input(thread)
+    }
+
+    pub(super) fn never_read(&self, end: Option<End>) -> Error {
+        let printed =
+            Some(self.stderr()).filter(|text| !text.is_empty()).unwrap_or_else(|| self.stdout());
+        let (target, time) = (self.keeper.target.clone(), self.started.elapsed());
+        let waiting = self.usage().asleep > MAX_START_UP.asleep;
+        Error::NeverRead(Box::new(NeverRead { target, end, waiting, time, printed }))
+    }
+
+    fn not_started(&self, end: End) -> Error {
+        let problem = match end {
+            End::Exited(errno) => {
+                format!("cannot be started: {}", io::Error::from_raw_os_error(errno.into()))
+            }
+            End::Killed(_) => format!("{end} while it was being loaded"),
+        };
+        let advice = "Check that it runs when you start it yourself";
+        Error::BadProgram { path: self.keeper.target.program.clone(), problem, advice }
+    }
+}
