@@ -11,11 +11,11 @@ use std::{fs, thread};
 use inscio_findings::{Finding, Findings};
 use inscio_folder::Instance;
 
-use crate::allowance::Allowance;
 use crate::dictionary::Dictionary;
 use crate::folder::{AflFiles, Evidence, Folder, State, audit};
+use crate::limits::RunLimits;
 use crate::queue::Queue;
-use crate::shared::{Message, Place, Shared, lock};
+use crate::shared::{Message, Shared, WorkerId, lock};
 use crate::sharing::{MainMark, Sources, Uplink};
 use crate::{Error, Event, Options, Progress, Result, Samples, restart, samples, worker};
 
@@ -24,11 +24,11 @@ const TICK: Duration = Duration::from_millis(100);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 const PLOT_EVERY: Duration = Duration::from_secs(5);
 /// How long a stop waits for workers. One that is inside a long run has nothing unsaved.
-const GRACE: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A failed worker is replaced after a pause, but not more often than this in a minute.
-const PAUSE: Duration = Duration::from_secs(1);
-const MOST_DEATHS: usize = 5;
-const MOURNING: Duration = Duration::from_secs(60);
+const RESTART_DELAY: Duration = Duration::from_secs(1);
+const MAX_FAILURES: usize = 5;
+const FAILURE_WINDOW: Duration = Duration::from_secs(60);
 
 /// How a campaign ended.
 #[derive(Clone, Debug)]
@@ -129,6 +129,10 @@ fn conduct(
         binaries: Default::default(),
         modules: Default::default(),
         scored_modules: Default::default(),
+        chosen_function: Default::default(),
+        corpus: Default::default(),
+        diversion: Default::default(),
+        debugger_corpus: Default::default(),
         options,
         queue,
         sources: sources.into(),
@@ -142,7 +146,7 @@ fn conduct(
         told: Default::default(),
     });
     let uplink = uplink.map(|uplink| uplink.start(shared.clone())).transpose()?;
-    let (workers, allowance, deaths, failure, has_changed) = Default::default();
+    let (workers, limits, failures, failure, has_changed) = Default::default();
     let name = folder.instance.present_name();
     let mut campaign = Campaign {
         shared,
@@ -152,13 +156,13 @@ fn conduct(
         afl,
         evidence,
         workers,
-        allowance,
-        deaths,
+        limits,
+        failures,
         failure,
         has_changed,
     };
     let samples = samples.to_vec();
-    campaign.spawn(Place::default(), move |shared| worker::lead(shared, &samples));
+    campaign.spawn(WorkerId::default(), move |shared| worker::lead(shared, &samples));
     campaign.supervise(&inbox, stop, listener);
     if let Some(uplink) = uplink {
         campaign.check(uplink.finish(&campaign.shared.options.sharing));
@@ -224,9 +228,9 @@ struct Campaign<'a> {
     /// How many have not ended.
     workers: usize,
     /// The limits, once the first worker has measured them.
-    allowance: Option<Allowance>,
+    limits: Option<RunLimits>,
     /// When workers have lately failed.
-    deaths: Vec<Instant>,
+    failures: Vec<Instant>,
     /// The first error; later ones tend to follow from it.
     failure: Option<Error>,
     /// Whether a file of the program's has changed, so that no worker can be trusted.
@@ -236,35 +240,35 @@ struct Campaign<'a> {
 impl Campaign<'_> {
     fn spawn(
         &mut self,
-        place: Place,
+        id: WorkerId,
         work: impl FnOnce(Arc<Shared>) -> Result<()> + Send + 'static,
     ) {
         let shared = self.shared.clone();
         let spawned =
             thread::Builder::new().name("worker".into()).stack_size(16 << 20).spawn(move || {
                 let result = catch_unwind(AssertUnwindSafe(|| work(shared.clone())));
-                shared.send(Message::Ended(place, result.unwrap_or(Err(Error::WorkerPanicked))));
+                shared.send(Message::Ended(id, result.unwrap_or(Err(Error::WorkerPanicked))));
             });
         self.workers += usize::from(spawned.is_ok());
         self.check(spawned.map(drop).map_err(Error::Thread));
     }
 
     /// Starts a worker in the place of one that has failed, unless another would fail as well.
-    fn replace(&mut self, place: Place, error: Error, listener: &mut dyn FnMut(Event)) {
-        self.deaths.retain(|time| time.elapsed() < MOURNING);
-        self.deaths.push(Instant::now());
-        let is_hopeless = self.deaths.len() > MOST_DEATHS * self.shared.options.workers.get();
-        let allowance = self.allowance.filter(|_| error.is_the_workers() && !is_hopeless);
-        let Some(allowance) = allowance.filter(|_| !self.shared.should_stop()) else {
+    fn replace(&mut self, id: WorkerId, error: Error, listener: &mut dyn FnMut(Event)) {
+        self.failures.retain(|time| time.elapsed() < FAILURE_WINDOW);
+        self.failures.push(Instant::now());
+        let is_hopeless = self.failures.len() > MAX_FAILURES * self.shared.options.workers.get();
+        let limits = self.limits.filter(|_| error.is_the_workers() && !is_hopeless);
+        let Some(limits) = limits.filter(|_| !self.shared.should_stop()) else {
             return self.check(Err(error));
         };
         let cause = error.to_string();
         let cause = cause.lines().next().unwrap_or_default();
         listener(Event::Warning(format!("a worker has failed, and is replaced: {cause}")));
-        let place = Place { failures: place.failures + 1, ..place };
-        self.spawn(place, move |shared| {
-            thread::sleep(PAUSE);
-            worker::follow(shared, allowance, place)
+        let id = WorkerId { failures: id.failures + 1, ..id };
+        self.spawn(id, move |shared| {
+            thread::sleep(RESTART_DELAY);
+            worker::follow(shared, limits, id)
         });
     }
 
@@ -287,24 +291,24 @@ impl Campaign<'_> {
         let (mut look_at, mut leave_at) = (started, None);
         while self.workers > 0 && leave_at.is_none_or(|time| Instant::now() < time) {
             match inbox.recv_timeout(TICK) {
-                Ok(Message::Measured(allowance)) => {
-                    self.evidence.set_limits(allowance.generous);
-                    listener(Event::Note(self.describe(allowance)));
-                    self.allowance = Some(allowance);
+                Ok(Message::Measured(limits)) => {
+                    self.evidence.set_limits(limits.generous);
+                    listener(Event::Note(self.describe(limits)));
+                    self.limits = Some(limits);
                     for number in 1..self.shared.options.workers.get() {
-                        let place = Place { number, failures: 0 };
-                        self.spawn(place, move |shared| worker::follow(shared, allowance, place));
+                        let id = WorkerId { number, failures: 0 };
+                        self.spawn(id, move |shared| worker::follow(shared, limits, id));
                     }
                 }
                 Ok(Message::Socket(socket)) => self.evidence.set_socket(socket),
                 Ok(Message::Event(event)) => listener(event),
-                Ok(Message::Ended(place, result)) => {
+                Ok(Message::Ended(id, result)) => {
                     self.workers -= 1;
                     self.look_at_files(listener);
                     // The signal that stops us may have killed the program under a worker.
                     let is_excused = self.has_changed || stop.load(Ordering::Relaxed);
                     if let (Err(error), false) = (result, is_excused) {
-                        self.replace(place, error, listener);
+                        self.replace(id, error, listener);
                     }
                 }
                 Err(_) => {}
@@ -321,7 +325,7 @@ impl Campaign<'_> {
                 || self.shared.should_stop() && !waits_for_all
             {
                 self.shared.stop.store(true, Ordering::Relaxed);
-                leave_at.get_or_insert(now + GRACE);
+                leave_at.get_or_insert(now + STOP_TIMEOUT);
             }
             let progress = self.progress();
             // AFL++'s tools divide by the queue's length and by the runs.
@@ -359,14 +363,14 @@ impl Campaign<'_> {
         }
     }
 
-    fn describe(&self, allowance: Allowance) -> String {
+    fn describe(&self, limits: RunLimits) -> String {
         let workers = self.shared.options.workers.get();
         format!(
             "fuzzing on the {} executor with {workers} worker{}; a run may take {} ms and {} MB",
             lock(&self.shared.progress).executor,
             if workers == 1 { "" } else { "s" },
-            allowance.generous.time.as_millis(),
-            allowance.generous.memory >> 20,
+            limits.generous.time.as_millis(),
+            limits.generous.memory >> 20,
         )
     }
 
@@ -377,6 +381,7 @@ impl Campaign<'_> {
             elapsed: self.shared.elapsed(),
             queue: self.shared.queue.len(),
             findings: self.shared.findings.counts(),
+            probes: self.shared.executor_and_corpus().1.edges.seen_count(),
             samples,
             imported: self.shared.queue.imported(),
             depth,

@@ -11,7 +11,7 @@ use memchr::memmem;
 use crate::mutator::replace;
 
 /// The longest that an input is made to suit a length that it states.
-const MOST_GROWTH: u64 = 1 << 16;
+const MAX_GROWTH: u64 = 1 << 16;
 
 /// New bytes in the place of a range of an input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -168,7 +168,7 @@ pub(crate) fn memory_rewrites(have: &[u8], want: &[u8]) -> Vec<Rewrite> {
 /// If `have` could be how much is left of `input`, the edit of its end that makes that `want`.
 pub(crate) fn length_edit(input: &[u8], have: u64, want: u64) -> Option<Edit> {
     let length = input.len();
-    if have > length as u64 || have == want || want > have + MOST_GROWTH {
+    if have > length as u64 || have == want || want > have + MAX_GROWTH {
         return None;
     }
     let new_length = length - have as usize + want as usize;

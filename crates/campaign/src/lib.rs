@@ -1,29 +1,34 @@
 //! A fuzzing campaign: its samples, queue, stages and output folder.
 //!
-//! [`run`] starts one worker for each core. A worker has an executor of its own and takes turns
-//! among the stages; the workers share the queue, the dictionary and the findings.
+//! [`run`] starts one worker for each core. A worker takes turns among the `stages`, which make new
+//! inputs with its `mutator` and give them to its `evaluator`. That runs them on an executor of the
+//! worker's own, and keeps those that reach something new. The workers share the `queue` on disk, the
+//! `corpus` that says what is known of each input, the dictionary and the findings.
 
-mod allowance;
 mod binaries;
 mod campaign;
+mod corpus;
 mod dictionary;
 mod edits;
 mod error;
+mod evaluator;
 mod folder;
+mod heap_check;
+mod limits;
+mod lock;
 mod mutator;
 mod options;
 mod progress;
 mod queue;
-mod recovery;
+mod random;
 mod restart;
-mod runner;
 mod samples;
-mod schedule;
+mod scheduler;
 mod self_check;
 mod shared;
-mod shares;
 mod sharing;
 mod stages;
+mod time_shares;
 mod worker;
 
 pub use campaign::{Summary, run};

@@ -81,7 +81,7 @@ impl Options {
             max_input: Self::MAX_INPUT,
             dictionaries: Vec::new(),
             max_dictionary: Self::MAX_DICTIONARY,
-            seed: libafl_bolts::rands::random_seed(),
+            seed: fastrand::u64(..),
             repeats: false,
             workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             mode: Mode::Auto,
@@ -90,6 +90,11 @@ impl Options {
             post_process: None,
             checks_heap: true,
         }
+    }
+
+    /// Whether the user has asked for what only the snapshot executor can do.
+    pub(crate) fn needs_snapshot(&self) -> bool {
+        matches!(self.mode, Mode::InPlace | Mode::Restore) || self.function.is_some()
     }
 
     /// The folder in the output folder where the campaign keeps its files.

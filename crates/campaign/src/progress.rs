@@ -1,9 +1,7 @@
 //! What a running campaign tells its caller.
 
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use inscio_engine::Diversion;
 use inscio_findings::{Counts, Finding};
 
 use crate::Cluster;
@@ -90,10 +88,6 @@ pub struct Progress {
     pub halting: Option<Halting>,
     /// How it stands with its store, if it has one.
     pub cluster: Option<Cluster>,
-    /// The inputs that self-checks have moved to the debugger executor.
-    pub(crate) diversion: Arc<Diversion>,
-    /// Whether they have moved all.
-    pub(crate) has_left_snapshot: bool,
 }
 
 impl Progress {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::path::Path;
-use std::sync::atomic::{AtomicU16, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -11,30 +11,11 @@ use inscio_folder::{Flush, Instance, Part, Provenance, SavedInput, read};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::Result;
-use crate::shared::lock;
+use crate::lock::lock;
 
 /// How many bytes of inputs stay in memory. Later ones are read from disk when they are needed.
 const MEMORY_BUDGET: usize = 8 << 20;
 
-/// Work that one worker does for an entry, once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Task {
-    Mutate,
-    Trim,
-    Sweep,
-    Compare,
-    Taint,
-    Solve,
-    Repair,
-    Deflate,
-    HeapCheck,
-    HeapMutate,
-    InMemory,
-}
-
-impl Task {
-    pub const COUNT: usize = Self::InMemory as usize + 1;
-}
 
 /// Where an input came from.
 #[derive(Clone, Copy)]
@@ -42,13 +23,13 @@ pub(crate) enum Origin<'a> {
     /// The user's file.
     Sample(&'a Path),
     /// A stage made it from an entry.
-    Stage(&'static str, &'a Entry),
+    Stage(&'static str, &'a QueueEntry),
     /// Another fuzzer, whose name is plain, found it.
     Import { from: &'a str, is_from_store: bool },
 }
 
 /// One input of the queue.
-pub(crate) struct Entry {
+pub(crate) struct QueueEntry {
     /// Its position in the queue.
     pub index: usize,
     /// 1 for a sample, and one more than its parent's for the rest.
@@ -58,10 +39,9 @@ pub(crate) struct Entry {
     /// Its file, whose number differs from `index` if the user has deleted files.
     file: SavedInput,
     bytes: Mutex<Option<Arc<[u8]>>>,
-    claimed: AtomicU16,
 }
 
-impl Entry {
+impl QueueEntry {
     pub fn bytes(&self) -> Result<Arc<[u8]>> {
         match &*lock(&self.bytes) {
             Some(bytes) => Ok(bytes.clone()),
@@ -81,15 +61,6 @@ impl Entry {
     pub fn is_from_store(&self) -> bool {
         self.file.is_from_store()
     }
-
-    /// Takes `task` for the caller; false if a worker has taken it before.
-    pub fn claim(&self, task: Task) -> bool {
-        self.claimed.fetch_or(1 << task as u8, Ordering::Relaxed) & 1 << task as u8 == 0
-    }
-
-    pub fn is_claimed(&self, task: Task) -> bool {
-        self.claimed.load(Ordering::Relaxed) & 1 << task as u8 != 0
-    }
 }
 
 /// The entries. It only grows, so a worker can keep up by its length.
@@ -102,7 +73,7 @@ pub(crate) struct Queue {
 
 #[derive(Default)]
 struct Contents {
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<QueueEntry>>,
     hashes: FxHashSet<u64>,
     bytes_in_memory: usize,
     samples: usize,
@@ -134,7 +105,7 @@ impl Queue {
     }
 
     /// The entry at `index`, which must be below `len`.
-    pub fn get(&self, index: usize) -> Arc<Entry> {
+    pub fn get(&self, index: usize) -> Arc<QueueEntry> {
         lock(&self.contents).entries[index].clone()
     }
 
@@ -160,7 +131,7 @@ impl Queue {
         origin: Origin,
         time: Duration,
         has_new_code: bool,
-    ) -> Result<Option<Arc<Entry>>> {
+    ) -> Result<Option<Arc<QueueEntry>>> {
         let mut contents = lock(&self.contents);
         if contents.hashes.contains(&FxBuildHasher.hash_one(input)) {
             return Ok(None);
@@ -185,7 +156,7 @@ impl Queue {
     }
 
     /// Puts a shorter input that reaches the same code in the place of `entry`'s.
-    pub fn replace(&self, entry: &Entry, input: &[u8]) -> Result<()> {
+    pub fn replace(&self, entry: &QueueEntry, input: &[u8]) -> Result<()> {
         let mut contents = lock(&self.contents);
         self.instance.write(&entry.file.path, input, Flush::Later)?;
         contents.hashes.insert(FxBuildHasher.hash_one(input));
@@ -204,14 +175,14 @@ impl Contents {
         parent: Option<usize>,
         depth: u32,
         input: &[u8],
-    ) -> Arc<Entry> {
+    ) -> Arc<QueueEntry> {
         let fits = self.bytes_in_memory + input.len() <= MEMORY_BUDGET;
         self.bytes_in_memory += if fits { input.len() } else { 0 };
         self.hashes.insert(FxBuildHasher.hash_one(input));
         self.samples += usize::from(depth == 1);
         self.depth = self.depth.max(depth);
         let (index, bytes) = (self.entries.len(), Mutex::new(fits.then(|| input.into())));
-        let entry = Arc::new(Entry { index, depth, parent, file, bytes, claimed: 0.into() });
+        let entry = Arc::new(QueueEntry { index, depth, parent, file, bytes });
         self.imported += usize::from(depth > 1 && entry.file.is_imported());
         self.entries.push(entry.clone());
         entry

@@ -8,11 +8,6 @@ use std::{fs, io};
 
 use crate::{Error, Options, Result};
 
-/// What a campaign with no good sample starts from. No two bytes are alike, so that a compared
-/// value shows which of them it came from.
-pub(crate) const BLANK: &[u8] =
-    b"abcdefghijklmnopqrstuvwxyz0123456789 ABCDEFGHIJKLMNOPQRSTUVWXYZ\n";
-
 /// The sample at `path`, or those in and below it, smallest first. `warn` hears of those skipped.
 pub fn find_samples(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<PathBuf>> {
     find_samples_within(path, Options::MAX_INPUT, warn)

@@ -1,46 +1,66 @@
 //! What the workers of a campaign have in common.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use inscio_address::ModuleMap;
-use inscio_engine::ModuleBlocks;
+use inscio_address::{FileAddress, ModuleMap};
+use inscio_binary::Binary;
+use inscio_engine::{Choice, Diversion, ModuleBlocks};
 use inscio_findings::Findings;
 use inscio_triage::Socket;
 use rustc_hash::FxHashSet;
 
-use crate::allowance::Allowance;
 use crate::binaries::Binaries;
+use crate::corpus::Corpus;
 use crate::dictionary::Dictionary;
+use crate::limits::RunLimits;
+pub(crate) use crate::lock::lock;
 use crate::queue::Queue;
 use crate::sharing::Sources;
-use crate::{Event, Options, Progress, Result};
+use crate::{Event, Mode, Options, Progress, Result};
 
-/// A worker's number from 0, and how many have failed before it in that place.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Place {
+pub(crate) struct WorkerId {
+    /// From 0.
     pub number: usize,
+    /// How many workers with this number have failed before it.
     pub failures: u32,
+}
+
+impl WorkerId {
+    pub fn is_first(self) -> bool {
+        self.number == 0
+    }
+
+    /// The worker's own seed. A replacement gets another, so as not to walk into the same end.
+    pub fn seed(self, campaign_seed: u64) -> u64 {
+        campaign_seed ^ (self.number as u64) << 48 ^ u64::from(self.failures) << 32
+    }
 }
 
 /// From a worker to the thread that runs the campaign.
 pub(crate) enum Message {
     /// The first worker has run the samples, and the others can start.
-    Measured(Allowance),
+    Measured(RunLimits),
     /// The program takes its input from this socket.
     Socket(Socket),
     Event(Event),
-    /// The worker in this place has ended.
-    Ended(Place, Result<()>),
+    /// This worker has ended.
+    Ended(WorkerId, Result<()>),
 }
 
 pub(crate) struct Shared {
     pub options: Options,
     pub queue: Queue,
+    pub corpus: Arc<Corpus>,
+    /// The inputs that self-checks have moved to the debugger executor.
+    pub diversion: Mutex<Arc<Diversion>>,
+    /// Set once they have moved all. Costs and coverage differ there, so the corpus starts anew.
+    pub debugger_corpus: OnceLock<Arc<Corpus>>,
     /// Other fuzzers' inputs that wait to be run.
     pub sources: Mutex<Sources>,
     pub findings: Findings,
@@ -49,6 +69,8 @@ pub(crate) struct Shared {
     pub modules: Mutex<BTreeSet<PathBuf>>,
     /// The modules whose blocks count for the score C.
     pub scored_modules: OnceLock<Vec<ModuleBlocks>>,
+    /// The module and the address of `--function`.
+    pub chosen_function: OnceLock<(PathBuf, FileAddress)>,
     pub dictionary: Mutex<Dictionary>,
     /// The counts that workers report. The rest of a `Progress` is filled in when it is shown.
     pub progress: Mutex<Progress>,
@@ -81,6 +103,32 @@ impl Shared {
         self.options.max_input as usize
     }
 
+    pub fn has_left_snapshot(&self) -> bool {
+        self.debugger_corpus.get().is_some()
+    }
+
+    /// What a worker that starts now is to use.
+    pub fn executor_and_corpus(&self) -> (Choice, Arc<Corpus>) {
+        match self.debugger_corpus.get() {
+            Some(corpus) => (Choice::Debugger, corpus.clone()),
+            None => (self.options.executor, self.corpus.clone()),
+        }
+    }
+
+    /// The analysis of the module at `path`; `None` if it failed, or is slow and not yet done.
+    pub fn binary(&self, path: &Path) -> Option<Arc<Binary>> {
+        // The vDSO has no file.
+        if !path.is_absolute() {
+            return None;
+        }
+        let has_other_work = self.options.mode == Mode::Auto && !self.options.repeats;
+        let warn = |cause: &String| {
+            let subject = format!("the functions of {} cannot be ranked", path.display());
+            self.tell_once(&subject, || Event::Warning(format!("{subject}\n{cause}")));
+        };
+        self.binaries.get(path, has_other_work, || self.should_stop())?.inspect_err(warn).ok()
+    }
+
     pub fn note_modules(&self, loaded: &ModuleMap) {
         let mut known = lock(&self.modules);
         for module in loaded.iter() {
@@ -105,9 +153,4 @@ impl Shared {
             self.tell(event());
         }
     }
-}
-
-/// Locks `mutex` even after a worker's panic, so that the campaign can still save its counts.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,8 @@
 //! Choosing an executor, for the program and then for each input.
+//!
+//! The snapshot executor is by far the faster, but it cannot run everything. A program of which no
+//! snapshot can be taken gets the debugger executor from the start. Otherwise each input runs from the
+//! snapshot first, and is handed over to the debugger executor if that run ends as unsupported.
 
 use std::collections::HashSet;
 
@@ -7,8 +11,8 @@ use inscio_address::ModuleMap;
 use crate::debugger::Debugger;
 use crate::snapshot::Snapshot;
 use crate::{
-    Batch, BlockMap, Diversion, Error, Executor, Inspector, Limits, Observation, Outcome, Result,
-    RunCounts, Status, Target,
+    Batch, BlockMap, Diversion, EdgeTable, Error, Executor, Inspector, Limits, Observation,
+    Outcome, Result, RunCounts, Status, Target,
 };
 
 /// Which executor to use.
@@ -29,29 +33,48 @@ pub fn open(
     limits: Limits,
     choice: Choice,
 ) -> Result<(Box<dyn Executor>, Option<String>)> {
+    open_sharing(target, limits, choice, &EdgeTable::default())
+}
+
+/// Like [`open`], for an executor that shares what it has seen with the others that have `edges`.
+pub fn open_sharing(
+    target: &Target,
+    limits: Limits,
+    choice: Choice,
+    edges: &EdgeTable,
+) -> Result<(Box<dyn Executor>, Option<String>)> {
+    let debugger = || Debugger::new(target, limits).map(|it| Box::new(it.sharing(edges)));
     if choice == Choice::Debugger {
-        return Ok((Box::new(Debugger::new(target, limits)?), None));
+        return Ok((debugger()?, None));
     }
-    Ok(match (Snapshot::new(target, limits), choice) {
-        (Ok(snapshot), Choice::Auto) => {
-            // A snapshot holds one process, which behind a wrapper may not be the one that matters.
-            let program = target.program.canonicalize()?;
-            if snapshot.modules().iter().all(|module| module.path != program) {
-                let mut debugger = Debugger::new(target, limits)?;
-                if debugger.reader_is_a_helper()? {
-                    let reason = "its wrapper starts another program after the input's first use";
-                    return Ok((Box::new(debugger), Some(reason.into())));
-                }
-            }
-            let (target, debugger, detours, diverted) =
-                (target.clone(), None, None, HashSet::new());
-            (Box::new(Auto { snapshot, debugger, target, limits, detours, diverted }), None)
+    let snapshot = match Snapshot::new(target, limits) {
+        Err(Error::NoSnapshot(reason)) if choice == Choice::Auto => {
+            return Ok((debugger()?, Some(reason)));
         }
-        (Err(Error::NoSnapshot(reason)), Choice::Auto) => {
-            (Box::new(Debugger::new(target, limits)?), Some(reason))
+        snapshot => snapshot?.sharing(edges),
+    };
+    if choice == Choice::Snapshot {
+        return Ok((Box::new(snapshot), None));
+    }
+    // A snapshot holds one process, which behind a wrapper may not be the one that matters.
+    let program = target.program.canonicalize()?;
+    if snapshot.modules().iter().all(|module| module.path != program) {
+        let mut debugger = debugger()?;
+        if debugger.reader_is_a_helper()? {
+            let reason = "its wrapper starts another program after the input's first use";
+            return Ok((debugger, Some(reason.into())));
         }
-        (snapshot, _) => (Box::new(snapshot?), None),
-    })
+    }
+    let auto = Auto {
+        snapshot,
+        debugger: None,
+        target: target.clone(),
+        limits,
+        edges: edges.clone(),
+        detours: None,
+        diverted: HashSet::new(),
+    };
+    Ok((Box::new(auto), None))
 }
 
 /// The inputs that the snapshot executor has had to pass to the debugger executor.
@@ -69,6 +92,7 @@ struct Auto {
     debugger: Option<Debugger>,
     target: Target,
     limits: Limits,
+    edges: EdgeTable,
     detours: Option<Detours>,
     /// Inputs on which the snapshot executor is known to disagree with a plain run.
     diverted: HashSet<Vec<u8>>,
@@ -76,7 +100,7 @@ struct Auto {
 
 impl Auto {
     /// The debugger executor, if the run of `input` that ended with `status` has to be made again.
-    fn detour(&mut self, input: &[u8], status: &Status) -> Result<Option<&mut Debugger>> {
+    fn hand_over(&mut self, input: &[u8], status: &Status) -> Result<Option<&mut Debugger>> {
         let reason = match status {
             Status::Unsupported(reason) => reason,
             _ if self.diverted.contains(input) => "a failed self-check",
@@ -84,14 +108,14 @@ impl Auto {
         };
         self.detours.get_or_insert_with(|| Detours { count: 0, reason: reason.into() }).count += 1;
         if self.debugger.is_none() {
-            self.debugger = Some(Debugger::new(&self.target, self.limits)?);
+            self.debugger = Some(Debugger::new(&self.target, self.limits)?.sharing(&self.edges));
         }
         Ok(self.debugger.as_mut())
     }
 
     /// Puts the debugger executor's outcome in place of an unsupported one.
     fn settle(&mut self, input: &[u8], outcome: &mut Outcome, list_probes: bool) -> Result<()> {
-        let Some(debugger) = self.detour(input, &outcome.status)? else { return Ok(()) };
+        let Some(debugger) = self.hand_over(input, &outcome.status)? else { return Ok(()) };
         let mut outcomes = Vec::new();
         if list_probes {
             outcomes.push(debugger.run(input)?);
@@ -99,9 +123,6 @@ impl Auto {
             debugger.run_batch(&Batch::from_iter([input]), &mut outcomes)?;
         }
         *outcome = outcomes.swap_remove(0);
-        outcome.probes =
-            outcome.probes.iter().filter_map(|&id| self.snapshot.foreign_probe(id)).collect();
-        outcome.probes.sort_unstable();
         Ok(())
     }
 }
@@ -124,7 +145,7 @@ impl Executor for Auto {
 
     fn observe(&mut self, input: &[u8], blocks: &BlockMap) -> Result<Observation> {
         let observation = self.snapshot.observe(input, blocks)?;
-        self.detour(input, &observation.status)?
+        self.hand_over(input, &observation.status)?
             .map_or(Ok(observation), |debugger| debugger.observe(input, blocks))
     }
 
@@ -135,7 +156,7 @@ impl Executor for Auto {
     }
 
     fn probes_seen(&self) -> usize {
-        self.snapshot.probes_seen() + self.debugger.as_ref().map_or(0, Debugger::probes_seen)
+        self.edges.seen_count()
     }
 
     fn modules(&self) -> &ModuleMap {

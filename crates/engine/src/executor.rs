@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use inscio_address::{Location, ModuleMap};
 
-use crate::{BlockMap, BlocksHit, Detours, Inspector, Limits, Result};
+use crate::{BlockMap, BlocksHit, Detours, Inspector, Limits, ProbeId, Result};
 
 /// Runs inputs through the program, contained, and remembers what code they have reached.
 pub trait Executor {
@@ -160,9 +160,6 @@ pub struct Fault {
     /// In a Windows program, the exception's code. The signal is then the one most like it.
     pub exception: Option<u32>,
 }
-
-/// An edge on the snapshot executor, a block on the debugger executor. Numbered densely from 0.
-pub type ProbeId = u32;
 
 /// What a run reached that no earlier one had.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

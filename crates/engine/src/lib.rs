@@ -8,6 +8,7 @@ mod blocks;
 pub mod check;
 mod crash;
 pub mod debugger;
+mod edges;
 mod error;
 mod executor;
 pub mod heap;
@@ -16,15 +17,20 @@ pub mod snapshot;
 mod unwind;
 pub mod windows;
 
+#[doc(hidden)]
+pub use auto::open_sharing;
 pub use auto::{Choice, Detours, open};
 pub use blocks::{BlockMap, BlocksHit, ModuleBlocks};
 #[doc(hidden)]
 pub use crash::CrashPlace;
+#[doc(hidden)]
+pub use edges::EdgeTable;
+pub use edges::ProbeId;
 pub use error::{Error, Result};
-pub use executor::{Batch, Executor, Fault, Novelty, Observation, Outcome, ProbeId, Status};
+pub use executor::{Batch, Executor, Fault, Novelty, Observation, Outcome, Status};
 #[doc(hidden)]
 pub use executor::{Diversion, RunCounts};
+pub use inscio_effort as effort;
 pub use inscio_process::{Limits, Platform, Scope, Source, Target, interrupt_flag};
-pub use inscio_trace::effort;
 pub use inspector::{Buffer, Comparison, Entry, Inspector, Layout, Operands, Site, Slot};
 pub use unwind::{ReadWord, Unwinder};

@@ -68,7 +68,7 @@ impl Circuit {
         let answer = self.solver.solve_with(assumed.iter().copied());
         let used = self.solver.get_callbacks().map_or(0, |count| std::mem::take(&mut count.0));
         let effort = (used * price) as u64 * Budget::CONFLICT_EFFORT;
-        inscio_trace::effort::spend(effort + self.size() as u64 * Budget::GATE_EFFORT);
+        inscio_effort::spend(effort + self.size() as u64 * Budget::GATE_EFFORT);
         budget.conflicts = answer.map_or(0, |_| budget.conflicts.saturating_sub(used * price));
         answer
     }

@@ -122,7 +122,7 @@ impl Search<'_> {
 
     fn spend(&mut self, steps: usize) -> Result<(), Failure> {
         let steps = steps + STEPS_PER_CACHED_NODE * self.current.take_cost();
-        inscio_trace::effort::spend(steps as u64 * Budget::STEP_EFFORT);
+        inscio_effort::spend(steps as u64 * Budget::STEP_EFFORT);
         let left = self.budget.steps.checked_sub(steps);
         self.budget.steps = left.unwrap_or(0);
         left.map(drop).ok_or(Failure::OutOfBudget)

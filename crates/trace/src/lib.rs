@@ -8,12 +8,14 @@
 //! values. It also keeps a shadow for each byte that came from the input. What a shadow is, it
 //! leaves to a [`Domain`]: markings for `inscio_taint`, expressions for `inscio_solver`.
 
-pub mod effort;
+mod deprecated;
 mod format;
 mod plan;
 mod replay;
 pub mod size;
 
+#[allow(deprecated)]
+pub use deprecated::effort;
 pub use format::{Block, BlockId, Event, Registers, SnapshotMemory, Trace};
 pub use inscio_semantics::{Access, Output};
 pub use plan::Plan;

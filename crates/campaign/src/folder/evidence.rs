@@ -6,7 +6,7 @@ use inscio_triage::{Reproducer, Setup, Socket};
 
 use super::Folder;
 use super::changes::Changes;
-use crate::allowance::Allowance;
+use crate::limits::RunLimits;
 use crate::shared::{Shared, lock};
 use crate::{Event, Options, Result};
 
@@ -21,7 +21,7 @@ pub(crate) struct Evidence {
 impl Evidence {
     /// With `is_program_checked`, a changed program is not warned of again.
     pub fn new(options: &Options, folder: &Folder, is_program_checked: bool) -> Self {
-        let mut setup = Setup::new(&options.target, Allowance::first(options).generous);
+        let mut setup = Setup::new(&options.target, RunLimits::first(options).generous);
         setup.executor = options.executor;
         setup.post_process.clone_from(&options.post_process);
         let known = options.target.program.canonicalize().ok().filter(|_| is_program_checked);

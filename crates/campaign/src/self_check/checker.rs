@@ -17,8 +17,9 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use super::budget::{Budget, Purpose, SAMPLE_ADVANCE};
 use super::review::review;
 use super::{Link, POLL_INTERVAL};
-use crate::shared::{Shared, lock};
-use crate::{Event, stages};
+use crate::Event;
+use crate::lock::lock;
+use crate::shared::Shared;
 
 /// With this many disagreements that no system call explains, they count as common.
 const MAX_UNEXPLAINED: u32 = 3;
@@ -128,9 +129,10 @@ impl Checker {
         let (shared, waited) = (self.shared.clone(), self.waited.clone());
         let block_source = Box::new(move |path: &std::path::Path| {
             let started = Instant::now();
-            let starts = shared.binaries.block_starts(&shared, path);
+            let binary = shared.binaries.get(path, true, || shared.should_stop());
             waited.set(waited.get() + started.elapsed());
-            starts
+            // A module whose analysis failed has no blocks.
+            Some(binary?.map(|binary| binary.block_starts()).unwrap_or_default())
         });
         let (shared, signals) = (self.shared.clone(), self.link.signals.clone());
         let should_stop =
@@ -268,9 +270,9 @@ impl Checker {
             None => self.unexplained += 1,
         }
         let concerns_all = is_sample || self.unexplained >= MAX_UNEXPLAINED;
-        let (options, mut progress) = (&self.shared.options, lock(&self.shared.progress));
-        progress.self_check_failures += 1;
-        if options.executor == Choice::Snapshot || stages::need_snapshot(options) {
+        let options = &self.shared.options;
+        lock(&self.shared.progress).self_check_failures += 1;
+        if options.executor == Choice::Snapshot || options.needs_snapshot() {
             self.is_done = self.unexplained >= MAX_UNEXPLAINED;
             let cause = match options.executor {
                 Choice::Snapshot => "--executor snapshot",
@@ -281,14 +283,16 @@ impl Checker {
                  Leave out {cause} to have such inputs run on the debugger executor."
             ));
         } else if concerns_all {
-            (progress.has_left_snapshot, self.is_done) = (true, true);
+            self.shared.debugger_corpus.get_or_init(Arc::default);
+            self.is_done = true;
             return Ok(
                 "All inputs now run on the debugger executor, which is slower and checks no \
                        heap."
                     .into(),
             );
         }
-        let diversion = Arc::make_mut(&mut progress.diversion);
+        let mut diversion = lock(&self.shared.diversion);
+        let diversion = Arc::make_mut(&mut diversion);
         Ok(match &disagreement.call {
             Some(call) => {
                 diversion.calls.insert(call.number);

@@ -3,7 +3,7 @@
 //!
 //! One thread makes them for the whole campaign, on processes of its own. It takes nothing from a
 //! worker's random numbers or its clock of effort, so a check that passes leaves no mark on the
-//! campaign's course. A check that fails is noted in the shared `Progress`, which workers follow.
+//! campaign's course. A check that fails is noted in `Shared`, which workers follow.
 
 mod budget;
 mod checker;

@@ -3,14 +3,14 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use inscio_engine::Novelty;
+use inscio_engine::{Batch, Novelty};
 
 use super::neighbours::Import;
 use crate::Result;
+use crate::evaluator::Evaluator;
+use crate::heap_check::{HeapCheck, check_heap};
+use crate::lock::lock;
 use crate::queue::Origin;
-use crate::runner::Runner;
-use crate::shared::lock;
-use crate::stages::Heap;
 
 /// The longest turn, but for its last run. The stages then get as much time as it took.
 const MAX_TURN: Duration = Duration::from_millis(100);
@@ -19,45 +19,44 @@ const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
 /// The part that one worker has in importing.
 pub(crate) struct Importer {
-    heap: Heap,
+    heap: HeapCheck,
     next_at: Instant,
 }
 
 impl Importer {
     pub fn new() -> Self {
-        Self { heap: Heap::new(), next_at: Instant::now() }
+        Self { heap: HeapCheck::default(), next_at: Instant::now() }
     }
 
     /// Imports for a while, if that is due.
-    pub fn turn(&mut self, runner: &mut Runner) -> Result<()> {
+    pub fn turn(&mut self, evaluator: &mut Evaluator) -> Result<()> {
         let started = Instant::now();
         if started >= self.next_at {
-            while started.elapsed() < MAX_TURN && self.import_next(runner)? {}
+            while started.elapsed() < MAX_TURN && self.import_next(evaluator)? {}
             self.next_at = Instant::now() + started.elapsed().max(IDLE_PAUSE);
         }
         Ok(())
     }
 
     /// Imports all that there is, and then stops the campaign.
-    pub fn catch_up(&mut self, runner: &mut Runner) -> Result<()> {
-        let shared = runner.shared.clone();
+    pub fn catch_up(&mut self, evaluator: &mut Evaluator) -> Result<()> {
+        let shared = evaluator.shared.clone();
         while !shared.should_stop() {
             let has_all = lock(&shared.progress).cluster.is_none_or(|cluster| cluster.rounds > 0);
-            while self.import_next(runner)? {}
+            while self.import_next(evaluator)? {}
             if has_all {
                 shared.stop.store(true, Ordering::Relaxed);
             } else {
                 std::thread::sleep(IDLE_PAUSE);
             }
         }
-        lock(&shared.progress).probes = runner.executor.probes_seen();
-        shared.note_modules(runner.executor.modules());
+        shared.note_modules(evaluator.executor.unmetered().modules());
         Ok(())
     }
 
     /// False if none waits.
-    fn import_next(&mut self, runner: &mut Runner) -> Result<bool> {
-        let shared = runner.shared.clone();
+    fn import_next(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
+        let shared = evaluator.shared.clone();
         let next = (!shared.should_stop()).then(|| lock(&shared.sources).next(&shared)).flatten();
         let Some(Import { input, from, is_finding, is_from_store }) = next else {
             return Ok(false);
@@ -65,17 +64,17 @@ impl Importer {
         if !is_finding && shared.queue.contains(&input) {
             return Ok(true);
         }
-        let outcome = runner.run_patiently(&input)?;
-        if runner.report(&input, &outcome)? || !outcome.status.is_clean() {
+        let outcome = evaluator.executor.run_generously(&input)?;
+        if evaluator.report(&input, &outcome)? || !outcome.status.is_clean() {
             return Ok(true);
         }
-        if is_finding {
-            self.heap.check_one(runner, &input)?;
+        if is_finding && self.heap.start(evaluator)? {
+            check_heap(evaluator, &Batch::from_iter([&input]), evaluator.executor.limits.generous)?;
         }
         // A run that crashed or was cut off may have used up the novelty of its code.
-        let adds_code = || outcome.probes.iter().any(|&probe| !runner.schedule.covers(probe));
+        let adds_code = || evaluator.corpus.lacks_any(outcome.probes.iter().copied());
         if outcome.novelty != Novelty::None || adds_code() {
-            runner.keep(&input, &outcome, Origin::Import { from: &from, is_from_store })?;
+            evaluator.keep(&input, &outcome, Origin::Import { from: &from, is_from_store })?;
         }
         Ok(true)
     }

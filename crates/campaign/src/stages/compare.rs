@@ -1,83 +1,90 @@
 //! Input-to-state: find a compared value in the input, and put the other one there.
 //!
-//! It needs no trace, so it is cheap enough for every new entry. Where the value stands is a guess.
+//! It needs no trace, so it is cheap enough for every new testcase. Where the value stands is a guess.
 
 use std::hash::BuildHasher;
+use std::sync::{Arc, Mutex};
 
 use inscio_address::Address;
-use inscio_engine::{Comparison, Operands, effort};
+use inscio_effort::{self as effort, Effort};
+use inscio_engine::{Batch, Comparison, Operands};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::plan::Plan;
-use super::{Stage, Turn};
+use super::edit_list::EditList;
+use super::turn::Turn;
 use crate::Result;
+use crate::corpus::Testcase;
+use crate::dictionary::Dictionary;
 use crate::edits::{Edit, Rewrite, c_string, integer_rewrites, length_edit, memory_rewrites};
-use crate::mutator::Mutator;
-use crate::queue::Task;
-use crate::runner::{Runner, Work};
-use crate::shared::lock;
-use crate::shares::Claim;
+use crate::evaluator::Evaluator;
+use crate::lock::lock;
+use crate::random::Random;
+use crate::time_shares::Weight;
 
+const WEIGHT: Weight = Weight { max: 3.0, min: 0.15 };
 /// How many places are tried for one comparison, and how many are looked at to choose them.
-const MOST_PLACES: usize = 8;
-const MOST_MATCHES: usize = 256;
-/// Bytes of input searched for one entry, over all its comparisons.
-const SEARCH_BUDGET: usize = 32 << 20;
+const MAX_PLACES: usize = 8;
+const MAX_MATCHES: usize = 256;
+/// The search for places starts this many bytes before those that a testcase has changed.
+const LOOK_BEHIND: usize = 64;
+/// For one testcase, the number of its comparisons that are searched for, times its length.
+const SEARCH_BUDGET: usize = (32 << 20) / 10;
 /// For one comparison, beside a nanosecond for each byte.
-const SEARCH_EFFORT: Work = 3000;
+const SEARCH_EFFORT: Effort = 3000;
+/// Small numbers are everywhere; only one this near the whole length is likely a length.
+const MAX_HEADER_LENGTH: u64 = 32;
+/// A string that is compared with the input becomes a token if it has such a length.
+const TOKEN_LENGTHS: std::ops::Range<usize> = 2..32;
 
 #[derive(Default)]
 pub(super) struct Compare {
-    fatigue: Fatigue,
-    plan: Option<Plan>,
+    backoff: Backoff,
+    current: Option<(Arc<Testcase>, EditList)>,
 }
 
-impl Stage for Compare {
-    fn name(&self) -> &'static str {
-        "compare"
-    }
-
-    fn claim(&self) -> Claim {
-        Claim { most: 3.0, least: 0.15 }
-    }
-
-    fn entry_fee(&self) -> u64 {
-        200
-    }
-
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn> {
-        let name = self.name();
-        if let Some(plan) = self.plan.as_mut().filter(|plan| !plan.is_done()) {
-            plan.advance(runner, name)?;
-            return Ok(Turn::Worked);
+impl Compare {
+    pub fn turn(&mut self, evaluator: &mut Evaluator, random: &mut Random) -> Result<Turn> {
+        let Evaluator { executor, corpus, shared, .. } = evaluator;
+        if let Some((testcase, edits)) = self.current.as_mut().filter(|(_, edits)| !edits.is_done())
+        {
+            executor.select(testcase)?;
+            let (mut batch, mut edited) = (Batch::default(), Vec::new());
+            let size = executor.batch_size(testcase);
+            while batch.len() < size && edits.apply_next(&mut edited) {
+                batch.push(&edited);
+            }
+            evaluator.evaluate(&batch, testcase)?;
+            return Ok(Turn::Worked(WEIGHT));
         }
-        let Some(position) = runner.schedule.claim(Task::Compare, |_| true) else {
-            return Ok(Turn::Idle);
-        };
-        let (entry, input) = runner.select(position)?;
-        let Some(inspector) = runner.executor.inspector() else { return Ok(Turn::Idle) };
+        let Some(testcase) = corpus.take_for("compare", |_| true) else { return Ok(Turn::Idle) };
+        let input = executor.select(&testcase)?;
+        let Some(inspector) = executor.inspector() else { return Ok(Turn::Idle) };
         let comparisons = inspector.comparisons(&input)?;
-        // What the entry changed is what brought it to new comparisons, and their bytes lie near.
-        let parent =
-            entry.parent.map(|parent| runner.shared.queue.get(parent).bytes()).transpose()?;
-        let near = parent
-            .map_or(0, |parent| parent.iter().zip(&*input).take_while(|(a, b)| a == b).count());
-        let edits = guess_edits(runner, &mut self.fatigue, &comparisons, &input, near);
-        self.plan = Some(Plan::new(runner, position, input, edits));
-        Ok(Turn::Prepared)
+        // What the testcase changed is what brought it to new comparisons, and their bytes lie near.
+        let parent = testcase.entry.parent.map(|at| shared.queue.get(at).bytes()).transpose()?;
+        let parent = parent.unwrap_or_default();
+        let near = parent.iter().zip(&*input).take_while(|(old, new)| old == new).count();
+        let edits =
+            guess_edits(&comparisons, &input, near, &mut self.backoff, random, &shared.dictionary);
+        let edits = EditList::new(input, edits, executor.effort_per_run(&testcase));
+        self.current = Some((testcase, edits));
+        Ok(Turn::Prepared(WEIGHT))
     }
 }
 
-/// Edits of `input` for `comparisons`, the likeliest first. Harvests tokens on the way.
+/// Edits of `input` for `comparisons`, the likeliest first, of which those at the offset `near` are
+/// likelier. Adds tokens to `dictionary` on the way.
 pub(super) fn guess_edits(
-    runner: &mut Runner,
-    fatigue: &mut Fatigue,
     comparisons: &[Comparison],
     input: &[u8],
     near: usize,
+    backoff: &mut Backoff,
+    random: &mut Random,
+    dictionary: &Mutex<Dictionary>,
 ) -> Vec<Edit> {
+    // Each edit with its doubt: the number of places that matched as well as its own.
     let mut ranked = Vec::new();
-    let mut searches_left = SEARCH_BUDGET / (10 * input.len()).max(1);
+    let mut searches_left = SEARCH_BUDGET / input.len().max(1);
     // The last comparisons are those that turned the input away.
     for Comparison { address, operands } in comparisons.iter().rev() {
         for side in [0, 1] {
@@ -88,26 +95,27 @@ pub(super) fn guess_edits(
                 }
                 _ => continue,
             };
-            if searches_left == 0 || !fatigue.allows(*address, goal, &mut runner.mutator) {
+            if searches_left == 0 || !backoff.allows(*address, goal, random) {
                 continue;
             }
             searches_left -= 1;
-            effort::spend(SEARCH_EFFORT + input.len() as Work);
+            effort::spend(SEARCH_EFFORT + input.len() as Effort);
             let rewrites = match operands {
                 &Operands::Integers { size, values } => {
                     let edit = length_edit(input, values[side], goal);
-                    // Small numbers are everywhere; only one near the whole length is likely a length.
-                    let is_likely = values[side].saturating_add(32) >= input.len() as u64;
+                    let is_likely =
+                        values[side].saturating_add(MAX_HEADER_LENGTH) >= input.len() as u64;
                     ranked.extend(edit.filter(|_| is_likely).map(|edit| (2, edit)));
                     integer_rewrites(size.into(), values[side], goal)
                 }
                 Operands::Bytes(memory) => memory_rewrites(&memory[side], &memory[1 - side]),
             };
             let before = ranked.len();
-            if let Some(found) = place(&rewrites, input, near, &mut ranked) {
-                harvest(runner, operands, found);
+            let found = place(&rewrites, input, near, &mut ranked);
+            if let Some(token) = found.and_then(|found| token(operands, found)) {
+                lock(dictionary).harvest(token);
             }
-            fatigue.record(*address, goal, ranked.len() > before);
+            backoff.record(*address, goal, ranked.len() > before);
         }
     }
     ranked.sort_by_key(|&(doubt, _)| doubt);
@@ -122,11 +130,11 @@ fn place<'a>(
     near: usize,
     ranked: &mut Vec<(usize, Edit)>,
 ) -> Option<&'a Rewrite> {
-    let (mut first, mut left) = (None, MOST_PLACES);
+    let (mut first, mut left) = (None, MAX_PLACES);
     for rewrite in rewrites {
-        let from = near.saturating_sub(64).min(input.len());
-        let later = rewrite.places(&input[from..]).map(|at| from + at).take(MOST_MATCHES);
-        let earlier = rewrite.places(input).take_while(|&at| at < from).take(MOST_MATCHES);
+        let from = near.saturating_sub(LOOK_BEHIND).min(input.len());
+        let later = rewrite.places(&input[from..]).map(|at| from + at).take(MAX_MATCHES);
+        let earlier = rewrite.places(input).take_while(|&at| at < from).take(MAX_MATCHES);
         let mut places: Vec<_> = later.chain(earlier).collect();
         let doubt = places.len();
         places.sort_by_key(|at| at.abs_diff(near));
@@ -140,8 +148,8 @@ fn place<'a>(
     first
 }
 
-/// Keeps the wanted value as a token, if it looks like more than a counter or a stray pointer.
-fn harvest(runner: &Runner, operands: &Operands, found: &Rewrite) {
+/// The wanted value, if it looks like more than a counter or a stray pointer.
+fn token<'a>(operands: &Operands, found: &'a Rewrite) -> Option<&'a [u8]> {
     let wanted = &found.replacements[0];
     let telling_bytes =
         |bytes: &[u8]| bytes.iter().filter(|byte| !matches!(byte, 0 | 0xff)).count();
@@ -152,26 +160,25 @@ fn harvest(runner: &Runner, operands: &Operands, found: &Rewrite) {
                 && !wanted.iter().all(u8::is_ascii_hexdigit)
         }
         Operands::Bytes(_) => {
-            (2..32).contains(&c_string(wanted).len()) && wanted.iter().all(u8::is_ascii_graphic)
+            TOKEN_LENGTHS.contains(&c_string(wanted).len())
+                && wanted.iter().all(u8::is_ascii_graphic)
         }
     };
-    if is_token {
-        lock(&runner.shared.dictionary).harvest(wanted);
-    }
+    is_token.then_some(wanted)
 }
 
-/// Most comparisons come up again in every entry. This tries each less and less often.
+/// Most comparisons come up again in every testcase. This tries each less and less often.
 #[derive(Default)]
-pub(super) struct Fatigue {
+pub(super) struct Backoff {
     /// By a hash of the address and the goal.
     by_goal: FxHashMap<u32, u32>,
     /// A comparison of two variables has a new goal every time.
     by_address: FxHashMap<Address, u32>,
 }
 
-impl Fatigue {
+impl Backoff {
     /// Forgetting only costs some repeated tries.
-    const MOST_GOALS: usize = 200_000;
+    const MAX_GOALS: usize = 200_000;
     /// A try that came to runs counts this much; a search that found no place counts 1.
     const TRY: u32 = 4;
     const FREE_TRIES: u32 = 64;
@@ -180,16 +187,16 @@ impl Fatigue {
         FxBuildHasher.hash_one((address, goal)) as u32
     }
 
-    pub fn allows(&self, address: Address, goal: u64, random: &mut Mutator) -> bool {
+    pub fn allows(&self, address: Address, goal: u64, random: &mut Random) -> bool {
         let tries = self.by_goal.get(&Self::key(address, goal)).map_or(0, |count| count / Self::TRY)
             as usize;
         let at_address = self.by_address.get(&address).map_or(0, |count| count / Self::TRY);
         let rounds = (at_address / Self::FREE_TRIES) as usize;
-        random.below((tries + 1).pow(2) * (rounds + 1).pow(2)) == 0
+        random.one_in((tries + 1).pow(2) * (rounds + 1).pow(2))
     }
 
     pub fn record(&mut self, address: Address, goal: u64, came_to_runs: bool) {
-        if self.by_goal.len() >= Self::MOST_GOALS {
+        if self.by_goal.len() >= Self::MAX_GOALS {
             self.by_goal.clear();
         }
         let count = if came_to_runs { Self::TRY } else { 1 };

@@ -1,64 +1,55 @@
 //! Random mutation of what a deflate stream in the input unpacks to.
 
 use inscio_carry::Stream;
-use inscio_engine::{Batch, effort};
+use inscio_effort::{self as effort, Effort};
+use inscio_engine::Batch;
 
-use super::mutants::mutate;
-use super::rota::Rota;
-use super::{Stage, Turn};
+use super::rotation::Rotation;
+use super::turn::Turn;
 use crate::Result;
-use crate::queue::{Origin, Task};
-use crate::runner::{Runner, Work};
-use crate::shares::Claim;
+use crate::evaluator::Evaluator;
+use crate::mutator::Mutator;
+use crate::time_shares::Weight;
 
+/// The stage's weight once it has met a stream, and before.
+const WEIGHT: Weight = Weight { max: 3.0, min: 0.3 };
+const SEARCHING_WEIGHT: Weight = Weight { max: 3.0, min: 0.02 };
 /// Packing a mutant takes about as long as this many runs.
 const PACKING_COST: usize = 2;
 /// For each byte that is searched for streams, and each that is packed.
-const BYTE_EFFORT: Work = 100;
+const BYTE_EFFORT: Effort = 100;
 
+#[derive(Default)]
 pub(super) struct Deflate {
-    rota: Rota,
-    /// How many entries it has looked at.
+    rotation: Rotation,
+    /// How many testcases it has looked at.
     looks: usize,
 }
 
 impl Deflate {
-    pub fn new() -> Self {
-        Self { rota: Rota::new(Task::Deflate), looks: 0 }
-    }
-}
-
-impl Stage for Deflate {
-    fn name(&self) -> &'static str {
-        "deflate"
-    }
-
-    fn claim(&self) -> Claim {
-        Claim { most: 3.0, least: if self.rota.has_any() { 0.3 } else { 0.02 } }
-    }
-
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn> {
-        // Most formats have no stream, and should not pay a search for every entry.
-        if !self.rota.has_any() && runner.mutator.below(self.looks) > 0 {
+    pub fn turn(&mut self, evaluator: &mut Evaluator, mutator: &mut Mutator) -> Result<Turn> {
+        // Most formats have no stream, and should not pay a search for every testcase.
+        if self.rotation.is_empty() && !mutator.random.one_in(self.looks) {
             return Ok(Turn::Idle);
         }
-        let Some(pick) = self.rota.next(runner) else { return Ok(Turn::Idle) };
-        self.looks += 1;
-        let (entry, input) = runner.select(pick.position)?;
-        let streams = Stream::find(&input);
-        effort::spend(input.len() as Work * BYTE_EFFORT);
-        self.rota.record(pick, !streams.is_empty());
-        let Some(stream) = streams.get(runner.mutator.below(streams.len())) else {
-            return Ok(Turn::Worked);
+        let Some(testcase) = self.rotation.next(&evaluator.corpus, "deflate") else {
+            return Ok(Turn::Idle);
         };
-        let (mut batch, mut mutant) = (Batch::default(), Vec::new());
-        for _ in 0..runner.batch_size(pick.position).div_ceil(PACKING_COST) {
-            let resizes = runner.mutator.below(2) == 0;
-            mutate(runner, stream.plain(), &[], resizes, &mut mutant)?;
-            effort::spend(mutant.len() as Work * BYTE_EFFORT);
-            batch.push(&stream.replace(&input, &mutant));
+        self.looks += 1;
+        let input = evaluator.executor.select(&testcase)?;
+        let streams = Stream::find(&input);
+        effort::spend(input.len() as Effort * BYTE_EFFORT);
+        self.rotation.record(&testcase, !streams.is_empty());
+        if let Some(stream) = streams.get(mutator.random.below(streams.len())) {
+            let (mut batch, mut mutant) = (Batch::default(), Vec::new());
+            for _ in 0..evaluator.executor.batch_size(&testcase).div_ceil(PACKING_COST) {
+                let resizes = mutator.random.one_in(2);
+                mutator.mutate_lightly(stream.plain(), &[], resizes, &mut mutant)?;
+                effort::spend(mutant.len() as Effort * BYTE_EFFORT);
+                batch.push(&stream.replace(&input, &mutant));
+            }
+            evaluator.evaluate(&batch, &testcase)?;
         }
-        runner.try_batch(&batch, Origin::Stage(self.name(), &entry))?;
-        Ok(Turn::Worked)
+        Ok(Turn::Worked(if self.rotation.is_empty() { SEARCHING_WEIGHT } else { WEIGHT }))
     }
 }

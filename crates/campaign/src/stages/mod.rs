@@ -1,98 +1,124 @@
 //! The ways to make new inputs, among which a worker takes turns.
+//!
+//! A stage is a struct with a method `turn`, which does a few milliseconds of work: one batch of runs,
+//! or the analysis of one input. [`for_mode`] lists the stages, and hands each the parts of the worker
+//! that it uses.
 
+mod analysis;
 mod compare;
 mod deflate;
-mod guided;
+mod edit_list;
 mod havoc;
 mod heap;
 mod in_memory;
-mod mutants;
 mod placement;
-mod plan;
+mod reach;
 mod repair;
-mod rota;
+mod rotation;
 mod solve;
 mod strings;
-mod subject;
-mod survey;
 mod sweep;
+mod taint;
 mod trim;
+mod turn;
 
-pub(crate) use self::heap::Heap;
+pub(crate) use self::analysis::Analyser;
+pub(crate) use self::in_memory::find_function;
 use self::in_memory::{InMemory, Way};
-use crate::runner::Runner;
-use crate::shares::Claim;
-use crate::{Error, Mode, Options, Result};
+pub(crate) use self::turn::Turn;
+use crate::evaluator::Evaluator;
+use crate::mutator::Mutator;
+use crate::scheduler::Scheduler;
+use crate::{Mode, Result};
+
+/// The parts of a worker.
+pub(crate) struct Worker {
+    pub evaluator: Evaluator,
+    pub mutator: Mutator,
+    pub scheduler: Scheduler,
+    pub analyser: Analyser,
+}
+
+type TakeTurn = Box<dyn FnMut(&mut Worker) -> Result<Turn>>;
 
 /// One way to make new inputs.
-pub(crate) trait Stage {
+pub(crate) struct Stage {
     /// Its name in the queue's file names and in `fuzzer_stats`.
-    fn name(&self) -> &'static str;
-
-    /// Its share of a worker's time.
-    fn claim(&self) -> Claim;
-
-    /// About how many runs its first turn is worth. It waits until the others have had as much:
-    /// early on, plain mutation finds the same things sooner.
-    fn entry_fee(&self) -> u64 {
-        0
-    }
-
-    /// How many times the length of its last turn the others get before its next.
-    fn rest(&self) -> u64 {
-        0
-    }
-
-    /// Does a little of its work: a batch of runs, or the analysis of one input.
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn>;
+    pub name: &'static str,
+    /// About how many runs its first turn costs. It waits until the others have had as much, since
+    /// early on plain mutation finds the same things sooner.
+    pub start_cost: u64,
+    pub turn: TakeTurn,
 }
 
-/// What came of a turn.
-pub(crate) enum Turn {
-    Worked,
-    /// It analysed an input, and its next turns reap what comes of that.
-    Prepared,
-    /// The stage has nothing to do until the queue grows.
-    Idle,
-}
+/// The stages of the campaign's mode, as far as the worker's executor allows them.
+pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
+    let can_inspect = evaluator.executor.inspector().is_some();
+    let options = &evaluator.shared.options;
+    let is_auto = options.mode == Mode::Auto;
+    let mut stages = Vec::new();
+    let mut add = |name, start_cost, turn: TakeTurn| stages.push(Stage { name, start_cost, turn });
 
-/// Whether the user has asked for what only the snapshot executor can do.
-pub(crate) fn need_snapshot(options: &Options) -> bool {
-    matches!(options.mode, Mode::InPlace | Mode::Restore) || options.function.is_some()
-}
-
-/// The stages of the campaign's mode.
-pub(crate) fn for_mode(runner: &mut Runner) -> Result<Vec<Box<dyn Stage>>> {
-    let options = &runner.shared.options;
-    let mode = options.mode;
-    let can_inspect = runner.executor.inspector().is_some();
-    if !can_inspect && need_snapshot(options) {
-        return Err(Error::NeedsSnapshot);
-    }
-    let mut stages: Vec<Box<dyn Stage>> = match mode {
-        Mode::InPlace => return Ok(vec![Box::new(InMemory::new(runner, &[Way::InPlace])?)]),
-        Mode::Restore => return Ok(vec![Box::new(InMemory::new(runner, &[Way::Restore])?)]),
-        Mode::Auto | Mode::Input => {
-            vec![
-                Box::new(havoc::Havoc::new(runner)),
-                Box::new(sweep::Sweep::default()),
-                Box::new(trim::Trim),
-            ]
+    if is_auto || options.mode == Mode::Input {
+        let (mut havoc, mut sweep) =
+            (havoc::Havoc::new(&evaluator.corpus), sweep::Sweep::default());
+        add(
+            "havoc",
+            0,
+            Box::new(move |w| havoc.turn(&mut w.evaluator, &mut w.mutator, &mut w.scheduler)),
+        );
+        add("sweep", 0, Box::new(move |w| sweep.turn(&mut w.evaluator)));
+        add("trim", 0, Box::new(|w| trim::turn(&mut w.evaluator)));
+        if options.checks_heap && can_inspect {
+            let mut heap = heap::Heap::default();
+            add(
+                "heap",
+                0,
+                Box::new(move |w| heap.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser)),
+            );
         }
-    };
-    if runner.shared.options.checks_heap && can_inspect {
-        stages.push(Box::new(Heap::new()));
     }
-    if mode == Mode::Auto {
-        stages.push(Box::new(deflate::Deflate::new()));
-        stages.push(Box::new(strings::Strings::default()));
+    if is_auto {
+        let (mut deflate, mut strings) = (deflate::Deflate::default(), strings::Strings::default());
+        add("deflate", 0, Box::new(move |w| deflate.turn(&mut w.evaluator, &mut w.mutator)));
+        add("strings", 500, Box::new(move |w| strings.turn(&mut w.evaluator, &mut w.mutator)));
     }
-    if mode == Mode::Auto && can_inspect {
-        stages.push(Box::new(compare::Compare::default()));
-        stages.push(Box::new(repair::Repair::new()));
-        stages.push(Box::new(guided::Guided::default()));
-        stages.push(Box::new(InMemory::new(runner, &[Way::InPlace, Way::Restore])?));
-        stages.push(Box::new(solve::Solve));
+    if is_auto && can_inspect {
+        let mut compare = compare::Compare::default();
+        let (mut repair, mut taint) = (repair::Repair::default(), taint::TaintStage::default());
+        add(
+            "compare",
+            200,
+            Box::new(move |w| compare.turn(&mut w.evaluator, &mut w.mutator.random)),
+        );
+        add(
+            "repair",
+            1000,
+            Box::new(move |w| repair.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser)),
+        );
+        add(
+            "taint",
+            1500,
+            Box::new(move |w| taint.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser)),
+        );
     }
-    Ok(stages)
+    if options.mode != Mode::Input && can_inspect {
+        let mut stage = InMemory::new(match options.mode {
+            Mode::InPlace => &[Way::InPlace],
+            Mode::Restore => &[Way::Restore],
+            _ => &[Way::InPlace, Way::Restore],
+        });
+        let start_cost = if options.function.is_some() { 0 } else { 3000 };
+        add(
+            "in-memory",
+            start_cost,
+            Box::new(move |w| {
+                stage.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser.carrier)
+            }),
+        );
+    }
+    if is_auto && can_inspect {
+        add("solve", 5000, Box::new(|w| solve::turn(&mut w.evaluator, &mut w.analyser.carrier)));
+    }
+    stages
 }

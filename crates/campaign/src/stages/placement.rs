@@ -4,21 +4,21 @@ use std::ops::Range;
 
 use inscio_taint::{Comparison, MarkedByte, Operand, Relation, Taint};
 
-use super::compare::Fatigue;
+use super::compare::Backoff;
 use crate::edits::{Edit, encode, integer_rewrites, length_edit};
-use crate::mutator::Mutator;
+use crate::random::Random;
 
 /// A value made of more bytes than this is no field, but a sum or a hash.
-const LONGEST_FIELD: usize = 24;
+const MAX_FIELD_LENGTH: usize = 24;
 /// Bytes of one value that lie further apart are not edited together.
-const WIDEST_SPREAD: usize = 256;
+const MAX_SPREAD: usize = 256;
 
 /// The edits of `input` for the comparisons and jumps of its `taint`, the latest first.
 pub(super) fn edits(
     taint: &Taint,
     input: &[u8],
-    fatigue: &mut Fatigue,
-    random: &mut Mutator,
+    backoff: &mut Backoff,
+    random: &mut Random,
 ) -> Vec<Edit> {
     let mut placer = Placer { taint, input, edits: Vec::new() };
     // A comparison of vectors comes as one for each eight bytes.
@@ -29,7 +29,7 @@ pub(super) fn edits(
         for side in [0, 1] {
             let (have, want) = (&operands[side], &operands[1 - side]);
             if have.bytes.iter().all(|byte| byte.marks.is_empty())
-                || !fatigue.allows(*address, want.value, random)
+                || !backoff.allows(*address, want.value, random)
             {
                 continue;
             }
@@ -41,7 +41,7 @@ pub(super) fn edits(
                 }
                 _ => placer.number(have, want.value),
             }
-            fatigue.record(*address, want.value, placer.edits.len() > before);
+            backoff.record(*address, want.value, placer.edits.len() > before);
         }
     }
     for jump in taint.jumps.iter().rev() {
@@ -49,8 +49,8 @@ pub(super) fn edits(
             taint.input_of(&[MarkedByte { marks: jump.marks, ..MarkedByte::default() }]);
         // Earlier bytes only decided where the selector lies.
         let last = chosen_by.address.last().or(chosen_by.value.last());
-        if let Some(field) = last.filter(|_| fatigue.allows(jump.address, 0, random)) {
-            fatigue.record(jump.address, 0, true);
+        if let Some(field) = last.filter(|_| backoff.allows(jump.address, 0, random)) {
+            backoff.record(jump.address, 0, true);
             placer.switch(field.start as usize..field.end as usize);
         }
     }
@@ -63,7 +63,7 @@ pub(super) fn field(taint: &Taint, operand: &Operand) -> Option<Range<usize>> {
     // Digits and classes of characters often go through a table.
     let ranges = if sources.value.is_empty() { &sources.address } else { &sources.value };
     let range = ranges.first()?.start as usize..ranges.last()?.end as usize;
-    (range.len() <= LONGEST_FIELD).then_some(range)
+    (range.len() <= MAX_FIELD_LENGTH).then_some(range)
 }
 
 struct Placer<'a> {
@@ -111,7 +111,7 @@ impl Placer<'_> {
         let placed: Vec<_> = placed.filter(|&(at, _)| at < self.input.len()).collect();
         let offsets = || placed.iter().map(|&(at, _)| at);
         let Some((first, last)) = offsets().min().zip(offsets().max()) else { return };
-        if last - first < WIDEST_SPREAD {
+        if last - first < MAX_SPREAD {
             let mut bytes = self.input[first..=last].to_vec();
             placed.iter().for_each(|&(at, wanted)| bytes[at - first] = wanted);
             self.edits.push(Edit::overwrite(self.input, first, &bytes));

@@ -1,83 +1,82 @@
 //! Random mutation behind checksums: each mutant gets its sums repaired before it runs.
 
-use inscio_engine::effort;
+use inscio_effort::{self as effort, Effort, MILLISECOND};
 
-use super::rota::Rota;
-use super::subject::Subject;
-use super::{Stage, Turn};
-use crate::queue::Task;
-use crate::runner::{MILLISECOND, Runner, Work};
-use crate::shares::Claim;
+use super::analysis::{Analyser, Analysis};
+use super::rotation::Rotation;
+use super::turn::Turn;
+use crate::evaluator::Evaluator;
+use crate::mutator::Mutator;
+use crate::time_shares::Weight;
 use crate::{Event, Result};
 
-/// An entry is mutated for this many times as long as it took to find its checksums.
-const STAY: Work = 3;
-const LEAST_STAY: Work = 50 * MILLISECOND;
+/// Behind a checksum this stage does the work of havoc, so its minimum rises with the share of
+/// mutants that need a repair.
+const WEIGHT: Weight = Weight { max: 3.0, min: 0.02 };
+/// A testcase is mutated for this many times as long as it took to find its checksums.
+const BUDGET_FACTOR: Effort = 3;
+const MIN_BUDGET: Effort = 50 * MILLISECOND;
+/// The user is told of a checksum once more than this share of mutants need a repair.
+const TOLD_SHARE: f64 = 0.5;
 
+#[derive(Default)]
 pub(super) struct Repair {
-    rota: Rota,
-    /// The entry being mutated, and the time that it has left.
-    current: Option<(Subject, Work)>,
-    /// How many entries it has looked at.
+    rotation: Rotation,
+    /// The testcase being mutated, and what is left of its budget.
+    current: Option<(Analysis, Effort)>,
+    /// How many testcases it has looked at.
     looks: usize,
-    /// The share of mutants that need a repair.
-    need: f64,
 }
 
 impl Repair {
-    pub fn new() -> Self {
-        Self { rota: Rota::new(Task::Repair), current: None, looks: 0, need: 0.0 }
+    pub fn turn(
+        &mut self,
+        evaluator: &mut Evaluator,
+        mutator: &mut Mutator,
+        analyser: &mut Analyser,
+    ) -> Result<Turn> {
+        let Some((analysis, budget)) = self.current.take() else {
+            return self.look_at_next(evaluator, mutator, analyser);
+        };
+        let (started, finds) = (effort::now(), evaluator.tally().finds);
+        analyser.try_mutants(evaluator, mutator, &analysis, &[])?;
+        if evaluator.tally().finds > finds && analyser.repair_share() > TOLD_SHARE {
+            let note = "the program tests a checksum, which is repaired in mutants";
+            evaluator.shared.tell_once("checksum", || Event::Note(note.into()));
+        }
+        self.current = budget.checked_sub(effort::now() - started).map(|left| (analysis, left));
+        Ok(Turn::Worked(weight(analyser)))
     }
 
-    fn look_at_next(&mut self, runner: &mut Runner) -> Result<Turn> {
-        // Most programs have no checksum, and should not pay a trace for every entry.
-        if !runner.repairs.are_common() && runner.mutator.below(self.looks.pow(2)) > 0 {
+    fn look_at_next(
+        &mut self,
+        evaluator: &mut Evaluator,
+        mutator: &mut Mutator,
+        analyser: &mut Analyser,
+    ) -> Result<Turn> {
+        // Most programs have no checksum, and should not pay a trace for every testcase.
+        if !analyser.are_checksums_common() && !mutator.random.one_in(self.looks.pow(2)) {
             return Ok(Turn::Idle);
         }
-        let Some(pick) = self.rota.next(runner) else { return Ok(Turn::Idle) };
+        let Some(testcase) = self.rotation.next(&evaluator.corpus, "repair") else {
+            return Ok(Turn::Idle);
+        };
         self.looks += 1;
         let started = effort::now();
-        let mut subject = Subject::open(runner, pick.position, self.name())?;
-        subject.learn_checksums(runner)?;
-        let stay = ((effort::now() - started) * STAY).max(LEAST_STAY);
-        let needed_before = runner.repairs.needed;
-        if subject.checksums > 0 {
-            subject.try_mutants(runner, &[], self.name())?;
+        let mut analysis = Analysis::open(evaluator, testcase)?;
+        analyser.learn_checksums(&mut evaluator.executor, &mut analysis)?;
+        let budget = ((effort::now() - started) * BUDGET_FACTOR).max(MIN_BUDGET);
+        let needed_before = analyser.repairs_needed;
+        if analysis.checksums > 0 {
+            analyser.try_mutants(evaluator, mutator, &analysis, &[])?;
         }
-        let suits = runner.repairs.needed > needed_before;
-        self.rota.record(pick, suits);
-        self.current = suits.then_some((subject, stay));
-        Ok(if suits { Turn::Prepared } else { Turn::Worked })
+        let suits = analyser.repairs_needed > needed_before;
+        self.rotation.record(&analysis.testcase, suits);
+        self.current = suits.then_some((analysis, budget));
+        Ok(if suits { Turn::Prepared(weight(analyser)) } else { Turn::Worked(weight(analyser)) })
     }
 }
 
-impl Stage for Repair {
-    fn name(&self) -> &'static str {
-        "repair"
-    }
-
-    fn claim(&self) -> Claim {
-        // Behind a checksum, this stage does the work of havoc.
-        Claim { most: 3.0, least: self.need.max(0.02) }
-    }
-
-    fn entry_fee(&self) -> u64 {
-        1000
-    }
-
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn> {
-        let Some((subject, time_left)) = self.current.take() else {
-            let turn = self.look_at_next(runner);
-            self.need = runner.repairs.share();
-            return turn;
-        };
-        let (started, finds) = (effort::now(), runner.tally.finds);
-        subject.try_mutants(runner, &[], self.name())?;
-        if runner.tally.finds > finds && runner.repairs.share() > 0.5 {
-            let note = "the program tests a checksum, which is repaired in mutants";
-            runner.shared.tell_once("checksum", || Event::Note(note.into()));
-        }
-        self.current = time_left.checked_sub(effort::now() - started).map(|left| (subject, left));
-        Ok(Turn::Worked)
-    }
+fn weight(analyser: &Analyser) -> Weight {
+    Weight { min: analyser.repair_share().max(WEIGHT.min), ..WEIGHT }
 }

@@ -5,15 +5,36 @@
 
 use std::path::PathBuf;
 
-use inscio_engine::Batch;
+use inscio_engine::{Batch, Executor, Target};
 use rustc_hash::FxHashSet;
 
-use super::{Stage, Turn};
+use super::turn::Turn;
 use crate::Result;
-use crate::mutator::{Mutator, replace, run_around};
-use crate::queue::Origin;
-use crate::runner::Runner;
-use crate::shares::Claim;
+use crate::evaluator::Evaluator;
+use crate::mutator::{Mutator, is_word_byte, replace, run_around};
+use crate::random::Random;
+use crate::time_shares::Weight;
+
+const WEIGHT: Weight = Weight { max: 3.0, min: 0.05 };
+/// A turn takes the best of this many random testcases.
+const CANDIDATES: usize = 4;
+const MAX_WORDS_PER_MUTANT: usize = 2;
+/// How far ahead of a random offset a word of the input is looked for.
+const WORD_SEARCH: usize = 64;
+
+/// Where a string goes, relative to a word of the input.
+#[derive(Clone, Copy)]
+enum Position {
+    Instead,
+    BeforeWithSpace,
+    Before,
+    Over,
+}
+
+const POSITIONS: [Position; 8] = {
+    use Position::*;
+    [Instead, Instead, Instead, Instead, Instead, BeforeWithSpace, Before, Over]
+};
 
 #[derive(Default)]
 pub(super) struct Strings {
@@ -25,15 +46,37 @@ pub(super) struct Strings {
 }
 
 impl Strings {
+    pub fn turn(&mut self, evaluator: &mut Evaluator, mutator: &mut Mutator) -> Result<Turn> {
+        let (testcase, random) = (mutator.best_of(CANDIDATES), &mut mutator.random);
+        let input = evaluator.executor.select(&testcase)?;
+        self.turns += 1;
+        if self.turns.is_power_of_two() {
+            self.gather(evaluator.executor.unmetered(), &evaluator.shared.options.target, &input)?;
+        }
+        if self.words.is_empty() {
+            return Ok(Turn::Idle);
+        }
+        self.batch.clear();
+        let mut mutant = Vec::new();
+        for _ in 0..evaluator.executor.batch_size(&testcase) {
+            input[..].clone_into(&mut mutant);
+            for _ in 0..=random.below(MAX_WORDS_PER_MUTANT) {
+                put(&random.pick(&self.words)[..], &mut mutant, random);
+            }
+            self.batch.push(&mutant);
+        }
+        evaluator.evaluate(&self.batch, &testcase)?;
+        Ok(Turn::Worked(WEIGHT))
+    }
+
     /// Adds the words of the modules that work on `input`, other than the C library.
-    fn gather(&mut self, runner: &mut Runner, input: &[u8]) -> Result<()> {
-        let mut paths =
-            vec![runner.shared.options.target.program.canonicalize().unwrap_or_default()];
-        if let Some(inspector) = runner.executor.inspector() {
+    fn gather(&mut self, executor: &mut dyn Executor, target: &Target, input: &[u8]) -> Result<()> {
+        let mut paths = vec![target.program.canonicalize().unwrap_or_default()];
+        if let Some(inspector) = executor.inspector() {
             let comparisons = inspector.comparisons(input)?;
-            let used = runner.executor.modules().iter().filter(|module| {
+            let used = executor.modules().iter().filter(|module| {
                 !module.is_runtime()
-                    && runner.shared.options.target.scope.covers(&module.name)
+                    && target.scope.covers(&module.name)
                     && comparisons.iter().any(|test| module.range.contains(&test.address))
             });
             paths = used.map(|module| module.path.clone()).collect();
@@ -45,58 +88,18 @@ impl Strings {
     }
 }
 
-/// Puts `word` in the place of one of the input's, beside one, or over whatever is there.
-fn put(word: &[u8], input: &mut Vec<u8>, random: &mut Mutator) {
-    let is_letter = |byte: u8| byte.is_ascii_alphanumeric() || byte == b'_';
+fn put(word: &[u8], input: &mut Vec<u8>, random: &mut Random) {
     let at = random.below(input.len() + 1);
-    let next = input[at..].iter().take(64).position(|&byte| is_letter(byte));
-    let old = run_around(input, at + next.unwrap_or(0), is_letter);
-    let kind = random.below(8);
-    let range = match kind {
-        0..=4 => old,
-        5 | 6 => old.start..old.start,
-        _ => old.start..input.len().min(old.start + word.len()),
+    let next = input[at..].iter().take(WORD_SEARCH).position(|&byte| is_word_byte(byte));
+    let old = run_around(input, at + next.unwrap_or(0), is_word_byte);
+    let end = match random.pick(&POSITIONS) {
+        Position::Instead => old.end,
+        Position::Before => old.start,
+        Position::BeforeWithSpace => {
+            input.insert(old.start, b' ');
+            old.start
+        }
+        Position::Over => input.len().min(old.start + word.len()),
     };
-    if kind == 5 {
-        replace(input, range.clone(), b" ");
-    }
-    replace(input, range, word);
-}
-
-impl Stage for Strings {
-    fn name(&self) -> &'static str {
-        "strings"
-    }
-
-    fn claim(&self) -> Claim {
-        Claim { most: 3.0, least: 0.05 }
-    }
-
-    fn entry_fee(&self) -> u64 {
-        500
-    }
-
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn> {
-        let position = runner.likely_entry();
-        let (entry, input) = runner.select(position)?;
-        self.turns += 1;
-        if self.turns.is_power_of_two() {
-            self.gather(runner, &input)?;
-        }
-        if self.words.is_empty() {
-            return Ok(Turn::Idle);
-        }
-        self.batch.clear();
-        let mut mutant = Vec::new();
-        for _ in 0..runner.batch_size(position) {
-            input[..].clone_into(&mut mutant);
-            for _ in 0..=runner.mutator.below(2) {
-                let word = &self.words[runner.mutator.below(self.words.len())];
-                put(word, &mut mutant, &mut runner.mutator);
-            }
-            self.batch.push(&mutant);
-        }
-        runner.try_batch(&self.batch, Origin::Stage(self.name(), &entry))?;
-        Ok(Turn::Worked)
-    }
+    replace(input, old.start..end, word);
 }

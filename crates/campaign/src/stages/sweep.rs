@@ -2,57 +2,54 @@
 //!
 //! It passes any one-byte test for certain, which random edits only do in time.
 
+use std::sync::Arc;
+
+use inscio_effort::{Effort, MILLISECOND};
 use inscio_engine::Batch;
 
-use super::{Stage, Turn};
+use super::turn::Turn;
 use crate::Result;
-use crate::queue::{Origin, Task};
-use crate::runner::{MILLISECOND, RUN_OVERHEAD, Runner, Work};
-use crate::schedule::Seen;
-use crate::shares::Claim;
+use crate::corpus::{RUN_OVERHEAD, Testcase};
+use crate::evaluator::Evaluator;
+use crate::time_shares::Weight;
 
-/// What one entry's sweep may cost.
-const BUDGET: Work = 150 * MILLISECOND;
+const WEIGHT: Weight = Weight { max: 2.0, min: 0.1 };
+/// What one testcase's sweep may cost.
+const BUDGET: Effort = 150 * MILLISECOND;
+/// The values that a byte does not have.
+const OTHER_VALUES: usize = 255;
 
 #[derive(Default)]
 pub(super) struct Sweep {
-    /// The entry being swept, and how many of its variants are done.
-    current: Option<(usize, usize)>,
+    /// The testcase being swept, and how many of its variants are done.
+    current: Option<(Arc<Testcase>, usize)>,
     batch: Batch,
 }
 
-fn is_worthy(seen: &Seen) -> bool {
-    let work = (255 * seen.length as Work).saturating_mul(seen.cost + RUN_OVERHEAD);
-    seen.is_notable() && work <= BUDGET
+fn is_worthy(testcase: &Testcase) -> bool {
+    let runs = (OTHER_VALUES * testcase.length()) as Effort;
+    testcase.is_notable() && runs.saturating_mul(testcase.cost() + RUN_OVERHEAD) <= BUDGET
 }
 
-impl Stage for Sweep {
-    fn name(&self) -> &'static str {
-        "sweep"
-    }
-
-    fn claim(&self) -> Claim {
-        Claim { most: 2.0, least: 0.1 }
-    }
-
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn> {
-        let next = || Some((runner.schedule.claim(Task::Sweep, is_worthy)?, 0));
-        let Some((position, done)) = self.current.take().or_else(next) else {
+impl Sweep {
+    pub fn turn(&mut self, evaluator: &mut Evaluator) -> Result<Turn> {
+        let next = || Some((evaluator.corpus.take_for("sweep", is_worthy)?, 0));
+        let Some((testcase, done)) = self.current.take().or_else(next) else {
             return Ok(Turn::Idle);
         };
-        let (entry, input) = runner.select(position)?;
-        let total = 255 * input.len();
-        let end = (done + runner.batch_size(position)).min(total);
+        let input = evaluator.executor.select(&testcase)?;
+        let total = OTHER_VALUES * input.len();
+        let end = (done + evaluator.executor.batch_size(&testcase)).min(total);
         let mut variant = input.to_vec();
         self.batch.clear();
         for number in done..end {
-            let at = number / 255;
-            variant[at] = input[at].wrapping_add(1 + (number % 255) as u8);
+            let (at, step) = (number / OTHER_VALUES, 1 + number % OTHER_VALUES);
+            variant[at] = input[at].wrapping_add(step as u8);
             self.batch.push(&variant);
             variant[at] = input[at];
         }
-        runner.try_batch(&self.batch, Origin::Stage(self.name(), &entry))?;
-        self.current = (end < total).then_some((position, end));
-        Ok(Turn::Worked)
+        evaluator.evaluate(&self.batch, &testcase)?;
+        self.current = (end < total).then_some((testcase, end));
+        Ok(Turn::Worked(WEIGHT))
     }
 }

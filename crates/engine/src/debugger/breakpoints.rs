@@ -12,7 +12,8 @@ use inscio_binary::Binary;
 use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
 use rustc_hash::FxHashMap;
 
-use crate::{BlockMap, BlocksHit, ModuleBlocks, ProbeId, Scope};
+use crate::edges::EdgeKind;
+use crate::{BlockMap, BlocksHit, EdgeTable, ModuleBlocks, ProbeId, Scope};
 
 /// Code is patched in pieces of at most this many bytes.
 const MAX_PATCH_SIZE: u64 = 64 << 10;
@@ -45,8 +46,6 @@ pub(crate) struct BlockTable {
     modules: Vec<TableModule>,
     /// Which modules are analysed and added as they are loaded, if any are.
     grows: Option<Scope>,
-    ids: FxHashMap<BlockIndex, ProbeId>,
-    seen_count: usize,
     /// Every module that was loaded, with blocks here or not.
     pub(crate) loaded: ModuleMap,
 }
@@ -72,17 +71,11 @@ impl BlockTable {
 
     pub(super) fn mark_seen(&mut self, block: BlockIndex) {
         self.modules[block.module].seen[block.index] = true;
-        self.seen_count += 1;
     }
 
-    pub(super) fn seen_count(&self) -> usize {
-        self.seen_count
-    }
-
-    /// Blocks are numbered in the order in which they are first hit.
-    pub(super) fn id(&mut self, block: BlockIndex) -> ProbeId {
-        let next = self.ids.len() as ProbeId;
-        *self.ids.entry(block).or_insert(next)
+    pub(super) fn id(&self, block: BlockIndex, edges: &EdgeTable) -> ProbeId {
+        let module = &self.modules[block.module];
+        edges.id(&module.path, EdgeKind::Block, module.starts[block.index])
     }
 
     pub(super) fn by_module(&self, hits: &[BlockIndex]) -> BlocksHit {

@@ -20,9 +20,10 @@ use std::time::{Duration, Instant};
 use inscio_address::ModuleMap;
 use inscio_process::{Event, Launcher, Style};
 
+use crate::edges::ALL_BUCKETS;
 use crate::{
-    Batch, BlockMap, BlocksHit, Executor, Inspector, Limits, ModuleBlocks, Novelty, Observation,
-    Outcome, Result, RunCounts, Target, Unwinder,
+    Batch, BlockMap, BlocksHit, EdgeTable, Executor, Inspector, Limits, ModuleBlocks, Novelty,
+    Observation, Outcome, Result, RunCounts, Target, Unwinder,
 };
 pub(crate) use breakpoints::BlockTable;
 use breakpoints::{BlockFilter, Breakpoints};
@@ -55,6 +56,7 @@ pub struct Debugger {
     limits: Limits,
     /// The blocks of every module that the program has loaded, but for the C library's.
     probes: BlockTable,
+    edges: EdgeTable,
     idle_timeout: Option<Duration>,
     unwinder: Unwinder,
     counts: RunCounts,
@@ -68,10 +70,16 @@ impl Debugger {
             launcher: Launcher::new(target)?,
             limits,
             probes: BlockTable::of_all_modules(&target.scope),
+            edges: EdgeTable::default(),
             idle_timeout: None,
             unwinder: Unwinder::default(),
             counts: RunCounts::default(),
         })
+    }
+
+    /// Has it share `edges` with other executors. It must not have made a run yet.
+    pub(crate) fn sharing(self, edges: &EdgeTable) -> Self {
+        Self { edges: edges.clone(), ..self }
     }
 
     /// Which of `blocks` the program hits before it first touches `input`.
@@ -154,12 +162,13 @@ impl Debugger {
             hits.iter().copied().filter(|&block| !self.probes.is_seen(block)).collect();
         let mut outcome = Outcome::new(end.status, end.time.as_nanos() as u64);
         crate::effort::spend(outcome.cost);
-        outcome.probes = hits.iter().map(|&block| self.probes.id(block)).collect();
+        outcome.probes = hits.iter().map(|&block| self.probes.id(block, &self.edges)).collect();
         outcome.probes.sort_unstable();
-        if !new.is_empty() {
+        if outcome.probes.iter().any(|&id| !self.edges.is_seen(id)) {
             outcome.novelty = Novelty::Code;
         }
         if outcome.status.is_clean() {
+            outcome.probes.iter().for_each(|&id| self.edges.mark_seen(id, ALL_BUCKETS));
             for block in new {
                 self.probes.mark_seen(block);
                 if let Some(server) = &self.fork_server {
@@ -221,7 +230,7 @@ impl Executor for Debugger {
     }
 
     fn probes_seen(&self) -> usize {
-        self.probes.seen_count()
+        self.edges.seen_count()
     }
 
     fn modules(&self) -> &ModuleMap {

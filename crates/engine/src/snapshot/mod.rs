@@ -30,13 +30,13 @@ use inscio_process::Launcher;
 
 use crate::debugger::Debugger;
 use crate::{
-    Batch, BlockMap, BlocksHit, Error, Executor, Inspector, Limits, ModuleBlocks, Novelty,
-    Observation, Outcome, Platform, ProbeId, Result, RunCounts, Source, Status, Target, effort,
+    Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Limits, ModuleBlocks,
+    Novelty, Observation, Outcome, Platform, Result, RunCounts, Source, Status, Target, effort,
 };
 pub(crate) use checks::HeapNews;
 use inspect::Entered;
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
-use probes::{Edge, Judge, Probes};
+use probes::{Judge, Probes};
 use remote::field;
 pub(crate) use session::Start;
 use session::{Lost, OVERWRITTEN, Session, Task};
@@ -99,9 +99,10 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    /// A number for a probe of another executor's, apart from those of our own.
-    pub(crate) fn foreign_probe(&mut self, id: ProbeId) -> Option<ProbeId> {
-        self.probes.of(Edge::Foreign(id), false)
+    /// Has it share `edges` with other executors. It must not have made a run yet.
+    pub(crate) fn sharing(mut self, edges: &EdgeTable) -> Self {
+        self.probes.table = edges.clone();
+        self
     }
 
     fn session(&mut self) -> Result<(&mut Session, &mut Probes)> {
@@ -180,6 +181,9 @@ impl Snapshot {
             matches!(task.command, Command::Run | Command::RunInMemory) && !task.keep_output;
         let slowness = task.level.slowness();
         let (session, probes) = self.session()?;
+        for spent in probes.catch_up(field!(session.shared(), coverage)) {
+            session.cache.remove_probe(spent);
+        }
         let done = session.work(task, range.start, range.end, probes);
         look(session);
         // A process that is lost was in some run, whatever it says.
@@ -204,7 +208,6 @@ impl Snapshot {
                 let coverage = field!(session.shared(), coverage);
                 field!(coverage, blocks).clear_first(field!(coverage, block_probes).get() as usize);
                 let reading = probes.read(coverage, judge, remembers && outcome.status.is_clean());
-                reading.spent.into_iter().for_each(|probe| session.cache.remove_probe(probe));
                 outcome.novelty = reading.novelty;
                 if always_list || reading.novelty != Novelty::None {
                     outcome.probes = reading.hit;
@@ -316,7 +319,7 @@ impl Executor for Snapshot {
     }
 
     fn probes_seen(&self) -> usize {
-        self.probes.seen_by_real_runs()
+        self.probes.table.seen_count()
     }
 
     fn modules(&self) -> &ModuleMap {

@@ -1,26 +1,25 @@
-//! The numbering of edges, and what has been seen of each. It outlives the tested process.
+//! One snapshot's view of the edges, which outlives its process.
+//!
+//! Translated code counts each edge in a probe, and the agent compares the counts of a run with its
+//! copy of what has been seen. It stops for the host only when something is new. This module keeps
+//! that copy in step with the [`EdgeTable`], and reads the counts of the runs that had news.
 
+use inscio_address::{Address, Module};
 use inscio_agent::layout::{Coverage, MAX_PROBES, bucket};
 use rustc_hash::FxHashMap;
 
 use super::remote::{Remote, field};
-use crate::{Novelty, ProbeId};
+use crate::edges::{ALL_BUCKETS, Buckets, EdgeKind};
+use crate::{EdgeTable, Novelty, ProbeId};
 
 /// The bucket of counts from 128 up. Above it a count wraps round and means nothing.
-const TOP_BUCKET: u8 = bucket(u8::MAX);
+const TOP_BUCKET: Buckets = bucket(u8::MAX);
 
-/// A way that control can go which the edges before it do not imply.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Edge {
-    /// The conditional branch at this address is taken.
-    Taken(u64),
-    /// It is not.
-    NotTaken(u64),
-    /// An indirect jump or call arrives here.
-    Arrival(u64),
-    /// A probe of the debugger executor's, which only needs a number here.
-    Foreign(ProbeId),
-}
+/// How many entries of the agent's tables one call of `is_intact` looks at.
+const INSPECTED_AT_A_TIME: usize = 32;
+
+/// A way that control can go which the edges before it do not imply, by its address in the process.
+pub type Edge = (EdgeKind, u64);
 
 /// Whose record of seen edges a run is judged by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,14 +28,30 @@ pub enum Judge {
     AllRuns,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+struct Probe {
+    /// The buckets that it has been seen in, by [`Judge`].
+    seen: [Buckets; 2],
+    /// Whether a new number of hits is news, as well as the first hit.
+    counts_matter: bool,
+}
+
+impl Probe {
+    /// Whether it can tell nothing more.
+    fn is_spent(self) -> bool {
+        self.seen[Judge::RealRuns as usize] == ALL_BUCKETS
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Probes {
+    pub table: EdgeTable,
+    /// How many of the table's changes have been taken over.
+    known_changes: usize,
+    /// The edges that have been translated.
     ids: FxHashMap<Edge, ProbeId>,
-    /// For each probe, the buckets that it has been seen in, by [`Judge`].
-    seen: Vec<[u8; 2]>,
-    /// For each, the buckets after which it has nothing more to tell.
-    last_news: Vec<u8>,
-    seen_by_real_runs: usize,
+    /// By id.
+    probes: Vec<Probe>,
     /// The probe at which `is_intact` looks next.
     inspected: usize,
 }
@@ -45,42 +60,33 @@ pub struct Probes {
 pub struct Reading {
     pub novelty: Novelty,
     pub hit: Vec<ProbeId>,
-    /// Probes that can now be removed.
-    pub spent: Vec<ProbeId>,
 }
 
 impl Probes {
-    /// The probe for `edge`, unless it has nothing more to tell. How often an edge of the C library
-    /// is taken only echoes what its callers do, so there the first hit is the last news.
-    pub fn of(&mut self, edge: Edge, counts_matter: bool) -> Option<ProbeId> {
-        let next = self.seen.len();
-        if next < MAX_PROBES && *self.ids.entry(edge).or_insert(next as ProbeId) as usize == next {
-            self.seen.push([0; 2]);
-            self.last_news.push(if counts_matter { TOP_BUCKET } else { u8::MAX });
-        }
-        self.ids.get(&edge).copied().filter(|&id| !self.is_spent(id as usize))
+    /// The probe for an edge of `module`, unless it has nothing more to tell. How often an edge of the
+    /// C library is taken only echoes what its callers do, so there only the first hit matters.
+    pub fn of(&mut self, edge: Edge, module: &Module, counts_matter: bool) -> Option<ProbeId> {
+        let (kind, offset) = (edge.0, module.to_file(Address(edge.1)));
+        let id = *self.ids.entry(edge).or_insert_with(|| self.table.id(&module.path, kind, offset));
+        let probe = self.probe(id)?;
+        probe.counts_matter = counts_matter;
+        (!probe.is_spent()).then_some(id)
     }
 
-    fn is_spent(&self, id: usize) -> bool {
-        self.seen[id][Judge::RealRuns as usize] & self.last_news[id] != 0
+    /// `None` if the agent has no room for it.
+    fn probe(&mut self, id: ProbeId) -> Option<&mut Probe> {
+        let id = Some(id as usize).filter(|&id| id < MAX_PROBES)?;
+        self.probes.resize(self.count().max(id + 1), Probe::default());
+        self.probes.get_mut(id)
     }
 
     pub fn count(&self) -> usize {
-        self.seen.len()
+        self.probes.len()
     }
 
     /// Where the edges lie that have been met.
     pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.ids.keys().filter_map(|edge| match *edge {
-            Edge::Taken(address) | Edge::NotTaken(address) | Edge::Arrival(address) => {
-                Some(address)
-            }
-            Edge::Foreign(_) => None,
-        })
-    }
-
-    pub fn seen_by_real_runs(&self) -> usize {
-        self.seen_by_real_runs
+        self.ids.keys().map(|&(_, address)| address)
     }
 
     /// Tells a new agent what has been seen.
@@ -90,54 +96,65 @@ impl Probes {
     }
 
     fn share_one(&self, coverage: Remote<'_, Coverage>, id: usize) {
-        for (judge, buckets) in self.seen[id].into_iter().enumerate() {
+        for (judge, buckets) in self.probes[id].seen.into_iter().enumerate() {
             field!(coverage, seen).at(judge).at(id).set(buckets);
         }
+    }
+
+    /// Tells the agent what real runs have reached since the last call, in any executor that shares the
+    /// table. Gives the probes that can now be removed.
+    pub fn catch_up(&mut self, coverage: Remote<'_, Coverage>) -> Vec<ProbeId> {
+        let mut spent = Vec::new();
+        for (id, buckets) in self.table.changes_after(self.known_changes) {
+            self.known_changes += 1;
+            let Some(probe) = self.probe(id) else { continue };
+            probe.seen = probe.seen.map(|seen| seen | buckets);
+            spent.extend(probe.is_spent().then_some(id));
+            self.share_one(coverage, id as usize);
+        }
+        spent
     }
 
     /// Whether the agent's tables are as they should be. If a wild write went unnoticed, no run would
     /// seem new again, or every probe would seem spent. Each call looks at a few entries, in turn.
     pub fn is_intact(&mut self, coverage: Remote<'_, Coverage>) -> bool {
-        const AT_A_TIME: usize = 32;
         let start = if self.inspected < self.count() { self.inspected } else { 0 };
-        self.inspected = self.count().min(start + AT_A_TIME);
+        self.inspected = self.count().min(start + INSPECTED_AT_A_TIME);
         let (seen, counts) = (field!(coverage, seen), field!(coverage, counts));
-        let is_ours = |id: usize| [0, 1].map(|judge| seen.at(judge).at(id).get()) == self.seen[id];
-        let mut unused = (self.count()..MAX_PROBES).take(AT_A_TIME);
+        let agents_copy = |id: usize| [0, 1].map(|judge| seen.at(judge).at(id).get());
+        let mut unused = (self.count()..MAX_PROBES).take(INSPECTED_AT_A_TIME);
         field!(coverage, edge_probes).get() as usize <= self.count()
-            && (start..self.inspected).all(is_ours)
+            && (start..self.inspected).all(|id| agents_copy(id) == self.probes[id].seen)
             && unused.all(|id| counts.at(id).get() == 0)
     }
 
-    /// Reads and clears the counts that a run left. With `remember`, they are seen from now on.
+    /// Reads and clears the counts that a run left. With `remember`, they are seen from now on: those
+    /// of a real run go to the table, and come back with the next [`Self::catch_up`].
     pub fn read(
         &mut self,
         coverage: Remote<'_, Coverage>,
         judge: Judge,
         remember: bool,
     ) -> Reading {
-        let mut reading = Reading { novelty: Novelty::None, hit: Vec::new(), spent: Vec::new() };
+        let mut reading = Reading { novelty: Novelty::None, hit: Vec::new() };
         let counts = field!(coverage, counts).first(self.count());
         field!(coverage, counts).clear_first(self.count());
         for (id, count) in counts.into_iter().enumerate().filter(|&(_, count)| count != 0) {
-            let mut buckets = bucket(count);
-            if buckets & self.last_news[id] != 0 {
-                buckets = u8::MAX;
-            }
             reading.hit.push(id as ProbeId);
-            let seen = self.seen[id][judge as usize];
+            let probe = &mut self.probes[id];
+            let is_last_news = !probe.counts_matter || bucket(count) == TOP_BUCKET;
+            let buckets = if is_last_news { ALL_BUCKETS } else { bucket(count) };
+            let seen = probe.seen[judge as usize];
             if buckets & !seen == 0 {
                 continue;
             }
-            reading.novelty =
-                reading.novelty.max(if seen == 0 { Novelty::Code } else { Novelty::Count });
-            if remember {
-                self.seen[id][judge as usize..].iter_mut().for_each(|seen| *seen |= buckets);
+            let novelty = if seen == 0 { Novelty::Code } else { Novelty::Count };
+            reading.novelty = reading.novelty.max(novelty);
+            if remember && judge == Judge::RealRuns {
+                self.table.mark_seen(id as ProbeId, buckets);
+            } else if remember {
+                probe.seen[judge as usize] |= buckets;
                 self.share_one(coverage, id);
-                self.seen_by_real_runs += usize::from(judge == Judge::RealRuns && seen == 0);
-                if self.is_spent(id) {
-                    reading.spent.push(id as ProbeId);
-                }
             }
         }
         reading

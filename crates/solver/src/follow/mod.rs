@@ -72,7 +72,7 @@ impl Path {
         };
         let summary = replay(trace, &mut builder);
         // Building expressions takes about twice as long as the replay itself.
-        inscio_trace::effort::spend(summary.instructions * 120);
+        inscio_effort::spend(summary.instructions * 120);
         let is_whole = !(trace.cut || summary.out_of_room || builder.is_done());
         let mut path = builder.path;
         path.has_arrived |= until == Until::End && is_whole;

@@ -119,7 +119,7 @@ impl<'a> Code<'a> {
             if lifted.is_empty() {
                 lifted = lift_block(block, &mut self.factory);
             }
-            crate::effort::spend(lifted.len() as u64 * COMPILING_EFFORT);
+            inscio_effort::spend(lifted.len() as u64 * COMPILING_EFFORT);
             prepared.variants.push(self.tables.compile(lifted, live));
             prepared.variants.len() - 1
         });

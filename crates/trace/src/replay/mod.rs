@@ -59,7 +59,7 @@ pub fn replay<D: Domain>(trace: &Trace, domain: &mut D) -> Summary {
     let mut machine = Machine::new(domain);
     let summary = run(trace, &mut machine);
     machine.domain.finish(&State { registers: &machine.registers, memory: &machine.memory });
-    crate::effort::spend(summary.instructions * INSTRUCTION_EFFORT);
+    inscio_effort::spend(summary.instructions * INSTRUCTION_EFFORT);
     summary
 }
 

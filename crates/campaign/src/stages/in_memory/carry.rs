@@ -1,23 +1,22 @@
 //! Turning what was found in memory into a real input, or else into a finding of lesser standing.
 
 use inscio_address::Location;
-use inscio_carry::{Gate, Proof, Varying, Verdict};
+use inscio_carry::{Carrier, Gate, Proof, Varying, Verdict};
 use inscio_engine::{Fault, Outcome, Status};
-use inscio_findings::Experiment;
+use inscio_findings::{Experiment, Findings};
 use rustc_hash::FxHashMap;
 
-use super::NAME;
-use super::trial::{Discovery, Trial};
-use crate::queue::Origin;
-use crate::runner::Runner;
-use crate::shared::lock;
-use crate::stages::subject::Subject;
+use super::fuzz::{Discovery, Results};
+use crate::evaluator::Evaluator;
+use crate::lock::lock;
+use crate::shared::Shared;
+use crate::stages::analysis::Analysis;
 use crate::{Event, Result};
 
 /// A gate is named once it has turned this many discoveries away.
-const GATE_PATIENCE: u32 = 3;
+const MIN_GATE_REFUSALS: u32 = 3;
 /// No signature, cipher or codec works on fewer input bytes.
-const NARROWEST_GATE: u64 = 8;
+const MIN_GATE_WIDTH: u64 = 8;
 
 #[derive(Default)]
 pub(super) struct CarryBack {
@@ -32,8 +31,8 @@ pub(super) struct CarryBack {
 impl CarryBack {
     /// Counts a crash in memory, and says whether to try to carry it back. One that failed before
     /// is tried less and less often: another payload, or another sample, may yet do.
-    pub fn wants(&mut self, runner: &Runner, fault: &Fault) -> bool {
-        if runner.shared.findings.count(fault) == Some(inscio_findings::Status::Confirmed) {
+    pub fn wants(&mut self, findings: &Findings, fault: &Fault) -> bool {
+        if findings.count(fault) == Some(inscio_findings::Status::Confirmed) {
             return false;
         }
         let place = [0, 1].map(|depth| fault.frames.get(depth).cloned());
@@ -45,31 +44,32 @@ impl CarryBack {
     /// Says whether a real input was found that does the same.
     pub fn carry_back(
         &mut self,
-        runner: &mut Runner,
-        sample: &mut Subject,
-        trial: &Trial,
+        evaluator: &mut Evaluator,
+        carrier: &mut Carrier,
+        sample: &mut Analysis,
+        results: &Results,
         discovery: &Discovery,
     ) -> Result<bool> {
-        let (point, Discovery { payload, outcome }) = (&trial.point, discovery);
+        let (point, Discovery { payload, outcome }) = (&results.point, discovery);
         let request = inscio_carry::Discovery {
             site: point.site,
             layout: &point.layout,
-            original: &trial.original,
+            original: &results.original,
             payload,
             outcome,
         };
         let carried =
-            runner.carrier.carry_back(&mut *runner.executor, &mut sample.sample, &request)?;
-        let limit = runner.shared.max_input();
+            carrier.carry_back(evaluator.executor.unmetered(), &mut sample.sample, &request)?;
+        let limit = evaluator.shared.max_input();
         for find in carried.finds.iter().filter(|find| find.input.len() <= limit) {
-            runner.judge(&find.input, &find.outcome, Origin::Stage(NAME, &sample.entry))?;
+            evaluator.judge(&find.input, &find.outcome, &sample.testcase)?;
         }
-        let objection = match runner.carrier.take_proof() {
-            Some(proof) => self.objection(runner, &sample.input, outcome, proof)?,
+        let objection = match carrier.take_proof() {
+            Some(proof) => self.objection(evaluator, &sample.input, outcome, proof)?,
             None => None,
         };
         if matches!(outcome.status, Status::Crashed(_)) {
-            let counts = &mut lock(&runner.shared.progress).carried;
+            let counts = &mut lock(&evaluator.shared.progress).carried;
             *match carried.verdict {
                 Verdict::Real { ref input, .. } if input.len() <= limit => &mut counts.confirmed,
                 Verdict::Refuted { .. } if objection.is_none() => &mut counts.refuted,
@@ -89,7 +89,7 @@ impl CarryBack {
                 (true, format!("no input on this path gets these values past {gate}"))
             }
             Verdict::Unknown { gate: Some(gate) } => {
-                self.meet(runner, gate);
+                self.note_gate(&evaluator.shared, gate);
                 (false, format!("no way was found past {gate}"))
             }
             Verdict::Unknown { gate: None } => {
@@ -97,8 +97,8 @@ impl CarryBack {
             }
         };
         if let Status::Crashed(fault) = &outcome.status
-            && let Some(site) = runner.executor.modules().locate(point.site.address)
-            && runner.shared.options.target.watch.changed().is_none()
+            && let Some(site) = evaluator.executor.unmetered().modules().locate(point.site.address)
+            && evaluator.shared.options.target.watch.changed().is_none()
         {
             let experiment = Experiment {
                 sample: sample.input.to_vec(),
@@ -107,7 +107,7 @@ impl CarryBack {
                 layout: point.layout.clone(),
                 payload: payload.clone(),
             };
-            runner.shared.findings.report_in_memory(fault, experiment, is_refuted, note)?;
+            evaluator.shared.findings.report_in_memory(fault, experiment, is_refuted, note)?;
         }
         Ok(false)
     }
@@ -116,7 +116,7 @@ impl CarryBack {
     /// crash is reported as any other.
     fn objection(
         &mut self,
-        runner: &mut Runner,
+        evaluator: &mut Evaluator,
         sample: &[u8],
         outcome: &Outcome,
         Proof { gate, varying, input }: Proof,
@@ -124,16 +124,16 @@ impl CarryBack {
         let Status::Crashed(fault) = &outcome.status else { return Ok(None) };
         let but = |reason: &str| Some(format!("the traced run is stopped at {gate}, but {reason}"));
         // A proof can give its status only to a new group, so no other is worth the runs.
-        let is_new = !runner.shared.findings.knows(fault);
-        let has_time = runner.confirmer.has_time();
+        let is_new = !evaluator.shared.findings.knows(fault);
+        let has_time = evaluator.confirmer.has_time();
         if let Some(input) = input.as_ref().filter(|_| is_new && has_time)
-            && runner.confirmer.ever_crashes(fault, input, runner.allowance.generous)?
+            && evaluator.confirmer.ever_crashes(fault, input, evaluator.executor.limits.generous)?
         {
-            runner.report(input, outcome)?;
+            evaluator.report(input, outcome)?;
             return Ok(but("a real run got past it"));
         }
         if varying.is_none() && self.varying_at_start.is_none() {
-            let target = &runner.shared.options.target;
+            let target = &evaluator.shared.options.target;
             self.varying_at_start = Some(inscio_carry::varying_at_start(target, sample)?);
         }
         Ok(match varying.or(self.varying_at_start.flatten()) {
@@ -145,16 +145,16 @@ impl CarryBack {
 
     /// Names a gate that stops more than gets through. Any other is an ordinary test of the input,
     /// and shows only in the notes of findings.
-    fn meet(&mut self, runner: &Runner, gate: &Gate) {
+    fn note_gate(&mut self, shared: &Shared, gate: &Gate) {
         let count = self.gates.entry(gate.location.clone()).or_default();
         *count += 1;
         let width: u64 = gate.input.iter().map(|range| range.end - range.start).sum();
-        if *count >= GATE_PATIENCE && *count > self.successes && width >= NARROWEST_GATE {
+        if *count >= MIN_GATE_REFUSALS && *count > self.successes && width >= MIN_GATE_WIDTH {
             let warning = format!(
                 "discoveries in memory cannot be carried back past {gate}\n\
                  If that is a signature, a cipher or a codec, give a command that encodes an input: --post-process"
             );
-            runner.shared.tell_once(gate.location.to_string(), || Event::Warning(warning));
+            shared.tell_once(gate.location.to_string(), || Event::Warning(warning));
         }
     }
 }

@@ -1,122 +1,161 @@
 //! The method itself: mutate marked data where the best-ranked functions read it, behind any
 //! decoding and validation, and carry what that finds back to a real input.
+//!
+//! A visit to one good sample takes many turns. The first traces the sample and chooses the points to
+//! mutate at. Each later one either fuzzes at the next point, or carries one discovery back.
 
 mod carry;
 mod choice;
+mod fuzz;
 mod points;
 mod score;
-mod trial;
 
 use std::collections::VecDeque;
 
+use inscio_carry::Carrier;
 use inscio_sync::Share;
 
 use self::carry::CarryBack;
-use self::choice::Choice;
+use self::choice::FunctionChoice;
+pub(crate) use self::choice::find_function;
+use self::fuzz::{Results, fuzz_in_memory};
 use self::points::Point;
 pub(super) use self::points::Way;
 use self::score::HaltingRule;
-use self::trial::{Trial, fuzz_in_memory};
-use super::subject::Subject;
-use super::survey::Survey;
-use super::{Stage, Turn};
-use crate::queue::Task;
-use crate::runner::Runner;
-use crate::schedule::Seen;
-use crate::shared::lock;
-use crate::shares::Claim;
-use crate::{Error, Focus, Mode, Result};
+use super::analysis::Analysis;
+use super::reach::Reach;
+use super::turn::Turn;
+use crate::corpus::Testcase;
+use crate::evaluator::Evaluator;
+use crate::lock::lock;
+use crate::mutator::Mutator;
+use crate::random::Random;
+use crate::time_shares::Weight;
+use crate::{Error, Event, Focus, Mode, Result};
 
-const NAME: &str = "in-memory";
+const WEIGHT: Weight = Weight { max: 2.0, min: 0.05 };
+/// With `--function`, the stage gets its full share whatever it finds.
+const CHOSEN_WEIGHT: Weight = Weight { min: WEIGHT.max, ..WEIGHT };
 
 pub(super) struct InMemory {
-    choice: Choice,
+    choice: FunctionChoice,
     carry: CarryBack,
     /// Only the modes of a single way follow the rule; `auto` keeps whatever reaches new code.
     rule: Option<HaltingRule>,
     visit: Option<Visit>,
-    /// The entry to go back to next, once no new one waits.
+    /// The position of the testcase that was last gone back to, when no new one waited.
     cursor: usize,
-    /// Samples in a row that offered no place to mutate.
-    barren: usize,
+    /// Visits in a row that offered no place to mutate.
+    empty_visits: usize,
 }
 
 /// What is left to do for one good sample.
 struct Visit {
-    sample: Subject,
+    sample: Analysis,
     points: VecDeque<Point>,
     /// How many points it began with.
     places: usize,
     /// The last point's, while it has discoveries to carry back.
-    trial: Option<Trial>,
+    results: Option<Results>,
     was_fuzzed: bool,
 }
 
 impl InMemory {
-    pub fn new(runner: &Runner, ways: &'static [Way]) -> Result<Self> {
-        Ok(Self {
-            choice: Choice::new(runner, ways)?,
-            carry: CarryBack::default(),
-            rule: None,
-            visit: None,
-            cursor: 0,
-            barren: 0,
-        })
+    pub fn new(ways: &'static [Way]) -> Self {
+        let (choice, carry) = (FunctionChoice::new(ways), CarryBack::default());
+        Self { choice, carry, rule: None, visit: None, cursor: 0, empty_visits: 0 }
     }
 
-    fn next_good_sample(&mut self, runner: &mut Runner) -> Result<Subject> {
-        let position =
-            runner.schedule.claim(Task::InMemory, Seen::is_notable).unwrap_or_else(|| {
-                self.cursor = (self.cursor + 1) % runner.schedule.len();
-                self.cursor
-            });
-        Subject::open(runner, position, NAME)
+    pub fn turn(
+        &mut self,
+        evaluator: &mut Evaluator,
+        mutator: &mut Mutator,
+        carrier: &mut Carrier,
+    ) -> Result<Turn> {
+        let weight =
+            if evaluator.shared.options.function.is_some() { CHOSEN_WEIGHT } else { WEIGHT };
+        let Some(mut visit) = self.visit.take() else {
+            self.visit = self.begin_visit(evaluator, &mut mutator.random)?;
+            return Ok(Turn::Prepared(weight));
+        };
+        evaluator.executor.select(&visit.sample.testcase)?;
+        if let Some(results) = &mut visit.results
+            && let Some(discovery) = results.discoveries.pop_front()
+        {
+            // Only a real input can enter the corpus or confirm a crash.
+            let is_real = self.carry.carry_back(
+                evaluator,
+                carrier,
+                &mut visit.sample,
+                results,
+                &discovery,
+            )?;
+            results.note_carried(is_real);
+        } else if let Some(point) = visit.points.pop_front() {
+            self.fuzz_at(point, &mut visit, evaluator, mutator)?;
+        } else {
+            return self.end_visit(evaluator, visit.was_fuzzed).map(|()| Turn::Worked(weight));
+        }
+        self.visit = Some(visit);
+        Ok(Turn::Worked(weight))
     }
 
-    /// Good sample, taint, and the best-ranked functions that it reaches.
-    fn begin_visit(&mut self, runner: &mut Runner) -> Result<Option<Visit>> {
-        let sample = self.next_good_sample(runner)?;
-        let Some(survey) = Survey::of(runner, &sample.input, points::TAINT)? else {
+    /// Takes the next good sample, its taint, and the best-ranked functions that it reaches.
+    fn begin_visit(
+        &mut self,
+        evaluator: &mut Evaluator,
+        random: &mut Random,
+    ) -> Result<Option<Visit>> {
+        let corpus = &evaluator.corpus;
+        let testcase = corpus.take_for("in-memory", Testcase::is_notable).unwrap_or_else(|| {
+            self.cursor = (self.cursor + 1) % corpus.len();
+            corpus.get(self.cursor)
+        });
+        let sample = Analysis::open(evaluator, testcase)?;
+        let Some(reach) = Reach::of(evaluator, &sample.input, points::TAINT)? else {
             return Ok(None);
         };
-        if self.rule.is_none() && runner.shared.options.mode != Mode::Auto {
-            self.rule = HaltingRule::establish(runner, &survey)?;
+        let shared = &evaluator.shared;
+        if self.rule.is_none() && shared.options.mode != Mode::Auto {
+            self.rule = HaltingRule::establish(&mut evaluator.executor, shared, &reach)?;
         }
-        let share = lock(&runner.shared.progress).cluster.map_or(Share::ALONE, |it| it.share);
-        let points = self.choice.best_points(&survey, share, &mut runner.mutator);
-        Ok(Some(Visit { sample, places: points.len(), points, trial: None, was_fuzzed: false }))
+        let functions = match shared.chosen_function.get() {
+            Some((path, address)) => Vec::from_iter(reach.code.named(path, *address)),
+            None => reach.best_functions(),
+        };
+        let share = lock(&shared.progress).cluster.map_or(Share::ALONE, |it| it.share);
+        let points = self.choice.best_points(functions, &reach, share, random);
+        Ok(Some(Visit { sample, places: points.len(), points, results: None, was_fuzzed: false }))
     }
 
-    /// Fuzzes the next point or carries the next discovery back; false when neither is left.
-    fn advance(&mut self, runner: &mut Runner, visit: &mut Visit) -> Result<bool> {
-        runner.select(visit.sample.position)?;
-        if let Some(trial) = &mut visit.trial
-            && let Some(discovery) = trial.discoveries.pop_front()
-        {
-            // Only a real input can enter the queue or confirm a crash.
-            let is_real = self.carry.carry_back(runner, &mut visit.sample, trial, &discovery)?;
-            trial.note_carried(is_real);
-            return Ok(true);
-        }
-        let Some(point) = visit.points.pop_front() else { return Ok(false) };
-        lock(&runner.shared.progress).focus = Some(Focus {
+    fn fuzz_at(
+        &mut self,
+        point: Point,
+        visit: &mut Visit,
+        Evaluator { executor, shared, .. }: &mut Evaluator,
+        mutator: &mut Mutator,
+    ) -> Result<()> {
+        lock(&shared.progress).focus = Some(Focus {
             function: point.function.clone(),
             rank: point.rank,
             places: (visit.places - visit.points.len(), visit.places),
         });
-        visit.trial = fuzz_in_memory(runner, &visit.sample, point, self.rule, &mut self.carry)?;
-        visit.was_fuzzed |= visit.trial.is_some();
-        if visit.trial.as_ref().is_some_and(|trial| trial.reached_halting_point) {
+        let is_wanted = &mut |fault: &_| self.carry.wants(&shared.findings, fault);
+        let input = &visit.sample.input;
+        visit.results =
+            fuzz_in_memory(executor, mutator, shared, input, point, self.rule, is_wanted)?;
+        visit.was_fuzzed |= visit.results.is_some();
+        if visit.results.as_ref().is_some_and(|results| results.reached_halting_point) {
             visit.points.clear();
         }
-        Ok(true)
+        Ok(())
     }
 
-    /// With no other stage to change the queue, a round of it with nothing to mutate is final.
-    fn end_visit(&mut self, runner: &Runner, was_fuzzed: bool) -> Result<()> {
-        self.barren = if was_fuzzed { 0 } else { self.barren + 1 };
-        let options = &runner.shared.options;
-        if self.barren <= 2 * runner.schedule.len() + 2 || runner.shared.should_stop() {
+    /// With no other stage to change the corpus, two rounds of it with nothing to mutate are final.
+    fn end_visit(&mut self, evaluator: &Evaluator, was_fuzzed: bool) -> Result<()> {
+        self.empty_visits = if was_fuzzed { 0 } else { self.empty_visits + 1 };
+        let (shared, options) = (&evaluator.shared, &evaluator.shared.options);
+        if self.empty_visits <= 2 * (evaluator.corpus.len() + 1) || shared.should_stop() {
             return Ok(());
         }
         let error =
@@ -125,35 +164,8 @@ impl InMemory {
             return Err(error);
         }
         if options.function.is_some() {
-            runner.shared.tell_once("unreached", || crate::Event::Warning(error.to_string()));
+            shared.tell_once("unreached", || Event::Warning(error.to_string()));
         }
         Ok(())
-    }
-}
-
-impl Stage for InMemory {
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn claim(&self) -> Claim {
-        Claim { most: 2.0, least: if self.choice.is_the_users() { 2.0 } else { 0.05 } }
-    }
-
-    fn entry_fee(&self) -> u64 {
-        if self.choice.is_the_users() { 0 } else { 3000 }
-    }
-
-    fn turn(&mut self, runner: &mut Runner) -> Result<Turn> {
-        let Some(mut visit) = self.visit.take() else {
-            self.visit = self.begin_visit(runner)?;
-            return Ok(Turn::Prepared);
-        };
-        if self.advance(runner, &mut visit)? {
-            self.visit = Some(visit);
-        } else {
-            self.end_visit(runner, visit.was_fuzzed)?;
-        }
-        Ok(Turn::Worked)
     }
 }

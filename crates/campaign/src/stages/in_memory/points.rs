@@ -3,8 +3,8 @@
 use inscio_engine::{Buffer, Layout, Site, Slot};
 use inscio_taint::{BufferArgument, Call, Data, MarkedByte, Storage};
 
-use crate::mutator::Mutator;
-use crate::stages::survey::{Reached, Survey};
+use crate::random::Random;
+use crate::stages::reach::{Reach, ReachedFunction};
 
 /// What the points need of a taint.
 pub(super) const TAINT: inscio_taint::Options<'static> =
@@ -13,7 +13,9 @@ pub(super) const TAINT: inscio_taint::Options<'static> =
 /// How many marked instructions inside a function are mutated at.
 const INNER_POINTS: usize = 2;
 /// Every run pays for each slot.
-const MOST_SLOTS: usize = 64;
+const MAX_SLOTS: usize = 64;
+/// Where the heap, the stack and libraries lie.
+const POINTERS: std::ops::Range<u64> = 1 << 44..1 << 47;
 
 /// A way to mutate in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,10 +37,10 @@ pub(super) struct Point {
 
 /// The points of `function` for `ways`: its entry first, then marked instructions inside it.
 pub(super) fn of(
-    survey: &Survey,
-    function: &Reached,
+    reach: &Reach,
+    function: &ReachedFunction,
     ways: &[Way],
-    random: &mut Mutator,
+    random: &mut Random,
 ) -> Vec<Point> {
     let mut points = Vec::new();
     let mut add = |site, layout: Layout| {
@@ -51,13 +53,13 @@ pub(super) fn of(
             });
         }
     };
-    let calls = || survey.taint.calls.iter().filter(|call| call.function == function.entry);
+    let calls = || reach.taint.calls.iter().filter(|call| call.function == function.entry);
     let entry = |call: &Call| Site { address: call.function, occurrence: call.occurrence };
     if ways.contains(&Way::Restore) {
         for call in choose_calls(calls().filter(|call| !buffers(call).is_empty()).collect(), random)
         {
             let buffers = buffers(call);
-            let buffer = Some(buffers[random.below(buffers.len())]);
+            let buffer = Some(*random.pick(&buffers));
             add(entry(call), Layout { buffer, undo_at_return: true, ..Layout::default() });
         }
     }
@@ -65,8 +67,8 @@ pub(super) fn of(
         for call in choose_calls(calls().collect(), random) {
             add(entry(call), Layout { slots: slots(&call.data), ..Layout::default() });
         }
-        let inside = |address| survey.code.lies_in(address, function.entry);
-        let marked = survey.taint.instructions.iter().filter(|marked| inside(marked.address()));
+        let inside = |address| reach.code.lies_in(address, function.entry);
+        let marked = reach.taint.instructions.iter().filter(|marked| inside(marked.address()));
         let mut readings: Vec<_> = marked
             .flat_map(|marked| marked.readings.iter().map(|reading| (marked.address(), reading)))
             .collect();
@@ -82,7 +84,7 @@ pub(super) fn of(
 }
 
 /// The call that reads the most marked data, and one other: from another caller if there is one.
-fn choose_calls<'a>(mut calls: Vec<&'a Call>, random: &mut Mutator) -> Vec<&'a Call> {
+fn choose_calls<'a>(mut calls: Vec<&'a Call>, random: &mut Random) -> Vec<&'a Call> {
     calls.sort_by_key(|call| call.data.iter().map(|data| data.bytes.len()).sum::<usize>());
     let Some(richest) = calls.pop() else { return calls };
     if calls.iter().any(|call| call.return_address != richest.return_address) {
@@ -140,14 +142,14 @@ fn slots(data: &[Data]) -> Vec<Slot> {
         }
     }
     slots.sort_by_key(|slot| std::cmp::Reverse(slot.length()));
-    slots.truncate(MOST_SLOTS);
+    slots.truncate(MAX_SLOTS);
     slots
 }
 
-/// Whether `bytes` start with a computed value in the range where heap, stack and libraries lie.
+/// Whether `bytes` start with a computed value that looks like an address.
 fn is_pointer(bytes: &[MarkedByte]) -> bool {
     bytes.first_chunk::<8>().is_some_and(|word| {
         let value = u64::from_le_bytes(word.map(|byte| byte.value));
-        (1 << 44..1 << 47).contains(&value) && !word.iter().all(|byte| byte.is_copy)
+        POINTERS.contains(&value) && !word.iter().all(|byte| byte.is_copy)
     })
 }

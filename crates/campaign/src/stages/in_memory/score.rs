@@ -5,8 +5,9 @@
 
 use inscio_engine::ModuleBlocks;
 
-use crate::runner::Runner;
-use crate::stages::survey::Survey;
+use crate::evaluator::MeteredExecutor;
+use crate::shared::Shared;
+use crate::stages::reach::Reach;
 use crate::{Event, Halting, Result};
 
 #[derive(Clone, Copy, Debug)]
@@ -35,16 +36,19 @@ impl HaltingRule {
     }
 
     /// Makes the executor count blocks; `None` while no marked data has reached any module.
-    pub fn establish(runner: &mut Runner, survey: &Survey) -> Result<Option<Self>> {
-        let code = &survey.code;
-        let reached = survey.taint.reach(|address| Some(code.binary_at(address)?.0.range.start));
+    pub fn establish(
+        executor: &mut MeteredExecutor,
+        shared: &Shared,
+        reach: &Reach,
+    ) -> Result<Option<Self>> {
+        let code = &reach.code;
+        let reached = reach.taint.reach(|address| Some(code.binary_at(address)?.0.range.start));
         let blocks = |(module, binary): (&inscio_address::Module, &inscio_binary::Binary)| {
             ModuleBlocks { path: module.path.clone(), starts: binary.block_starts() }
         };
         let modules: Vec<_> =
             reached.keys().filter_map(|&start| code.binary_at(start).map(blocks)).collect();
-        let shared = &runner.shared;
-        let (Some(inspector), false) = (runner.executor.inspector(), modules.is_empty()) else {
+        let (Some(inspector), false) = (executor.inspector(), modules.is_empty()) else {
             return Ok(None);
         };
         let modules = shared.scored_modules.get_or_init(|| modules);

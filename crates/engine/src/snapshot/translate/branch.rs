@@ -8,7 +8,8 @@ use super::asm::{Area, SPILL, TARGET, at, cell};
 use super::code::{Decoded, Region};
 use super::links::{CALLED, Landing, Table};
 use super::unit::Work;
-use crate::snapshot::probes::{Edge, Probes};
+use crate::edges::EdgeKind;
+use crate::snapshot::probes::Probes;
 
 /// The fuel of a call or an indirect jump, which says nothing of how much code it leads to.
 const USUAL_FUEL: u32 = 16;
@@ -36,8 +37,8 @@ impl Cache {
     pub(super) fn conditional(&mut self, decoded: &Decoded, work: &mut Work<'_>) {
         let branch = &decoded.instruction;
         let (target, can_change) = (branch.near_branch64(), work.region.can_change);
-        let taken = self.probe_of(Edge::Taken(branch.ip()), can_change, work.probes);
-        let not_taken = self.probe_of(Edge::NotTaken(branch.ip()), can_change, work.probes);
+        let taken = self.probe_of((EdgeKind::Taken, branch.ip()), can_change, work.probes);
+        let not_taken = self.probe_of((EdgeKind::NotTaken, branch.ip()), can_change, work.probes);
         if !branch.is_jcc_short_or_near() {
             // `loop` and `jrcxz` have only a short form, and no opposite.
             let is_taken = self.asm.skip(&decoded.bytes()[..branch.len() - 1]);
@@ -101,7 +102,11 @@ impl Cache {
             self.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, Register::RAX, usual));
             self.asm.load(Register::RAX, cell(SPILL[0]));
             let is_other = self.asm.skip_unless(ConditionCode::e);
-            self.count(self.probe_of(Edge::Arrival(target), false, work.probes), target, None);
+            self.count(
+                self.probe_of((EdgeKind::Arrival, target), false, work.probes),
+                target,
+                None,
+            );
             self.go_for_fuel(target, USUAL_FUEL);
             self.asm.land(is_other);
         }
@@ -180,7 +185,11 @@ impl Cache {
         self.asm.switch(Area::Side);
         self.add_landing(Table::Jumps, address);
         let arrival = self.asm.here();
-        self.count(self.probe_of(Edge::Arrival(address), region.can_change, probes), address, None);
+        self.count(
+            self.probe_of((EdgeKind::Arrival, address), region.can_change, probes),
+            address,
+            None,
+        );
         self.go_for_fuel(address, USUAL_FUEL);
         self.asm.switch(Area::Hot);
         arrival

@@ -34,15 +34,13 @@ impl Cache {
         can_change: bool,
         probes: &mut Probes,
     ) -> Option<ProbeId> {
-        let (Edge::Taken(address) | Edge::NotTaken(address) | Edge::Arrival(address)) = edge else {
-            return None;
-        };
         let module = self
             .code
-            .module_at(address)
+            .module_at(edge.1)
             .filter(|module| !can_change && self.scope.covers(&module.name))?;
-        matches!(self.level, Level::Edges | Level::Blocks)
-            .then(|| probes.of(edge, !module.is_runtime() || self.scope.includes(&module.name)))?
+        matches!(self.level, Level::Edges | Level::Blocks).then(|| {
+            probes.of(edge, module, !module.is_runtime() || self.scope.includes(&module.name))
+        })?
     }
 
     /// Counts a hit, on the way to `target`.

@@ -4,30 +4,34 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 
-use crate::runner::Runner;
+use crate::evaluator::Evaluator;
 use crate::{Event, Result};
 
 /// Goes through the crashes. This comes before any other run, which might find one anew.
-pub(crate) fn crashes(runner: &mut Runner) -> Result<()> {
-    let leftovers = runner.shared.findings.leftovers();
-    confirm(runner, &leftovers.crashes)?;
+pub(super) fn crashes(evaluator: &mut Evaluator) -> Result<()> {
+    let leftovers = evaluator.shared.findings.leftovers();
+    confirm(evaluator, &leftovers.crashes)?;
     // What they show, only the executor sees.
     for input in leftovers.doubtful.iter().flat_map(fs::read) {
-        let outcome = runner.run_patiently(&input)?;
-        runner.report(&input, &outcome)?;
+        let outcome = evaluator.executor.run_generously(&input)?;
+        evaluator.report(&input, &outcome)?;
     }
     Ok(())
 }
 
 /// Goes through the hangs and memory hogs, which takes the limits that the samples give.
-pub(crate) fn overruns(runner: &mut Runner) -> Result<()> {
-    confirm(runner, &runner.shared.findings.leftovers().overruns)
+pub(super) fn overruns(evaluator: &mut Evaluator) -> Result<()> {
+    confirm(evaluator, &evaluator.shared.findings.leftovers().overruns)
 }
 
-fn confirm(runner: &mut Runner, paths: &[PathBuf]) -> Result<()> {
-    let (shared, mut others) = (runner.shared.clone(), Vec::new());
+fn confirm(evaluator: &mut Evaluator, paths: &[PathBuf]) -> Result<()> {
+    let (shared, mut others) = (evaluator.shared.clone(), Vec::new());
     for path in paths.iter().take_while(|_| !shared.stop.load(Ordering::Relaxed)) {
-        if shared.findings.recover(&mut runner.confirmer, path, runner.allowance.generous)? {
+        if shared.findings.recover(
+            &mut evaluator.confirmer,
+            path,
+            evaluator.executor.limits.generous,
+        )? {
             let note = format!("{} had no record, and is confirmed again", path.display());
             shared.tell(Event::Note(note));
         } else {

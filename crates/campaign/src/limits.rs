@@ -12,17 +12,21 @@ use crate::Options;
 
 /// Room for inputs that do far more than the samples, and still little to lose on a loop.
 const TIGHT_FACTOR: u64 = 10;
-const LEAST_FUEL: u64 = 1_000_000;
+/// A mutant may always cost this many times as much as its parent.
+const PARENT_FACTOR: u64 = 3;
+const MIN_FUEL: u64 = 1_000_000;
 /// Below this, a busy machine alone would cut runs off.
-const LEAST_TIME: Duration = Duration::from_millis(50);
+const MIN_TIME: Duration = Duration::from_millis(50);
 /// No run is called a hang before this.
-const LEAST_PATIENCE: Duration = Duration::from_secs(1);
+const MIN_HANG_TIME: Duration = Duration::from_secs(1);
 const FIRST_MEMORY: u64 = 1 << 30;
-const MOST_MEMORY: u64 = 64 << 30;
+/// The limit rises by this factor for as long as a sample needs more.
+const MEMORY_FACTOR: u64 = 4;
+const MAX_MEMORY: u64 = 64 << 30;
 
 /// The limits of a campaign's runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Allowance {
+pub(crate) struct RunLimits {
     pub tight: Limits,
     pub generous: Limits,
 }
@@ -32,7 +36,7 @@ fn lasting(time: Duration, memory: u64) -> Limits {
     Limits { time, fuel: u64::try_from(time.as_nanos()).unwrap_or(u64::MAX), memory }
 }
 
-impl Allowance {
+impl RunLimits {
     /// For the samples' own runs, when nothing is measured yet.
     pub fn first(options: &Options) -> Self {
         let time = options.time_limit.unwrap_or(Limits::default().time);
@@ -42,10 +46,10 @@ impl Allowance {
 
     /// Makes room for a sample that ran out of memory; false if there is no more to give.
     pub fn raise_memory(&mut self, options: &Options) -> bool {
-        let can = options.memory_limit.is_none() && self.generous.memory < MOST_MEMORY;
+        let can = options.memory_limit.is_none() && self.generous.memory < MAX_MEMORY;
         if can {
-            self.generous.memory *= 4;
-            self.tight.memory *= 4;
+            self.generous.memory *= MEMORY_FACTOR;
+            self.tight.memory *= MEMORY_FACTOR;
         }
         can
     }
@@ -58,8 +62,8 @@ impl Allowance {
         let memory = self.generous.memory;
         let usual = lasting(ample(costs[(costs.len() - 1) / 2]), memory);
         self.tight =
-            Limits { time: usual.time.max(LEAST_TIME), fuel: usual.fuel.max(LEAST_FUEL), memory };
-        self.generous = lasting(ample(slowest).max(LEAST_PATIENCE), memory);
+            Limits { time: usual.time.max(MIN_TIME), fuel: usual.fuel.max(MIN_FUEL), memory };
+        self.generous = lasting(ample(slowest).max(MIN_HANG_TIME), memory);
     }
 
     /// The limits for a second look at a run that `limits` cut off.
@@ -75,7 +79,7 @@ impl Allowance {
     /// The limits for mutants of an input whose own run has `cost`.
     pub fn for_mutants(&self, cost: u64) -> Limits {
         let Self { tight, generous } = *self;
-        let ample = cost.saturating_mul(3);
+        let ample = cost.saturating_mul(PARENT_FACTOR);
         Limits {
             time: Duration::from_nanos(ample).clamp(tight.time, generous.time),
             fuel: ample.clamp(tight.fuel, generous.fuel),

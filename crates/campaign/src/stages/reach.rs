@@ -8,20 +8,20 @@ use inscio_address::{Address, FileAddress, Module, ModuleMap};
 use inscio_binary::{Binary, Function, Scorer};
 use inscio_taint::Taint;
 
-use crate::runner::Runner;
+use crate::evaluator::Evaluator;
 use crate::shared::Shared;
 use crate::{Event, Result};
 
 /// The bytes that one trace may take. Every worker may hold one, and its taint.
 const TRACE_BUDGET: usize = 24 << 20;
 
-pub(super) struct Survey {
+pub(super) struct Reach {
     pub taint: Taint,
-    pub code: Code,
+    pub code: LoadedCode,
 }
 
 /// A function that marked data reaches.
-pub(super) struct Reached {
+pub(super) struct ReachedFunction {
     pub entry: Address,
     pub label: String,
     pub score: f64,
@@ -30,12 +30,12 @@ pub(super) struct Reached {
 }
 
 /// The modules of a run, each analysed when an address in it is first asked about.
-pub(super) struct Code {
+pub(super) struct LoadedCode {
     shared: Arc<Shared>,
     modules: Vec<(Module, OnceCell<Option<Arc<Binary>>>)>,
 }
 
-impl Code {
+impl LoadedCode {
     fn new(shared: Arc<Shared>, modules: &ModuleMap) -> Self {
         let covered =
             modules.iter().filter(|module| shared.options.target.scope.covers(&module.name));
@@ -50,7 +50,7 @@ impl Code {
     /// The module that holds `address`, with its analysis.
     pub fn binary_at(&self, address: Address) -> Option<(&Module, &Binary)> {
         let (module, binary) = self.slot(address)?;
-        let binary = binary.get_or_init(|| self.shared.binaries.get(&self.shared, &module.path));
+        let binary = binary.get_or_init(|| self.shared.binary(&module.path));
         Some((module, binary.as_deref()?))
     }
 
@@ -62,10 +62,15 @@ impl Code {
     }
 
     /// The function at `address` of the module at `path`, if this run has loaded that.
-    pub fn named(&self, path: &Path, address: FileAddress) -> Option<Reached> {
+    pub fn named(&self, path: &Path, address: FileAddress) -> Option<ReachedFunction> {
         let (module, _) = self.modules.iter().find(|(module, _)| module.path == path)?;
         let (entry, function) = self.function_at(module.to_process(address))?;
-        Some(Reached { entry, label: function.label().into_owned(), score: 0.0, rank: None })
+        Some(ReachedFunction {
+            entry,
+            label: function.label().into_owned(),
+            score: 0.0,
+            rank: None,
+        })
     }
 
     /// Whether `address` lies in the function that starts at `entry`.
@@ -84,14 +89,14 @@ impl Code {
     }
 }
 
-impl Survey {
+impl Reach {
     /// Traces `input`; `None` if the executor cannot.
     pub fn of(
-        runner: &mut Runner,
+        evaluator: &mut Evaluator,
         input: &[u8],
         options: inscio_taint::Options<'static>,
     ) -> Result<Option<Self>> {
-        let Some(inspector) = runner.executor.inspector() else { return Ok(None) };
+        let Some(inspector) = evaluator.executor.inspector() else { return Ok(None) };
         let budget = inscio_trace::size::limit_or(TRACE_BUDGET);
         let (trace, _) = inspector.trace(input, budget)?;
         if trace.cut {
@@ -99,9 +104,9 @@ impl Survey {
                 "a trace was cut at {} MB (--trace-limit); what a run does after that is not analysed",
                 budget >> 20
             );
-            runner.shared.tell_once("cut trace", || Event::Note(note));
+            evaluator.shared.tell_once("cut trace", || Event::Note(note));
         }
-        let code = Code::new(runner.shared.clone(), &trace.modules);
+        let code = LoadedCode::new(evaluator.shared.clone(), &trace.modules);
         let is_function = |address| code.own_entry(address) == Some(address);
         let is_function = (options.calls > 0).then_some(&is_function as &dyn Fn(Address) -> bool);
         let taint = Taint::of(&trace, input, inscio_taint::Options { is_function, ..options });
@@ -110,7 +115,7 @@ impl Survey {
 
     /// The functions that read marked data, best first. The C library's count only if no other
     /// does: every program has the same, and they are well tested.
-    pub fn best_reached(&self) -> Vec<Reached> {
+    pub fn best_functions(&self) -> Vec<ReachedFunction> {
         let mut reach = self.taint.reach(|address| self.code.own_entry(address));
         if reach.is_empty() {
             reach = self.taint.reach(|address| Some(self.code.function_at(address)?.0));
@@ -123,7 +128,7 @@ impl Survey {
             scorer.marked = [(function.address, bytes)].into();
             let score = scorer.assess(function).score;
             let label = function.label().into_owned();
-            reached.push(Reached { entry, label, score, rank: None });
+            reached.push(ReachedFunction { entry, label, score, rank: None });
         }
         reached.sort_by(|a, b| b.score.total_cmp(&a.score));
         let count = reached.len();

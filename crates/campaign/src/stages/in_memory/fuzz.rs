@@ -2,29 +2,33 @@
 
 use std::collections::VecDeque;
 
-use inscio_engine::{Batch, Novelty, Outcome, Status};
+use inscio_effort::{Effort, MILLISECOND};
+use inscio_engine::{Batch, Fault, Novelty, Outcome, Status};
 
-use super::carry::CarryBack;
 use super::points::Point;
 use super::score::{HaltingRule, Standing};
 use crate::Result;
-use crate::runner::{MILLISECOND, RUN_OVERHEAD, Runner, Work};
-use crate::shared::lock;
-use crate::stages::mutants::mutate;
-use crate::stages::subject::Subject;
+use crate::corpus::RUN_OVERHEAD;
+use crate::evaluator::MeteredExecutor;
+use crate::lock::lock;
+use crate::mutator::Mutator;
+use crate::shared::Shared;
 
 /// What one point may cost; with the few points of a sample, that is the sample's budget.
-const BUDGET: Work = 40 * MILLISECOND;
+const BUDGET: Effort = 40 * MILLISECOND;
 /// A slow program still gets this many runs at a point.
-const LEAST_RUNS: usize = 64;
+const MIN_RUNS: usize = 64;
 /// A few bytes in place are soon exhausted.
 const RUNS_PER_BYTE: usize = 256;
-/// Carrying back costs far more than a run, so a trial ends with this many to carry, or a crash.
-const MOST_DISCOVERIES: usize = 16;
-const MOST_FAILURES: u32 = 3;
+/// Carrying back costs far more than a run, so fuzzing at a point ends with this many to carry, or a crash.
+const MAX_DISCOVERIES: usize = 16;
+/// Batches grow by this factor, since what mutants cost at a point is not known at first.
+const BATCH_GROWTH: usize = 8;
+/// After so many discoveries in a row that could not be carried back, only crashes are tried.
+const MAX_FAILURES: u32 = 3;
 
 /// What came of fuzzing at one point.
-pub(super) struct Trial {
+pub(super) struct Results {
     pub point: Point,
     /// The payload that changes nothing.
     pub original: Vec<u8>,
@@ -42,30 +46,33 @@ pub(super) struct Discovery {
 }
 
 /// Mutates at `point` until the budget is spent or the halting point is reached.
-/// `None` if the sample does not get there, or cannot go on from there with its data as it is.
+/// `None` if the sample does not get there, or cannot go on from there with its data as it is. A crash
+/// counts as a discovery if `is_wanted` says so.
 pub(super) fn fuzz_in_memory(
-    runner: &mut Runner,
-    sample: &Subject,
+    executor: &mut MeteredExecutor,
+    mutator: &mut Mutator,
+    shared: &Shared,
+    sample: &[u8],
     point: Point,
     rule: Option<HaltingRule>,
-    carry: &mut CarryBack,
-) -> Result<Option<Trial>> {
-    let Some(inspector) = runner.executor.inspector() else { return Ok(None) };
-    let Some(entry) = inspector.enter(&sample.input, point.site, &point.layout)? else {
+    is_wanted: &mut dyn FnMut(&Fault) -> bool,
+) -> Result<Option<Results>> {
+    let Some(inspector) = executor.inspector() else { return Ok(None) };
+    let Some(entry) = inspector.enter(sample, point.site, &point.layout)? else {
         return Ok(None);
     };
     let mut batch = Batch::from_iter([&entry.payload]);
     let mut outcomes = Vec::new();
-    let mut work = runner.run_in_memory(&batch, &mut outcomes)?;
+    let mut effort = executor.run_in_memory(&batch, &mut outcomes)?;
     // The sample's C comes from a run that ends as its mutants' do: at exit, or at new input.
     let Some(good) = outcomes.pop().filter(|outcome| outcome.status.is_clean()) else {
         return Ok(None);
     };
 
     let resizes = point.layout.buffer.is_some();
-    let most_runs = if resizes { usize::MAX } else { RUNS_PER_BYTE * entry.payload.len() };
+    let max_runs = if resizes { usize::MAX } else { RUNS_PER_BYTE * entry.payload.len() };
     let mut parents = vec![entry.payload.clone()];
-    let mut trial = Trial {
+    let mut results = Results {
         point,
         original: entry.payload,
         discoveries: VecDeque::new(),
@@ -73,26 +80,29 @@ pub(super) fn fuzz_in_memory(
         failures: 0,
     };
     let (mut runs, mut best, mut mutant) = (1, good.blocks_hit, Vec::new());
-    while (work < BUDGET || runs < LEAST_RUNS)
-        && runs < most_runs
-        && !trial.is_over()
-        && !runner.shared.should_stop()
+    while (effort < BUDGET || runs < MIN_RUNS)
+        && runs < max_runs
+        && !results.is_over()
+        && !shared.should_stop()
     {
         batch.clear();
-        // Batches grow, since what mutants cost here is not known at first.
-        let size = runner.batch_size_at((work / runs as Work).max(RUN_OVERHEAD)).min(8 * runs);
+        let size = executor
+            .batch_size_at((effort / runs as Effort).max(RUN_OVERHEAD))
+            .min(BATCH_GROWTH * runs);
         for _ in 0..size {
-            let parent = &parents[runner.mutator.below(parents.len())];
-            mutate(runner, parent, &[], resizes, &mut mutant)?;
+            let parent = mutator.random.pick(&parents);
+            mutator.mutate_lightly(parent, &[], resizes, &mut mutant)?;
             batch.push(&mutant);
         }
-        work += runner.run_in_memory(&batch, &mut outcomes)?;
+        effort += executor.run_in_memory(&batch, &mut outcomes)?;
         runs += size;
         for (payload, outcome) in batch.iter().zip(outcomes.drain(..)) {
             // A crash counts whatever its score.
             if let Status::Crashed(fault) = &outcome.status {
-                if carry.wants(runner, fault) {
-                    trial.discoveries.push_front(Discovery { payload: payload.to_vec(), outcome });
+                if is_wanted(fault) {
+                    results
+                        .discoveries
+                        .push_front(Discovery { payload: payload.to_vec(), outcome });
                 }
                 continue;
             }
@@ -105,24 +115,24 @@ pub(super) fn fuzz_in_memory(
                 best = best.max(outcome.blocks_hit);
                 parents.push(payload.to_vec());
             }
-            let halts = standing == Standing::Halting && !trial.reached_halting_point;
-            trial.reached_halting_point |= halts;
+            let halts = standing == Standing::Halting && !results.reached_halting_point;
+            results.reached_halting_point |= halts;
             if outcome.novelty == Novelty::Code || halts {
-                trial.discoveries.push_back(Discovery { payload: payload.to_vec(), outcome });
+                results.discoveries.push_back(Discovery { payload: payload.to_vec(), outcome });
             }
         }
         if let Some(rule) = rule {
-            lock(&runner.shared.progress).halting = Some(rule.way(good.blocks_hit, best));
+            lock(&shared.progress).halting = Some(rule.way(good.blocks_hit, best));
         }
     }
-    Ok(Some(trial))
+    Ok(Some(results))
 }
 
-impl Trial {
+impl Results {
     /// What stops a few discoveries of one point stops the rest, so then only crashes are tried.
     pub fn note_carried(&mut self, is_real: bool) {
         self.failures = if is_real { 0 } else { self.failures + 1 };
-        if self.failures >= MOST_FAILURES {
+        if self.failures >= MAX_FAILURES {
             self.discoveries.retain(|found| !found.outcome.status.is_clean());
         }
     }
@@ -130,6 +140,6 @@ impl Trial {
     fn is_over(&self) -> bool {
         let has_crash =
             self.discoveries.front().is_some_and(|first| !first.outcome.status.is_clean());
-        has_crash || self.reached_halting_point || self.discoveries.len() >= MOST_DISCOVERIES
+        has_crash || self.reached_halting_point || self.discoveries.len() >= MAX_DISCOVERIES
     }
 }

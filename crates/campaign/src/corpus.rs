@@ -1,0 +1,330 @@
+//! The corpus: the queue's inputs, with what their runs cost and cover and what stages have learnt.
+//!
+//! All workers share it. An input is run once, by the worker that found it, and its edges have the
+//! same numbers in every worker. As in AFL, each edge has a top-rated testcase, the smallest and
+//! fastest that hits it, and a cull favours a few of those that together hit every edge.
+
+use std::collections::BinaryHeap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
+
+use inscio_effort::Effort;
+use inscio_engine::{EdgeTable, Outcome, ProbeId};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::lock::lock;
+use crate::queue::QueueEntry;
+
+/// What a run takes beyond its own cost: the mutation, the restore and the feedback.
+pub(crate) const RUN_OVERHEAD: Effort = 3_000;
+/// What a run takes beyond its own cost when it is made alone, and not in a batch.
+pub(crate) const SINGLE_RUN_OVERHEAD: Effort = 10 * RUN_OVERHEAD;
+
+/// In rating, every input counts as this much longer, so that speed matters among tiny ones.
+const LENGTH_ALLOWANCE: u128 = 16;
+/// The weights of testcases. A favoured one gets up to the second more, if its edge is rare.
+const FAVOURED_WEIGHT: f64 = 8.0;
+const RARITY_WEIGHT: f64 = 24.0;
+const NOTABLE_WEIGHT: f64 = 3.0;
+/// What a cull takes for each edge and each testcase.
+const CULL_EFFORT: Effort = 50;
+
+/// An entry of the queue whose run ends cleanly.
+pub(crate) struct Testcase {
+    pub entry: Arc<QueueEntry>,
+    /// How many edges it was the first to hit.
+    pub new_edges: u32,
+    /// Whether the havoc stage has had it.
+    pub was_fuzzed: AtomicBool,
+    pub learnt: Mutex<Learnt>,
+    cost: AtomicU64,
+    length: AtomicUsize,
+    /// How many testcases hit the rarest edge that it is favoured for; 0 if it is not favoured.
+    rarity: AtomicU32,
+}
+
+/// What stages have found out about a testcase, so that no stage or worker has to do so again.
+/// A trace takes megabytes, so only conclusions are kept. `None` stands for "not known yet".
+#[derive(Default)]
+pub(crate) struct Learnt {
+    /// Whether the program ends in the same way on it when its deflate streams are stored unpacked.
+    pub runs_alike_unpacked: Option<bool>,
+    /// How many misuses the heap checker sees in its run.
+    pub heap_errors: Option<usize>,
+    /// The offsets of its bytes that reach an allocation's size, an index or a bound.
+    pub size_offsets: Option<Arc<[u32]>>,
+}
+
+impl Testcase {
+    /// What its run costs.
+    pub fn cost(&self) -> Effort {
+        self.cost.load(Relaxed)
+    }
+
+    pub fn length(&self) -> usize {
+        self.length.load(Relaxed)
+    }
+
+    pub fn is_favoured(&self) -> bool {
+        self.rarity.load(Relaxed) > 0
+    }
+
+    /// Whether it is worth an analysis: it is a sample, or it reached new code.
+    pub fn is_notable(&self) -> bool {
+        self.new_edges > 0 || self.entry.is_sample()
+    }
+
+    /// Its share of the mutation, where the plainest testcase has 1.
+    pub fn weight(&self) -> f64 {
+        match self.rarity.load(Relaxed) {
+            0 if self.is_notable() => NOTABLE_WEIGHT,
+            0 => 1.0,
+            rarity => FAVOURED_WEIGHT + RARITY_WEIGHT / f64::from(rarity).sqrt(),
+        }
+    }
+
+    /// Notes that trimming has made it shorter. What was learnt of its old bytes no longer holds.
+    pub fn shorten(&self, length: usize, cost: Effort) {
+        self.length.store(length, Relaxed);
+        self.cost.store(cost, Relaxed);
+        *lock(&self.learnt) = Learnt::default();
+    }
+
+    /// Samples first, then by new code for the cost, as an analysis takes time in step with the run.
+    fn priority(&self) -> u64 {
+        const FRACTION_BITS: u32 = 32;
+        match self.entry.is_sample() {
+            true => u64::MAX - self.cost(),
+            false => {
+                (u64::from(self.new_edges) << FRACTION_BITS) / (self.cost() + SINGLE_RUN_OVERHEAD)
+            }
+        }
+    }
+}
+
+/// Lower is better: small inputs mutate to more purpose, and fast ones more often.
+fn expense(cost: Effort, length: usize) -> u128 {
+    u128::from(cost + RUN_OVERHEAD) * (length as u128 + LENGTH_ALLOWANCE)
+}
+
+#[derive(Default)]
+pub(crate) struct Corpus {
+    /// What gives the edges their numbers, for every executor that feeds this corpus.
+    pub edges: EdgeTable,
+    contents: Mutex<Contents>,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// It only grows, so a worker can keep up by its length. The numbers below are positions in it.
+    testcases: Vec<Arc<Testcase>>,
+    /// Their indexes in the queue.
+    queue_indexes: FxHashSet<usize>,
+    /// By id.
+    edges: Vec<EdgeRating>,
+    top_rated: FxHashMap<usize, TopRated>,
+    needs_cull: bool,
+    culls: u64,
+    /// By the name of a task, the testcases that may still need it.
+    backlogs: FxHashMap<&'static str, Backlog>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct EdgeRating {
+    /// How many testcases hit the edge.
+    hits: u32,
+    top_rated: usize,
+}
+
+/// A testcase that is top-rated. Only those keep their edges, which would otherwise fill the memory.
+struct TopRated {
+    /// For how many edges.
+    count: u32,
+    /// A bit for each edge that it hits.
+    edges: Box<[u64]>,
+}
+
+#[derive(Default)]
+struct Backlog {
+    /// How many testcases have been put in line.
+    known: usize,
+    by_priority: BinaryHeap<(u64, usize)>,
+}
+
+impl Corpus {
+    pub fn len(&self) -> usize {
+        lock(&self.contents).testcases.len()
+    }
+
+    /// The testcase at `position`, which must be below `len`.
+    pub fn get(&self, position: usize) -> Arc<Testcase> {
+        lock(&self.contents).testcases[position].clone()
+    }
+
+    /// The testcases from `position` on, which must not be above `len`.
+    pub fn testcases_from(&self, position: usize) -> Vec<Arc<Testcase>> {
+        lock(&self.contents).testcases[position..].to_vec()
+    }
+
+    pub fn contains(&self, entry: &QueueEntry) -> bool {
+        lock(&self.contents).queue_indexes.contains(&entry.index)
+    }
+
+    /// Whether `edges` has one that no testcase hits.
+    pub fn lacks_any(&self, edges: impl IntoIterator<Item = ProbeId>) -> bool {
+        let ratings = &lock(&self.contents).edges;
+        edges.into_iter().any(|id| ratings.get(id as usize).is_none_or(|edge| edge.hits == 0))
+    }
+
+    /// Adds an entry whose run had `outcome`, and says how many edges it is the first to hit.
+    pub fn add(&self, entry: Arc<QueueEntry>, length: usize, outcome: &Outcome) -> u32 {
+        let mut contents = lock(&self.contents);
+        if !contents.queue_indexes.insert(entry.index) {
+            return 0;
+        }
+        let new_edges = contents.rate(expense(outcome.cost, length), &outcome.probes);
+        contents.testcases.push(Arc::new(Testcase {
+            entry,
+            new_edges,
+            was_fuzzed: false.into(),
+            learnt: Mutex::default(),
+            cost: outcome.cost.into(),
+            length: length.into(),
+            // If it alone reaches some edges, the next cull would favour it anyway.
+            rarity: u32::from(new_edges > 0).into(),
+        }));
+        new_edges
+    }
+
+    /// The most promising testcase that is `worthy`, among those not yet taken or passed over for
+    /// `task`. Each testcase is thus given to one worker, once.
+    pub fn take_for(
+        &self,
+        task: &'static str,
+        worthy: impl Fn(&Testcase) -> bool,
+    ) -> Option<Arc<Testcase>> {
+        let Contents { testcases, backlogs, .. } = &mut *lock(&self.contents);
+        let Backlog { known, by_priority } = backlogs.entry(task).or_default();
+        by_priority.extend((*known..testcases.len()).map(|at| (testcases[at].priority(), at)));
+        *known = testcases.len();
+        let waiting = std::iter::from_fn(|| by_priority.pop()).map(|(_, at)| &testcases[at]);
+        waiting.into_iter().find(|testcase| worthy(testcase)).cloned()
+    }
+
+    /// Chooses the favoured testcases anew, if the ratings have changed and that takes no more than
+    /// `budget`. Gives the number of culls so far.
+    pub fn cull_within(&self, budget: Effort) -> u64 {
+        let mut contents = lock(&self.contents);
+        let effort = CULL_EFFORT * (contents.edges.len() + contents.testcases.len()) as Effort;
+        if contents.needs_cull && effort <= budget {
+            contents.cull();
+        }
+        contents.culls
+    }
+}
+
+/// The word and the bit that stand for an edge in a set of edges.
+fn bit_of(id: usize) -> (usize, u64) {
+    (id / 64, 1 << (id % 64))
+}
+
+impl Contents {
+    /// Makes the next testcase top-rated for those of its `edges` where it beats the one that is.
+    /// Says how many of them are new.
+    fn rate(&mut self, own_expense: u128, edges: &[ProbeId]) -> u32 {
+        let edge_count = edges.iter().max().map_or(0, |&last| last as usize + 1);
+        self.edges.resize(self.edges.len().max(edge_count), EdgeRating::default());
+        let (position, mut wins, mut new_edges) = (self.testcases.len(), 0, 0);
+        for &id in edges {
+            let edge = &mut self.edges[id as usize];
+            edge.hits += 1;
+            if edge.hits == 1 {
+                new_edges += 1;
+            } else {
+                let rival = &self.testcases[edge.top_rated];
+                if expense(rival.cost(), rival.length()) <= own_expense {
+                    continue;
+                }
+                match self.top_rated.get_mut(&edge.top_rated) {
+                    Some(beaten) if beaten.count > 1 => beaten.count -= 1,
+                    _ => drop(self.top_rated.remove(&edge.top_rated)),
+                }
+            }
+            edge.top_rated = position;
+            wins += 1;
+        }
+        if wins > 0 {
+            let mut bits = vec![0; edge_count.div_ceil(64)];
+            edges.iter().map(|&id| bit_of(id as usize)).for_each(|(word, bit)| bits[word] |= bit);
+            self.top_rated.insert(position, TopRated { count: wins, edges: bits.into() });
+            self.needs_cull = true;
+        }
+        new_edges
+    }
+
+    /// Favours top-rated testcases until they hit every edge, going from rare edges to common ones.
+    fn cull(&mut self) {
+        let mut ids = Vec::from_iter((0..self.edges.len()).filter(|&id| self.edges[id].hits > 0));
+        ids.sort_by_key(|&id| self.edges[id].hits);
+        let mut rarities = vec![0; self.testcases.len()];
+        let mut covered = vec![0_u64; self.edges.len().div_ceil(64)];
+        for id in ids {
+            let ((word, bit), EdgeRating { hits, top_rated }) = (bit_of(id), self.edges[id]);
+            if covered[word] & bit == 0 {
+                rarities[top_rated] = hits;
+                let edges = &self.top_rated[&top_rated].edges;
+                covered.iter_mut().zip(edges).for_each(|(word, bits)| *word |= bits);
+            }
+        }
+        for (testcase, rarity) in self.testcases.iter().zip(rarities) {
+            testcase.rarity.store(rarity, Relaxed);
+        }
+        self.needs_cull = false;
+        self.culls += 1;
+    }
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use std::path::Path;
+    use std::time::Duration;
+
+    use inscio_engine::Status;
+
+    use super::*;
+    use crate::queue::{Origin, Queue};
+
+    /// A corpus of testcases with these lengths and edges, all made from one sample.
+    pub(crate) fn corpus(testcases: &[(usize, &[ProbeId])]) -> Corpus {
+        let folder = tempfile::tempdir().unwrap();
+        let queue = Queue::open(folder.path().to_owned()).unwrap();
+        let add = |input: &[u8], origin: Origin| {
+            queue.add(input, origin, Duration::ZERO, true).unwrap().unwrap()
+        };
+        let sample = add(b"sample", Origin::Sample(Path::new("sample")));
+        let corpus = Corpus::default();
+        for (&(length, edges), byte) in testcases.iter().zip(0..) {
+            let outcome = Outcome { probes: edges.into(), ..Outcome::new(Status::Exited(0), 100) };
+            corpus.add(add(&[byte], Origin::Stage("havoc", &sample)), length, &outcome);
+        }
+        corpus
+    }
+
+    #[test]
+    fn the_favoured_testcases_are_small_ones_that_together_hit_every_edge() {
+        let corpus = corpus(&[(900, &[0, 1]), (10, &[0]), (50, &[0, 1, 70]), (800, &[0, 2])]);
+        assert_eq!([corpus.cull_within(0), corpus.cull_within(Effort::MAX)], [0, 1]);
+        let favoured: Vec<_> = (0..4).filter(|&at| corpus.get(at).is_favoured()).collect();
+        assert_eq!(favoured, [2, 3]);
+        assert!(!lock(&corpus.contents).top_rated.contains_key(&0), "a beaten one frees its edges");
+    }
+
+    #[test]
+    fn a_task_goes_once_to_each_testcase_with_the_most_new_code_first() {
+        let corpus = corpus(&[(1, &[0]), (1, &[0, 1, 2, 3]), (1, &[0]), (1, &[4, 5])]);
+        let order = std::iter::from_fn(|| corpus.take_for("compare", Testcase::is_notable));
+        assert_eq!(Vec::from_iter(order.map(|testcase| testcase.new_edges)), [3, 2, 1]);
+        assert!(corpus.take_for("solve", Testcase::is_notable).is_some());
+    }
+}

@@ -1,0 +1,89 @@
+//! Runs under the heap checker, for the heap stage and for other fuzzers' findings.
+
+use std::time::Instant;
+
+use inscio_engine::heap::CheckedRun;
+use inscio_engine::{Batch, Limits};
+
+use crate::evaluator::Evaluator;
+use crate::lock::lock;
+use crate::{Event, Result};
+
+/// How many samples the checker gets first, to learn which misuses are usual for the program.
+const MAX_SAMPLES: usize = 16;
+
+/// What is known of whether the heap checker works on the program.
+#[derive(Default)]
+pub(crate) struct HeapCheck {
+    /// `None` until it has been tried.
+    pub works: Option<bool>,
+    /// The most misuses that a sample has.
+    pub usual_errors: usize,
+}
+
+impl HeapCheck {
+    /// Starts the checker unless that has been tried, and says whether it works.
+    pub fn start(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
+        if self.works.is_none() {
+            let is_wanted = evaluator.shared.options.checks_heap;
+            let has_snapshot = evaluator.executor.inspector().is_some();
+            self.works = Some(is_wanted && has_snapshot && self.check_samples(evaluator)?);
+        }
+        Ok(self.works == Some(true))
+    }
+
+    fn check_samples(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
+        let (input, limits) =
+            (evaluator.corpus.get(0).entry.bytes()?, evaluator.executor.limits.generous);
+        let obstacle = match evaluator.confirmer.heap_checker(&input, limits)? {
+            Ok(checker) => checker.obstacle()?,
+            Err(reason) => Some(reason),
+        };
+        if let Some(reason) = obstacle {
+            let note = format!("the heap is not checked, so only crashes are found: {reason}");
+            evaluator.shared.tell_once("heap", || Event::Note(note));
+            return Ok(false);
+        }
+        let testcases = evaluator.corpus.testcases_from(0).into_iter();
+        for sample in testcases.filter(|it| it.entry.is_sample()).take(MAX_SAMPLES) {
+            let batch = Batch::from_iter([sample.entry.bytes()?]);
+            for run in run_and_report(evaluator, &batch, limits, true)? {
+                lock(&sample.learnt).heap_errors = Some(run.errors.len());
+                self.usual_errors = self.usual_errors.max(run.errors.len());
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Runs `batch` under the checker, and reports its misuses.
+pub(crate) fn check_heap(
+    evaluator: &mut Evaluator,
+    batch: &Batch,
+    limits: Limits,
+) -> Result<Vec<CheckedRun>> {
+    run_and_report(evaluator, batch, limits, false)
+}
+
+fn run_and_report(
+    evaluator: &mut Evaluator,
+    batch: &Batch,
+    limits: Limits,
+    are_samples: bool,
+) -> Result<Vec<CheckedRun>> {
+    let Ok(checker) = evaluator.confirmer.heap_checker(&[], limits)? else { return Ok(Vec::new()) };
+    let started = Instant::now();
+    let runs = checker.run_batch(batch, limits)?;
+    evaluator.executor.count_detector_runs(runs.len(), started);
+    for (input, run) in batch.iter().zip(&runs) {
+        // The checker runs from a snapshot too, so what it sees of a diverted input is no evidence.
+        if !run.errors.is_empty() && evaluator.executor.is_diverted(input)? {
+            continue;
+        }
+        let Evaluator { shared, confirmer, executor, .. } = evaluator;
+        let generous = executor.limits.generous;
+        let found = shared.findings.report_checked(confirmer, input, run, are_samples, generous)?;
+        found.into_iter().for_each(|finding| evaluator.announce(finding));
+    }
+    Ok(runs)
+}

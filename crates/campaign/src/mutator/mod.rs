@@ -1,0 +1,88 @@
+//! Random mutation of inputs.
+//!
+//! A [`Mutator`] is one worker's source of mutants. It has the worker's random numbers, and its own
+//! lists of the corpus and the dictionary, so that making a mutant takes no shared lock. The edits
+//! themselves are in `havoc`.
+
+mod havoc;
+
+use std::sync::Arc;
+
+use self::havoc::Editor;
+pub(crate) use self::havoc::{Material, Style, is_word_byte, replace, run_around};
+use crate::Result;
+use crate::corpus::{Corpus, Testcase};
+use crate::dictionary::{Dictionary, Token};
+use crate::random::Random;
+
+/// How many edits a light mutation may stack.
+const LIGHT_EDITS: [usize; 4] = [1, 2, 4, 8];
+/// A light mutation may double an input's length, as far as the growth stays between these.
+const MIN_LIGHT_GROWTH: usize = 256;
+const MAX_LIGHT_GROWTH: usize = 1 << 16;
+
+pub(crate) struct Mutator {
+    pub random: Random,
+    editor: Editor,
+    testcases: Vec<Arc<Testcase>>,
+    tokens: Vec<Token>,
+}
+
+impl Mutator {
+    pub fn new(seed: u64) -> Self {
+        let (testcases, tokens) = (Vec::new(), Vec::new());
+        Self { random: Random::new(seed), editor: Editor::new(), testcases, tokens }
+    }
+
+    /// Takes in the testcases that any worker has added since the last call.
+    pub fn add_testcases(&mut self, corpus: &Corpus) {
+        self.testcases.extend(corpus.testcases_from(self.testcases.len()));
+    }
+
+    /// The same for tokens.
+    pub fn add_tokens(&mut self, dictionary: &Dictionary) {
+        self.tokens.extend_from_slice(&dictionary.tokens()[self.tokens.len()..]);
+    }
+
+    /// Of `count` random testcases, the one with the most weight.
+    pub fn best_of(&mut self, count: usize) -> Arc<Testcase> {
+        let first = self.random.pick(&self.testcases);
+        let others = (1..count).map(|_| self.random.pick(&self.testcases));
+        others
+            .fold(first, |best, next| if next.weight() > best.weight() { next } else { best })
+            .clone()
+    }
+
+    /// An input to splice from, more likely a favoured one.
+    pub fn donor(&mut self) -> Result<Arc<[u8]>> {
+        let [first, second] = [(); 2].map(|()| self.random.pick(&self.testcases));
+        if first.is_favoured() { first } else { second }.entry.bytes()
+    }
+
+    /// Makes `mutant` an edited copy of `input`.
+    pub fn mutate(&mut self, input: &[u8], style: Style, material: Material, mutant: &mut Vec<u8>) {
+        input.clone_into(mutant);
+        self.editor.edit(mutant, style, material, &self.tokens, &mut self.random);
+    }
+
+    /// The same with only a few edits, most of them at the offsets of `focus`. It is for the stages
+    /// that spend a short while on each input.
+    pub fn mutate_lightly(
+        &mut self,
+        input: &[u8],
+        focus: &[u32],
+        resizes: bool,
+        mutant: &mut Vec<u8>,
+    ) -> Result<()> {
+        // Behind a decoder the queue's bytes mean nothing, so half the splices come from the input.
+        let donor = if self.random.one_in(2) { Some(self.donor()?) } else { None };
+        let material = Material {
+            donor: donor.as_deref().unwrap_or(input),
+            focus,
+            max_length: input.len() + input.len().clamp(MIN_LIGHT_GROWTH, MAX_LIGHT_GROWTH),
+        };
+        let style = Style { max_edits: *self.random.pick(&LIGHT_EDITS), resizes };
+        self.mutate(input, style, material, mutant);
+        Ok(())
+    }
+}

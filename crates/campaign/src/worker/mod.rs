@@ -1,0 +1,189 @@
+//! One worker: it starts the program, takes in the samples, and then takes turns among the stages.
+//!
+//! The first worker also measures the limits, runs the self-checks and imports from other fuzzers.
+//! The others start once it has been through the samples.
+
+mod recovery;
+mod samples;
+mod status;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+
+use inscio_effort::{self as effort, Effort, MILLISECOND};
+use inscio_triage::Socket;
+
+use self::status::CorpusCounts;
+use crate::evaluator::{Evaluator, MeteredExecutor};
+use crate::limits::RunLimits;
+use crate::lock::lock;
+use crate::mutator::Mutator;
+use crate::scheduler::Scheduler;
+use crate::self_check::SelfChecks;
+use crate::shared::{Message, Shared, WorkerId};
+use crate::sharing::Importer;
+use crate::stages::{self, Analyser, Turn, Worker};
+use crate::time_shares::{TimeShares, Weight};
+use crate::{Error, Event, Mode, Result};
+
+/// However slow the program, every stage gets its first turn within some seconds.
+const MAX_START_DELAY: Effort = 3000 * MILLISECOND;
+/// A stage that rests is never held back by its weight.
+const RESTING_WEIGHT: Weight = Weight { max: 10.0, min: 10.0 };
+
+/// The first worker: it measures the limits from `samples`, and then fuzzes like the others.
+pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
+    let options = &shared.options;
+    let mut evaluator = start(shared.clone(), RunLimits::first(options))?;
+    if let Some(socket) = Socket::of(&options.target) {
+        shared.send(Message::Socket(socket));
+    }
+    recovery::crashes(&mut evaluator)?;
+    let mut loaded = samples::load(&mut evaluator, samples);
+    if shared.should_stop() || !matches!(loaded, Ok(()) | Err(Error::NoGoodSample { .. })) {
+        return loaded;
+    }
+    let checks = start_self_checks(&mut evaluator, samples)?;
+    // Otherwise fuzzing starts at once, and moves to the debugger executor later if it must.
+    if loaded.is_err() || options.repeats || options.runs.is_some() {
+        checks.wait_for_samples(&shared);
+    }
+    if !evaluator.follow_self_checks()? {
+        evaluator = restart(evaluator)?;
+        loaded = samples::load(&mut evaluator, samples);
+    }
+    loaded?;
+    if shared.should_stop() {
+        return Ok(());
+    }
+    recovery::overruns(&mut evaluator)?;
+    if options.needs_snapshot() && !options.sharing.only_catches_up {
+        evaluator.executor.inspector().ok_or(Error::NeedsSnapshot)?;
+        if let Some(name) = options.function.as_ref().filter(|_| options.mode != Mode::Input) {
+            let modules = evaluator.executor.unmetered().modules();
+            let function = stages::find_function(&options.target, modules, name)?;
+            shared.chosen_function.get_or_init(|| function);
+        }
+    }
+    shared.send(Message::Measured(evaluator.executor.limits));
+    while let Some(restarted) = fuzz(evaluator, WorkerId::default())? {
+        evaluator = restarted;
+        samples::load(&mut evaluator, samples)?;
+    }
+    Ok(())
+}
+
+/// Any other worker, and any that replaces one.
+pub(crate) fn follow(shared: Arc<Shared>, limits: RunLimits, id: WorkerId) -> Result<()> {
+    let mut next = Some(start(shared, limits)?);
+    while let Some(mut evaluator) = next {
+        if id.is_first() && evaluator.self_checks.is_none() {
+            start_self_checks(&mut evaluator, &[])?;
+        }
+        // The debugger executor learns from its first run how long the program may sleep.
+        if evaluator.corpus.len() > 0 && evaluator.executor.inspector().is_none() {
+            evaluator.executor.run_generously(&evaluator.corpus.get(0).entry.bytes()?)?;
+        }
+        evaluator.load_queue()?;
+        next = fuzz(evaluator, id)?;
+    }
+    Ok(())
+}
+
+fn start(shared: Arc<Shared>, limits: RunLimits) -> Result<Evaluator> {
+    if shared.options.repeats {
+        effort::count();
+    }
+    let (target, (choice, corpus)) = (&shared.options.target, shared.executor_and_corpus());
+    let (executor, fallback) =
+        inscio_engine::open_sharing(target, limits.generous, choice, &corpus.edges)?;
+    if let Some(reason) = fallback {
+        let warning =
+            format!("using the debugger executor, which is slower and checks no heap: {reason}");
+        shared.tell_once("fallback", || Event::Warning(warning));
+    }
+    Ok(Evaluator::new(shared.clone(), corpus, MeteredExecutor::new(shared, executor, limits)))
+}
+
+fn start_self_checks<'a>(
+    evaluator: &'a mut Evaluator,
+    samples: &[PathBuf],
+) -> Result<&'a SelfChecks> {
+    let Evaluator { shared, executor, self_checks, .. } = evaluator;
+    let (limits, uses_snapshot) = (executor.limits.generous, executor.inspector().is_some());
+    Ok(self_checks.insert(SelfChecks::start(shared.clone(), samples, limits, uses_snapshot)?))
+}
+
+/// Starts the worker afresh on the debugger executor, where coverage is counted in blocks.
+fn restart(mut evaluator: Evaluator) -> Result<Evaluator> {
+    let (shared, limits) = (evaluator.shared.clone(), evaluator.executor.limits);
+    let self_checks = evaluator.self_checks.take();
+    drop(evaluator);
+    let mut progress = lock(&shared.progress);
+    (progress.focus, progress.halting) = (None, None);
+    drop(progress);
+    let mut evaluator = start(shared, limits)?;
+    evaluator.self_checks = self_checks;
+    Ok(evaluator)
+}
+
+/// Takes turns among the stages until the campaign stops. If self-checks move all inputs to the
+/// debugger executor before that, it gives an evaluator for that one.
+fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
+    let (shared, corpus) = (evaluator.shared.clone(), evaluator.corpus.clone());
+    let mut importer = id.is_first().then(Importer::new);
+    if corpus.len() == 0 {
+        return Ok(None);
+    } else if shared.options.sharing.only_catches_up {
+        importer.map_or(Ok(()), |mut importer| importer.catch_up(&mut evaluator))?;
+        return Ok(None);
+    }
+    let mut stages = stages::for_mode(&mut evaluator);
+    let mut shares = TimeShares::new(stages.len());
+    for (index, stage) in stages.iter().enumerate() {
+        shares.delay(index, (stage.start_cost * corpus.get(0).cost()).min(MAX_START_DELAY));
+    }
+    let mut worker = Worker {
+        evaluator,
+        mutator: Mutator::new(id.seed(shared.options.seed)),
+        scheduler: Scheduler::default(),
+        analyser: Analyser::new(&shared.options),
+    };
+    let (mut counts, mut rests_until) = (CorpusCounts::default(), vec![0; stages.len()]);
+    while !shared.should_stop() {
+        let index = shares.next();
+        if effort::now() < rests_until[index] {
+            shares.record_idle(index);
+            continue;
+        }
+        worker.mutator.add_testcases(&corpus);
+        worker.mutator.add_tokens(&lock(&shared.dictionary));
+        worker.evaluator.stage = stages[index].name;
+
+        let (before, started, started_at) =
+            (worker.evaluator.tally(), effort::now(), Instant::now());
+        let turn = (stages[index].turn)(&mut worker)?;
+        let (tally, spent) = (worker.evaluator.tally() - before, effort::now() - started);
+        match turn {
+            Turn::Worked(weight) => shares.record(index, weight, spent, tally.gain),
+            Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, tally.gain),
+            Turn::Rests(factor) => {
+                shares.record(index, RESTING_WEIGHT, spent, tally.gain);
+                rests_until[index] = started + spent * (1 + factor);
+            }
+            Turn::Idle => shares.record_idle(index),
+        }
+
+        status::publish_turn(&mut worker.evaluator, tally.finds, started_at.elapsed());
+        if !worker.evaluator.follow_self_checks()? {
+            drop(stages);
+            return restart(worker.evaluator).map(Some);
+        }
+        if let Some(importer) = &mut importer {
+            counts.publish(&worker.evaluator, &worker.scheduler);
+            importer.turn(&mut worker.evaluator)?;
+        }
+    }
+    Ok(None)
+}

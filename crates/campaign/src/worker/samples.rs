@@ -1,0 +1,78 @@
+//! The first runs of a campaign: its queue and its samples.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use inscio_engine::Status;
+
+use crate::evaluator::Evaluator;
+use crate::lock::lock;
+use crate::queue::Origin;
+use crate::{Error, Event, Result};
+
+/// What a campaign with no good sample starts from. No two bytes are alike, so that a compared
+/// value shows which of them it came from.
+const BLANK: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789 ABCDEFGHIJKLMNOPQRSTUVWXYZ\n";
+
+/// Takes in the queue and `samples`, and fits the limits to them.
+pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()> {
+    let shared = evaluator.shared.clone();
+    evaluator.load_queue()?;
+    for path in samples.iter().take_while(|_| !shared.should_stop()) {
+        let input = fs::read(path).map_err(|cause| Error::Samples { path: path.clone(), cause })?;
+        if shared.queue.contains(&input) {
+            continue;
+        }
+        if let Some(ending) = try_sample(evaluator, &input, path)? {
+            let warning =
+                format!("not mutating the sample {}: the program {ending}", path.display());
+            shared.tell(Event::Warning(warning));
+        }
+    }
+    if shared.should_stop() {
+        return Ok(());
+    }
+    if evaluator.corpus.len() == 0 {
+        shared.tell(Event::Note("no good sample, so starting from a line of text".into()));
+        let blank = &BLANK[..BLANK.len().min(shared.max_input())];
+        if let Some(ending) = try_sample(evaluator, blank, Path::new("nothing"))? {
+            return Err(Error::NoGoodSample { ending });
+        }
+    }
+
+    let testcases = evaluator.corpus.testcases_from(0);
+    let samples = testcases.iter().filter(|testcase| testcase.entry.is_sample());
+    let mut costs = Vec::from_iter(samples.map(|sample| sample.cost()));
+    if costs.is_empty() {
+        costs.extend(testcases.first().map(|first| first.cost()));
+    }
+    evaluator.executor.limits.fit(&mut costs, &shared.options);
+    lock(&shared.progress).time_limit = evaluator.executor.limits.generous.time;
+    shared.note_modules(evaluator.executor.unmetered().modules());
+    Ok(())
+}
+
+/// Puts a sample in the queue, or says how the program ends on it.
+fn try_sample(evaluator: &mut Evaluator, input: &[u8], path: &Path) -> Result<Option<String>> {
+    let mut outcome = evaluator.executor.run_generously(input)?;
+    while outcome.status == Status::OutOfMemory
+        && evaluator.executor.limits.raise_memory(&evaluator.shared.options)
+    {
+        outcome = evaluator.executor.run_generously(input)?;
+    }
+    let limits = evaluator.executor.limits.generous;
+    Ok(Some(match &outcome.status {
+        status if status.is_clean() && evaluator.report(input, &outcome)? => "panics".into(),
+        status if status.is_clean() => {
+            return evaluator.keep(input, &outcome, Origin::Sample(path)).map(|()| None);
+        }
+        Status::Hung => format!("hangs: it does not end within {} ms", limits.time.as_millis()),
+        Status::OutOfMemory => format!("needs more than {} MB", limits.memory >> 20),
+        Status::Crashed(_) => {
+            evaluator.report(input, &outcome)?;
+            "crashes".into()
+        }
+        Status::Killed(signal) => format!("is killed by signal {signal}"),
+        other => format!("ends as {other:?}"),
+    }))
+}

@@ -1,0 +1,88 @@
+//! The names of edges, and which of them real inputs have reached.
+//!
+//! An edge is named by its module and its offset there, so it is the same edge in every process.
+//! The table gives each name a small number, which is the edge's place in a coverage map. Executors
+//! that share a table therefore agree on what a number means, and what one has reached is no longer
+//! new to the others. That is how a worker takes in another's input without running it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use inscio_address::FileAddress;
+use rustc_hash::FxHashMap;
+
+/// An edge on the snapshot executor, a block on the debugger executor. Numbered densely from 0.
+pub type ProbeId = u32;
+
+/// A set of hit counts, with a bit for each of AFL's eight buckets.
+pub(crate) type Buckets = u8;
+
+/// What an edge's buckets are once further hits can tell nothing new.
+pub(crate) const ALL_BUCKETS: Buckets = Buckets::MAX;
+
+/// What happens at an edge's address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum EdgeKind {
+    /// The conditional branch there is taken.
+    Taken,
+    /// It is not.
+    NotTaken,
+    /// An indirect jump or call arrives there.
+    Arrival,
+    /// The block that starts there is hit on the debugger executor.
+    Block,
+}
+
+/// The table of edges. Its clones are handles to the same one.
+#[derive(Clone, Debug, Default)]
+pub struct EdgeTable(Arc<Mutex<Edges>>);
+
+#[derive(Debug, Default)]
+struct Edges {
+    ids: FxHashMap<PathBuf, FxHashMap<(EdgeKind, FileAddress), ProbeId>>,
+    /// By id, the buckets that each edge has been seen in.
+    seen: Vec<Buckets>,
+    seen_count: usize,
+    /// Every change of `seen`, in order.
+    changes: Vec<(ProbeId, Buckets)>,
+}
+
+impl EdgeTable {
+    /// The number of an edge in the file `module`. A new edge gets the next one.
+    pub(crate) fn id(&self, module: &Path, kind: EdgeKind, offset: FileAddress) -> ProbeId {
+        let Edges { ids, seen, .. } = &mut *self.lock();
+        *ids.entry(module.to_owned()).or_default().entry((kind, offset)).or_insert_with(|| {
+            seen.push(0);
+            seen.len() as ProbeId - 1
+        })
+    }
+
+    pub(crate) fn is_seen(&self, id: ProbeId) -> bool {
+        self.lock().seen[id as usize] != 0
+    }
+
+    /// Notes that a real input has hit the edge `id` as often as `buckets` say.
+    pub(crate) fn mark_seen(&self, id: ProbeId, buckets: Buckets) {
+        let edges = &mut *self.lock();
+        let seen = &mut edges.seen[id as usize];
+        if buckets & !*seen != 0 {
+            edges.seen_count += usize::from(*seen == 0);
+            *seen |= buckets;
+            edges.changes.push((id, buckets));
+        }
+    }
+
+    /// What has been marked as seen, but for the first `known` changes.
+    pub(crate) fn changes_after(&self, known: usize) -> Vec<(ProbeId, Buckets)> {
+        self.lock().changes[known..].to_vec()
+    }
+
+    /// How many edges real inputs have reached.
+    pub fn seen_count(&self) -> usize {
+        self.lock().seen_count
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Edges> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
