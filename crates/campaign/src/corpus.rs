@@ -298,7 +298,8 @@ pub(crate) mod tests {
     /// A corpus of testcases with these lengths and edges, all made from one sample.
     pub(crate) fn corpus(testcases: &[(usize, &[ProbeId])]) -> Corpus {
         let folder = tempfile::tempdir().unwrap();
-        let queue = Queue::open(folder.path().to_owned()).unwrap();
+        let queue =
+            Queue::open(inscio_folder::Instance::at(folder.path()).create().unwrap()).unwrap();
         let add = |input: &[u8], origin: Origin| {
             queue.add(input, origin, Duration::ZERO, true).unwrap().unwrap()
         };

@@ -28,12 +28,14 @@ mod self_check;
 mod shared;
 mod sharing;
 mod stages;
+mod supervisor;
 mod time_shares;
 mod worker;
 
-pub use campaign::{Summary, run};
+pub use campaign::run;
 pub use error::{Error, Result};
 pub use options::{Mode, Options, Samples};
 pub use progress::{Carried, Event, Focus, Halting, Progress, StageYield};
 pub use samples::{find_samples, find_samples_within};
 pub use sharing::{Claim, Cluster, Sharing};
+pub use supervisor::Summary;

@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use inscio_folder::{Flush, Instance, Part, Provenance, SavedInput, read};
+use inscio_folder::{
+    Draft, Error as FileError, Flush, Instance, Part, Provenance, SavedInput, read,
+};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::Result;
@@ -15,7 +17,6 @@ use crate::lock::lock;
 
 /// How many bytes of inputs stay in memory. Later ones are read from disk when they are needed.
 const MEMORY_BUDGET: usize = 8 << 20;
-
 
 /// Where an input came from.
 #[derive(Clone, Copy)]
@@ -132,8 +133,17 @@ impl Queue {
         time: Duration,
         has_new_code: bool,
     ) -> Result<Option<Arc<QueueEntry>>> {
+        if self.contains(input) {
+            return Ok(None);
+        }
+        // The file is written first, as all workers need the lock. Only its name is given under the
+        // lock: AFL++ would pass over an input that appears after one with a higher number.
+        let folder = self.instance.path(Part::Queue);
+        let draft = Draft::write(input, self.instance.root(), Flush::Later)
+            .map_err(FileError::writing(&folder))?;
+        let hash = FxBuildHasher.hash_one(input);
         let mut contents = lock(&self.contents);
-        if contents.hashes.contains(&FxBuildHasher.hash_one(input)) {
+        if contents.hashes.contains(&hash) {
             return Ok(None);
         }
         let number = contents.entries.last().map_or(0, |last| last.file.number + 1);
@@ -147,9 +157,8 @@ impl Queue {
                 (Provenance::Import { from, is_from_store }, None, 2)
             }
         };
-        let folder = self.instance.path(Part::Queue);
         let file = SavedInput::in_queue(&folder, number, provenance, time, has_new_code);
-        self.instance.write(&file.path, input, Flush::Later)?;
+        draft.move_to(&file.path).map_err(FileError::writing(&file.path))?;
         let entry = contents.push(file, parent, depth, input);
         self.length.store(contents.entries.len(), Ordering::Release);
         Ok(Some(entry))
@@ -157,8 +166,8 @@ impl Queue {
 
     /// Puts a shorter input that reaches the same code in the place of `entry`'s.
     pub fn replace(&self, entry: &QueueEntry, input: &[u8]) -> Result<()> {
-        let mut contents = lock(&self.contents);
         self.instance.write(&entry.file.path, input, Flush::Later)?;
+        let mut contents = lock(&self.contents);
         contents.hashes.insert(FxBuildHasher.hash_one(input));
         if let Some(bytes) = &mut *lock(&entry.bytes) {
             contents.bytes_in_memory -= bytes.len() - input.len();

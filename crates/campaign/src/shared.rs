@@ -18,7 +18,7 @@ use crate::binaries::Binaries;
 use crate::corpus::Corpus;
 use crate::dictionary::Dictionary;
 use crate::limits::RunLimits;
-pub(crate) use crate::lock::lock;
+use crate::lock::lock;
 use crate::queue::Queue;
 use crate::sharing::Sources;
 use crate::{Event, Mode, Options, Progress, Result};

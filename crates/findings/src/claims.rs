@@ -44,25 +44,25 @@ impl Findings {
                 }
             }
         }
-        let mut state = self.lock();
-        if state.is_full() {
-            return Ok(None);
-        }
-        let input = Some(state.store.save_unconfirmed(key, input)?);
-        state.save(Record::new(
-            key,
-            Finding { count: claim.count, input, ..failure.unconfirmed() },
-        ))?;
-        Ok(Some(key.to_string()))
+        self.update(|groups| {
+            if groups.is_full() {
+                return Ok(None);
+            }
+            let input = Some(groups.store.save_unconfirmed(key, input));
+            let finding = Finding { count: claim.count, input, ..failure.unconfirmed() };
+            groups.save(Record::new(key, finding))?;
+            Ok(Some(key.to_string()))
+        })
     }
 
     /// Puts `remark` in front of the note of the finding `id`.
     pub fn remark(&self, id: &str, remark: &str) -> Result<()> {
-        let mut state = self.lock();
-        let found = state.records().find(|record| record.finding.id == id).cloned();
-        let Some(mut record) = found else { return Ok(()) };
-        let rest = record.finding.note.map(|note| format!("; {note}")).unwrap_or_default();
-        record.finding.note = Some(format!("{remark}{rest}"));
-        state.save(record)
+        self.update(|groups| {
+            let found = groups.records().find(|record| record.finding.id == id).cloned();
+            let Some(mut record) = found else { return Ok(()) };
+            let rest = record.finding.note.map(|note| format!("; {note}")).unwrap_or_default();
+            record.finding.note = Some(format!("{remark}{rest}"));
+            groups.save(record)
+        })
     }
 }

@@ -4,12 +4,15 @@
 //! counted. For the others the lock is let go while the worker's own [`Confirmer`] runs the
 //! unmodified program, and taken again to record what came of that.
 
+use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use inscio_engine::heap::CheckedRun;
 use inscio_engine::{Fault, Limits, Outcome};
+use inscio_folder::Instance;
 
+use crate::changes::{self, Change};
 use crate::confirm::{Verdict, doubt_after};
 use crate::failure::Failure;
 use crate::groups::{Evidence, Groups};
@@ -36,12 +39,18 @@ pub struct Counts {
 
 /// The findings of one fuzzer instance. Workers share it; none waits while another confirms.
 #[derive(Debug)]
-pub struct Findings(Mutex<Groups>);
+pub struct Findings {
+    groups: Mutex<Groups>,
+    instance: Instance,
+    /// Held while the files are behind `groups`. A worker that only counts does not take it.
+    unwritten: Mutex<VecDeque<Change>>,
+}
 
 impl Findings {
     /// Opens the findings in an instance's folder, such as `OUT/default`, with those of earlier runs.
     pub fn open(instance: &Path) -> Result<Self> {
-        Ok(Self(Mutex::new(Groups::open(instance)?)))
+        let groups = Groups::open(instance)?.into();
+        Ok(Self { groups, instance: Instance::at(instance), unwritten: Mutex::default() })
     }
 
     /// Takes the outcome of a real input, and gives the finding if it confirms a new one.
@@ -57,10 +66,14 @@ impl Findings {
     ) -> Result<Option<Finding>> {
         let candidate = match &outcome.status {
             inscio_engine::Status::Crashed(fault) => {
-                let mut state = self.lock();
-                let key = state.key_of(fault);
-                if !state.wants_tried(key, ConfirmedBy::PlainRun, input.len(), confirmer.has_time())
-                {
+                let mut groups = self.lock();
+                let key = groups.key_of(fault);
+                if !groups.wants_tried(
+                    key,
+                    ConfirmedBy::PlainRun,
+                    input.len(),
+                    confirmer.has_time(),
+                ) {
                     return Ok(None);
                 }
                 Some(Failure::of_fault(key, fault))
@@ -100,7 +113,7 @@ impl Findings {
                 if let Some(denial) = confirmer.denial {
                     let doubt = Some(doubt_after(denial));
                     let verdict = Verdict { failure: Some(failure), repeats: None, doubt };
-                    self.lock().doubt(None, verdict, input)?;
+                    self.update(|groups| groups.doubt(None, verdict, input))?;
                     continue;
                 }
             }
@@ -119,11 +132,11 @@ impl Findings {
     ) -> Result<Option<Finding>> {
         if let doubt @ Some(_) = confirmer.wrong_call(&failure, input)? {
             let verdict = Verdict { failure: Some(failure), repeats: None, doubt };
-            return self.lock().doubt(None, verdict, input).map(|()| None);
+            return self.update(|groups| groups.doubt(None, verdict, input)).map(|()| None);
         }
         let input = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
         let (by, repeats) = (ConfirmedBy::HeapCheck, Some(Repeats { failed: 2, runs: 2 }));
-        self.lock().confirm(candidate, failure, Evidence { by, repeats, input })
+        self.update(|groups| groups.confirm(candidate, failure, Evidence { by, repeats, input }))
     }
 
     /// An input that `has_crashed` before gets more runs to show that again.
@@ -141,11 +154,8 @@ impl Findings {
             // The input is kept for whoever looks at the campaign later.
             Err(error) if error.is_interrupted() => {
                 let doubt = Some("the campaign was stopped before it could be confirmed".into());
-                self.lock().doubt(
-                    candidate,
-                    Verdict { failure: None, repeats: None, doubt },
-                    input,
-                )?;
+                let verdict = Verdict { failure: None, repeats: None, doubt };
+                self.update(|groups| groups.doubt(candidate, verdict, input))?;
                 return Err(error);
             }
             verdict => verdict?,
@@ -153,29 +163,28 @@ impl Findings {
         let named = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
         let evidence =
             Evidence { by: ConfirmedBy::PlainRun, repeats: verdict.repeats, input: named };
-        let mut state = self.lock();
-        match verdict.failure.clone() {
+        self.update(|groups| match verdict.failure.clone() {
             // A crash that is a hang or a memory hog natively is not that crash confirmed.
             Some(failure)
                 if verdict.doubt.is_none() && candidate.is_some() && !failure.kind.is_crash() =>
             {
                 let doubt =
                     Some(format!("the unmodified program fails in another way: {}", failure.kind));
-                state.doubt(candidate, Verdict { failure: None, repeats: None, doubt }, input)?;
-                state.confirm(None, failure, evidence)
+                groups.doubt(candidate, Verdict { failure: None, repeats: None, doubt }, input)?;
+                groups.confirm(None, failure, evidence)
             }
             Some(failure) if verdict.doubt.is_none() => {
-                state.confirm(candidate.map(|c| c.key), failure, evidence)
+                groups.confirm(candidate.map(|c| c.key), failure, evidence)
             }
-            _ => state.doubt(candidate, verdict, input).map(|()| None),
-        }
+            _ => groups.doubt(candidate, verdict, input).map(|()| None),
+        })
     }
 
     /// Counts a crash in memory if its group is known, and gives that group's status.
     pub fn count(&self, fault: &Fault) -> Option<Status> {
-        let mut state = self.lock();
-        let key = state.key_of(fault);
-        let finding = state.finding(key)?;
+        let mut groups = self.lock();
+        let key = groups.key_of(fault);
+        let finding = groups.finding(key)?;
         finding.count = finding.count.saturating_add(1);
         Some(finding.status)
     }
@@ -183,9 +192,9 @@ impl Findings {
     /// Whether a crash belongs to a group that is known.
     #[doc(hidden)]
     pub fn knows(&self, fault: &Fault) -> bool {
-        let mut state = self.lock();
-        let key = state.key_of(fault);
-        state.finding(key).is_some()
+        let mut groups = self.lock();
+        let key = groups.key_of(fault);
+        groups.finding(key).is_some()
     }
 
     /// Records a crash in memory for which there is no real input; `note` says why.
@@ -198,38 +207,37 @@ impl Findings {
         refuted: bool,
         note: String,
     ) -> Result<()> {
-        let mut state = self.lock();
-        let key = state.key_of(fault);
-        let failure = Failure::of_fault(key, fault);
-        let status = if refuted { Status::Refuted } else { Status::Unconfirmed };
-        let count = match state.finding(key).cloned() {
-            Some(known) if known.input.is_some() => return Ok(()),
-            Some(known)
-                if status < known.status
-                    || state.store.experiment(key).as_ref() == Some(&experiment) =>
-            {
-                known.count
-            }
-            None if !state.is_full() => 1,
-            _ => return Ok(()),
-        };
-        state.store.save_experiment(key, experiment)?;
-        state.save(Record::new(
-            key,
-            Finding { status, count, note: Some(note), ..failure.unconfirmed() },
-        ))
+        self.update(|groups| {
+            let key = groups.key_of(fault);
+            let failure = Failure::of_fault(key, fault);
+            let status = if refuted { Status::Refuted } else { Status::Unconfirmed };
+            let count = match groups.finding(key).cloned() {
+                Some(known) if known.input.is_some() => return Ok(()),
+                Some(known)
+                    if status < known.status
+                        || groups.store.experiment(key).as_ref() == Some(&experiment) =>
+                {
+                    known.count
+                }
+                None if !groups.is_full() => 1,
+                _ => return Ok(()),
+            };
+            groups.store.save_experiment(key, experiment)?;
+            let finding = Finding { status, count, note: Some(note), ..failure.unconfirmed() };
+            groups.save(Record::new(key, finding))
+        })
     }
 
     /// What repeats the finding `id` in memory, if that is where it was seen.
     pub fn experiment(&self, id: &str) -> Option<Experiment> {
-        let state = self.lock();
-        state.store.experiment(state.records().find(|record| record.finding.id == id)?.key)
+        let groups = self.lock_written();
+        groups.store.experiment(groups.records().find(|record| record.finding.id == id)?.key)
     }
 
     /// How many there are of each sort.
     pub fn counts(&self) -> Counts {
         let mut counts = Counts::default();
-        for Record { finding, .. } in self.lock().records() {
+        for Record { finding, .. } in self.lock_written().records() {
             *match (finding.kind, finding.status) {
                 (Kind::Hang, _) => &mut counts.hangs,
                 (Kind::OutOfMemory, _) => &mut counts.out_of_memory,
@@ -243,15 +251,35 @@ impl Findings {
 
     /// All of them: confirmed crashes first, hangs and memory hogs last.
     pub fn list(&self) -> Vec<Finding> {
-        sorted(self.lock().records().map(|record| record.finding.clone()).collect())
+        sorted(self.lock_written().records().map(|record| record.finding.clone()).collect())
     }
 
     /// Writes the counts that have changed. All else is on disk as soon as it is known.
     pub fn save(&self) -> Result<()> {
-        self.lock().save_counts()
+        self.update(Groups::save_counts)
+    }
+
+    /// Changes the groups, and then their files.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Groups) -> Result<T>) -> Result<T> {
+        let mut unwritten = lock(&self.unwritten);
+        let mut groups = self.lock();
+        let result = change(&mut groups);
+        unwritten.extend(groups.store.changes.drain(..));
+        drop(groups);
+        changes::apply(&mut unwritten, &self.instance).and(result)
+    }
+
+    /// The groups, once their files are written: nobody may hear of a finding before that.
+    fn lock_written(&self) -> MutexGuard<'_, Groups> {
+        let _unwritten = lock(&self.unwritten);
+        self.lock()
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Groups> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.groups)
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

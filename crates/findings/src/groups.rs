@@ -11,6 +11,7 @@ use std::path::Path;
 
 use inscio_engine::Fault;
 
+use crate::changes::Change;
 use crate::confirm::Verdict;
 use crate::failure::Failure;
 use crate::identity::Key;
@@ -38,7 +39,7 @@ struct Group {
     record: Record,
     /// The count that the record on disk has.
     saved_count: u64,
-    /// The length of its saved input.
+    /// The length of its saved input, if it is confirmed.
     length: u64,
 }
 
@@ -64,7 +65,10 @@ impl Groups {
         let (store, records) = Store::open(instance)?;
         let (groups, aliases, attempts) = Default::default();
         let mut groups = Self { store, groups, aliases, attempts };
-        records.into_iter().for_each(|record| groups.insert(record));
+        for record in records {
+            let file = record.finding.input.as_ref().and_then(|path| fs::metadata(path).ok());
+            groups.insert(record, file.map_or(0, |file| file.len()));
+        }
         Ok(groups)
     }
 
@@ -187,12 +191,11 @@ impl Groups {
         record.finding.count = count.max(1);
         record.aliases.extend(&merged);
         let finding = record.finding.clone();
-        // A new count alone is not worth making the other workers wait for the disk.
+        // A new count alone is not worth waiting for the disk.
         let is_urgent = has_new_input || !merged.is_empty();
         self.store.save(&record, if is_urgent { Flush::Now } else { Flush::Later })?;
-        self.insert(record);
-        // One that stays is a second input for the same bug.
-        let _ = outdated.map(fs::remove_file);
+        self.insert(record, if has_new_input { evidence.input.bytes.len() as u64 } else { length });
+        self.store.changes.extend(outdated.map(Change::Remove));
         self.store.tidy(key, false);
         merged.into_iter().for_each(|other| self.store.tidy(other, true));
         Ok(is_new.then_some(finding))
@@ -221,7 +224,7 @@ impl Groups {
             None if !self.is_full() => 1,
             _ => return Ok(()),
         };
-        let input = Some(self.store.save_unconfirmed(key, input)?);
+        let input = Some(self.store.save_unconfirmed(key, input));
         let (repeats, note) = (verdict.repeats, verdict.doubt);
         let finding = Finding { count, input, repeats, note, ..failure.unconfirmed() };
         self.save(Record::new(key, finding))
@@ -230,7 +233,8 @@ impl Groups {
     pub(crate) fn save(&mut self, record: Record) -> Result<()> {
         let is_confirmed = record.finding.status == Status::Confirmed;
         self.store.save(&record, if is_confirmed { Flush::Now } else { Flush::Later })?;
-        self.insert(record);
+        let length = self.groups.get(&record.key).map_or(0, |group| group.length);
+        self.insert(record, length);
         Ok(())
     }
 
@@ -245,10 +249,9 @@ impl Groups {
         Ok(())
     }
 
-    fn insert(&mut self, record: Record) {
+    fn insert(&mut self, record: Record, length: u64) {
         self.aliases.extend(record.aliases.iter().map(|&alias| (alias, record.key)));
-        let file = record.finding.input.as_ref().and_then(|path| fs::metadata(path).ok());
-        let (saved_count, length) = (record.finding.count, file.map_or(0, |file| file.len()));
+        let saved_count = record.finding.count;
         self.groups.insert(record.key, Group { record, saved_count, length });
     }
 }

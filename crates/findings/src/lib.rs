@@ -4,6 +4,7 @@
 //! program has failed on its input again and again.
 
 mod cause;
+mod changes;
 mod claims;
 mod confirm;
 mod error;

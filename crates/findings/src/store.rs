@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub(crate) use inscio_folder::Flush;
 use inscio_folder::{FindingFile, Instance, Part, SavedInput};
 
+use crate::changes::{self, Change};
 use crate::identity::Key;
 pub(crate) use crate::stored::Record;
 use crate::{Error, Experiment, Finding, Kind, Leftovers, Repeats, Result, Status};
@@ -31,6 +32,8 @@ pub(crate) struct Store {
     /// The number of the next input in each of AFL++'s folders.
     next_numbers: HashMap<Part, usize>,
     pub(crate) leftovers: Leftovers,
+    /// What has been saved or removed here, and is yet to be on the disk.
+    pub(crate) changes: Vec<Change>,
 }
 
 impl Store {
@@ -47,14 +50,15 @@ impl Store {
         for path in instance.finding_files(FindingFile::Experiment)? {
             experiments.extend(Experiment::read(&path)?.map(|_| path));
         }
-        let mut store =
-            Self { instance, next_numbers: HashMap::new(), leftovers: Leftovers::default() };
+        let (next_numbers, leftovers, changes) = Default::default();
+        let mut store = Self { instance, next_numbers, leftovers, changes };
         for error in damaged {
             let Error::Damaged { path, cause } = error else { return Err(error) };
             fs::remove_file(&path).map_err(Error::writing(&path))?;
             store.leftovers.damaged.push((path, format!("damaged ({cause})")));
         }
         store.remove_stale(&mut records, &experiments);
+        changes::apply(&mut store.changes.drain(..).collect(), &store.instance)?;
         store.find_unrecorded(&records)?;
         Ok((store, records))
     }
@@ -102,8 +106,10 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn save(&self, record: &Record, flush: Flush) -> Result<()> {
-        record.clone().save(&self.instance, flush)
+    pub(crate) fn save(&mut self, record: &Record, flush: Flush) -> Result<()> {
+        let (path, contents) = record.clone().into_file(&self.instance)?;
+        self.changes.push(Change::Write(path, contents, flush));
+        Ok(())
     }
 
     /// Saves a confirmed finding's input under the next number, or that of the input which it
@@ -123,7 +129,7 @@ impl Store {
         if replaces.is_none()
             && let Some(path) = self.leftovers.take(&folder, &finding.id, input.bytes)
         {
-            self.instance.flush(&path)?;
+            self.changes.push(Change::Flush(path.clone()));
             return Ok(path);
         }
         let next = match self.next_numbers.get(&part) {
@@ -133,20 +139,23 @@ impl Store {
         let number = replaces.and_then(SavedInput::parse).map_or(next, |old| old.number);
         let signal = finding.kind.is_crash().then(|| finding.signal.unwrap_or(0));
         let saved = SavedInput::of_finding(&folder, number, &finding.id, signal, input.extension);
-        self.instance.write(&saved.path, input.bytes, Flush::Now)?;
+        self.changes.push(Change::Write(saved.path.clone(), input.bytes.into(), Flush::Now));
         self.next_numbers.insert(part, next.max(number + 1));
         Ok(saved.path)
     }
 
     /// Saves an input that did not fail the unmodified program often enough, and gives its path.
-    pub(crate) fn save_unconfirmed(&self, key: Key, input: &[u8]) -> Result<PathBuf> {
+    pub(crate) fn save_unconfirmed(&mut self, key: Key, input: &[u8]) -> PathBuf {
         let path = self.path(key, FindingFile::Input);
-        self.instance.write(&path, input, Flush::Later)?;
-        Ok(path)
+        self.changes.push(Change::Write(path.clone(), input.into(), Flush::Later));
+        path
     }
 
-    pub(crate) fn save_experiment(&self, key: Key, experiment: Experiment) -> Result<()> {
-        experiment.save(&self.instance, &self.path(key, FindingFile::Experiment))
+    pub(crate) fn save_experiment(&mut self, key: Key, experiment: Experiment) -> Result<()> {
+        let path = self.path(key, FindingFile::Experiment);
+        let contents = experiment.into_file(&path)?;
+        self.changes.push(Change::Write(path, contents, Flush::Later));
+        Ok(())
     }
 
     pub(crate) fn experiment(&self, key: Key) -> Option<Experiment> {
@@ -154,11 +163,10 @@ impl Store {
     }
 
     /// Removes what was kept of a group while it was not confirmed, and its record too if `merged`.
-    pub(crate) fn tidy(&self, key: Key, merged: bool) {
+    pub(crate) fn tidy(&mut self, key: Key, merged: bool) {
         let record = merged.then_some(FindingFile::Record);
         for file in record.into_iter().chain([FindingFile::Input, FindingFile::Experiment]) {
-            // Most do not exist, and one that stays does no harm.
-            let _ = fs::remove_file(self.path(key, file));
+            self.changes.push(Change::Remove(self.path(key, file)));
         }
     }
 
@@ -180,7 +188,8 @@ pub fn set_repeats(instance: &Path, finding: &Finding, repeats: Repeats) -> Resu
     for mut record in Record::read_all(&instance, &mut Vec::new())? {
         if record.finding.id == finding.id {
             record.finding.repeats = Some(repeats);
-            record.save(&instance, Flush::Now)?;
+            let (path, contents) = record.into_file(&instance)?;
+            instance.write(&path, &contents, Flush::Now)?;
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use inscio_address::{Address, FileAddress, Location};
 use inscio_engine::heap::HeapError;
 use inscio_engine::{Buffer, Layout, Slot};
-use inscio_folder::{Error as FileError, FindingFile, Flush, Format, Instance};
+use inscio_folder::{Error as FileError, FindingFile, Format, Instance};
 use serde::{Deserialize, Serialize};
 
 use crate::identity::Key;
@@ -113,7 +113,8 @@ impl Record {
         Ok(records)
     }
 
-    pub(crate) fn save(mut self, instance: &Instance, flush: Flush) -> Result<()> {
+    /// The path of its file in `instance`, and the contents.
+    pub(crate) fn into_file(mut self, instance: &Instance) -> Result<(PathBuf, Vec<u8>)> {
         // The path is relative, so that the output folder can be moved.
         if let Some(input) = &mut self.finding.input
             && let Ok(relative) = input.strip_prefix(instance.root())
@@ -121,7 +122,8 @@ impl Record {
             *input = relative.to_owned();
         }
         let path = instance.finding_file(&self.key.to_string(), FindingFile::Record);
-        Ok(instance.write(&path, &Format::Record.to_json(&path, &self)?, flush)?)
+        let contents = Format::Record.to_json(&path, &self)?;
+        Ok((path, contents))
     }
 }
 
@@ -145,7 +147,8 @@ impl Experiment {
         Ok(Some(Self { sample, site, occurrence, layout, payload }))
     }
 
-    pub(crate) fn save(self, instance: &Instance, path: &Path) -> Result<()> {
+    /// The contents of its file, which is to be at `path`.
+    pub(crate) fn into_file(self, path: &Path) -> Result<Vec<u8>> {
         let Self { sample, site, occurrence, layout, payload } = self;
         let stored = StoredExperiment {
             sample,
@@ -158,7 +161,6 @@ impl Experiment {
             payload,
         };
         let bytes = postcard::to_stdvec(&stored).map_err(std::io::Error::other);
-        let bytes = Format::Experiment.to_binary(&bytes.map_err(Error::writing(path))?);
-        Ok(instance.write(path, &bytes, Flush::Later)?)
+        Ok(Format::Experiment.to_binary(&bytes.map_err(Error::writing(path))?))
     }
 }

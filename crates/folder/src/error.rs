@@ -30,7 +30,8 @@ impl Error {
         |cause| Self::Read { path: path.into(), cause }
     }
 
-    pub(crate) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
+    /// For `map_err`, where `path` is written.
+    pub fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
         |cause| Self::Write { path: path.into(), cause }
     }
 }

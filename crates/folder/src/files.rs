@@ -32,19 +32,38 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 
 /// Puts `bytes` at `path`, by way of a draft in the folder `drafts`. Threads may do so at once.
 pub fn write_whole(path: &Path, bytes: &[u8], drafts: &Path, flush: Flush) -> io::Result<()> {
-    let draft = draft_file(drafts)?;
-    draft.as_file().write_all(bytes)?;
-    if flush == Flush::Now {
-        flush_file(draft.as_file())?;
-    }
-    match (draft.persist(path).map_err(io::Error::from), path.parent()) {
-        // The user may have linked a folder such as `queue` to another file system.
-        (Err(error), Some(own))
-            if error.kind() == io::ErrorKind::CrossesDevices && own != drafts =>
-        {
-            write_whole(path, bytes, own, flush)
+    Draft::write(bytes, drafts, flush)?.move_to(path)
+}
+
+/// A file that is written, and waits for its name.
+#[derive(Debug)]
+pub struct Draft<'a> {
+    file: NamedTempFile,
+    bytes: &'a [u8],
+    flush: Flush,
+}
+
+impl<'a> Draft<'a> {
+    /// Writes `bytes` to a new draft in `folder`.
+    pub fn write(bytes: &'a [u8], folder: &Path, flush: Flush) -> io::Result<Self> {
+        let file = draft_file(folder)?;
+        file.as_file().write_all(bytes)?;
+        if flush == Flush::Now {
+            flush_file(file.as_file())?;
         }
-        (result, _) => result.map(drop),
+        Ok(Self { file, bytes, flush })
+    }
+
+    /// Makes it the file at `path`.
+    pub fn move_to(self, path: &Path) -> io::Result<()> {
+        match (self.file.persist(path).map_err(io::Error::from), path.parent()) {
+            // The user may have linked a folder such as `queue` to another file system.
+            (Err(error), Some(own)) if error.kind() == io::ErrorKind::CrossesDevices => {
+                Self::write(self.bytes, own, self.flush)?.file.persist(path)?;
+                Ok(())
+            }
+            (result, _) => result.map(drop),
+        }
     }
 }
 

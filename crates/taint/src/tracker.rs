@@ -79,7 +79,9 @@ impl TaintState {
         let mut tracker = Tracker::new(input, Options::TOTALS, Convention::LINUX);
         (tracker.until, tracker.state) = (until, Some(Self::default()));
         replay(trace, &mut tracker);
-        Self { sets: tracker.sets, ..tracker.state.unwrap_or_default() }
+        let mut state = tracker.state.unwrap_or_default();
+        state.sets = tracker.sets;
+        state
     }
 }
 

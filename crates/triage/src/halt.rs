@@ -101,8 +101,8 @@ impl Hook for FailureHook<'_> {
                 Some((thread, None))
             }
             // A program that has panicked is about to exit.
-            Event::Call(thread, Call { number: libc::SYS_exit_group, arguments: [1.., ..] })
-                if source_line.is_some() =>
+            Event::Call(thread, Call { number: libc::SYS_exit_group, arguments, .. })
+                if source_line.is_some() && arguments[0] != 0 =>
             {
                 thread.skip_call(0)?;
                 Some((thread, None))

@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use object::LittleEndian as LE;
-use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, SectionHeader, Sym};
+use object::read::elf::{FileHeader, NoteIterator, ProgramHeader, Sym};
 use object::{Object, ObjectSection, ReadCache, elf};
 
 use super::Symbol;

@@ -7,7 +7,8 @@ use inscio_triage::{Reproducer, Setup, Socket};
 use super::Folder;
 use super::changes::Changes;
 use crate::limits::RunLimits;
-use crate::shared::{Shared, lock};
+use crate::lock::lock;
+use crate::shared::Shared;
 use crate::{Event, Options, Result};
 
 pub(crate) struct Evidence {

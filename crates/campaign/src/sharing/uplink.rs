@@ -15,7 +15,8 @@ use inscio_folder::{Instance, Part};
 use inscio_sync::{Deadline, Mirror, Node, Share, Store};
 
 use super::{Cluster, Sharing, publisher};
-use crate::shared::{Shared, lock};
+use crate::lock::lock;
+use crate::shared::Shared;
 use crate::{Error, Event, Result};
 
 /// How long a start waits for the store, and a stop for the last round.

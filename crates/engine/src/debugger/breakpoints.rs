@@ -74,7 +74,7 @@ impl BlockTable {
     }
 
     pub(super) fn id(&self, block: BlockIndex, edges: &EdgeTable) -> ProbeId {
-        let module = &self.modules[block.module];
+        let module = &self.modules[block.module].blocks;
         edges.id(&module.path, EdgeKind::Block, module.starts[block.index])
     }
 
