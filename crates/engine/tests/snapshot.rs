@@ -10,8 +10,8 @@ use inscio_agent::layout::{SHARED, Shared, TANKS};
 use inscio_binary::{Binary, Options};
 use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{
-    Batch, Buffer, Choice, Executor, Inspector, Layout, Limits, ModuleBlocks, Novelty, Operands,
-    Site, Slot, Status, Target, open,
+    Batch, Buffer, Choice, EdgeTable, Executor, Inspector, Layout, Limits, ModuleBlocks, Novelty,
+    Operands, Site, Slot, Status, Target, open, open_sharing,
 };
 use inscio_testkit::{Program, program};
 use inscio_trace::Event;
@@ -101,6 +101,27 @@ fn new_edges_and_new_counts_are_each_reported_once() {
     let novelty: Vec<_> = outcomes.iter().map(|outcome| outcome.novelty).collect();
     use Novelty::{Code, Count, None};
     assert_eq!(novelty, [Code, None, Code, None, Count, None]);
+}
+
+#[test]
+fn executors_that_share_their_edges_know_what_the_others_have_reached() {
+    let program = program!("alike/contexts.c");
+    for choice in [Choice::Snapshot, Choice::Debugger] {
+        let edges = EdgeTable::default();
+        let [mut first, mut second] = [(); 2].map(|()| {
+            open_sharing(&target(&program), Limits::default(), choice, &edges).unwrap().0
+        });
+        assert_eq!(second.run(b"").unwrap().novelty, Novelty::Code);
+        let found = first.run(b"aaaa").unwrap();
+        assert_eq!(found.novelty, Novelty::Code);
+        let seen = edges.seen_count();
+        // The second has never run this code, and met the rest in another order.
+        assert_eq!(second.run(b"aaaa").unwrap().novelty, Novelty::None, "{choice:?}");
+        assert_eq!(edges.seen_count(), seen);
+        let (mut alone, _) = open(&target(&program), Limits::default(), choice).unwrap();
+        alone.run(b"").unwrap();
+        assert_eq!(alone.run(b"aaaa").unwrap().novelty, Novelty::Code);
+    }
 }
 
 #[test]

@@ -10,14 +10,11 @@ use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::time::Duration;
 
 use inscio_process::{Event, Launcher, Style, Target};
-use inscio_testkit::{program, skip};
+use inscio_testkit::{program, skip, wait_until};
 
 use common::{with_namespaces, without_namespaces};
-
-const PAUSE: Duration = Duration::from_millis(10);
 
 /// A target that reads its input, and then runs `script` with `$1` set to `argument`.
 fn shell(script: &str, argument: impl Into<OsString>) -> Target {
@@ -167,9 +164,7 @@ fn holding_a_program() {
     };
     let mut stopped = launcher.stop_at_input(b"").unwrap();
     stopped.detach().unwrap();
-    while stopped.stdout().is_empty() {
-        std::thread::sleep(PAUSE);
-    }
+    wait_until("the program has printed", || !stopped.stdout().is_empty());
     println!("\nholding {}", launcher.input_path().display());
     // It ends with the test that started it, should that fail.
     let _ = std::io::stdin().read_line(&mut String::new());
@@ -204,10 +199,7 @@ fn nothing_outlives_a_launcher_that_is_killed() {
         holder.wait().unwrap();
         let Some(input) = input else { return skip("this containment is not available") };
         assert!(alive >= 3);
-        assert!((0..3000).any(|_| {
-            std::thread::sleep(PAUSE);
-            marked() == 0
-        }));
+        wait_until("its processes are gone", || marked() == 0);
         assert!(!input.parent().unwrap().exists());
     }
 }

@@ -2,11 +2,10 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
 use inscio_address::Address;
 use inscio_process::{Launcher, Source, Stopped, Target};
-use inscio_testkit::program;
+use inscio_testkit::{program, wait_until};
 
 fn launcher(command: &[impl AsRef<OsStr>]) -> Launcher {
     let command = command.iter().map(|word| word.as_ref().to_owned()).collect();
@@ -15,9 +14,7 @@ fn launcher(command: &[impl AsRef<OsStr>]) -> Launcher {
 
 fn run_to_end(stopped: &mut Stopped) -> String {
     stopped.detach().expect("a live process");
-    while stopped.is_alive() {
-        std::thread::sleep(Duration::from_millis(2));
-    }
+    wait_until("the program has ended", || !stopped.is_alive());
     String::from_utf8_lossy(&stopped.stdout()).into_owned()
 }
 

@@ -99,6 +99,7 @@ fn kill_at_random_moments(seed: u64) {
             let goal = (seen.queue.len() + random.usize(1..8)).min(40) * (round % 2);
             let queue = || files_below(&bench.path("inscio-out/default/queue")).len();
             wait_until("the queue grows", || queue() >= goal);
+            // This waits for nothing: it picks the moment of the kill.
             std::thread::sleep(Duration::from_micros(random.u64(..150_000)));
             campaign.kill().expect("a kill");
             assert_eq!(campaign.wait().expect("its end").code(), None);

@@ -9,7 +9,6 @@ mod store;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -34,15 +33,6 @@ fn passwords() -> Bench {
     bench
 }
 
-/// Like [`wait_until`], for what takes a walk through a folder to tell.
-#[track_caller]
-fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
-    wait_until(what, || {
-        std::thread::sleep(Duration::from_millis(50));
-        holds()
-    });
-}
-
 /// A fuzzer that runs until it is stopped or dropped.
 struct Running {
     child: Child,
@@ -64,7 +54,7 @@ impl Running {
     #[track_caller]
     fn stop(mut self) -> String {
         kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM).expect("a signal");
-        eventually("it stops", || self.child.try_wait().is_ok_and(|status| status.is_some()));
+        wait_until("it stops", || self.child.try_wait().is_ok_and(|status| status.is_some()));
         assert!(self.child.wait().expect("a status").success(), "{}", self.said());
         self.said()
     }

@@ -15,7 +15,7 @@ fn inputs_flow_both_ways_with_afl_fuzz_whichever_is_the_main_instance() {
     Ran::of(Command::new(afl_cc).arg(source).arg("-o").arg(bench.path("for-afl"))).exits(0);
     for (out, ours, theirs) in [("one", "-M", "-S"), ("two", "-S", "-M")] {
         let inscio = bench.start("inscio", &format!("-i north -o {out} {ours} ours"));
-        eventually("inscio runs", || !bench.stat(&format!("{out}/ours"), "execs_done").is_empty());
+        wait_until("inscio runs", || !bench.stat(&format!("{out}/ours"), "execs_done").is_empty());
         let mut afl = Command::new(&afl_fuzz);
         afl.current_dir(bench.path("")).env_remove("AWS_SECRET_ACCESS_KEY");
         afl.args(["-i", "south", "-o", out, theirs, "afl", "--", "./for-afl", "@@"]);
@@ -29,10 +29,10 @@ fn inputs_flow_both_ways_with_afl_fuzz_whichever_is_the_main_instance() {
         afl.envs(settings.map(|name| (format!("AFL_{name}"), "1")));
         let afl = Running::start(&mut afl, bench.path("afl.log"));
 
-        eventually("AFL++ imports", || {
+        wait_until("AFL++ imports", || {
             bench.holds(&format!("{out}/afl/queue"), NORTH, "sync:ours")
         });
-        eventually("inscio imports", || {
+        wait_until("inscio imports", || {
             bench.holds(&format!("{out}/ours/queue"), SOUTH, "sync:afl")
         });
         afl.stop();
@@ -53,10 +53,10 @@ fn two_instances_share_inputs_and_crashes_and_every_command_takes_their_folder()
     bench.write("south/overrun", OVERRUN);
     let running =
         [bench.start("a", "-i north -o out -M a"), bench.start("b", "-i south -o out -S b")];
-    eventually("a has b's input", || bench.holds("out/a/queue", SOUTH, ",sync:"));
-    eventually("b has a's input", || bench.holds("out/b/queue", NORTH, ",sync:"));
-    eventually("b has confirmed a's crash", || bench.holds("out/b/crashes", CRASH, "sig:06"));
-    eventually("a has confirmed b's overrun", || bench.holds("out/a/crashes", OVERRUN, ""));
+    wait_until("a has b's input", || bench.holds("out/a/queue", SOUTH, ",sync:"));
+    wait_until("b has a's input", || bench.holds("out/b/queue", NORTH, ",sync:"));
+    wait_until("b has confirmed a's crash", || bench.holds("out/b/crashes", CRASH, "sig:06"));
+    wait_until("a has confirmed b's overrun", || bench.holds("out/a/crashes", OVERRUN, ""));
     Ran::of(&mut bench.blind("-o out -S b")).exits(2).says("another name with -S");
     let [_, summary] = running.map(Running::stop);
     let command =
@@ -132,19 +132,19 @@ fn a_foreign_corpus_is_read_as_it_grows_whatever_lies_in_it() {
         symlink(target, bench.path("corpus").join(name)).unwrap();
     }
     let running = bench.start("fuzz", "-i in -o out -F corpus -F later");
-    eventually("it has looked", || running.said().contains("not importing"));
+    wait_until("it has looked", || running.said().contains("not importing"));
 
     let mut half = File::options().append(true).open(bench.path("corpus/half")).unwrap();
     half.write_all(&NORTH[5..]).unwrap();
     bench.write("later/deep/er/input", SOUTH);
     bench.write("later/crash-1", CRASH);
-    eventually("the finished file is in", || {
+    wait_until("the finished file is in", || {
         bench.write("corpus/fleeting", b"soon gone");
         fs::remove_file(bench.path("corpus/fleeting")).unwrap();
         bench.holds("out/default/queue", NORTH, "sync:corpus")
     });
-    eventually("the new folder is read", || bench.holds("out/default/queue", SOUTH, "sync:later"));
-    eventually("its crash is confirmed", || bench.holds("out/default/crashes", CRASH, ""));
+    wait_until("the new folder is read", || bench.holds("out/default/queue", SOUTH, "sync:later"));
+    wait_until("its crash is confirmed", || bench.holds("out/default/crashes", CRASH, ""));
     let said = running.stop();
     assert!(
         said.contains("huge: it has more than") && said.contains("foreign corpus later"),

@@ -28,23 +28,23 @@ fn nodes_share_through_seaweedfs_though_it_starts_late_and_is_killed() {
     let (bench, address) = (passwords(), weed.address());
     bench.write("north/crash", CRASH);
     let a = start(&bench, "a", "north", &address);
-    eventually("a fuzzes with no store", || !bench.stat("a/a", "sync_failures").is_empty());
+    wait_until("a fuzzes with no store", || !bench.stat("a/a", "sync_failures").is_empty());
     assert!(
         a.said().contains("cannot reach s3://box/campaign: Connection refused"),
         "{}",
         a.said()
     );
     weed.start();
-    eventually("a has reached the store", || bench.stat("a/a", "sync_rounds") != "0");
+    wait_until("a has reached the store", || bench.stat("a/a", "sync_rounds") != "0");
     let b = start(&bench, "b", "south", &address);
-    eventually("a has b's input", || bench.holds("a/a/queue", SOUTH, "via:store"));
-    eventually("b has a's crash", || bench.holds("b/b/crashes", CRASH, ""));
+    wait_until("a has b's input", || bench.holds("a/a/queue", SOUTH, "via:store"));
+    wait_until("b has a's crash", || bench.holds("b/b/crashes", CRASH, ""));
 
     weed.kill();
     bench.write("late-b/input", EAST);
-    eventually("b goes on", || bench.holds("b/b/queue", EAST, ""));
+    wait_until("b goes on", || bench.holds("b/b/queue", EAST, ""));
     weed.start();
-    eventually("a has what b found meanwhile", || bench.holds("a/a/queue", EAST, "sync:b"));
+    wait_until("a has what b found meanwhile", || bench.holds("a/a/queue", EAST, "sync:b"));
     let said = [a.stop(), b.stop()].concat();
 
     let run = |command| Ran::of(&mut with_store(command, &address));
@@ -68,7 +68,7 @@ fn nodes_share_through_seaweedfs_though_it_starts_late_and_is_killed() {
 fn a_store_that_never_answers_holds_up_neither_the_start_nor_the_stop() {
     let (bench, silent) = (passwords(), TcpListener::bind("127.0.0.1:0").unwrap());
     let node = start(&bench, "a", "north", &silent.local_addr().unwrap().to_string());
-    eventually("it fuzzes", || bench.holds("a/a/queue", b"", "op:"));
+    wait_until("it fuzzes", || bench.holds("a/a/queue", b"", "op:"));
     let said = node.stop();
     for text in
         ["has not answered in time", "last round was not completed", "No confirmed findings"]

@@ -14,23 +14,23 @@ fn a_killed_node_and_an_emptied_store_lose_nothing_and_the_nodes_end_with_one_co
     bench.write("south/crash", CRASH);
     let a = bench.start("a", &format!("-i north -F late {}", node("a")));
     let b = bench.start("b", &format!("-i south {}", node("b")));
-    eventually("a has b's input", || bench.holds("a/a/queue", SOUTH, "sync:samples,via:store"));
-    eventually("b has a's input", || bench.holds("b/b/queue", NORTH, "via:store"));
-    eventually("a has confirmed b's crash", || bench.holds("a/a/crashes", CRASH, ""));
-    eventually("a sees b", || bench.stat("a/a", "sync_nodes") == "2");
+    wait_until("a has b's input", || bench.holds("a/a/queue", SOUTH, "sync:samples,via:store"));
+    wait_until("b has a's input", || bench.holds("b/b/queue", NORTH, "via:store"));
+    wait_until("a has confirmed b's crash", || bench.holds("a/a/crashes", CRASH, ""));
+    wait_until("a sees b", || bench.stat("a/a", "sync_nodes") == "2");
     drop(b);
-    eventually("a is alone", || bench.stat("a/a", "sync_nodes") == "1");
+    wait_until("a is alone", || bench.stat("a/a", "sync_nodes") == "1");
 
     // A file in its place keeps the store down.
-    eventually("the store is gone", || {
+    wait_until("the store is gone", || {
         let _ = fs::remove_dir_all(bench.path("store"));
         fs::write(bench.path("store"), "").is_ok()
     });
-    eventually("a has noticed", || a.said().contains("cannot reach store"));
+    wait_until("a has noticed", || a.said().contains("cannot reach store"));
     bench.write("late/input", EAST);
-    eventually("a goes on", || bench.holds("a/a/queue", EAST, "sync:late"));
+    wait_until("a goes on", || bench.holds("a/a/queue", EAST, "sync:late"));
     fs::remove_file(bench.path("store")).unwrap();
-    eventually("the store is back", || a.said().contains("the store is back"));
+    wait_until("the store is back", || a.said().contains("the store is back"));
     a.stop();
 
     // Only a can have told of b's input and crash.
@@ -62,9 +62,9 @@ fn the_same_samples_are_stored_once_and_an_import_is_never_sent_back() {
 fn a_stop_sends_what_has_been_found_since_the_last_round() {
     let bench = passwords();
     let a = bench.start("a", "-i in -o a -F late --sync store --sync-every 3600");
-    eventually("it has had a round", || bench.stat("a/default", "sync_rounds") == "1");
+    wait_until("it has had a round", || bench.stat("a/default", "sync_rounds") == "1");
     bench.write("late/input", EAST);
-    eventually("it has the input", || bench.holds("a/default/queue", EAST, ""));
+    wait_until("it has the input", || bench.holds("a/default/queue", EAST, ""));
     a.stop();
     assert!(bench.files("store/nodes").is_empty());
     bench.catch_up(&node("b")).exits(0);
