@@ -10,6 +10,7 @@
 
 #[cfg(any(inscio_guest, clippy))]
 mod guest;
+#[doc(hidden)]
 pub mod layout;
 
 /// The agent, as a static position-independent ELF file.

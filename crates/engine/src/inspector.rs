@@ -1,4 +1,8 @@
 //! Looking into a run, and changing its memory.
+//!
+//! The stages that go beyond plain mutation need more of an executor than coverage: a trace for
+//! taint and the solver, the operands of comparisons, and runs that start in the middle of the
+//! program with some of its memory changed. [`Inspector`] is all of that.
 
 use inscio_address::Address;
 use inscio_trace::{SnapshotMemory, Trace};

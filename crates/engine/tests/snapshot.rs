@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use std::path::Path;
 
 use inscio_address::Address;
-use inscio_agent::layout::{SHARED, Shared, TANKS};
+use inscio_agent::layout::{FUEL_COUNTERS, SHARED, Shared};
 use inscio_binary::{Binary, Options};
 use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{
@@ -72,7 +72,7 @@ fn a_run_that_forges_the_agents_progress_is_still_ended() {
     let mut snapshot = Snapshot::new(&target(&program), Limits::default()).unwrap();
     let [completed, fuel] = [offset_of!(Shared, completed), offset_of!(Shared, cpu.fuel)]
         .map(|offset| SHARED.start + offset as u64);
-    let input = [completed, fuel, TANKS as u64].map(u64::to_le_bytes).concat();
+    let input = [completed, fuel, FUEL_COUNTERS as u64].map(u64::to_le_bytes).concat();
     assert_eq!(snapshot.run(&input).unwrap().status, Status::Hung);
     assert_eq!(statuses(&mut snapshot, &[""]), [Status::Exited(0)]);
 }
@@ -180,6 +180,39 @@ fn a_change_in_place_stays_for_the_rest_of_the_run_and_no_longer() {
 }
 
 #[test]
+fn snapshots_form_a_stack() {
+    let program = program!("steps.c");
+    let mut snapshot = Snapshot::new(&target(&program), Limits::default()).unwrap();
+    let entry = analyse(program.path()).find("step").unwrap().address;
+    let module = snapshot.modules().iter().find(|module| module.name == "steps").unwrap();
+    let address = module.to_process(entry);
+    let slots = vec![Slot::General { index: RDI, offset: 0, length: 1 }];
+    let layout = Layout { slots, ..Layout::default() };
+    let push = |snapshot: &mut Snapshot, occurrence| {
+        snapshot.push_site(b"", Site { address, occurrence }, &layout).unwrap().is_some()
+    };
+    let check = |snapshot: &mut Snapshot| {
+        assert_eq!(in_memory(snapshot, &["\x01", "\x02", "\0"]), [1, 2, 0].map(Status::Exited));
+    };
+    // A run from a site starts with that site's own execution, which has to pass.
+    for occurrence in [0, 1, 1] {
+        assert!(push(&mut snapshot, occurrence));
+        check(&mut snapshot);
+    }
+    assert!(!push(&mut snapshot, 1), "the stack is full");
+    for _ in 0..2 {
+        snapshot.pop_site().unwrap();
+        check(&mut snapshot);
+    }
+    assert!(!push(&mut snapshot, 4), "the program ends before that");
+    check(&mut snapshot);
+    assert!(push(&mut snapshot, 2));
+    assert_eq!(snapshot.trace_in_memory(b"\x07", 1 << 24).unwrap().1, Status::Exited(7));
+    check(&mut snapshot);
+    assert_eq!(statuses(&mut snapshot, &["", ""]), [0, 0].map(Status::Exited));
+}
+
+#[test]
 fn sites_do_not_fill_the_cache_with_dead_translations() {
     let (_program, mut snapshot, site) = parser(1);
     let layout = Layout { slots: vec![data_slot(&mut snapshot, site)], ..Layout::default() };
@@ -256,6 +289,14 @@ fn comparisons_hold_both_operands() {
     assert!(
         snapshot.comparisons(b"q").unwrap().iter().any(|comparison| comparison.operands == wanted)
     );
+}
+
+#[test]
+fn the_arguments_of_a_call_may_cross_the_end_of_the_window() {
+    let program = program!("endless.c");
+    let mut snapshot = Snapshot::new(&target(&program), Limits::default()).unwrap();
+    let mut logged = snapshot.comparisons(b"c").unwrap().into_iter().map(|it| it.operands);
+    assert!(logged.any(|it| matches!(it, Operands::Bytes([text, _]) if text.starts_with(b"last"))));
 }
 
 #[test]

@@ -1,16 +1,21 @@
-//! The memory shared with the host: asking it for things, and leaving trace events for it.
+//! The memory that is shared with the host, which is inscio's own process.
+//!
+//! The two take turns. The host sets a job and waits. When the agent needs something, such as a
+//! translation, it writes a request, wakes the host and sleeps until the answer is there.
 
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use super::sys::{self, nr};
-use super::{Agent, End};
+use crate::guest::base::pod;
+use crate::guest::base::pod::Pod;
+use crate::guest::linux::abi::*;
+use crate::guest::linux::sys;
 use crate::layout::{
-    AGENTS_TURN, Ending, EventKind, EventRecord, HOSTS_TURN, Job, Request, RunResult, SHARED,
-    Shared, WINDOW, WINDOW_SLACK,
+    AGENTS_TURN, ComparisonRecord, HOSTS_TURN, Job, Report, Request, RunResult, SHARED, Shared,
+    WINDOW, WINDOW_SLACK,
 };
 
-/// The way to the [`Shared`] structure.
+/// The way to the [`Shared`] structure. Keep no reference into it across a call that may use it.
 pub struct Host;
 
 impl Deref for Host {
@@ -32,10 +37,28 @@ impl DerefMut for Host {
 /// Our own copy of `Shared::completed`. A run that overwrites that one must still get the blame.
 static COMPLETED: AtomicU32 = AtomicU32::new(0);
 
+/// Our own copy of `Shared::job`, for the same reason.
+static mut JOB: Job = pod::zeroed();
+
+// SAFETY: it is a C structure of integers, with no padding.
+unsafe impl Pod for Job {}
+// SAFETY: it is a packed structure of integers.
+unsafe impl Pod for ComparisonRecord {}
+
+/// What the host has asked for.
+#[inline]
+pub fn job() -> Job {
+    // SAFETY: the agent has one flow of control, and no reference to it exists.
+    unsafe { JOB }
+}
+
 impl Host {
-    pub fn begin_job(&mut self) -> Job {
+    /// Gives the host the turn until it has the next [`job`].
+    pub fn wait_for_job(&mut self) {
+        self.ask(Request::Idle, []);
         COMPLETED.store(self.job.first, Ordering::Relaxed);
-        self.job
+        // SAFETY: as in `job`.
+        unsafe { JOB = self.job };
     }
 
     /// Hands over the result of the batch's next run.
@@ -46,14 +69,15 @@ impl Host {
         COMPLETED.store(index + 1, Ordering::Relaxed);
     }
 
-    /// Gives the host the turn, and returns its answer.
-    pub fn ask(&mut self, request: Request, arguments: [u64; 4]) -> u64 {
+    /// Gives the host the turn, and returns its answer. Arguments that are left out are 0.
+    pub fn ask<const N: usize>(&mut self, request: Request, arguments: [u64; N]) -> u64 {
         const WAIT: u64 = 0;
         const WAKE: u64 = 1;
         self.request = request as u32;
-        self.arguments = arguments;
+        self.arguments = core::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         self.completed = COMPLETED.load(Ordering::Relaxed);
-        // SAFETY: it is mapped. This borrows the atomic alone, as the host is about to write the rest.
+        // SAFETY: it is mapped. This borrows the atomic alone, as the host is about to write the
+        // rest.
         let turn = unsafe { &(*(SHARED.start as *const Shared)).turn };
         // SAFETY: waiting and waking only read the word.
         let futex =
@@ -66,56 +90,27 @@ impl Host {
         self.arguments[0]
     }
 
-    /// Takes the next `length` bytes of the window, which must not be full.
-    pub fn next_record(&mut self, length: usize) -> &mut [u8] {
+    /// Tells the host of what a detector has seen, at the instruction that the thread has come to.
+    pub fn report(&mut self, report: Report) {
+        self.checks.report = report;
+        self.ask(Request::Report, []);
+    }
+
+    /// Adds a record, or the next part of one, to the window. The window must not be full where the
+    /// record starts, but a later part may lie in the slack behind it.
+    pub fn add_record<T: Pod>(&mut self, record: T) {
         let at = self.cpu.cursor;
-        assert!(WINDOW.contains(&at) && length as u64 <= WINDOW_SLACK);
-        self.cpu.cursor += length as u64;
-        // SAFETY: the window and its slack are mapped, and only translated code writes them besides.
-        unsafe { core::slice::from_raw_parts_mut(at as *mut u8, length) }
+        assert!((WINDOW.start..WINDOW.end + WINDOW_SLACK - size_of::<T>() as u64).contains(&at));
+        self.cpu.cursor += size_of::<T>() as u64;
+        // SAFETY: the window and its slack are mapped, and only translated code writes them
+        // besides.
+        unsafe { (at as *mut T).write_unaligned(record) }
     }
 
     /// Reports that the agent cannot go on. The host ends the process.
     pub fn give_up(&mut self, signal: u64, place: u64) -> ! {
         loop {
-            self.ask(Request::Broken, [signal, place, 0, 0]);
+            self.ask(Request::Broken, [signal, place]);
         }
-    }
-}
-
-impl Agent {
-    /// Adds an event to the trace, if one is being made.
-    #[inline]
-    pub fn record(&mut self, kind: EventKind, values: [u64; 3]) {
-        if self.job.tracing == 0 {
-            return;
-        }
-        if self.host.events.count as usize >= self.host.events.records.len() {
-            self.host.ask(Request::Drain, [0; 4]);
-        }
-        let position = (self.host.cpu.cursor - WINDOW.start) as u32;
-        let events = &mut self.host.events;
-        events.records[events.count as usize] = EventRecord { kind: kind as u32, position, values };
-        events.count += 1;
-    }
-
-    /// Adds the values of all registers to the trace.
-    pub fn record_registers(&mut self) {
-        if self.job.tracing != 0 {
-            self.host.vectors = self.vectors();
-            self.host.ask(Request::Registers, [0; 4]);
-        }
-    }
-
-    /// Gives a register of the running thread a value that does not come from the input.
-    #[inline]
-    pub fn set_register(&mut self, index: usize, value: u64) {
-        self.host.cpu.context.general[index] = value;
-        self.record(EventKind::Register, [index as u64, value, 0]);
-    }
-
-    /// Lets the host empty the window. It answers with 0 once it has had enough.
-    pub fn drain_window(&mut self) -> Result<(), End> {
-        if self.host.ask(Request::Drain, [0; 4]) == 0 { Err(End(Ending::Hung, 0)) } else { Ok(()) }
     }
 }

@@ -2,7 +2,7 @@
 
 use core::arch::global_asm;
 
-use super::host::Host;
+use crate::guest::host::Host;
 
 #[panic_handler]
 fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
@@ -10,7 +10,8 @@ fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
 }
 
 // In assembly, because the compiler turns a copying loop into a call to `memcpy`. Only SSE: AVX
-// would clear the upper halves of the program's registers. `rep` starts too slowly for short copies.
+// would clear the upper halves of the program's registers. `rep` starts too slowly for short
+// copies.
 global_asm!(
     ".globl memcpy, memmove, memset, memcmp, bcmp, strlen, rust_eh_personality",
     "memmove:",

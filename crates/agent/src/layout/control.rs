@@ -2,13 +2,15 @@
 
 use core::sync::atomic::AtomicU32;
 
-use super::{Cpu, HeapChecks, Interception, Setup, VectorState, coded};
+use super::{Checks, Cpu, Interception, Setup, VectorState, coded};
 
 /// The most inputs in one batch.
 pub const MAX_BATCH: usize = 4096;
 /// A job ends after the run with which its fuel and upkeep reach this sum. So only its last run can
 /// take long or add much memory, and the host can limit that without knowing which run it is.
 pub const MAX_JOB_EFFORT: u64 = 25_000_000;
+/// The most snapshots on the stack, the first included.
+pub const MAX_SNAPSHOTS: usize = 4;
 /// The most edge probes, and the most block probes.
 pub const MAX_PROBES: usize = 1 << 21;
 /// The most slots in a payload.
@@ -38,8 +40,8 @@ pub struct Shared {
     pub exit_routine: u64,
     /// What the host wants once the agent is idle.
     pub job: Job,
-    /// The cells of heap checking.
-    pub heap: HeapChecks,
+    /// The cells of the detectors.
+    pub checks: Checks,
     /// The system calls that the host wants to see.
     pub interception: Interception,
     /// The inputs of the batch: where each ends in `INPUTS`.
@@ -87,8 +89,8 @@ coded! {
         Drain,
         /// As `Drain`, then record all registers.
         Registers,
-        /// The first argument, a `HeapEvent`, happens here; `Shared::heap` has the details.
-        Heap,
+        /// A detector has seen what `Checks::report` says, at the running instruction.
+Report,
         /// The running thread makes an intercepted call. Answer: the number of the call to serve.
         CallEntered,
         /// That call has the first argument for its result. Answer: the result for the program.
@@ -99,18 +101,18 @@ coded! {
 }
 
 coded! {
-    /// What the host asks of an idle agent.
+    /// What the host asks of an idle agent. Every run starts from the newest snapshot.
     Command {
         /// Run the batch, stopping after the first run that is new or does not end cleanly.
         Run,
-        /// Run the batch's first input to the site and take a snapshot there. The payload that
-        /// changes nothing is left in the first output.
+        /// Run the batch's first input to the site, and add a snapshot there to the stack. The
+        /// payload that changes nothing is left in the first output.
         Enter,
         /// As `Run`, from that snapshot, with payloads for inputs.
         RunInMemory,
         /// Run the batch's first input, and put the second, a payload, in at the site.
         RunThroughSite,
-        /// Drop the snapshot at the site.
+        /// Drop the newest snapshot.
         Leave,
     }
 }
@@ -162,17 +164,18 @@ coded! {
         UnsupportedRequest,
         /// At the site.
         AtSite,
-        /// When something may have happened that is not modelled; `detail` is an [`Unforeseen`].
-        Unforeseen,
+        /// When something may have happened that is not modelled; `detail` is an [`Unmodelled`].
+        Unmodelled,
     }
 }
 
 coded! {
     /// What the kernel might do to a run without being called.
-    Unforeseen {
+    Unmodelled {
         /// A timer that was started before the snapshot expires.
         Timer,
-        /// A signal arrives at a signalfd, or one from before the snapshot is asked where it is from.
+        /// A signal arrives at a signalfd, or one from before the snapshot is asked where it is
+        /// from.
         Signal,
         /// inotify tells of a change that the run has made.
         FileChange,
@@ -299,7 +302,7 @@ pub struct SiteLayout {
 
 coded! {
     /// What holds a slot.
-    Place {
+    SlotPlace {
         /// Memory.
         Memory,
         /// A general register.
@@ -313,12 +316,25 @@ coded! {
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct PayloadSlot {
-    /// A [`Place`].
+    /// A [`SlotPlace`].
     pub place: u32,
     /// How many bytes.
     pub length: u32,
-    /// Their address; in a register, its index times 32 plus the first byte's.
+    /// Their address; in a register, what [`register_address`] gives.
     pub address: u64,
+}
+
+/// The size of the widest register that a slot can lie in.
+const REGISTER_SIZE: u64 = 32;
+
+/// Names one byte of a register by a single number.
+pub fn register_address(register: u8, byte: u8) -> u64 {
+    u64::from(register) * REGISTER_SIZE + u64::from(byte)
+}
+
+/// The reverse of [`register_address`].
+pub fn register_and_byte(address: u64) -> (usize, usize) {
+    ((address / REGISTER_SIZE % 16) as usize, (address % REGISTER_SIZE) as usize)
 }
 
 coded! {

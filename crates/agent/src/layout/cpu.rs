@@ -17,10 +17,12 @@ pub mod reg {
     pub const R9: usize = 9;
     pub const R10: usize = 10;
     pub const R11: usize = 11;
+    /// Those that hold a system call's arguments.
+    pub const CALL_ARGUMENTS: [usize; 6] = [RDI, RSI, RDX, R10, R8, R9];
 }
 
-/// How many parts the fuel is kept in. The first also pays for what is no branch.
-pub const TANKS: usize = 16;
+/// How many counters the fuel is kept in. The first also pays for what is no branch.
+pub const FUEL_COUNTERS: usize = 16;
 
 /// A thread's integer state, with the program's own addresses.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +46,8 @@ pub struct Context {
 pub struct VectorState(pub [u8; 2688]);
 
 impl VectorState {
+    /// With no component in use.
+    pub const ZERO: Self = Self([0; size_of::<Self>()]);
     /// The state components that the agent switches: x87, SSE, AVX and AVX-512.
     pub const COMPONENTS: u64 = 0xe7;
     /// Where the bitmap of components in use lies.
@@ -57,11 +61,13 @@ impl VectorState {
         half + index % 16 * 16 + byte % 16
     }
 
-    /// Spells out the halves that `xsave` left unwritten because they were zero.
+    /// Spells out the halves that `xsave` left unwritten because they were zero, so that
+    /// they can be read and changed.
     pub fn materialise(&mut self) {
         for (component, start) in [(2, Self::LOW_HALVES), (4, Self::HIGH_HALVES)] {
             if self.0[Self::HEADER] & component == 0 {
                 self.0[start..start + 256].fill(0);
+                self.0[Self::HEADER] |= component;
             }
         }
     }
@@ -79,8 +85,8 @@ pub struct Cpu {
     /// Where an indirect branch is going.
     pub target: u64,
     /// What is left of the time slice; translated code leaves when one is negative. With a single
-    /// tank, every branch would wait for the last one's store.
-    pub fuel: [i64; TANKS],
+    /// counter, every branch would wait for the last one's store.
+    pub fuel: [i64; FUEL_COUNTERS],
     /// The end of the last record in the window.
     pub cursor: u64,
     /// Where in the cache the agent jumps to.
@@ -106,7 +112,8 @@ coded! {
         UnknownResumption,
         /// The time slice is over.
         OutOfFuel,
-        /// A `rep` is about to use up the first tank; the slice ends at the next branch that takes fuel.
+        /// A `rep` is about to use up the first counter. The slice ends at the next branch that
+        /// takes fuel.
         LongRepeat,
         /// The instruction at `rip` is about to run, and the host asked to hear of it.
         Hook,
@@ -124,10 +131,10 @@ coded! {
         WindowsRoutine,
         /// It is an `iretq`, with which Wine goes on after an exception.
         InterruptReturn,
-        /// It accesses `HeapChecks::address`, which may be bad; `detail` has the size and the way.
-        HeapAccess,
+        /// It accesses `Checks::address`, which may be bad; `detail` has the size and the way.
+        Access,
         /// It is a `rep movs` or a `rep stos`, with the same in `detail`.
-        HeapRepeat,
+        RepeatedAccess,
         /// `cpuid`; as for those below, `rip` is the next instruction.
         Cpuid,
         /// `xgetbv`.

@@ -1,20 +1,23 @@
 //! Where things are in the tested process, and what host and agent say to each other.
 //!
+//! This is the wire format between a host and the agent that it embeds. It is private to the two,
+//! and changes from release to release.
+//!
 //! The tested program can overwrite whatever the agent can, so the shared types hold plain
 //! integers only, and the host checks each before it uses it.
 
+mod checks;
 mod control;
 mod cpu;
-mod heap;
 mod intercept;
 mod setup;
 mod windows;
 
 use core::ops::Range;
 
+pub use checks::*;
 pub use control::*;
 pub use cpu::*;
-pub use heap::*;
 pub use intercept::*;
 pub use setup::*;
 pub use windows::*;

@@ -73,6 +73,13 @@ pub struct Setup {
     pub watches: [Watch; MAX_WATCHES],
 }
 
+impl Setup {
+    /// The input file's path, without its terminator.
+    pub fn input_path(&self) -> &[u8] {
+        self.input_path.split(|&byte| byte == 0).next().unwrap_or_default()
+    }
+}
+
 /// A thread at the snapshot, about to make the system call that it was in.
 #[derive(Clone, Copy)]
 #[repr(C)]

@@ -3,7 +3,8 @@
 use super::coded;
 
 coded! {
-    /// A routine of Windows whose entry matters. Each has its arguments in `rcx`, `rdx`, `r8` and `r9`.
+    /// A routine of Windows whose entry matters. Each has its arguments in `rcx`, `rdx`, `r8` and
+    /// `r9`.
     WindowsRoutine {
         /// `UnhandledExceptionFilter`: no handler has taken an exception.
         Filter,
@@ -58,12 +59,13 @@ impl Unhandled {
         self.stack != 0
     }
 
-    /// Whether it is why a thread with this stack pointer ends the process with `exit_code`: Windows
-    /// exits with the exception's code, and a filter that reports a crash does so from within.
+    /// Whether it is why a thread with this stack pointer ends the process with `exit_code`:
+    /// Windows exits with the exception's code, and a filter that reports a crash does so from
+    /// within.
     pub fn explains(self, exit_code: u32, stack: u64) -> bool {
-        const DEEPEST: u64 = 1 << 20;
+        const MAX_FILTER_STACK: u64 = 1 << 20;
         let usual = if self.code == ABORTED { ABORT_EXIT_CODE } else { self.code };
         self.code != 0 && exit_code == usual
-            || self.is_in_filter() && self.stack.wrapping_sub(stack) < DEEPEST
+            || self.is_in_filter() && self.stack.wrapping_sub(stack) < MAX_FILTER_STACK
     }
 }

@@ -1,14 +1,16 @@
 //! Runs inputs with the heap checked.
 
 use inscio_address::Location;
-use inscio_agent::layout::HeapEvent;
+use inscio_agent::layout::{CheckEvent, Detector, READS, Report, WRITES};
 
 use super::{HeapAccess, HeapBlock, HeapError, Misuse};
-use crate::snapshot::{HeapNews, Snapshot, Start};
+use crate::snapshot::{Reported, Snapshot, Start};
 use crate::{Batch, Error, Limits, Platform, Result, Source, Status, Target};
 
 /// Start-up is repeated in every run if it takes less than this, so that its blocks are checked too.
 const START_UP_FUEL: u64 = 5_000_000;
+
+const START: Start = Start { is_at_entry: false, detectors: &[Detector::Heap] };
 
 /// Runs a program with its heap checked. It must stay on the thread that made it.
 pub struct HeapChecker {
@@ -46,7 +48,8 @@ impl HeapChecker {
             return Err(Error::NoHeapChecker);
         } else if target.source != Source::Network && target.scope.snapshot_at.is_none() {
             let trial = Batch::from_iter([if input.is_empty() { b"\n" } else { input }]);
-            let from_entry = Snapshot::starting(target, limits, Start::CheckedFromEntry);
+            let from_entry =
+                Snapshot::starting(target, limits, Start { is_at_entry: true, ..START });
             let tried = from_entry.and_then(|mut snapshot| {
                 snapshot.check(&trial, Limits { fuel: START_UP_FUEL, ..limits }, 0)?;
                 Ok(snapshot.has_taken_input().then_some(snapshot))
@@ -57,7 +60,7 @@ impl HeapChecker {
                 _ => {}
             }
         }
-        Ok(Self { snapshot: Snapshot::starting(target, limits, Start::Checked)?, start_up: 0 })
+        Ok(Self { snapshot: Snapshot::starting(target, limits, START)?, start_up: 0 })
     }
 
     /// Why no block is checked, if none is.
@@ -69,7 +72,7 @@ impl HeapChecker {
     pub fn run_batch(&mut self, batch: &Batch, limits: Limits) -> Result<Vec<CheckedRun>> {
         let runs = self.snapshot.check(batch, self.with_start_up(limits), 0)?;
         let runs = runs.into_iter().map(|run| {
-            let (errors, blocks) = run.news.into_iter().filter_map(error_of).unzip();
+            let (errors, blocks) = run.reports.into_iter().filter_map(error_of).unzip();
             let (status, cost) = (run.outcome.status, run.outcome.cost);
             CheckedRun { status, cost, errors, bad_return: run.bad_return, blocks }
         });
@@ -93,11 +96,11 @@ impl HeapChecker {
         let (limits, watched) = (self.with_start_up(limits), run.blocks[index]);
         let again = self.snapshot.check(&Batch::from_iter([input]), limits, watched)?;
         let (mut allocated, mut freed) = Default::default();
-        for news in again.into_iter().flat_map(|run| run.news) {
-            match news.event {
-                HeapEvent::Allocated => allocated = news.frames,
-                HeapEvent::Freed => freed = news.frames,
-                _ if error_of(news).is_some_and(|(error, _)| error == run.errors[index]) => {
+        for reported in again.into_iter().flat_map(|run| run.reports) {
+            match CheckEvent::from_code(reported.report.event) {
+                Some(CheckEvent::Allocated) => allocated = reported.frames,
+                Some(CheckEvent::Freed) => freed = reported.frames,
+                _ if error_of(reported).is_some_and(|(error, _)| error == run.errors[index]) => {
                     let error = run.errors[index].clone();
                     let block = error.block.map(|block| HeapBlock { allocated, freed, ..block });
                     return Ok(Some(HeapError { block, ..error }));
@@ -113,17 +116,16 @@ impl HeapChecker {
     }
 }
 
-/// The misuse that `news` tells of, with its block's number.
-fn error_of(news: HeapNews) -> Option<(HeapError, u64)> {
-    use inscio_agent::layout::{READS, WRITES};
-    let HeapNews { event, access, length, block: number, size, offset, frames } = news;
-    let misuse = match event {
-        HeapEvent::Allocated | HeapEvent::Freed => return None,
-        HeapEvent::Overflow => Misuse::Overflow,
-        HeapEvent::Underflow => Misuse::Underflow,
-        HeapEvent::UseAfterFree => Misuse::UseAfterFree,
-        HeapEvent::DoubleFree => Misuse::DoubleFree,
-        HeapEvent::InvalidFree => Misuse::InvalidFree,
+/// The misuse that a report tells of, with its block's number.
+fn error_of(Reported { report, frames }: Reported) -> Option<(HeapError, u64)> {
+    let Report { event, access, length, object: number, size, offset } = report;
+    let misuse = match CheckEvent::from_code(event)? {
+        CheckEvent::Overflow => Misuse::Overflow,
+        CheckEvent::Underflow => Misuse::Underflow,
+        CheckEvent::UseAfterFree => Misuse::UseAfterFree,
+        CheckEvent::DoubleFree => Misuse::DoubleFree,
+        CheckEvent::InvalidFree => Misuse::InvalidFree,
+        _ => return None,
     };
     let access = match access {
         READS => HeapAccess::Read,

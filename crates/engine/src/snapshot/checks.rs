@@ -1,60 +1,52 @@
-//! Runs of a snapshot whose heap is checked.
+//! Runs of a snapshot that has detectors.
+//!
+//! They all report through the same request, so this side only collects the reports of each run.
+//! What they mean is for the detector's own module to say, as `heap` does.
 
 use inscio_address::{Address, Location};
-use inscio_agent::layout::{Command, HeapEvent};
+use inscio_agent::layout::Command;
 
 use super::remote::field;
-use super::session::{Session, Task};
+use super::session::{Reported, Session, Task};
 use super::translate::Level;
 use super::{Snapshot, too_large};
 use crate::{Batch, Limits, Outcome, Result, Status};
 
-/// What the agent has told of the heap. The fields are those of `HeapChecks`.
-pub(crate) struct HeapNews {
-    pub event: HeapEvent,
-    pub access: u32,
-    pub length: u64,
-    pub block: u64,
-    pub size: u64,
-    pub offset: i64,
-    pub frames: Vec<Location>,
-}
-
-pub(crate) struct Checked {
+pub(crate) struct RunWithReports {
     pub outcome: Outcome,
-    pub news: Vec<HeapNews>,
+    pub reports: Vec<Reported>,
     pub bad_return: Option<Location>,
 }
 
 impl Snapshot {
-    /// Runs `batch`, and hears of the block with the number `watched` as well as of misuses.
+    /// Runs `batch`, and hears of the object with the number `watched` as well as of misuses.
     pub(crate) fn check(
         &mut self,
         batch: &Batch,
         limits: Limits,
         watched: u64,
-    ) -> Result<Vec<Checked>> {
+    ) -> Result<Vec<RunWithReports>> {
         self.limits = limits;
         let mut runs = Vec::new();
-        let plain = |outcome| Checked { outcome, news: Vec::new(), bad_return: None };
+        let plain = |outcome| RunWithReports { outcome, reports: Vec::new(), bad_return: None };
         while runs.len() < batch.len() {
             let (start, (session, _)) = (runs.len(), self.session()?);
-            field!(session.shared(), heap.watched).set(watched);
+            field!(session.shared(), checks.watched).set(watched);
             let loaded = session.load((start..batch.len()).map(|index| batch.get(index)));
             if loaded == 0 {
                 runs.push(plain(too_large()));
             }
             while runs.len() - start < loaded && self.session.is_some() {
-                let (mut outcomes, mut news, mut last_return) = (Vec::new(), Vec::new(), None);
-                let task = Task::new(Command::Run, Level::Heap, limits);
+                let (mut outcomes, mut reports, mut last_return) = (Vec::new(), Vec::new(), None);
+                let task = Task::new(Command::Run, Level::Checks, limits);
                 self.work(task, runs.len() - start..loaded, &mut outcomes, |session| {
-                    news = std::mem::take(&mut session.heap_news);
+                    reports = std::mem::take(&mut session.reports);
                     last_return = last_return_of(session);
                 })?;
                 runs.extend(outcomes.into_iter().map(plain));
-                for (index, news) in news {
+                for (index, report) in reports {
                     if let Some(run) = runs.get_mut(start + index) {
-                        run.news.push(news);
+                        run.reports.push(report);
                     }
                 }
                 // A crash is the last run that the agent made.
@@ -69,7 +61,7 @@ impl Snapshot {
     }
 
     pub(crate) fn has_taken_input(&mut self) -> bool {
-        let has_taken = |session: &Session| field!(session.shared(), heap.has_taken_input).get();
+        let has_taken = |session: &Session| field!(session.shared(), checks.has_taken_input).get();
         self.session.as_ref().is_some_and(|session| has_taken(session) != 0)
     }
 
@@ -80,6 +72,6 @@ impl Snapshot {
 
 /// The last `ret`, and where it went.
 fn last_return_of(session: &Session) -> Option<(Location, u64)> {
-    let [place, target] = field!(session.shared(), heap.last_return).get();
+    let [place, target] = field!(session.shared(), checks.last_return).get();
     Some((session.cache.code().modules.locate(Address(place))?, target))
 }

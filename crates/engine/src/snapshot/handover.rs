@@ -1,7 +1,7 @@
 //! Saying what made the agent hand a run over, and what the user can do about it.
 
 use inscio_address::{Address, ModuleMap};
-use inscio_agent::layout::{Handover, Unforeseen};
+use inscio_agent::layout::{AGENT, Handover, Unmodelled};
 use syscalls::x86_64::Sysno;
 
 /// Names a system call, and the path that it was about.
@@ -44,14 +44,22 @@ pub fn describe_instruction(handover: &Handover, modules: &ModuleMap) -> String 
     }
 }
 
-pub fn describe_event(event: Unforeseen) -> &'static str {
+/// Says how the agent itself has failed: by a `signal` at the address `place`, or else at that line.
+pub fn describe_failure(signal: u64, place: u64) -> String {
+    if signal == 0 {
+        return format!("the agent failed at its line or step {place}");
+    }
+    format!("the agent got signal {signal} at its address {:#x}", place.wrapping_sub(AGENT))
+}
+
+pub fn describe_event(event: Unmodelled) -> &'static str {
     match event {
-        Unforeseen::Timer => "the expiry of a timer that was started before the snapshot",
-        Unforeseen::Signal => "a signal for a signalfd, or one from before the snapshot",
-        Unforeseen::FileChange => "a change to a file while inotify is watching",
-        Unforeseen::ChangedMapping => "using the mapping of a file that the run has changed",
-        Unforeseen::OtherProcess => "waiting for another process to write to a pipe or a socket",
-        Unforeseen::RestartableSequence => "a switch of threads in a restartable sequence",
-        Unforeseen::SmallSignalStack => "a signal whose frame may not fit the stack for handlers",
+        Unmodelled::Timer => "the expiry of a timer that was started before the snapshot",
+        Unmodelled::Signal => "a signal for a signalfd, or one from before the snapshot",
+        Unmodelled::FileChange => "a change to a file while inotify is watching",
+        Unmodelled::ChangedMapping => "using the mapping of a file that the run has changed",
+        Unmodelled::OtherProcess => "waiting for another process to write to a pipe or a socket",
+        Unmodelled::RestartableSequence => "a switch of threads in a restartable sequence",
+        Unmodelled::SmallSignalStack => "a signal whose frame may not fit the stack for handlers",
     }
 }

@@ -1,4 +1,8 @@
 //! Putting the agent into a stopped process, in the place of its threads.
+//!
+//! The process is made to map the agent and the shared memory, by system calls that are run in it
+//! through ptrace. What the agent cannot ask the kernel itself is written down for it in `Setup`.
+//! Nothing is preloaded, so this works for static programs too.
 
 use std::fs::File;
 use std::io;
@@ -28,6 +32,8 @@ use crate::{Error, Result, Source, Target};
 
 /// Where calls made for us leave their results.
 const SCRATCH: u64 = SHARED.start + offset_of!(Shared, arguments) as u64;
+
+const HWCAP2_FSGSBASE: u64 = 2;
 
 /// Why a 32-bit program has no snapshot.
 pub const NOT_64_BIT: &str =
@@ -65,21 +71,12 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     field!(setup, is_windows).set(is_windows.into());
     field!(setup, region_count).set(fill(field!(setup, regions), &regions, "mappings")?);
     field!(setup, thread_count).set(fill(field!(setup, threads), &adopted, "threads")?);
-    field!(setup, descriptor_count).set(fill(
-        field!(setup, descriptors),
-        &open.descriptors,
-        "open files",
-    )?);
-    field!(setup, watch_count).set(fill(
-        field!(setup, watches),
-        &open.watches,
-        "files watched by epoll",
-    )?);
-    fill(
-        field!(setup, input_path),
-        process.input_path().as_os_str().as_bytes(),
-        "bytes in a path",
-    )?;
+    let count = fill(field!(setup, descriptors), &open.descriptors, "open files")?;
+    field!(setup, descriptor_count).set(count);
+    let count = fill(field!(setup, watches), &open.watches, "files watched by epoll")?;
+    field!(setup, watch_count).set(count);
+    let path = process.input_path().as_os_str().as_bytes();
+    fill(field!(setup, input_path), path, "bytes in a path")?;
     field!(setup, first_thread)
         .set(threads.iter().position(|&t| t == process.reader()).unwrap_or(0) as u32);
     if target.source == Source::Argv {
@@ -87,18 +84,15 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     }
     field!(setup, has_avx2).set(is_x86_feature_detected!("avx2").into());
     // SAFETY: it only reads this process's auxiliary vector.
-    field!(setup, has_fsgsbase).set((unsafe { libc::getauxval(libc::AT_HWCAP2) } & 2 != 0).into());
+    let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP2) };
+    field!(setup, has_fsgsbase).set((capabilities & HWCAP2_FSGSBASE != 0).into());
 
     // The first kernel thread runs the agent, and the others exit: the agent has their contexts.
     for (index, thread) in threads.into_iter().enumerate() {
         let rip = if index == 0 { entry } else { process.syscall_address() };
         let (rax, orig_rax) = (libc::SYS_exit as u64, u64::MAX);
-        thread.set_registers(&libc::user_regs_struct {
-            rip,
-            rax,
-            orig_rax,
-            ..thread.registers()?
-        })?;
+        let registers = libc::user_regs_struct { rip, rax, orig_rax, ..thread.registers()? };
+        thread.set_registers(&registers)?;
         thread.set_signal_mask(u64::MAX)?;
     }
     Ok(zone)
@@ -124,9 +118,9 @@ fn fill<T: Copy, const N: usize>(
     what: &str,
 ) -> Result<u32> {
     // Half the room is kept for what runs add.
-    let most = N / 2;
-    if items.len() > most {
-        return Err(Error::NoSnapshot(format!("it has more than {most} {what}")));
+    let limit = N / 2;
+    if items.len() > limit {
+        return Err(Error::NoSnapshot(format!("it has more than {limit} {what}")));
     }
     table.set_first(items);
     Ok(items.len() as u32)
@@ -233,7 +227,7 @@ fn adopt(process: &mut Stopped, thread: Thread) -> Result<ThreadSetup> {
     ];
     let context =
         Context { general, flags: r.eflags, rip: r.rip, fs_base: r.fs_base, gs_base: r.gs_base };
-    let mut vectors = VectorState([0; size_of::<VectorState>()]);
+    let mut vectors = VectorState::ZERO;
     vectors.0.iter_mut().zip(thread.xsave()?).for_each(|(byte, saved)| *byte = saved);
 
     call(process, thread, libc::SYS_sigaltstack, &[0, SCRATCH])?;

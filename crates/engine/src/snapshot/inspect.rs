@@ -1,22 +1,27 @@
 //! Traces, comparisons and in-memory runs on the snapshot executor.
+//!
+//! In-memory runs start from a later snapshot, which the agent takes at a site on top of those that
+//! it has. This side keeps a stack of the sites, with all that it takes to reach them again, since
+//! the agent's snapshots are lost with its process.
 
 use inscio_address::Address;
 use inscio_agent::layout::{
-    Command, Ending, MAX_SLOTS, NO_REGISTER, PayloadSlot, Place, SiteLayout,
+    Command, Ending, MAX_SLOTS, MAX_SNAPSHOTS, NO_REGISTER, PayloadSlot, SlotPlace,
+    register_address,
 };
 use inscio_trace::{SnapshotMemory, Trace};
 
 use super::Snapshot;
 use super::recording::Recording;
-use super::remote::{Remote, field};
-use super::session::Task;
+use super::remote::field;
+use super::session::{Session, Task};
 use super::translate::Level;
 use crate::{
     Batch, BlockMap, Comparison, Entry, Executor, Inspector, Layout, Outcome, Result, Site, Slot,
     Status,
 };
 
-/// The site that in-memory runs start from.
+/// A site on the stack. In-memory runs start from the newest.
 pub struct Entered {
     input: Vec<u8>,
     site: Site,
@@ -28,16 +33,49 @@ pub struct Entered {
 }
 
 impl Snapshot {
-    /// Forgets the site that was entered.
-    pub(super) fn leave(&mut self) -> Result<()> {
+    /// As [`Inspector::enter`], but on top of the sites that are entered, which must have the same
+    /// `input`. The site's occurrence counts from the newest of them, and so does a trace through
+    /// it.
+    #[doc(hidden)]
+    pub fn push_site(
+        &mut self,
+        input: &[u8],
+        site: Site,
+        layout: &Layout,
+    ) -> Result<Option<Entry>> {
+        let below = self.entered.len();
+        let has_room = layout.slots.len() <= MAX_SLOTS && below + 1 < MAX_SNAPSHOTS;
+        if !has_room || !self.hold_sites(below)? {
+            return Ok(None);
+        }
+        let (input, layout) = (input.to_vec(), layout.clone());
+        self.entered.push(Entered { input, site, layout, undo_at: None, is_held: false });
+        let payload = self.hold_site(below)?;
+        if payload.is_none() {
+            self.pop_site()?;
+        }
+        Ok(payload.map(|payload| Entry { payload }))
+    }
+
+    /// Forgets the newest site, so that in-memory runs start from the one before it.
+    #[doc(hidden)]
+    pub fn pop_site(&mut self) -> Result<()> {
         self.release_site()?;
-        self.entered = None;
+        self.entered.pop();
+        if let Some((entered, session)) = self.entered.last().zip(self.session.as_mut()) {
+            aim(session, entered, entered.undo_at.as_slice());
+        }
         Ok(())
     }
 
-    /// Takes the agent back to the first snapshot.
+    /// Forgets every site, so that runs start from the first snapshot.
+    pub(super) fn leave(&mut self) -> Result<()> {
+        (0..self.entered.len()).try_for_each(|_| self.pop_site())
+    }
+
+    /// Has the agent drop its snapshot at the newest site.
     fn release_site(&mut self) -> Result<()> {
-        let Some((entered, session)) = self.entered.as_mut().zip(self.session.as_mut()) else {
+        let Some((entered, session)) = self.entered.last_mut().zip(self.session.as_mut()) else {
             return Ok(());
         };
         session.cache.set_hooks(&[]);
@@ -50,23 +88,31 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Tells the agent where the site is, and hooks it. Returns the input that leads there.
-    fn aim_at_site(&mut self, with_return: bool) -> Result<Option<Vec<u8>>> {
-        self.session()?;
-        let Some((entered, session)) = self.entered.as_ref().zip(self.session.as_mut()) else {
-            return Ok(None);
-        };
-        describe(entered, field!(session.shared(), site));
-        let undo_at = entered.undo_at.filter(|_| with_return);
-        session
-            .cache
-            .set_hooks(&[entered.site.address.0].into_iter().chain(undo_at).collect::<Vec<_>>());
-        Ok(Some(entered.input.clone()))
+    /// Has the agent hold a snapshot at each of the first `count` sites, and says whether it does.
+    fn hold_sites(&mut self, count: usize) -> Result<bool> {
+        for index in 0..count {
+            if !self.entered[index].is_held && self.hold_site(index)?.is_none() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
-    /// Runs to the site and has the agent hold it. Returns the payload that changes nothing.
-    fn hold_site(&mut self) -> Result<Option<Vec<u8>>> {
-        let Some(input) = self.aim_at_site(false)? else { return Ok(None) };
+    /// Hooks the site at `index`, and with `with_return` where its function returns to. Returns the
+    /// input that leads there.
+    fn aim_at_site(&mut self, index: usize, with_return: bool) -> Result<Vec<u8>> {
+        self.session()?;
+        let entered = &self.entered[index];
+        let mut hooks = vec![entered.site.address.0];
+        hooks.extend(entered.undo_at.filter(|_| with_return));
+        self.session.iter_mut().for_each(|session| aim(session, entered, &hooks));
+        Ok(entered.input.clone())
+    }
+
+    /// Runs to the site at `index` and has the agent hold it. Returns the payload that changes
+    /// nothing.
+    fn hold_site(&mut self, index: usize) -> Result<Option<Vec<u8>>> {
+        let input = self.aim_at_site(index, false)?;
         let (task, mut found) = (self.task(Command::Enter)?, None);
         self.work_once(task, &[&input], |session| {
             let shared = session.shared();
@@ -75,10 +121,10 @@ impl Snapshot {
                 found = Some((session.output(0), field!(shared, site.return_address).get()));
             }
         })?;
-        let Some((entered, session)) = self.entered.as_mut().zip(self.session.as_mut()) else {
+        let Some(((payload, return_address), session)) = found.zip(self.session.as_mut()) else {
             return Ok(None);
         };
-        let Some((payload, return_address)) = found else { return Ok(None) };
+        let entered = &mut self.entered[index];
         entered.undo_at = entered.layout.undo_at_return.then_some(return_address);
         entered.is_held = true;
         session.cache.set_hooks(entered.undo_at.as_slice());
@@ -107,7 +153,10 @@ impl Snapshot {
     }
 }
 
-fn describe(entered: &Entered, site: Remote<'_, SiteLayout>) {
+/// Tells the agent where the site is, and makes translated code enter the agent at `hooks`.
+fn aim(session: &mut Session, entered: &Entered, hooks: &[u64]) {
+    session.cache.set_hooks(hooks);
+    let site = field!(session.shared(), site);
     let Entered { site: Site { address, occurrence }, layout, .. } = entered;
     let register = |index: Option<u8>| index.map_or(NO_REGISTER, u32::from);
     field!(site, address).set(address.0);
@@ -124,12 +173,12 @@ fn describe(entered: &Entered, site: Remote<'_, SiteLayout>) {
     for (index, &slot) in layout.slots.iter().enumerate() {
         let (place, address) = match slot {
             Slot::General { index, offset, .. } => {
-                (Place::General, u64::from(index) * 32 + u64::from(offset))
+                (SlotPlace::General, register_address(index, offset))
             }
             Slot::Vector { index, offset, .. } => {
-                (Place::Vector, u64::from(index) * 32 + u64::from(offset))
+                (SlotPlace::Vector, register_address(index, offset))
             }
-            Slot::Memory { address, .. } => (Place::Memory, address.0),
+            Slot::Memory { address, .. } => (SlotPlace::Memory, address.0),
         };
         let slot = PayloadSlot { place: place as u32, length: slot.length() as u32, address };
         field!(site, slots).at(index).set(slot);
@@ -168,30 +217,23 @@ impl Inspector for Snapshot {
 
     fn enter(&mut self, input: &[u8], site: Site, layout: &Layout) -> Result<Option<Entry>> {
         self.leave()?;
-        if layout.slots.len() > MAX_SLOTS {
-            return Ok(None);
-        }
-        let (input, layout) = (input.to_vec(), layout.clone());
-        self.entered = Some(Entered { input, site, layout, undo_at: None, is_held: false });
-        let payload = self.hold_site()?;
-        if payload.is_none() {
-            self.leave()?;
-        }
-        Ok(payload.map(|payload| Entry { payload }))
+        self.push_site(input, site, layout)
     }
 
     fn run_in_memory(&mut self, payloads: &Batch, outcomes: &mut Vec<Outcome>) -> Result<()> {
         self.work_through(Command::RunInMemory, payloads, outcomes, |snapshot| {
-            Ok(snapshot.entered.as_ref().is_some_and(|entered| entered.is_held)
-                || snapshot.hold_site()?.is_some())
+            Ok(!snapshot.entered.is_empty() && snapshot.hold_sites(snapshot.entered.len())?)
         })
     }
 
     fn trace_in_memory(&mut self, payload: &[u8], budget: usize) -> Result<(Trace, Status)> {
         self.release_site()?;
-        match self.aim_at_site(true)? {
-            Some(input) => self.record(Command::RunThroughSite, &[&input, payload], budget),
-            None => Ok((Trace::default(), Status::Unsupported("no site is entered".into()))),
+        match self.entered.len().checked_sub(1) {
+            Some(newest) if self.hold_sites(newest)? => {
+                let input = self.aim_at_site(newest, true)?;
+                self.record(Command::RunThroughSite, &[&input, payload], budget)
+            }
+            _ => Ok((Trace::default(), Status::Unsupported("no site is entered".into()))),
         }
     }
 }

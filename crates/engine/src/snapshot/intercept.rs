@@ -56,7 +56,7 @@ pub(super) struct Interceptor {
     /// The call that was entered last, until it returns.
     entered: Option<CallRecord>,
     #[cfg(debug_assertions)]
-    fault: super::wrong::Fault,
+    wrong: super::wrong::WrongCall,
 }
 
 impl Interceptor {
@@ -67,7 +67,7 @@ impl Interceptor {
         let clocks = CLOCK_CALLS.into_iter().filter(|_| !self.variation.clock_offset.is_zero());
         let marked = self.refused.iter().copied().chain(clocks);
         #[cfg(debug_assertions)]
-        let marked = marked.chain(self.fault.number());
+        let marked = marked.chain(self.wrong.number());
         for number in marked {
             calls.get_mut(number as usize).into_iter().for_each(|wanted| *wanted = 1);
         }
@@ -78,15 +78,15 @@ impl Interceptor {
     /// Takes note of the call that `context` is about to make, and gives the number to serve.
     pub fn on_entry(&mut self, context: &Context, memory: &Memory) -> u64 {
         let number = context.general[reg::RAX] as i64;
-        let arguments = [reg::RDI, reg::RSI, reg::RDX, reg::R10, reg::R8, reg::R9];
-        let call = Call { number, arguments: arguments.map(|index| context.general[index]) };
+        let arguments = reg::CALL_ARGUMENTS.map(|index| context.general[index]);
+        let call = Call { number, arguments };
         let memory = (self.logging == Logging::Everything).then_some(memory);
         self.entered = Some(CallRecord::entered(call, context.rip, memory));
         if self.refused.contains(&number) {
             return REFUSE_CALL;
         }
         #[cfg(debug_assertions)]
-        let number = self.fault.call_to_serve(number);
+        let number = self.wrong.call_to_serve(number);
         number as u64
     }
 
@@ -94,7 +94,7 @@ impl Interceptor {
     pub fn on_return(&mut self, mut result: i64, memory: &Memory) -> i64 {
         let Some(mut record) = self.entered.take() else { return result };
         #[cfg(debug_assertions)]
-        self.fault.spoil(&record.call, &mut result, memory);
+        self.wrong.spoil(&record.call, &mut result, memory);
         if result >= 0 && CLOCK_CALLS.contains(&record.call.number) {
             self.advance_clock(&record.call, &mut result, memory);
         }

@@ -3,7 +3,6 @@
 //! The program runs natively until it first touches its input. There the agent is injected, and
 //! from then on runs the program from a code cache that this side fills.
 
-mod appetite;
 mod checks;
 mod descriptors;
 mod handover;
@@ -17,6 +16,7 @@ mod remote;
 mod session;
 mod status;
 mod translate;
+mod watchdog;
 #[cfg(debug_assertions)]
 mod wrong;
 mod zone;
@@ -33,13 +33,12 @@ use crate::{
     Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Limits, ModuleBlocks,
     Novelty, Observation, Outcome, Platform, Result, RunCounts, Source, Status, Target, effort,
 };
-pub(crate) use checks::HeapNews;
 use inspect::Entered;
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Judge, Probes};
 use remote::field;
-pub(crate) use session::Start;
 use session::{Lost, OVERWRITTEN, Session, Task};
+pub(crate) use session::{Reported, Start};
 use translate::{BlockProbes, Level};
 
 /// Runs inputs in one process, which goes back to its snapshot after each.
@@ -58,7 +57,7 @@ pub struct Snapshot {
     counted: (Vec<ModuleBlocks>, BlocksHit),
     /// The blocks that the cache has probes for, in the same form.
     probed: (Vec<ModuleBlocks>, BlocksHit),
-    entered: Option<Entered>,
+    entered: Vec<Entered>,
     /// The system calls that a self-check has shown to be answered wrongly.
     refused_calls: BTreeSet<i64>,
     /// The runs in which the program took none of its input.
@@ -68,7 +67,7 @@ pub struct Snapshot {
 impl Snapshot {
     /// Starts `target`, and takes the snapshot where it first touches its input.
     pub fn new(target: &Target, limits: Limits) -> Result<Self> {
-        Self::starting(target, limits, Start::AtInput)
+        Self::starting(target, limits, Start::default())
     }
 
     pub(crate) fn starting(target: &Target, limits: Limits, start: Start) -> Result<Self> {
@@ -91,7 +90,7 @@ impl Snapshot {
             modules,
             counted,
             probed,
-            entered: None,
+            entered: Vec::new(),
             refused_calls: BTreeSet::new(),
             unread_runs: 0,
         };

@@ -2,7 +2,7 @@
 
 use inscio_address::Address;
 use inscio_agent::layout::{
-    CALL_BYTES, ComparisonRecord, EventKind, EventRecord, VectorState, WINDOW,
+    CALL_BYTES, ComparisonRecord, EventKind, EventRecord, VectorState, WINDOW, register_and_byte,
 };
 use inscio_trace::{Event, Registers, Trace};
 use rustc_hash::FxHashMap;
@@ -12,7 +12,7 @@ use super::translate::{Cache, ComparisonSite};
 use crate::{Comparison, Operands};
 
 /// How many distinct comparisons are kept for each instruction.
-const PER_INSTRUCTION: usize = 32;
+const MAX_PER_INSTRUCTION: usize = 32;
 
 pub enum Recording {
     Trace { trace: Trace, room: usize },
@@ -98,8 +98,8 @@ fn event(record: &EventRecord) -> Option<Event> {
         EventKind::Input => Event::Input { address: Address(first), offset: second, length: third },
         EventKind::InputInGeneral | EventKind::InputInVector => Event::InputInRegister {
             vector: kind == EventKind::InputInVector,
-            index: (first / 32 % 16) as u8,
-            start: (first % 32) as u8,
+            index: register_and_byte(first).0 as u8,
+            start: register_and_byte(first).1 as u8,
             offset: second,
             length: third as u8,
         },
@@ -139,9 +139,9 @@ impl Comparisons {
             Operands::Bytes([first, second]) => first == second,
         };
         let places = self.places.entry(address).or_default();
-        if places.len() == PER_INSTRUCTION {
+        if places.len() == MAX_PER_INSTRUCTION {
             // The one that failed is often the last of many that passed, and the one to know.
-            let last = &mut self.all[places[PER_INSTRUCTION - 1]].operands;
+            let last = &mut self.all[places[MAX_PER_INSTRUCTION - 1]].operands;
             if !is_equal(&operands) {
                 *last = operands;
             }

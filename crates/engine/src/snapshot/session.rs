@@ -1,32 +1,34 @@
 //! One process with the agent in it: giving it a job, and serving it until that is done.
+//!
+//! The agent runs inputs by itself, and stops only for what it cannot do from inside the process,
+//! such as translating code or unwinding a stack. Each such request is answered here. The process
+//! is not trusted: if it dies, sticks or makes no sense, the session is [`Lost`] and another
+//! starts.
 
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use inscio_address::{Address, Format, Location};
 use inscio_agent::layout::{
-    AGENT, Command, Context, Ending, ExitKind, Handover, HeapChecks, HeapEvent, INPUTS, Job,
-    MAX_BATCH, Request, RunResult, Shared, Unforeseen, WindowsRoutine, reg,
+    CheckEvent, Command, Context, Detector, Ending, ExitKind, Handover, INPUTS, Job, MAX_BATCH,
+    Report, Request, RunResult, Shared, Unmodelled, WindowsRoutine, reg,
 };
 use inscio_process::{Launcher, Memory, Stopped};
 
-use super::HeapNews;
-use super::appetite::Appetite;
-use super::handover::{describe_call, describe_event, describe_instruction};
+use super::handover::{describe_call, describe_event, describe_failure, describe_instruction};
 use super::inject::inject;
 use super::intercept::Interceptor;
 use super::probes::Probes;
 use super::recording::Recording;
 use super::remote::{Remote, field};
 use super::translate::{Cache, Code, Level, Region};
+use super::watchdog::Watchdog;
 use crate::heap::Routines;
 use crate::{Error, Fault, Limits, Result, Status, Unwinder, effort, interrupt_flag, windows};
 
 /// How long the host sleeps before it looks at the process.
-const TICK: Duration = Duration::from_millis(50);
-/// Fuel ends a hang. The clock only backs it up, with this much time to translate and trace in.
-const GRACE: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 /// The usual nanoseconds for the host's parts in a run.
 const REQUEST_EFFORT: u64 = 8_000;
@@ -50,13 +52,17 @@ pub enum Lost {
 }
 
 /// Where a session takes its snapshot, and what for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Start {
-    AtInput,
-    /// At the input, with the heap checked.
-    Checked,
-    /// At the program's entry point, with the heap checked.
-    CheckedFromEntry,
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    /// At the program's entry point, and not at its first use of the input.
+    pub is_at_entry: bool,
+    pub detectors: &'static [Detector],
+}
+
+/// What a detector in the agent has reported, with the stack there.
+pub struct Reported {
+    pub report: Report,
+    pub frames: Vec<Location>,
 }
 
 /// What a job is to do.
@@ -85,9 +91,8 @@ pub struct Session {
     fault: Option<Box<Fault>>,
     /// The run of this job that last had a fault, and its stack pointer then.
     last_fault: Option<(usize, u64)>,
-    /// What the agent has told of the heap, each with its run's place in the batch.
-    pub heap_news: Vec<(usize, HeapNews)>,
-    appetite: Appetite,
+    /// What detectors have reported, each with its run's place in the batch.
+    pub reports: Vec<(usize, Reported)>,
     pub(super) interceptor: Interceptor,
 }
 
@@ -99,9 +104,10 @@ impl Session {
         let date = file.map(|file| file.mtime().unsigned_abs());
         date.into_iter().for_each(|date| launcher.set_date(date));
         // What a program does before it touches its input cannot depend on it.
-        let mut process = match start {
-            Start::CheckedFromEntry => launcher.stop_at_entry(&[])?,
-            Start::AtInput | Start::Checked => launcher.stop_at_input(&[])?,
+        let mut process = if start.is_at_entry {
+            launcher.stop_at_entry(&[])?
+        } else {
+            launcher.stop_at_input(&[])?
         };
         effort::spend(START_EFFORT);
         let printed = [process.stdout(), process.stderr()];
@@ -118,25 +124,16 @@ impl Session {
         probes.share(field!(shared, coverage));
         field!(shared, setup.date).set(date.unwrap_or(0));
         field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
-        let is_checked = start != Start::AtInput;
-        field!(shared, heap.is_on).set(is_checked.into());
-        let routines = is_checked.then(|| Routines::find(&code.modules, &code.memory));
+        let enabled = start.detectors.iter().fold(0, |bits, detector| bits | detector.bit());
+        field!(shared, checks.enabled).set(enabled);
+        let routines = (enabled != 0).then(|| Routines::find(&code.modules, &code.memory));
         process.detach()?;
         let scope = launcher.target().scope.clone();
         let cache = Cache::new(zone, code, scope, routines.unwrap_or_default());
-        let (unwinder, fault, last_fault, heap_news, appetite, interceptor) = Default::default();
-        let mut session = Self {
-            process,
-            cache,
-            printed,
-            unwinder,
-            fault,
-            last_fault,
-            heap_news,
-            appetite,
-            interceptor,
-        };
-        match session.serve(GRACE, probes, None) {
+        let (unwinder, fault, last_fault, reports, interceptor) = Default::default();
+        let mut session =
+            Self { process, cache, printed, unwinder, fault, last_fault, reports, interceptor };
+        match session.serve(Watchdog::new(Duration::ZERO, u64::MAX), probes, None) {
             Ok(()) => Ok(session),
             Err(Lost::Interrupted) => Err(inscio_process::Error::Interrupted.into()),
             Err(Lost::Stuck | Lost::OutOfMemory) => {
@@ -211,20 +208,18 @@ impl Session {
         for stream in 0..2 {
             field!(field!(shared, output).at(stream), length).set(0);
         }
-        self.appetite = Appetite::new(task.limits.memory);
         self.cache.zone().give_turn();
-        self.serve(GRACE.saturating_add(task.limits.time), probes, task.recording)
+        self.serve(Watchdog::new(task.limits.time, task.limits.memory), probes, task.recording)
     }
 
     fn serve(
         &mut self,
-        patience: Duration,
+        mut watchdog: Watchdog,
         probes: &mut Probes,
         mut recording: Option<&mut Recording>,
     ) -> Result<(), Lost> {
-        let started = Instant::now();
         loop {
-            self.wait(patience, started)?;
+            self.wait(&mut watchdog)?;
             effort::spend(REQUEST_EFFORT);
             let request = field!(self.shared(), request).get();
             let [first, second, third, fourth] = field!(self.shared(), arguments).get();
@@ -237,12 +232,8 @@ impl Session {
                 Request::Translate => {
                     effort::spend(TRANSLATION_EFFORT);
                     let kind = ExitKind::from_code(second as u32).ok_or_else(nonsense)?;
-                    self.cache.translate(
-                        first,
-                        kind,
-                        Region { end: third, can_change: fourth != 0 },
-                        probes,
-                    )
+                    let region = Region { end: third, can_change: fourth != 0 };
+                    self.cache.translate(first, kind, region, probes)
                 }
                 Request::CodeChanged => {
                     self.cache.note_changed(first..second);
@@ -261,8 +252,11 @@ impl Session {
                     self.cache.note_image(Address(first), second);
                     0
                 }
-                Request::Heap => {
-                    self.hear_of_heap(HeapEvent::from_code(first as u32).ok_or_else(nonsense)?);
+                Request::Report => {
+                    let report = field!(self.shared(), checks.report).get();
+                    CheckEvent::from_code(report.event).ok_or_else(nonsense)?;
+                    let frames = self.frames();
+                    self.reports.push((self.completed(), Reported { report, frames }));
                     0
                 }
                 Request::CallEntered => {
@@ -283,37 +277,28 @@ impl Session {
                     recording.as_mut().ok_or_else(nonsense)?.add_registers(&self.cache);
                     0
                 }
-                Request::Broken if first == 0 => {
-                    return Err(Lost::Broken(format!(
-                        "the agent failed at its line or step {second}"
-                    )));
-                }
-                Request::Broken => {
-                    let place = second.wrapping_sub(AGENT);
-                    return Err(Lost::Broken(format!(
-                        "the agent got signal {first} at its address {place:#x}"
-                    )));
-                }
+                Request::Broken => return Err(Lost::Broken(describe_failure(first, second))),
             };
             field!(self.shared(), arguments).at(0).set(answer);
             self.cache.zone().give_turn();
         }
     }
 
-    /// Waits for the agent's next request, in a job that was `started` then.
+    /// Waits for the agent's next request.
     ///
-    /// The tested program can overwrite whatever tells which run the agent is at, so the limits hold
-    /// for the whole job. The agent ends a job after `MAX_JOB_EFFORT`, which is far below them.
-    fn wait(&mut self, patience: Duration, started: Instant) -> Result<(), Lost> {
+    /// The tested program can overwrite whatever tells which run the agent is at, so the limits
+    /// hold for the whole job. The agent ends a job after `MAX_JOB_EFFORT`, which is far below
+    /// them.
+    fn wait(&mut self, watchdog: &mut Watchdog) -> Result<(), Lost> {
         loop {
-            let has_turn = self.cache.zone().wait_for_turn(TICK);
+            let has_turn = self.cache.zone().wait_for_turn(POLL_INTERVAL);
             if !has_turn && interrupt_flag().load(Ordering::Relaxed) {
                 return Err(Lost::Interrupted);
             } else if !has_turn && !self.process.is_alive() {
                 return Err(Lost::Broken("the process died".into()));
-            } else if !has_turn && self.appetite.is_excessive(self.process.pid()) {
+            } else if !has_turn && watchdog.has_overgrown(self.process.pid()) {
                 return Err(Lost::OutOfMemory);
-            } else if started.elapsed() > patience {
+            } else if watchdog.is_overdue() {
                 return Err(Lost::Stuck);
             } else if has_turn {
                 return Ok(());
@@ -323,22 +308,22 @@ impl Session {
 
     /// Turns the state at a fault in the cache into the program's own.
     fn locate(&mut self, at: u64, recording: Option<&mut Recording>) -> Option<u64> {
-        let spot = self.cache.locate(at)?;
-        let mut context = Context { rip: spot.address, ..self.context() };
+        let point = self.cache.locate(at)?;
+        let mut context = Context { rip: point.address, ..self.context() };
         let stack = &mut context.general[reg::RSP];
-        *stack = stack.wrapping_add(8 * u64::from(spot.has_pushed));
+        *stack = stack.wrapping_add(8 * u64::from(point.has_pushed));
         for (register, value) in
-            spot.spilled.into_iter().zip(field!(self.shared(), cpu.spill).get())
+            point.spilled.into_iter().zip(field!(self.shared(), cpu.spill).get())
         {
             if let Some(register) = register {
                 context.general[register.number()] = value;
             }
         }
         field!(self.shared(), cpu.context).set(context);
-        if let Some((recording, progress)) = recording.zip(spot.progress) {
+        if let Some((recording, progress)) = recording.zip(point.progress) {
             recording.add_fault(&self.cache, progress);
         }
-        Some(spot.address)
+        Some(point.address)
     }
 
     fn take_stack(&mut self, signal: i32, address: u64) {
@@ -369,14 +354,6 @@ impl Session {
         code.unwrap_or(0).into()
     }
 
-    fn hear_of_heap(&mut self, event: HeapEvent) {
-        let HeapChecks { access, length, block, size, offset, .. } =
-            field!(self.shared(), heap).get();
-        let news = HeapNews { event, access, length, block, size, offset, frames: self.frames() };
-        let run = self.completed();
-        self.heap_news.push((run, news));
-    }
-
     /// The running thread's stack.
     fn frames(&mut self) -> Vec<Location> {
         effort::spend(UNWINDING_EFFORT);
@@ -403,8 +380,8 @@ impl Session {
                 &self.handover(),
                 &self.cache.code().modules,
             )),
-            Some(Ending::Unforeseen) => Status::Unsupported(
-                Unforeseen::from_code(detail).map_or(OVERWRITTEN, describe_event).into(),
+            Some(Ending::Unmodelled) => Status::Unsupported(
+                Unmodelled::from_code(detail).map_or(OVERWRITTEN, describe_event).into(),
             ),
             Some(Ending::UnsupportedRequest) => {
                 Status::Unsupported("a request to Wine's server that cannot be undone".into())

@@ -9,20 +9,21 @@ use inscio_process::{Call, Memory};
 use syscalls::x86_64::Sysno;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum Mistake {
     Result,
     Data,
     Skip,
 }
 
 /// The call to get wrong and how, if there is one.
-pub(super) struct Fault(Option<(i64, Kind)>);
+pub(super) struct WrongCall(Option<(i64, Mistake)>);
 
-impl Default for Fault {
+impl Default for WrongCall {
     fn default() -> Self {
         let parse = |text: String| {
             let (name, kind) = text.split_once(':')?;
-            let kinds = [("result", Kind::Result), ("data", Kind::Data), ("skip", Kind::Skip)];
+            let kinds =
+                [("result", Mistake::Result), ("data", Mistake::Data), ("skip", Mistake::Skip)];
             let (_, kind) = kinds.into_iter().find(|(word, _)| *word == kind)?;
             Some((name.parse::<Sysno>().ok()?.id().into(), kind))
         };
@@ -30,21 +31,21 @@ impl Default for Fault {
     }
 }
 
-impl Fault {
+impl WrongCall {
     pub fn number(&self) -> Option<i64> {
         self.0.map(|(number, _)| number)
     }
 
     /// A call that is to be skipped is replaced with one that has no effect.
     pub fn call_to_serve(&self, number: i64) -> i64 {
-        if self.0 == Some((number, Kind::Skip)) { libc::SYS_getpid } else { number }
+        if self.0 == Some((number, Mistake::Skip)) { libc::SYS_getpid } else { number }
     }
 
     pub fn spoil(&self, call: &Call, result: &mut i64, memory: &Memory) {
         match self.0.filter(|(number, _)| *number == call.number) {
-            Some((_, Kind::Result)) => *result += 1,
-            Some((_, Kind::Skip)) => *result = 0,
-            Some((_, Kind::Data)) => {
+            Some((_, Mistake::Result)) => *result += 1,
+            Some((_, Mistake::Skip)) => *result = 0,
+            Some((_, Mistake::Data)) => {
                 let (address, mut byte) = (Address(call.arguments[1]), [0]);
                 if *result >= 0 && memory.read(address, &mut byte).is_ok() {
                     let _ = memory.write(address, &[byte[0] ^ 1]);

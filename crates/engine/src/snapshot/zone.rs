@@ -70,12 +70,12 @@ impl Zone {
         unsafe { libc::syscall(libc::SYS_futex, self.turn().as_ptr(), libc::FUTEX_WAKE, 1) };
     }
 
-    /// Waits up to `patience`, which is less than a second, and says whether the host has the turn.
-    pub fn wait_for_turn(&self, patience: Duration) -> bool {
+    /// Waits up to `timeout`, which is less than a second, and says whether the host has the turn.
+    pub fn wait_for_turn(&self, timeout: Duration) -> bool {
         let turn = self.turn();
         let seen = turn.load(Ordering::Acquire);
         if seen != HOSTS_TURN {
-            let timeout = libc::timespec { tv_sec: 0, tv_nsec: patience.subsec_nanos().into() };
+            let timeout = libc::timespec { tv_sec: 0, tv_nsec: timeout.subsec_nanos().into() };
             // SAFETY: the kernel only reads the word and the timeout.
             unsafe {
                 libc::syscall(libc::SYS_futex, turn.as_ptr(), libc::FUTEX_WAIT, seen, &timeout)

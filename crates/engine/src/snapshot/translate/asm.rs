@@ -17,6 +17,11 @@ pub const CURSOR: u64 = CPU + offset_of!(Cpu, cursor) as u64;
 const SAVED_RAX: u64 = CPU + offset_of!(Cpu, context.general) as u64;
 const EXIT_ROUTINE: u64 = SHARED.start + offset_of!(Shared, exit_routine) as u64;
 
+/// Opcodes.
+const CALL: u8 = 0xe8;
+const JUMP: u8 = 0xe9;
+const SHORT_JUMP: u8 = 0xeb;
+
 /// More than one translation can take of an area.
 const MARGIN: u64 = 1 << 20;
 
@@ -58,9 +63,15 @@ pub fn at(base: Register, displacement: i64) -> MemoryOperand {
     MemoryOperand::with_base_displ(base, displacement)
 }
 
+/// `base + index * scale + displacement`, as an operand.
+pub fn sum(base: Register, index: Register, scale: u32, displacement: i64) -> MemoryOperand {
+    MemoryOperand::with_base_index_scale_displ_size(base, index, scale, displacement, 1)
+}
+
 impl Assembler {
     pub fn new(zone: Zone, cache: Range<u64>) -> Self {
         let eighth = (cache.end - cache.start) / 8;
+        // Where each area starts, in the order of `Area`.
         let edges = [0, 4 * eighth, 5 * eighth, 7 * eighth, 8 * eighth - MARGIN, 8 * eighth]
             .map(|edge| cache.start + edge);
         let areas = std::array::from_fn(|index| edges[index]..edges[index + 1]);
@@ -108,9 +119,8 @@ impl Assembler {
 
     /// Writes an instruction of our own.
     pub fn emit(&mut self, instruction: Result<Instruction, IcedError>) {
-        instruction
-            .and_then(|made| self.try_emit(&made))
-            .expect("our own instructions have encodings");
+        let written = instruction.and_then(|made| self.try_emit(&made));
+        written.expect("our own instructions have encodings");
     }
 
     pub fn load(&mut self, register: Register, from: MemoryOperand) {
@@ -136,6 +146,16 @@ impl Assembler {
             2 => Instruction::with2(Code::Movzx_r32_rm16, Register::ECX, from),
             4 => Instruction::with2(Code::Mov_r32_rm32, Register::ECX, from),
             _ => Instruction::with2(Code::Mov_r64_rm64, Register::RCX, from),
+        });
+    }
+
+    /// Stores the lowest 1, 2, 4 or 8 bytes of `rcx`.
+    pub fn store_rcx(&mut self, size: usize, to: MemoryOperand) {
+        self.emit(match size {
+            1 => Instruction::with2(Code::Mov_rm8_r8, to, Register::CL),
+            2 => Instruction::with2(Code::Mov_rm16_r16, to, Register::CX),
+            4 => Instruction::with2(Code::Mov_rm32_r32, to, Register::ECX),
+            _ => Instruction::with2(Code::Mov_rm64_r64, to, Register::RCX),
         });
     }
 
@@ -171,11 +191,11 @@ impl Assembler {
     }
 
     pub fn jump(&mut self) -> Jump {
-        self.branch(&[0xe9])
+        self.branch(&[JUMP])
     }
 
     pub fn call(&mut self) -> Jump {
-        self.branch(&[0xe8])
+        self.branch(&[CALL])
     }
 
     pub fn jump_if(&mut self, condition: ConditionCode) -> Jump {
@@ -198,6 +218,10 @@ impl Assembler {
         Skip(self.here() - 1)
     }
 
+    pub fn skip_always(&mut self) -> Skip {
+        self.skip(&[SHORT_JUMP])
+    }
+
     /// `jrcxz`: the one conditional jump that needs no flags.
     pub fn skip_if_rcx_is_zero(&mut self) -> Skip {
         self.skip(&[0xe3])
@@ -214,7 +238,7 @@ impl Assembler {
 
     /// Overwrites the code at `start` with a jump to `target`.
     pub fn divert(&mut self, start: u64, target: u64) {
-        self.zone.write(start, &[0xe9]);
+        self.zone.write(start, &[JUMP]);
         self.aim(Jump(start + 1), target);
     }
 
@@ -223,7 +247,7 @@ impl Assembler {
         const NOP_6: [u8; 6] = [0x66, 0x0f, 0x1f, 0x44, 0x00, 0x00];
         match code.end - code.start {
             6 => self.zone.write(code.start, &NOP_6),
-            length => self.zone.write(code.start, &[0xeb, length as u8 - 2]),
+            length => self.zone.write(code.start, &[SHORT_JUMP, length as u8 - 2]),
         }
     }
 

@@ -1,4 +1,7 @@
 //! Translating jumps, calls and returns.
+//!
+//! Only these cannot simply be copied: their targets have to become places in the cache, while the
+//! addresses that the program can see stay its own. Probes and fuel go in with them.
 
 use iced_x86::{Code, ConditionCode, Instruction, OpKind, Register};
 use inscio_agent::layout::ExitKind;
@@ -7,7 +10,7 @@ use super::Cache;
 use super::asm::{Area, SPILL, TARGET, at, cell};
 use super::code::{Decoded, Region};
 use super::links::{CALLED, Landing, Table};
-use super::unit::Work;
+use super::work::Work;
 use crate::edges::EdgeKind;
 use crate::snapshot::probes::Probes;
 
@@ -17,8 +20,11 @@ const USUAL_FUEL: u32 = 16;
 impl Cache {
     /// The fuel of a branch that closes a loop: about the number of instructions that it spans.
     fn fuel_of(&mut self, branch: &Instruction) -> Option<u32> {
+        const USUAL_INSTRUCTION: u64 = 4;
+        const MAX_FUEL: u64 = 64;
         let distance = branch.ip().checked_sub(branch.near_branch64())?;
-        self.code.may_come_back(branch).then_some((distance / 4 + 1).min(64) as u32)
+        let fuel = (distance / USUAL_INSTRUCTION + 1).min(MAX_FUEL);
+        self.code.may_come_back(branch).then_some(fuel as u32)
     }
 
     pub(super) fn go_to(&mut self, target: u64) {
@@ -42,7 +48,7 @@ impl Cache {
         if !branch.is_jcc_short_or_near() {
             // `loop` and `jrcxz` have only a short form, and no opposite.
             let is_taken = self.asm.skip(&decoded.bytes()[..branch.len() - 1]);
-            let is_not = self.asm.skip(&[0xeb]);
+            let is_not = self.asm.skip_always();
             self.asm.land(is_taken);
             self.count(taken, target, None);
             self.follow(branch);
@@ -70,7 +76,7 @@ impl Cache {
     /// Borrows `rcx` for `branch`.
     fn begin_look_up(&mut self, branch: &Instruction, work: &Work<'_>) {
         self.asm.store(cell(SPILL[1]), Register::RCX);
-        self.add_spot(branch, [None, Some(Register::RCX)], work);
+        self.add_fault_point(branch, [None, Some(Register::RCX)], work);
     }
 
     /// Puts the target of an indirect jump or call in its cell.
@@ -95,7 +101,7 @@ impl Cache {
     pub(super) fn indirect_jump(&mut self, jump: &Instruction, work: &mut Work<'_>) {
         if let Some(target) = self.code.imported_by(jump) {
             self.asm.store(cell(SPILL[0]), Register::RAX);
-            self.add_spot(jump, [Some(Register::RAX), None], work);
+            self.add_fault_point(jump, [Some(Register::RAX), None], work);
             self.asm.constant(Register::RAX, jump.ip_rel_memory_address());
             self.asm.load(Register::RAX, at(Register::RAX, 0));
             let usual = self.asm.literal(target);
@@ -120,8 +126,8 @@ impl Cache {
     pub(super) fn call(&mut self, call: &Instruction, work: &mut Work<'_>) {
         let return_address = self.asm.literal(call.next_ip());
         self.asm.emit(Instruction::with1(Code::Push_rm64, return_address));
-        self.add_spot(call, [None; 2], work);
-        self.spots.last_mut().into_iter().for_each(|spot| spot.has_pushed = true);
+        self.add_fault_point(call, [None; 2], work);
+        self.fault_points.last_mut().into_iter().for_each(|point| point.has_pushed = true);
         let (links, asm) = self.links();
         links.link(asm.call(), call.near_branch64() | CALLED, asm);
         work.unit.landings.push(self.add_landing(Table::Returns, call.next_ip()));

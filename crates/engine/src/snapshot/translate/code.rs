@@ -10,7 +10,7 @@ use inscio_agent::layout::PAGE;
 use inscio_process::Memory;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-const LONGEST_INSTRUCTION: usize = 15;
+const MAX_INSTRUCTION: usize = 15;
 const ARITHMETIC_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::SF
     | RflagsBits::ZF
@@ -29,7 +29,7 @@ pub struct Region {
 #[derive(Clone, Copy)]
 pub struct Decoded {
     pub instruction: Instruction,
-    bytes: [u8; LONGEST_INSTRUCTION],
+    bytes: [u8; MAX_INSTRUCTION],
 }
 
 impl Decoded {
@@ -112,8 +112,8 @@ impl Code {
 
     /// The instruction at `address`; an invalid one if the bytes there are none.
     pub(super) fn decode(&mut self, address: u64, region: Region) -> Decoded {
-        let mut bytes = [0; LONGEST_INSTRUCTION];
-        let wanted = region.end.saturating_sub(address).min(LONGEST_INSTRUCTION as u64) as usize;
+        let mut bytes = [0; MAX_INSTRUCTION];
+        let wanted = region.end.saturating_sub(address).min(MAX_INSTRUCTION as u64) as usize;
         let mut length = 0;
         while length < wanted
             && let Some(more) =
@@ -136,13 +136,13 @@ impl Code {
     /// Whether control may get from a branch's target to the branch again, with no call and no
     /// indirect jump on the way. Many branches back only join a rare path to the usual one.
     pub(super) fn may_come_back(&mut self, branch: &Instruction) -> bool {
-        const HORIZON: usize = 200;
+        const MAX_LOOK_AHEAD: usize = 200;
         let (mut waiting, mut seen) = (vec![branch.near_branch64()], FxHashSet::default());
         while let Some(address) = waiting.pop() {
             if !seen.insert(address) {
                 continue;
             }
-            let is_open = address != branch.ip() && seen.len() <= HORIZON;
+            let is_open = address != branch.ip() && seen.len() <= MAX_LOOK_AHEAD;
             let Some(next) = self.lasting(address).filter(|_| is_open) else { return true };
             match next.flow_control() {
                 FlowControl::UnconditionalBranch => waiting.push(next.near_branch64()),
@@ -177,9 +177,9 @@ impl Code {
     /// in front of it may change them. Of calling conventions it assumes only that a function
     /// which is reached through a pointer takes no argument in the flags.
     pub(super) fn are_flags_dead(&mut self, mut address: u64) -> bool {
-        const HORIZON: usize = 32;
+        const MAX_LOOK_AHEAD: usize = 32;
         let mut unset = ARITHMETIC_FLAGS;
-        for _ in 0..HORIZON {
+        for _ in 0..MAX_LOOK_AHEAD {
             let Some(instruction) = self.lasting(address) else { return false };
             if instruction.rflags_read() & unset != 0 {
                 return false;

@@ -10,8 +10,8 @@ use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register};
 use inscio_agent::layout::{ExitKind, TABLES};
 use rustc_hash::FxHashMap;
 
-use super::Level;
 use super::asm::{Area, Assembler, Jump, SPILL, TARGET, at, cell};
+use super::level::Level;
 
 const TABLE_SIZE: u64 = 8 << 16;
 
@@ -55,6 +55,13 @@ pub struct Unit {
     /// The addresses at which it can be entered.
     pub entries: Vec<u64>,
     pub landings: Vec<Landing>,
+}
+
+/// Where a probe's code is.
+pub struct ProbeCode {
+    pub code: Range<u64>,
+    /// The branch that makes a detour only for this probe: its level, and where it really goes.
+    pub detour: Option<(Jump, Level, u64)>,
 }
 
 #[derive(Default)]
@@ -185,7 +192,7 @@ impl Links {
     }
 
     /// How many units are in use, and how many have been dropped.
-    pub fn census(&self) -> [usize; 2] {
+    pub fn unit_counts(&self) -> [usize; 2] {
         [self.units.len(), self.dropped]
     }
 

@@ -6,12 +6,14 @@
 mod asm;
 mod blocks;
 mod branch;
+mod checks;
 mod code;
-mod heap;
+mod level;
 mod links;
 mod probe;
 mod record;
 mod unit;
+mod work;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,41 +33,13 @@ use crate::{BlocksHit, ProbeId, Scope};
 use asm::{Area, Assembler};
 pub use blocks::BlockProbes;
 pub use code::{Code, Region};
-use links::{CALLED, Links, Table};
-use probe::ProbeSite;
-
-/// What translated code reports. Each level has translations of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
-    /// Edges that still have something to tell.
-    Edges,
-    /// Those, and every basic block that counts for the coverage score.
-    Blocks,
-    /// The operands of comparisons.
-    Comparisons,
-    /// The whole trace.
-    Trace,
-    /// Misuse of the heap.
-    Heap,
-}
-
-impl Level {
-    /// About how many nanoseconds ten units of fuel last, with what the host makes of the records.
-    pub fn slowness(self) -> u64 {
-        match self {
-            Self::Edges | Self::Blocks => 4,
-            Self::Heap => 24,
-            Self::Comparisons | Self::Trace => 50,
-        }
-    }
-}
-
-const LEVELS: [Level; 5] =
-    [Level::Edges, Level::Blocks, Level::Comparisons, Level::Trace, Level::Heap];
+use level::LEVELS;
+pub use level::Level;
+use links::{CALLED, Links, ProbeCode, Table};
 
 /// A place in the cache that can fault, and what the program's state is there.
 #[derive(Clone, Copy, Debug)]
-pub struct Spot {
+pub struct FaultPoint {
     /// From the cache's start.
     at: u32,
     /// The program's instruction.
@@ -89,8 +63,8 @@ pub struct Cache {
     /// The level of the job that is running.
     level: Level,
     links: [Links; LEVELS.len()],
-    spots: Vec<Spot>,
-    probe_sites: FxHashMap<ProbeId, Vec<ProbeSite>>,
+    fault_points: Vec<FaultPoint>,
+    probe_code: FxHashMap<ProbeId, Vec<ProbeCode>>,
     /// Instructions that enter the agent before they run.
     hooks: Vec<u64>,
     scope: Scope,
@@ -104,12 +78,9 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(zone: Zone, code: Code, scope: Scope, routines: Routines) -> Self {
+        let exit_at = scope.exit_at.as_ref().and_then(|place| code.modules.find(place));
         Self {
-            exit_at: scope
-                .exit_at
-                .as_ref()
-                .and_then(|place| code.modules.find(place))
-                .map(|address| address.0),
+            exit_at: exit_at.map(|address| address.0),
             scope,
             windows: Entries::find(&code.modules),
             asm: Assembler::new(zone, CACHE),
@@ -117,8 +88,8 @@ impl Cache {
             factory: InstructionInfoFactory::new(),
             level: Level::Edges,
             links: LEVELS.map(Links::new),
-            spots: Vec::new(),
-            probe_sites: FxHashMap::default(),
+            fault_points: Vec::new(),
+            probe_code: FxHashMap::default(),
             hooks: Vec::new(),
             block_probes: BlockProbes::default(),
             routines,
@@ -169,10 +140,8 @@ impl Cache {
             ExitKind::UnknownJump => self.add_arrival(address, region, probes),
             ExitKind::UnknownReturn | ExitKind::UnknownResumption => {
                 let is_return = kind == ExitKind::UnknownReturn;
-                self.add_side_landing(
-                    if is_return { Table::Returns } else { Table::Resumptions },
-                    address,
-                );
+                let table = if is_return { Table::Returns } else { Table::Resumptions };
+                self.add_side_landing(table, address);
                 entry
             }
             _ => arrival.unwrap_or(entry),
@@ -186,8 +155,8 @@ impl Cache {
     /// Starts afresh. The stack holds no address in the cache, so this is safe in mid-run.
     fn flush(&mut self) {
         self.asm.rewind();
-        self.spots.clear();
-        self.probe_sites.clear();
+        self.fault_points.clear();
+        self.probe_code.clear();
         self.links.iter_mut().for_each(|links| links.clear(&mut self.asm));
     }
 
@@ -205,10 +174,10 @@ impl Cache {
     /// Between jobs only. Each site costs the translations around it, so over hours the cache would
     /// fill with dead ones: it starts afresh once they outnumber the others.
     pub fn set_hooks(&mut self, hooks: &[u64]) {
-        const TOLERATED: usize = 2000;
-        let counts = self.links.iter().map(Links::census);
+        const MAX_DEAD_UNITS: usize = 2000;
+        let counts = self.links.iter().map(Links::unit_counts);
         let [live, dead] = counts.fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
-        if dead > live.max(TOLERATED) {
+        if dead > live.max(MAX_DEAD_UNITS) {
             self.flush();
             (self.trace_blocks, self.comparison_sites) = Default::default();
         }
@@ -216,9 +185,8 @@ impl Cache {
         let changed =
             old.iter().chain(hooks).filter(|hook| old.contains(hook) != hooks.contains(hook));
         for &hook in changed {
-            self.links
-                .iter_mut()
-                .for_each(|links| links.invalidate(hook..hook.saturating_add(1), &mut self.asm));
+            let byte = hook..hook.saturating_add(1);
+            self.links.iter_mut().for_each(|links| links.invalidate(byte.clone(), &mut self.asm));
         }
     }
 
@@ -234,13 +202,10 @@ impl Cache {
         self.block_probes.hit(&probes.first(self.block_probes.count()))
     }
 
-    /// The spot that holds the cache address `at`.
-    pub fn locate(&self, at: u64) -> Option<Spot> {
-        let index = self
-            .spots
-            .partition_point(|spot| CACHE.start + u64::from(spot.at) <= at)
-            .checked_sub(1)?;
-        (at < self.asm.end_of(Area::Hot)).then(|| self.spots[index])
+    /// The fault point that holds the cache address `at`.
+    pub fn locate(&self, at: u64) -> Option<FaultPoint> {
+        let passed = self.fault_points.partition_point(|it| CACHE.start + u64::from(it.at) <= at);
+        self.fault_points[..passed].last().copied().filter(|_| at < self.asm.end_of(Area::Hot))
     }
 
     fn links(&mut self) -> (&mut Links, &mut Assembler) {

@@ -1,12 +1,16 @@
 //! The code that counts edges, blocks and fuel.
+//!
+//! A probe is an increment of one byte in the shared memory. It may change the flags only where the
+//! code behind it sets them all again, so each piece here has a short form and one that leaves the
+//! flags alone. Once a probe can tell nothing more, its code is blanked out.
 
 use std::mem::offset_of;
-use std::ops::Range;
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register};
-use inscio_agent::layout::{ExitKind, SHARED, Shared, TANKS};
+use inscio_agent::layout::{ExitKind, FUEL_COUNTERS, SHARED, Shared};
 
 use super::asm::{Area, FUEL, Jump, SPILL, TARGET, at, cell};
+use super::links::ProbeCode;
 use super::{Cache, Level};
 use crate::ProbeId;
 use crate::snapshot::probes::{Edge, Probes};
@@ -14,16 +18,9 @@ use crate::snapshot::probes::{Edge, Probes};
 const COUNTS: u64 = SHARED.start + offset_of!(Shared, coverage.counts) as u64;
 const BLOCKS: u64 = SHARED.start + offset_of!(Shared, coverage.blocks) as u64;
 
-/// The tank that pays for going to `target`.
-fn tank(target: u64) -> u64 {
-    FUEL + 8 * ((target.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % TANKS as u64)
-}
-
-/// Where a probe's code is.
-pub struct ProbeSite {
-    code: Range<u64>,
-    /// The branch that makes a detour only for this probe: its level, and where it really goes.
-    detour: Option<(Jump, Level, u64)>,
+/// The fuel counter that pays for going to `target`, picked by a multiplicative hash.
+fn counter_of(target: u64) -> u64 {
+    FUEL + 8 * ((target.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) % FUEL_COUNTERS as u64)
 }
 
 impl Cache {
@@ -53,21 +50,19 @@ impl Cache {
             self.asm.store(cell(SPILL[1]), Register::RCX);
             self.asm.load_rcx(1, counter);
             self.asm.lea(Register::RCX, at(Register::RCX, 1));
-            self.asm.emit(Instruction::with2(Code::Mov_rm8_r8, counter, Register::CL));
+            self.asm.store_rcx(1, counter);
             self.asm.load(Register::RCX, cell(SPILL[1]));
         }
         let detour = detour.map(|jump| (jump, self.level, target));
-        self.probe_sites
-            .entry(probe)
-            .or_default()
-            .push(ProbeSite { code: start..self.asm.here(), detour });
+        let code = ProbeCode { code: start..self.asm.here(), detour };
+        self.probe_code.entry(probe).or_default().push(code);
     }
 
     /// Takes a probe's code out of every translation.
     pub fn remove_probe(&mut self, probe: ProbeId) {
-        for site in self.probe_sites.remove(&probe).unwrap_or_default() {
-            self.asm.blank(site.code);
-            if let Some((jump, level, target)) = site.detour {
+        for placed in self.probe_code.remove(&probe).unwrap_or_default() {
+            self.asm.blank(placed.code);
+            if let Some((jump, level, target)) = placed.detour {
                 self.links[level as usize].link(jump, target, &mut self.asm);
             }
         }
@@ -77,11 +72,8 @@ impl Cache {
     pub(super) fn mark_block(&mut self, address: u64) {
         let module = self.code.module_at(address);
         if let Some(probe) = module.and_then(|module| self.block_probes.at(address, module)) {
-            self.asm.emit(Instruction::with2(
-                Code::Mov_rm8_imm8,
-                cell(BLOCKS + u64::from(probe)),
-                1,
-            ));
+            let mark = cell(BLOCKS + u64::from(probe));
+            self.asm.emit(Instruction::with2(Code::Mov_rm8_imm8, mark, 1));
         }
     }
 
@@ -94,10 +86,16 @@ impl Cache {
             return self.go_to(target);
         }
         let out_of_fuel = self.add_refuelling(target);
-        self.asm.emit(Instruction::with2(Code::Sub_rm64_imm8, cell(tank(target)), fuel as i32));
+        self.subtract_fuel(target, fuel);
         let (links, asm) = self.links();
         links.link(asm.jump_if(ConditionCode::ns), target, asm);
         self.asm.jump_to(out_of_fuel);
+    }
+
+    /// It sets the sign flag if the time slice is over.
+    fn subtract_fuel(&mut self, target: u64, fuel: u32) {
+        let counter = cell(counter_of(target));
+        self.asm.emit(Instruction::with2(Code::Sub_rm64_imm8, counter, fuel as i32));
     }
 
     /// Writes the way to `target` through the agent, and returns its address.
@@ -114,16 +112,16 @@ impl Cache {
     pub(super) fn take_fuel(&mut self, target: u64, fuel: u32) {
         let out_of_fuel = self.add_refuelling(target);
         if self.code.are_flags_dead(target) {
-            self.asm.emit(Instruction::with2(Code::Sub_rm64_imm8, cell(tank(target)), fuel as i32));
+            self.subtract_fuel(target, fuel);
             let is_spent = self.asm.jump_if(ConditionCode::s);
             return self.asm.aim(is_spent, out_of_fuel);
         }
         self.asm.store(cell(SPILL[1]), Register::RCX);
-        self.asm.load(Register::RCX, cell(tank(target)));
+        self.asm.load(Register::RCX, cell(counter_of(target)));
         self.asm.lea(Register::RCX, at(Register::RCX, -i64::from(fuel)));
-        self.asm.store(cell(tank(target)), Register::RCX);
+        self.asm.store(cell(counter_of(target)), Register::RCX);
         // The top byte is zero for as long as the fuel is not negative.
-        self.asm.load_rcx(1, cell(tank(target) + 7));
+        self.asm.load_rcx(1, cell(counter_of(target) + 7));
         let enough = self.asm.skip_if_rcx_is_zero();
         self.asm.load(Register::RCX, cell(SPILL[1]));
         self.asm.jump_to(out_of_fuel);
@@ -139,10 +137,8 @@ impl Cache {
         self.asm.load_rcx(2, cell(TARGET + 1));
         self.asm.emit(Instruction::with1(Code::Not_rm64, Register::RCX));
         self.asm.load(Register::RAX, cell(FUEL));
-        self.asm.lea(
-            Register::RAX,
-            MemoryOperand::with_base_index_scale(Register::RAX, Register::RCX, 8),
-        );
+        let rest = MemoryOperand::with_base_index_scale(Register::RAX, Register::RCX, 8);
+        self.asm.lea(Register::RAX, rest);
         self.asm.store(cell(FUEL), Register::RAX);
         self.asm.load_rcx(1, cell(FUEL + 7));
         let enough = self.asm.skip_if_rcx_is_zero();

@@ -1,40 +1,20 @@
 //! The code that writes traces and comparisons into the window.
+//!
+//! The window is a buffer in the shared memory, which the host empties when it is full. A traced
+//! block takes its whole record there as it starts, and each instruction then fills in its
+//! addresses and the values that it loads.
 
 use std::sync::Arc;
 
-use iced_x86::{
-    Code, CodeSize, ConditionCode, Instruction, MemoryOperand, Mnemonic, OpKind, Register,
-};
+use iced_x86::{Code, CodeSize, ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
 use inscio_address::Address;
 use inscio_agent::layout::{ComparisonRecord, ExitKind};
 use inscio_trace::{Access, Block, Output, Plan};
 
-use super::asm::{CURSOR, SPILL, at, cell};
+use super::asm::{CURSOR, SPILL, at, cell, sum};
 use super::code::Decoded;
-use super::unit::{SPILLED, Work, based_segment};
+use super::work::{BlockRecord, SPILLED, Work, based_segment, repeats_with_record};
 use super::{Cache, ComparisonSite};
-
-/// How far the translation of a traced block has got.
-pub struct BlockRecord {
-    pub size: u32,
-    pub completed: u32,
-    /// Where the next value goes, counted back from the record's end, where the cursor already is.
-    offset: i64,
-}
-
-impl BlockRecord {
-    fn next_slot(&mut self, size: usize) -> i64 {
-        self.offset += size as i64;
-        self.offset - size as i64
-    }
-}
-
-/// Whether a trace needs a record for each round of this instruction, since each loads a value.
-pub fn repeats_with_record(instruction: &Instruction) -> bool {
-    let is_repeated = instruction.has_rep_prefix() || instruction.has_repne_prefix();
-    let writes = matches!(instruction.op0_kind(), OpKind::MemoryESRDI | OpKind::MemoryESEDI);
-    is_repeated && instruction.is_string_instruction() && !writes
-}
 
 impl Cache {
     /// Takes `size` bytes of the window, emptying it first if it is full, and writes `id` in them.
@@ -68,7 +48,7 @@ impl Cache {
         let round = self.asm.here();
         let none_left = repeats_with_record(first).then(|| {
             let is_zero = self.asm.skip_if_rcx_is_zero();
-            let is_not = self.asm.skip(&[0xeb]);
+            let is_not = self.asm.skip_always();
             self.asm.land(is_zero);
             let done = self.asm.jump();
             self.asm.land(is_not);
@@ -103,7 +83,7 @@ impl Cache {
         let mut once = *repeated;
         once.set_has_repe_prefix(false);
         once.set_has_repne_prefix(false);
-        self.add_spot(repeated, [None; 2], work);
+        self.add_fault_point(repeated, [None; 2], work);
         self.asm.emit(Ok(once));
         self.asm.lea(Register::RCX, at(Register::RCX, -1));
     }
@@ -126,7 +106,7 @@ impl Cache {
     ) {
         let operand = access.operand;
         self.asm.spill();
-        self.add_spot(instruction, SPILLED, work);
+        self.add_fault_point(instruction, SPILLED, work);
         let (base, mut index) = (operand.base().full_register(), operand.index());
         if index == Register::AL {
             self.asm.emit(Instruction::with2(Code::Movzx_r32_rm8, Register::ECX, index));
@@ -136,15 +116,8 @@ impl Cache {
             self.asm.constant(Register::RCX, operand.displacement());
         } else {
             let displacement = i64::from(operand.displacement() as i32);
-            let index = index.full_register();
-            let sum = MemoryOperand::with_base_index_scale_displ_size(
-                base,
-                index,
-                operand.scale(),
-                displacement,
-                1,
-            );
-            self.asm.lea(Register::RCX, sum);
+            let address = sum(base, index.full_register(), operand.scale(), displacement);
+            self.asm.lea(Register::RCX, address);
         }
         if operand.address_size() == CodeSize::Code32 {
             self.asm.emit(Instruction::with2(Code::Mov_r32_rm32, Register::ECX, Register::ECX));
@@ -158,17 +131,9 @@ impl Cache {
             }
             let size = usize::from(access.loaded).min(8);
             let segment_prefix = based_segment(operand.segment());
-            self.asm.load_rcx(
-                size,
-                MemoryOperand { segment_prefix, ..at(Register::RCX, start as i64) },
-            );
-            let slot = at(Register::RAX, record.next_slot(size));
-            self.asm.emit(match size {
-                1 => Instruction::with2(Code::Mov_rm8_r8, slot, Register::CL),
-                2 => Instruction::with2(Code::Mov_rm16_r16, slot, Register::CX),
-                4 => Instruction::with2(Code::Mov_rm32_r32, slot, Register::ECX),
-                _ => Instruction::with2(Code::Mov_rm64_r64, slot, Register::RCX),
-            });
+            let part = MemoryOperand { segment_prefix, ..at(Register::RCX, start as i64) };
+            self.asm.load_rcx(size, part);
+            self.asm.store_rcx(size, at(Register::RAX, record.next_slot(size)));
         }
         self.asm.unspill();
     }
@@ -183,19 +148,12 @@ impl Cache {
         let slot = at(Register::RAX, offset);
         match output {
             Output::General(_) => self.asm.store(slot, Register::RCX),
-            Output::Vector(number) if is_x86_feature_detected!("avx") => {
-                self.asm.emit(Instruction::with2(
-                    Code::VEX_Vmovdqu_ymmm256_ymm,
-                    slot,
-                    Register::YMM0 + u32::from(number),
-                ));
-            }
             Output::Vector(number) => {
-                self.asm.emit(Instruction::with2(
-                    Code::Movdqu_xmmm128_xmm,
-                    slot,
-                    Register::XMM0 + u32::from(number),
-                ));
+                let (code, first) = match is_x86_feature_detected!("avx") {
+                    true => (Code::VEX_Vmovdqu_ymmm256_ymm, Register::YMM0),
+                    false => (Code::Movdqu_xmmm128_xmm, Register::XMM0),
+                };
+                self.asm.emit(Instruction::with2(code, slot, first + u32::from(number)));
             }
             Output::Flags => {
                 // Pushed straight into the record, so that the program's red zone stays as it is.
@@ -220,7 +178,7 @@ impl Cache {
                 self.begin_record(id, size_of::<ComparisonRecord>(), instruction.ip());
                 for (operand, offset) in [(0, -16), (1, -8)] {
                     self.asm.spill();
-                    self.add_spot(instruction, SPILLED, work);
+                    self.add_fault_point(instruction, SPILLED, work);
                     self.load_operand(instruction, operand);
                     self.asm.load(Register::RAX, cell(CURSOR));
                     self.asm.store(at(Register::RAX, offset), Register::RCX);

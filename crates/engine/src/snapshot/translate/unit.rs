@@ -1,33 +1,25 @@
 //! Translating a stretch of code, block by block, until control cannot fall through.
+//!
+//! Most instructions are copied as they are. One with an operand relative to `rip` is rewritten, a
+//! branch is linked, and one that the agent has to serve becomes an exit. In front of each goes
+//! whatever the level of probes asks for.
 
 use iced_x86::{
     Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
 };
 use inscio_agent::layout::{CACHE, ExitKind};
 
-use super::asm::{SPILL, at, cell};
+use super::asm::{SPILL, at, cell, sum};
 use super::branch::exit_of;
 use super::code::{Decoded, Region};
 use super::links::Unit;
-use super::record::{BlockRecord, repeats_with_record};
-use super::{Cache, Level, Spot};
+use super::work::{Work, based_segment, repeats_with_record};
+use super::{Cache, FaultPoint, Level};
 use crate::snapshot::probes::Probes;
 
-const LONGEST_BLOCK: usize = 128;
-const LONGEST_UNIT: u64 = 2048;
+const MAX_BLOCK_INSTRUCTIONS: usize = 128;
+const MAX_UNIT_BYTES: u64 = 2048;
 const LOCK: u8 = 0xf0;
-
-/// What is in the spill cells after `Assembler::spill`.
-pub const SPILLED: [Option<Register>; 2] = [Some(Register::RAX), Some(Register::RCX)];
-
-/// A translation in the making.
-pub struct Work<'a> {
-    pub region: Region,
-    pub probes: &'a mut Probes,
-    pub unit: Unit,
-    /// The record of the block being translated, at the trace level.
-    pub record: Option<BlockRecord>,
-}
 
 impl Cache {
     /// Translates from `start` on, and returns the translation's address. `call_entry` is the name
@@ -45,7 +37,7 @@ impl Cache {
         let mut work = Work { region, probes, unit, record: None };
         let mut next = Some(start);
         while let Some(address) = next {
-            let is_over = address - start > LONGEST_UNIT || address >= region.end;
+            let is_over = address - start > MAX_UNIT_BYTES || address >= region.end;
             if address != start && (is_over || self.links().0.entry(address).is_some()) {
                 self.go_to(address);
                 break;
@@ -69,7 +61,7 @@ impl Cache {
                 || exit_of(&last).is_some()
                 || is_tracing && repeats_with_record(&last)
                 || may_change
-                || block.len() == LONGEST_BLOCK
+                || block.len() == MAX_BLOCK_INSTRUCTIONS
                 || next >= region.end
                 || self.hooks.contains(&next)
                 || self.windows.at(next).is_some()
@@ -91,9 +83,7 @@ impl Cache {
 
     fn writes_memory(&mut self, instruction: &Instruction) -> bool {
         let accesses = self.factory.info(instruction).used_memory();
-        accesses
-            .iter()
-            .any(|memory| !matches!(memory.access(), OpAccess::Read | OpAccess::NoMemAccess))
+        accesses.iter().any(|it| !matches!(it.access(), OpAccess::Read | OpAccess::NoMemAccess))
     }
 
     /// Returns where control falls through to, if it can.
@@ -129,7 +119,7 @@ impl Cache {
             match self.level {
                 Level::Blocks => self.mark_block(decoded.instruction.ip()),
                 Level::Comparisons => self.log_comparison(&decoded.instruction, work),
-                Level::Heap => self.check_heap(&decoded.instruction, work),
+                Level::Checks => self.add_checks(&decoded.instruction, work),
                 Level::Edges | Level::Trace => {}
             }
             goes_on = self.translate_instruction(decoded, work);
@@ -144,7 +134,7 @@ impl Cache {
     }
 
     /// Notes that a fault in the code written next is one of `instruction`.
-    pub(super) fn add_spot(
+    pub(super) fn add_fault_point(
         &mut self,
         instruction: &Instruction,
         spilled: [Option<Register>; 2],
@@ -153,22 +143,19 @@ impl Cache {
         let progress =
             work.record.as_ref().map(|record| (record.size as u16, record.completed as u16));
         let (at, address) = ((self.asm.here() - CACHE.start) as u32, instruction.ip());
-        self.spots.push(Spot { at, address, spilled, has_pushed: false, progress });
+        self.fault_points.push(FaultPoint { at, address, spilled, has_pushed: false, progress });
     }
 
     /// Returns whether control can fall through.
     pub(super) fn translate_instruction(&mut self, decoded: &Decoded, work: &mut Work<'_>) -> bool {
         let instruction = &decoded.instruction;
         if let Some((kind, detail, completes)) = exit_of(instruction) {
-            self.asm.exit(
-                kind,
-                detail,
-                if completes { instruction.next_ip() } else { instruction.ip() },
-            );
+            let rip = if completes { instruction.next_ip() } else { instruction.ip() };
+            self.asm.exit(kind, detail, rip);
             return completes && kind != ExitKind::Raise;
         }
         if can_fault(instruction) {
-            self.add_spot(instruction, [None; 2], work);
+            self.add_fault_point(instruction, [None; 2], work);
         }
         match instruction.flow_control() {
             FlowControl::ConditionalBranch => self.conditional(decoded, work),
@@ -219,9 +206,8 @@ impl Cache {
                 let is_free = |free: &Register| {
                     used.iter().all(|used| used.register().full_register() != *free)
                 };
-                let free = [Register::RSI, Register::RDI, Register::RBX, Register::RAX]
-                    .into_iter()
-                    .find(is_free);
+                let candidates = [Register::RSI, Register::RDI, Register::RBX, Register::RAX];
+                let free = candidates.into_iter().find(is_free);
                 let free = free.expect("no instruction with such an operand uses all four");
                 (free, Some(free))
             }
@@ -233,7 +219,7 @@ impl Cache {
         moved.set_memory_displ_size(if is_low { 8 } else { 0 });
         if let Some(register) = borrowed {
             self.asm.store(cell(SPILL[0]), register);
-            self.add_spot(original, [borrowed, None], work);
+            self.add_fault_point(original, [borrowed, None], work);
         }
         if !is_low {
             self.asm.constant(base, address);
@@ -263,17 +249,10 @@ impl Cache {
                     self.asm.constant(Register::RCX, instruction.ip_rel_memory_address());
                     at(Register::RCX, 0)
                 } else {
-                    let (base, index) = (instruction.memory_base(), instruction.memory_index());
                     let displacement = instruction.memory_displacement64() as i64;
-                    let scale = instruction.memory_index_scale();
-                    let size = instruction.memory_displ_size();
-                    MemoryOperand::with_base_index_scale_displ_size(
-                        base,
-                        index,
-                        scale,
-                        displacement,
-                        size,
-                    )
+                    let (base, index) = (instruction.memory_base(), instruction.memory_index());
+                    let operand = sum(base, index, instruction.memory_index_scale(), displacement);
+                    MemoryOperand { displ_size: instruction.memory_displ_size(), ..operand }
                 };
                 operand.segment_prefix = based_segment(instruction.memory_segment());
                 self.asm.load_rcx(instruction.memory_size().size(), operand);
@@ -283,7 +262,7 @@ impl Cache {
     }
 }
 
-/// False for the usual instructions on general registers, which then need no spot.
+/// False for the usual instructions on general registers, which then need no fault point.
 fn can_fault(instruction: &Instruction) -> bool {
     use Mnemonic::{
         Add, And, Cmp, Endbr64, Lea, Mov, Movsxd, Movzx, Nop, Or, Shl, Shr, Sub, Test, Xor,
@@ -299,9 +278,4 @@ fn can_fault(instruction: &Instruction) -> bool {
         }
         _ => !instruction.is_jcc_short_or_near(),
     }
-}
-
-/// The segment, if it is one of the two that have a base.
-pub fn based_segment(segment: Register) -> Register {
-    if matches!(segment, Register::FS | Register::GS) { segment } else { Register::None }
 }

@@ -1,0 +1,14 @@
+//! The real processor, which the agent and the program's threads take turns on.
+
+mod fault;
+mod fuel;
+mod registers;
+mod switch;
+
+pub use fault::{Fault, SignalContext, catch_faults, last_fault};
+pub use fuel::Fuel;
+pub use registers::{
+    ARITHMETIC_FLAGS, CARRY_FLAG, DIRECTION_FLAG, context, detect_features, register, sanitise,
+    set_context, set_user_flags, set_vectors, stack_pointer, vectors,
+};
+pub use switch::{Next, STACK_SIZE, Stack, exit_routine, run_translated};

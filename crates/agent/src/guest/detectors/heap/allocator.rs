@@ -1,0 +1,130 @@
+//! Standing in for `malloc` and its family.
+//!
+//! What cannot be served here is left to the C library, whose blocks go unchecked: those from
+//! before the snapshot, those too large for the memory limit, and all once the budget is spent.
+
+use super::{Block, Heap, mark_valid, unmark};
+use crate::guest::cpu::Fuel;
+use crate::guest::detectors::access::Access;
+use crate::guest::prelude::*;
+use crate::guest::process::{Memory, Process};
+
+const ALIGNMENT: u64 = 16;
+/// The memory that one run's blocks may take. No block is used twice, so it only grows.
+const BUDGET: u64 = 64 << 20;
+/// A larger block counts as this much: most are never filled.
+const LARGE: u64 = 1 << 20;
+/// Large blocks tend to be overrun by whole rows or records, so their gap grows by up to this.
+const MAX_EXTRA_GAP: u64 = 1024;
+
+impl Heap {
+    /// The routine's result, or `None` if the C library is to do the work.
+    pub fn stand_in(
+        &mut self,
+        process: &mut Process,
+        fuel: &mut Fuel,
+        routine: Routine,
+        [first, second, third]: [u64; 3],
+    ) -> Result<Option<u64>, End> {
+        Ok(match routine {
+            Routine::Malloc => self.allocate(process, first, ALIGNMENT),
+            Routine::Calloc => self.allocate(process, first.saturating_mul(second), ALIGNMENT),
+            Routine::Memalign => self.allocate(process, second, first),
+            Routine::PosixMemalign if second < 8 => None,
+            Routine::PosixMemalign => self
+                .allocate(process, third, second)
+                .and_then(|block| process.memory.write(first, block).ok().map(|()| 0)),
+            Routine::Realloc if first == 0 => self.allocate(process, second, ALIGNMENT),
+            Routine::Realloc | Routine::Free if is_c_librarys(&process.memory, first) => None,
+            Routine::Realloc => Some(self.reallocate(process, fuel, first, second)?),
+            Routine::Free => {
+                if let Some(index) = self.block_to_free(process, first) {
+                    self.free(process, index);
+                }
+                Some(0)
+            }
+            _ => HEAP_ARENA.contains(&first).then(|| self.room_at(first)),
+        })
+    }
+
+    fn allocate(&mut self, process: &mut Process, size: u64, alignment: u64) -> Option<u64> {
+        if self.footprint > BUDGET {
+            return None;
+        }
+        self.add_block(process, size, alignment)
+    }
+
+    fn add_block(&mut self, process: &mut Process, size: u64, alignment: u64) -> Option<u64> {
+        let is_possible = size <= job().memory.min(process.memory.bounds.max_mapping)
+            && alignment.is_power_of_two()
+            && alignment <= LARGE;
+        let start = is_possible.then(|| self.top.next_multiple_of(alignment.max(ALIGNMENT)))?;
+        let top = start + size + HEAP_GAP + MAX_EXTRA_GAP.min(size / 2);
+        if top + PAGE >= HEAP_ARENA.end {
+            return None;
+        }
+        self.blocks.push(Block { start, size, is_freed: false }).ok()?;
+        self.footprint += LARGE.min(top - self.top);
+        self.top = top;
+        mark_valid(&mut process.memory, start, size.min(PAGE));
+        self.report_if_watched(self.blocks.len() - 1, CheckEvent::Allocated);
+        Some(start)
+    }
+
+    /// The block that starts at `pointer`, if it may be freed.
+    fn block_to_free(&mut self, process: &mut Process, pointer: u64) -> Option<usize> {
+        let index = self.nearest(pointer).filter(|_| HEAP_ARENA.contains(&pointer));
+        let event = match index.map(|index| self.blocks[index]) {
+            Some(block) if block.start == pointer && !block.is_freed => return index,
+            Some(block) if block.start == pointer => CheckEvent::DoubleFree,
+            _ => CheckEvent::InvalidFree,
+        };
+        self.report(process, event, Access { address: pointer, length: 0, way: 0 }, index);
+        None
+    }
+
+    fn free(&mut self, process: &mut Process, index: usize) {
+        self.blocks[index].is_freed = true;
+        unmark(&mut process.memory, self.blocks[index]);
+        self.report_if_watched(index, CheckEvent::Freed);
+    }
+
+    /// Always moves the block, so that a pointer kept across the call shows.
+    fn reallocate(
+        &mut self,
+        process: &mut Process,
+        fuel: &mut Fuel,
+        pointer: u64,
+        size: u64,
+    ) -> Result<u64, End> {
+        let Some(index) = self.block_to_free(process, pointer) else { return Ok(0) };
+        let mut moved = 0;
+        if size > process.memory.bounds.max_mapping {
+            return Ok(0);
+        } else if size > 0 {
+            let has_room = self.footprint <= 2 * BUDGET;
+            let block = self.add_block(process, size, ALIGNMENT).filter(|_| has_room);
+            moved = block.ok_or(End::OUT_OF_MEMORY)?;
+            let length = size.min(self.blocks[index].size);
+            fuel.consume((length / 8) as i64);
+            fuel.start_slice()?;
+            process.memory.copy_out(pointer, moved, length).map_err(|_| End::OUT_OF_MEMORY)?;
+        }
+        self.free(process, index);
+        Ok(moved)
+    }
+
+    fn report_if_watched(&mut self, index: usize, event: CheckEvent) {
+        if Host.checks.watched == index as u64 + 1 {
+            Host.report(Report { event: event as u32, ..Report::default() });
+        }
+    }
+}
+
+/// Whether `pointer` is null, or may be a block that the C library has made.
+fn is_c_librarys(memory: &Memory, pointer: u64) -> bool {
+    !HEAP_ARENA.contains(&pointer)
+        && pointer.is_multiple_of(ALIGNMENT)
+        && !memory.bounds.stack.contains(&pointer)
+        && memory.regions.at(pointer).is_none_or(|region| !region.has_file)
+}

@@ -1,0 +1,212 @@
+//! The heap checker: blocks with gaps between them, none of which is used twice in a run.
+//!
+//! The agent stands in for `malloc`, and puts its blocks in an arena of their own. Each byte there
+//! has a shadow byte, which translated code looks at before an access. If that does not mark the
+//! access as valid, the agent decides by the list of blocks.
+
+mod allocator;
+mod strings;
+
+use super::access::Access;
+use crate::guest::prelude::*;
+use crate::guest::process::{Memory, Process};
+
+/// Blocks start in the arena's middle, so that a wild index of either sign stays within it.
+const FIRST_BLOCK: u64 = HEAP_ARENA.start.midpoint(HEAP_ARENA.end);
+/// An access in a gap counts against the block above only this close to it.
+const UNDERFLOW_REACH: u64 = 24;
+
+#[derive(Clone, Copy)]
+struct Block {
+    start: u64,
+    size: u64,
+    is_freed: bool,
+}
+
+impl Block {
+    fn end(self) -> u64 {
+        self.start + self.size
+    }
+}
+
+pub struct Heap {
+    /// In order of address, which is that of allocation.
+    blocks: List<Block, { 1 << 20 }>,
+    /// Where the next block may start.
+    top: u64,
+    /// About how much memory the blocks have taken.
+    footprint: u64,
+    /// The instruction and the block of each misuse that the host has been told of.
+    reported: List<(u64, Option<usize>), 8>,
+    /// For each thread, the stack pointer at the entry of its last string routine, and the return
+    /// address there.
+    in_routine: [(u64, u64); MAX_THREADS],
+}
+
+impl Heap {
+    pub fn reserve(memory: &mut Memory) -> Result {
+        memory.reserve_lazy(HEAP_ARENA, PROT_NONE)?;
+        // Looking up a wild address then adds no page to the hot set.
+        memory.reserve_lazy(HEAP_SHADOW, PROT_READ)
+    }
+
+    pub fn reset(&mut self) {
+        self.blocks.clear();
+        self.reported.clear();
+        self.in_routine.fill((0, 0));
+        (self.top, self.footprint) = (FIRST_BLOCK, 0);
+    }
+
+    /// The last block that starts at or below `address`.
+    fn below(&self, address: u64) -> Option<usize> {
+        self.blocks.partition_point(|block| block.start <= address).checked_sub(1)
+    }
+
+    /// The block that a bad access at `address` has missed.
+    fn nearest(&self, address: u64) -> Option<usize> {
+        let below = self.below(address);
+        let above = below.map_or(0, |below| below + 1);
+        match self.blocks.get(above) {
+            Some(block) if below.is_none() || block.start - address <= UNDERFLOW_REACH => {
+                Some(above)
+            }
+            _ => below,
+        }
+    }
+
+    /// Whether a load is of a whole aligned word or vector, of which some byte may be used.
+    /// Compilers, codecs and string loops make such loads, which cannot fault, and drop the rest.
+    fn is_partial_load(&self, address: u64, length: u64) -> bool {
+        let overlaps = |block: Block| !block.is_freed && block.size > 0 && block.end() > address;
+        length >= 4
+            && length.is_power_of_two()
+            && address.is_multiple_of(length)
+            && self.below(address + length - 1).is_some_and(|index| overlaps(self.blocks[index]))
+    }
+
+    /// How many bytes from `address` on may be used.
+    fn room_at(&self, address: u64) -> u64 {
+        if !HEAP_ARENA.contains(&address) {
+            return u64::MAX;
+        }
+        let block = self.below(address).map(|index| self.blocks[index]);
+        block.filter(|block| !block.is_freed).map_or(0, |b| b.end().saturating_sub(address))
+    }
+
+    /// Decides an access that the shadow does not mark as valid.
+    pub fn check_instruction(&mut self, process: &mut Process, detail: u32) -> Result<(), End> {
+        let (address, selector) = (Host.checks.address, Host.checks.selector);
+        let (length, way) = (u64::from(detail as u8), detail & (READS | WRITES));
+        let access = Access { address, length, way };
+        if detail & BY_BIT != 0 {
+            let address = address.wrapping_add_signed(selector as i64 >> 3);
+            return self.check(process, Access { address, length: 1, way });
+        }
+        let room = self.room_at(address);
+        if length <= room {
+            mark_valid(&mut process.memory, address, room.min(page_up(address + length) - address));
+            return Ok(());
+        }
+        if detail & IN_LIBRARY == 0 {
+            *self.routine_frame(process) = (0, 0);
+        }
+        if way == READS && self.is_in_string_routine(process) {
+            Ok(())
+        } else if detail & (BY_LANES | BY_FIRST_LANES) != 0 {
+            enabled_lanes(access, selector, detail).try_for_each(|lanes| self.check(process, lanes))
+        } else if way == READS && self.is_partial_load(address, length) {
+            Ok(())
+        } else {
+            self.check(process, access)
+        }
+    }
+
+    /// Tells the host if an access is bad. The run goes on, unless it has left the blocks behind.
+    pub fn check(&mut self, process: &mut Process, access: Access) -> Result<(), End> {
+        let Access { address, length, .. } = access;
+        let room = self.room_at(address);
+        if length <= room {
+            return Ok(());
+        }
+        let (bad, index) = (address + room, self.nearest(address));
+        let event = match index.map(|index| self.blocks[index]) {
+            Some(block) if block.is_freed && bad < block.end() + UNDERFLOW_REACH => {
+                CheckEvent::UseAfterFree
+            }
+            Some(block) if bad < block.start => CheckEvent::Underflow,
+            _ => CheckEvent::Overflow,
+        };
+        self.report(process, event, Access { address: bad, ..access }, index);
+        let is_near =
+            address >= FIRST_BLOCK - PAGE && address.saturating_add(length) < self.top + PAGE;
+        if is_near { Ok(()) } else { Err(End::FINISHED) }
+    }
+
+    /// Reports `bad`, which starts at the first bad byte, and has missed the block at `index`. What
+    /// follows a misuse at the same instruction or of the same block is only its consequence.
+    fn report(
+        &mut self,
+        process: &mut Process,
+        what: CheckEvent,
+        bad: Access,
+        index: Option<usize>,
+    ) {
+        let rip = Host.cpu.context.rip;
+        // A routine's first instruction is the same for all its callers.
+        let is_entry = bad.way == 0 || self.is_in_string_routine(process);
+        let place = if is_entry { process.memory.return_address() } else { rip };
+        let is_known = |old: &(u64, _)| old.0 == place || index.is_some() && old.1 == index;
+        if self.reported.iter().any(is_known) || self.reported.push((place, index)).is_err() {
+            return;
+        }
+        let block = index.map(|index| self.blocks[index]);
+        Host.report(Report {
+            event: what as u32,
+            access: bad.way,
+            length: bad.length,
+            object: index.map_or(0, |index| index as u64 + 1),
+            size: block.map_or(0, |block| block.size),
+            offset: block.map_or(0, |block| bad.address.wrapping_sub(block.start) as i64),
+        });
+    }
+}
+
+/// Each stretch of the lanes of `whole` that `mask` enables.
+fn enabled_lanes(whole: Access, mask: u64, detail: u32) -> impl Iterator<Item = Access> {
+    let lowest = |count: u32| !u64::MAX.unbounded_shl(count);
+    let size = (detail >> LANE_SHIFT).max(1);
+    let mut mask = mask & lowest(whole.length as u32 / size);
+    if detail & BY_FIRST_LANES != 0 {
+        mask = lowest(mask.count_ones());
+    }
+    core::iter::from_fn(move || {
+        let first = (mask != 0).then(|| mask.trailing_zeros())?;
+        let count = (mask >> first).trailing_ones();
+        mask &= !lowest(first + count);
+        let address = whole.address + u64::from(first * size);
+        Some(Access { address, length: (count * size).into(), ..whole })
+    })
+}
+
+fn shadow(address: u64) -> u64 {
+    address - HEAP_ARENA.start + HEAP_SHADOW.start
+}
+
+/// Lets translated code use these bytes of a block without asking.
+fn mark_valid(memory: &mut Memory, address: u64, length: u64) {
+    if let Ok(bytes) = memory.bytes_mut(shadow(address), length) {
+        bytes.fill(u8::MAX);
+    }
+}
+
+fn unmark(memory: &mut Memory, block: Block) {
+    let (start, end) = (shadow(block.start), shadow(block.end()));
+    let inner = page_up(start).min(end);
+    let outer = page_down(end).max(inner);
+    memory.pages.zero(inner..outer);
+    for edge in [start..inner, outer..end] {
+        if let Ok(bytes) = memory.bytes_mut(edge.start, edge.end - edge.start) {
+            bytes.fill(0);
+        }
+    }
+}

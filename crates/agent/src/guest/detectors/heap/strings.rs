@@ -1,0 +1,100 @@
+//! The C library's string routines read past the end on purpose, a vector at a time. So their loads
+//! go unchecked, and each call is checked for the bytes that the routine is defined to use.
+
+use super::Heap;
+use crate::guest::cpu;
+use crate::guest::detectors::access::Access;
+use crate::guest::prelude::*;
+use crate::guest::process::{Memory, Process};
+
+/// The most stack that such a routine takes.
+const MAX_FRAME: u64 = 4096;
+const UNBOUNDED: u64 = u64::MAX;
+
+impl Heap {
+    pub fn check_arguments(
+        &mut self,
+        process: &mut Process,
+        routine: Routine,
+        [first, second, third]: [u64; 3],
+    ) -> Result<(), End> {
+        *self.routine_frame(process) = (cpu::stack_pointer(), process.memory.return_address());
+        if !HEAP_ARENA.contains(&first) && !HEAP_ARENA.contains(&second) {
+            return Ok(());
+        }
+        let memory = &mut process.memory;
+        let (one, both, wanted) = ([first; 2], [first, second], second as u8);
+        let ends = |byte, _| byte == 0;
+        let is_last = |a, b| a == 0 || a != b;
+        let is_last_folded = |a: u8, b| a == 0 || !a.eq_ignore_ascii_case(&b);
+        let of_both = |length| (length, length, 0);
+        // The bytes read behind the first argument and the second, and written behind the first.
+        let (of_first, of_second, written) = match routine {
+            Routine::Copy => (0, third, third),
+            Routine::Fill => (0, 0, third),
+            Routine::Compare => of_both(self.scan(memory, both, third, |a, b| a != b)),
+            Routine::Find => (self.scan(memory, one, third, |byte, _| byte == wanted), 0, 0),
+            Routine::Length => (self.scan(memory, one, UNBOUNDED, ends), 0, 0),
+            Routine::BoundedLength => (self.scan(memory, one, second, ends), 0, 0),
+            Routine::FindInString => {
+                (self.scan(memory, one, UNBOUNDED, |byte, _| byte == 0 || byte == wanted), 0, 0)
+            }
+            Routine::CopyString => {
+                let length = self.scan(memory, [second; 2], UNBOUNDED, ends);
+                (0, length, length)
+            }
+            Routine::BoundedCopyString => (0, self.scan(memory, [second; 2], third, ends), third),
+            Routine::Append => {
+                let [old, added] =
+                    both.map(|string| self.scan(memory, [string; 2], UNBOUNDED, ends));
+                (old, added, (old + added).saturating_sub(1))
+            }
+            Routine::CompareStrings => of_both(self.scan(memory, both, UNBOUNDED, is_last)),
+            Routine::BoundedCompareStrings => of_both(self.scan(memory, both, third, is_last)),
+            Routine::CompareFolded => of_both(self.scan(memory, both, UNBOUNDED, is_last_folded)),
+            _ => return Ok(()),
+        };
+        self.check(process, Access::read(first, of_first))?;
+        self.check(process, Access::read(second, of_second))?;
+        self.check(process, Access::write(first, written))
+    }
+
+    /// Where the running thread entered its last such routine. Another thread may run in mid-call.
+    pub fn routine_frame(&mut self, process: &Process) -> &mut (u64, u64) {
+        &mut self.in_routine[process.threads.current % MAX_THREADS]
+    }
+
+    /// Whether the last such routine seems not to have returned: its return address is still there.
+    pub fn is_in_string_routine(&mut self, process: &mut Process) -> bool {
+        let (stack, return_address) = *self.routine_frame(process);
+        stack.wrapping_sub(cpu::stack_pointer()) < MAX_FRAME
+            && process.memory.read::<u64>(stack).is_ok_and(|word| word == return_address)
+    }
+
+    /// How many bytes are read behind both pointers: up to `limit`, and with the first pair that
+    /// `stops`. It looks no further than one byte past a block.
+    fn scan(
+        &self,
+        memory: &mut Memory,
+        pointers: [u64; 2],
+        limit: u64,
+        stops: impl Fn(u8, u8) -> bool,
+    ) -> u64 {
+        let rooms = pointers.map(|pointer| self.room_at(pointer).saturating_add(1));
+        let (limit, mut done) = (limit.min(rooms[0]).min(rooms[1]), 0);
+        while done < limit {
+            let [a, b] = pointers.map(|pointer| pointer.wrapping_add(done));
+            let length = (PAGE - (a % PAGE).max(b % PAGE)).min(limit - done);
+            let (Ok(a), Ok(b)) = (memory.for_reading(a, length), memory.for_reading(b, length))
+            else {
+                break;
+            };
+            let (a, b) = (memory.get(a), memory.get(b));
+            if let Some(at) = a.iter().zip(b).position(|(&a, &b)| stops(a, b)) {
+                return done + at as u64 + 1;
+            }
+            done += length;
+        }
+        done
+    }
+}

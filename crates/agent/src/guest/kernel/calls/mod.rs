@@ -1,0 +1,154 @@
+//! System calls, served from memory. Each family has a file, and a `match` on the call's number. A
+//! family that needs none of the kernel's files is a method of the calling `Process`. Every call's
+//! number is in `nr`, so a new call is one more arm in its family.
+//!
+//! Each call is either answered as Linux would answer it, or handed over: the run ends as
+//! unsupported, and its input goes to the debugger executor. That goes for a call that none of the
+//! families knows, and for any flag, file or state that one does not model. Guessing an answer
+//! would test a program that does not exist.
+
+mod advice;
+mod attributes;
+mod control;
+mod descriptor;
+mod epoll;
+mod frequent;
+mod futex;
+mod landlock;
+mod mapping;
+mod path;
+mod poll;
+mod process;
+mod signal;
+mod socket;
+mod socket_options;
+mod thread;
+mod time;
+mod transfer;
+
+use super::{Kernel, Subject};
+use crate::guest::cpu::{self, Next};
+use crate::guest::prelude::*;
+use crate::guest::process::Attempt;
+use crate::guest::run::trace;
+
+/// What a system call costs in fuel, so that a loop of them is a hang like any other.
+const CALL_FUEL: i64 = 200;
+
+type Family = fn(&mut Kernel, u64, Arguments) -> Served;
+
+const FAMILIES: [Family; 15] = [
+    Kernel::transfer_call,
+    Kernel::descriptor_call,
+    Kernel::path_call,
+    Kernel::attribute_call,
+    Kernel::mapping_call,
+    Kernel::control_call,
+    |it, number, arguments| it.process.thread_call(&it.clock, number, arguments),
+    |it, number, arguments| it.process.signal_call(&it.clock, number, arguments),
+    |it, number, arguments| it.process.time_call(&mut it.clock, number, arguments),
+    Kernel::poll_call,
+    Kernel::epoll_call,
+    Kernel::socket_call,
+    |it, number, arguments| it.process.advice_call(number, arguments),
+    |it, number, arguments| it.process.process_call(number, arguments),
+    Kernel::landlock_call,
+];
+
+/// What became of the thread that made a call.
+#[derive(PartialEq, Eq)]
+enum Caller {
+    Returned,
+    Jumped,
+    Yielded,
+    Waits,
+    Gone,
+}
+
+impl Kernel {
+    /// Serves the call that translated code has just made; `after` is the code behind it.
+    pub fn system_call(&mut self, after: u64) -> Result<Next, End> {
+        self.clock.fuel.consume(CALL_FUEL);
+        self.detectors.on_system_call(&mut self.process)?;
+        match self.perform()? {
+            Caller::Returned
+                if self.process.deliverable() == 0
+                    && self.process.thread().blocked_before_call.is_none() =>
+            {
+                Ok(Next::Cached(after))
+            }
+            Caller::Returned | Caller::Jumped => {
+                self.process.deliver_pending().map(|()| Next::Dispatch)
+            }
+            Caller::Yielded | Caller::Waits => {
+                self.process.threads.save_current();
+                self.schedule()
+            }
+            Caller::Gone => self.schedule(),
+        }
+    }
+
+    /// Makes the call again that the running thread waited in. Returns whether it is over.
+    pub fn attempt_call(&mut self) -> Result<bool, End> {
+        self.clock.fuel.consume(CALL_FUEL);
+        Ok(self.perform()? != Caller::Waits)
+    }
+
+    fn perform(&mut self) -> Result<Caller, End> {
+        let Context { rip, flags, .. } = Host.cpu.context;
+        let (number, arguments) = (cpu::register(reg::RAX), reg::CALL_ARGUMENTS.map(cpu::register));
+        let (result, caller) = match self.dispatch_intercepted(number, arguments) {
+            Ok(value) => (Some(value), Caller::Returned),
+            Err(Stop::Error(errno)) => (Some(errno.as_result()), Caller::Returned),
+            Err(Stop::Yield) => (Some(0), Caller::Yielded),
+            Err(Stop::Jumped) => (None, Caller::Jumped),
+            Err(Stop::Waiting) => return Ok(Caller::Waits),
+            Err(Stop::ThreadGone) => return Ok(Caller::Gone),
+            Err(Stop::End(end)) => return Err(end),
+            Err(Stop::Unsupported) => return Err(self.hand_over(number, arguments)),
+        };
+        let thread = self.process.thread();
+        (thread.attempt, thread.deadline) = (Attempt::First, u64::MAX);
+        if let Some(result) = result {
+            trace::set_register(reg::RAX, result);
+            trace::set_register(reg::RCX, rip);
+            trace::set_register(reg::R11, flags);
+        }
+        Ok(caller)
+    }
+
+    /// Serves a call, with the host looking on if it wants to. It may then change the outcome.
+    #[inline]
+    fn dispatch_intercepted(&mut self, number: u64, arguments: Arguments) -> Reply {
+        if Host.interception.calls.get(number as usize).is_none_or(|&wanted| wanted == 0) {
+            return self.dispatch(number, arguments);
+        }
+        let number = Host.ask(Request::CallEntered, [number]);
+        let result = match self.dispatch(number, arguments) {
+            Ok(value) => value,
+            Err(Stop::Error(errno)) => errno.as_result(),
+            unfinished => return unfinished,
+        };
+        Ok(Host.ask(Request::CallReturned, [result]))
+    }
+
+    fn dispatch(&mut self, number: u64, arguments: Arguments) -> Reply {
+        self.subject = Subject::Nothing;
+        if let Some(reply) = self.frequent_call(number, arguments) {
+            return reply;
+        } else if self.process.memory.is_windows
+            && let Some(reply) = self.server_call(number, arguments)
+        {
+            return reply;
+        }
+        // A call belongs to one family, so the search can start where it last ended.
+        let first = *self.families.get(number as usize).ok_or(Stop::Unsupported)?;
+        for (index, family) in FAMILIES.iter().enumerate().skip(first.into()) {
+            if let Some(reply) = family(self, number, arguments) {
+                self.families[number as usize] = index as u8;
+                return reply;
+            }
+        }
+        Err(Stop::Unsupported)
+    }
+}

@@ -1,0 +1,97 @@
+//! `getsockopt` and `setsockopt`. The kernel answers and checks values; a run only notes which
+//! options it has set, and is handed over if it asks for one of those.
+
+use crate::guest::kernel::Kernel;
+use crate::guest::kernel::fs::{Object, SocketKind};
+use crate::guest::linux::Template;
+use crate::guest::prelude::*;
+
+/// Options that change nothing that a run can see, since the peer takes all that is sent, and sends
+/// its next message before any time passes.
+const WITHOUT_EFFECT: [(u32, u32); 24] = [
+    (SOCKET_LEVEL, 2), // SO_REUSEADDR
+    (SOCKET_LEVEL, 6), // SO_BROADCAST
+    SO_SNDBUF,
+    (SOCKET_LEVEL, 8),  // SO_RCVBUF
+    (SOCKET_LEVEL, 9),  // SO_KEEPALIVE
+    (SOCKET_LEVEL, 10), // SO_OOBINLINE
+    (SOCKET_LEVEL, 12), // SO_PRIORITY
+    (SOCKET_LEVEL, 13), // SO_LINGER
+    (SOCKET_LEVEL, 15), // SO_REUSEPORT
+    SO_RCVTIMEO,
+    (SOCKET_LEVEL, 21), // SO_SNDTIMEO
+    (TCP, 1),           // TCP_NODELAY
+    (TCP, 3),           // TCP_CORK
+    (TCP, 4),           // TCP_KEEPIDLE
+    (TCP, 5),           // TCP_KEEPINTVL
+    (TCP, 6),           // TCP_KEEPCNT
+    (TCP, 12),          // TCP_QUICKACK
+    (TCP, 18),          // TCP_USER_TIMEOUT
+    (TCP, 25),          // TCP_NOTSENT_LOWAT
+    (IP, 1),            // IP_TOS
+    (IP, 2),            // IP_TTL
+    (IP, 11),           // IP_RECVERR
+    (IPV6, 25),         // IPV6_RECVERR
+    (IPV6, 67),         // IPV6_TCLASS
+];
+
+/// The other options that a connection has from the socket that it was accepted on.
+const INHERITED: [(u32, u32); 6] = [
+    SO_TYPE,
+    SO_DOMAIN,
+    (SOCKET_LEVEL, 4),  // SO_ERROR
+    (SOCKET_LEVEL, 38), // SO_PROTOCOL
+    (IP, 4),            // IP_OPTIONS
+    (IPV6, 26),         // IPV6_V6ONLY
+];
+
+const TCP_INFO: (u32, u32) = (TCP, 11);
+
+impl Kernel {
+    pub fn set_option(&mut self, [socket, level, name, from, length, _]: Arguments) -> Reply {
+        const MAX_VALUE: u64 = 16;
+        let (file, length) = (self.file(socket)?, u64::from(length as u32));
+        let index = WITHOUT_EFFECT.iter().position(|&it| it == (level as u32, name as u32));
+        // The two ends of a pair do wait for each other.
+        let is_usual = length <= MAX_VALUE && !matches!(file.object, Object::Pair { .. });
+        let (Some(index), Some(SocketKind(family, kind)), true) = (index, file.socket, is_usual)
+        else {
+            return Err(Stop::Unsupported);
+        };
+        let value =
+            self.process.memory.bytes(from, length).map_err(Stop::unless_error)?.as_ptr() as u64;
+        let trial = Template::TrialSocket([family.into(), kind.into(), 0]);
+        let [real, _] = self.real.template(trial).map_err(Stop::unless_error)?;
+        // SAFETY: none of these options makes the kernel write memory.
+        unsafe { sys::call(nr::SETSOCKOPT, [real.into(), level, name, value, length]) }?;
+        self.open_file(socket)?.options |= 1 << index;
+        Ok(0)
+    }
+
+    pub fn get_option(&mut self, [socket, level, name, to, length, _]: Arguments) -> Reply {
+        const ESTABLISHED: u32 = 1;
+        const CLOSE_WAIT: u32 = 8;
+        let (file, option) = (self.file(socket)?, (level as u32, name as u32));
+        let room =
+            u32::try_from(self.process.memory.read::<u32>(length)? as i32).map_err(|_| EINVAL)?;
+        let is_known = match WITHOUT_EFFECT.iter().position(|&it| it == option) {
+            // Some of them change each other.
+            Some(_) => file.options == 0,
+            None if option == TCP_INFO => file.shut == 0,
+            // The real socket of a connection is the one that it was accepted on.
+            None if file.object == Object::Stream => INHERITED.contains(&option),
+            None => option.0 == SOCKET_LEVEL && file.options == 0 || INHERITED.contains(&option),
+        };
+        // A shorter value is not always the start of the longer one.
+        unsupported_if(!is_known || room < 4)?;
+        let (mut value, size) = sys::socket_option(file.real, option)?;
+        if option == TCP_INFO && file.object == Object::Stream {
+            // The state comes first. The timings and counts behind it differ from run to run.
+            let state = if self.network.has_hung_up() { CLOSE_WAIT } else { ESTABLISHED };
+            value[0] = value[0] & !0xff | state;
+        }
+        let size = size.min(room);
+        self.process.memory.write_bytes(to, &pod::bytes_of(&value)[..size as usize])?;
+        self.process.memory.write(length, size).map(|()| 0)
+    }
+}

@@ -1,0 +1,57 @@
+//! Telling those who wait for a file that something has happened to it.
+//!
+//! A thread that waits in a call is woken, and looks again. A watch of epoll joins its instance's
+//! ready list, as in the kernel.
+
+use super::files::Files;
+use super::open_file::OpenFile;
+use crate::guest::kernel::Kernel;
+use crate::guest::prelude::*;
+
+/// Reported whether or not they were asked for.
+pub const ALWAYS: u32 = POLLERR | POLLHUP;
+
+/// Adds the bits for "normal data" to those for reading and writing.
+pub fn with_synonyms(events: u32) -> u32 {
+    const SYNONYMS: [(u32, u32); 2] = [(POLLIN, 0x40), (POLLOUT, 0x100)];
+    SYNONYMS.iter().filter(|pair| events & pair.0 != 0).fold(events, |all, pair| all | pair.1)
+}
+
+impl Files {
+    pub fn add_to_ready_list(&mut self, index: usize) {
+        if self.watches[index].ready_order == 0 {
+            self.last_ready_order += 1;
+            self.watches[index].ready_order = self.last_ready_order;
+        }
+    }
+
+    /// The first watch on the ready list of `epoll` whose place in it lies within `orders`.
+    pub fn next_ready(&self, epoll: u32, orders: core::ops::RangeInclusive<u32>) -> Option<usize> {
+        let watches = self.watches.iter().enumerate();
+        let ready = watches.filter(|(_, it)| it.epoll == epoll && orders.contains(&it.ready_order));
+        ready.min_by_key(|(_, watch)| watch.ready_order).map(|(index, _)| index)
+    }
+}
+
+impl Kernel {
+    /// Tells the threads and the watches that wait for `events` on the files that `is_affected`.
+    pub fn notify(&mut self, is_affected: impl Fn(&OpenFile) -> bool, events: u32) {
+        self.notify_open_files(|_, file| is_affected(file), events);
+    }
+
+    /// As `notify`; `is_affected` also gets each file's place in `Files::open`.
+    pub fn notify_open_files(&mut self, is_affected: impl Fn(u16, &OpenFile) -> bool, events: u32) {
+        for index in 0..self.files.watches.len() {
+            let watch = self.files.watches[index];
+            let descriptor = self.process.descriptors.get(watch.descriptor.into());
+            let Ok(&mut descriptor) = descriptor else { continue };
+            let file = &self.files.open[usize::from(descriptor.file)];
+            if watch.events & with_synonyms(events) & 0xffff != 0
+                && is_affected(descriptor.file, file)
+            {
+                self.files.add_to_ready_list(index);
+            }
+        }
+        self.process.threads.wake_file_waiters();
+    }
+}

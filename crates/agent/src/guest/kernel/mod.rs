@@ -1,0 +1,167 @@
+//! The model of Linux that the program's system calls go to.
+//!
+//! It lives in the agent's memory, so a call costs no real one and undoing a run is mostly a copy.
+//! The [`Kernel`] owns what processes share: files and pipes in `fs`, the input's socket in `net`,
+//! and the clock. What each process has for itself is in its [`Process`], of which there is one.
+//! `calls` has the system calls, and `scheduler` gives the threads their turns.
+//!
+//! Whatever a run can change must lie in a [`Saved`] that `copy_state` copies. A field that is
+//! added to such a structure is restored with it.
+
+mod calls;
+pub mod clock;
+mod fs;
+mod handover;
+mod net;
+pub mod random;
+mod scheduler;
+mod start;
+mod windows;
+
+use crate::guest::detectors::Detectors;
+use crate::guest::detectors::access::Access;
+use crate::guest::linux::{InputSocket, RealFiles};
+use crate::guest::prelude::*;
+use crate::guest::process::Process;
+use crate::guest::run::input::{BatchItem, Input};
+use crate::guest::run::trace;
+use clock::Clock;
+use fs::{Files, Object};
+use net::peer::Network;
+use random::Random;
+use windows::state::{ServerAnswers, WineState};
+
+pub struct Kernel {
+    pub process: Process,
+    files: Saved<Files>,
+    network: Saved<Network>,
+    pub clock: Clock,
+    pub random: Saved<Random>,
+    wine: Saved<WineState>,
+
+    // These belong to the run. The kernel serves the input, and shows its calls to the detectors.
+    pub input: Saved<Input>,
+    pub detectors: Detectors,
+
+    // The rest holds for every run, or only for one call.
+    machine: Machine,
+    real: RealFiles,
+    answers: ServerAnswers,
+    /// Where the program keeps the pointer to the argument that is the input, or 0.
+    input_argument: u64,
+    /// For each system call that has been made, the index of the family that serves it.
+    families: [u8; MAX_CALL_NUMBER],
+    subject: Subject,
+}
+
+/// What the program's surroundings were like at the first snapshot.
+struct Machine {
+    /// The answer of `sysinfo`.
+    info: [u64; 14],
+    /// Standard output and standard error.
+    outputs: [Option<Stat>; 2],
+    input_socket: InputSocket,
+    event_sources: EventSources,
+    /// Whether its network has nothing but loopback.
+    has_own_network: bool,
+}
+
+/// What can make something happen to a run, in a way that is not modelled. So can
+/// `Clock::other_timer`.
+struct EventSources {
+    /// Whether there is a signalfd.
+    signals: bool,
+    /// Whether an inotify instance watches anything.
+    file_changes: bool,
+    /// Whether another process may write to one of the program's pipes or sockets.
+    other_processes: bool,
+}
+
+/// What the running system call is about, to tell the user if it is handed over.
+#[derive(Clone, Copy)]
+#[repr(u8)]
+enum Subject {
+    Nothing,
+    /// The path at this address in the program's memory.
+    Path(u64),
+    /// An open file, and its real descriptor.
+    File(Object, u32),
+}
+
+impl Kernel {
+    #[inline]
+    fn copy_state(&mut self, copying: Copying) {
+        self.process.copy_state(copying);
+        self.files.copy(copying);
+        self.network.copy(copying);
+        self.clock.fuel.copy(copying);
+        self.clock.skipped.copy(copying);
+        self.random.copy(copying);
+        self.wine.copy(copying);
+        self.input.copy(copying);
+    }
+
+    /// Undoes a run, back to the newest snapshot, which is at `depth`.
+    pub fn restore(&mut self, depth: usize) {
+        self.copy_state(Copying::FromSnapshot(depth));
+        self.process.memory.restore();
+        self.real.close_borrowed();
+    }
+
+    /// Takes a snapshot in the middle of a run. If that fails, it must still be dropped.
+    pub fn push_snapshot(&mut self, depth: usize) -> Result<(), Full> {
+        self.process.threads.save_current();
+        let pushed = self.process.memory.push_snapshot(depth);
+        self.real.borrowed.push_snapshot();
+        self.copy_state(Copying::ToSnapshot(depth));
+        pushed
+    }
+
+    /// Drops the newest snapshot, which is at `depth`, and goes back to the one below.
+    pub fn pop_snapshot(&mut self, depth: usize) {
+        self.process.memory.pop_snapshot(depth);
+        self.real.borrowed.pop_snapshot();
+        self.restore(depth - 1);
+    }
+
+    /// Readies the thread that was running when the newest snapshot was taken.
+    pub fn begin_run(&mut self) {
+        Host.cpu.cursor = WINDOW.start;
+        self.clock.fuel.begin_run();
+        self.process.memory.pages.added = 0;
+        let current = self.process.threads.current;
+        self.process.threads.load(current);
+    }
+
+    /// Begins a run from the first snapshot, which has had no input yet.
+    pub fn begin_run_with(&mut self, input: BatchItem) -> Result {
+        self.input.item = input;
+        self.detectors.begin_run();
+        self.random.0 ^= Host.interception.seed;
+        self.begin_run();
+        if self.input_argument == 0 {
+            return Ok(());
+        }
+        let length = input.bytes().iter().take_while(|&&byte| byte != 0).count() as u64;
+        let argument = self.process.memory.map_zeroes(page_up(length + 1))?;
+        self.copy_input(0, argument, length)?;
+        self.process.memory.write(self.input_argument, argument)
+    }
+
+    /// Hands the program `length` bytes of the input from `offset` on.
+    fn copy_input(&mut self, offset: u64, to: u64, length: u64) -> Result {
+        if length == 0 {
+            return Ok(());
+        } else if self.input.ends_run {
+            return Err(End::FINISHED.into());
+        }
+        self.input.is_taken = true;
+        Host.checks.has_taken_input = 1;
+        self.clock.skipped.idle_waits = 0;
+        self.detectors.on_access(&mut self.process, Access::write(to, length))?;
+        let bytes = &self.input.item.bytes()[offset as usize..][..length as usize];
+        self.process.memory.write_bytes(to, bytes)?;
+        trace::record(EventKind::Input, [to, offset, length]);
+        Ok(())
+    }
+}

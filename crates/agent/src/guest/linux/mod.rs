@@ -1,0 +1,16 @@
+//! The real kernel, on which the agent itself runs.
+//!
+//! A run must leave no trace there. So apart from changing its own mappings, the agent only asks
+//! the kernel questions.
+
+pub mod abi;
+mod page_map;
+mod path;
+mod real_files;
+mod socket;
+pub mod sys;
+
+pub use page_map::PageMap;
+pub use path::Path;
+pub use real_files::{RealFiles, Template};
+pub use socket::{InputSocket, SocketAddress};

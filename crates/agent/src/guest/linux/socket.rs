@@ -1,0 +1,153 @@
+//! The addresses of the socket that delivers a network input, and what it adds to a message.
+
+use core::ops::Range;
+
+use super::abi::*;
+use super::sys;
+use crate::guest::base::{Errno, Result};
+
+const PEER_PORT: u16 = 40_000;
+const PORT: Range<usize> = 2..4;
+const LOOPBACK_INTERFACE: u32 = 1;
+
+/// The options that ask which address a datagram came to, and the types of the messages that tell.
+const IP_PKTINFO: u32 = 8;
+const IPV6_RECVPKTINFO: u32 = 49;
+const IPV6_PKTINFO: u32 = 50;
+
+/// Options that make `recvmsg` add other control messages: credentials, time stamps, and fields
+/// of the packet's header.
+const ASK_FOR_CONTROL_MESSAGES: [(u32, u32); 11] = [
+    SO_PASSCRED,
+    (SOCKET_LEVEL, 29), // SO_TIMESTAMP
+    (SOCKET_LEVEL, 35), // SO_TIMESTAMPNS
+    (SOCKET_LEVEL, 37), // SO_TIMESTAMPING
+    (IP, 6),            // IP_RECVOPTS
+    (IP, 12),           // IP_RECVTTL
+    (IP, 13),           // IP_RECVTOS
+    (IP, 20),           // IP_RECVORIGDSTADDR
+    (IPV6, 51),         // IPV6_RECVHOPLIMIT
+    (IPV6, 66),         // IPV6_RECVTCLASS
+    (IPV6, 74),         // IPV6_RECVORIGDSTADDR
+];
+
+/// A `sockaddr` of any family, with its length.
+#[derive(Clone, Copy)]
+pub struct SocketAddress([u8; 128], u32);
+
+impl SocketAddress {
+    pub fn new(bytes: &[u8]) -> Option<Self> {
+        let mut address = Self([0; 128], bytes.len() as u32);
+        address.0.get_mut(..bytes.len())?.copy_from_slice(bytes);
+        Some(address)
+    }
+
+    /// Asks a real socket for its own address or its peer's.
+    pub fn of(real: u32, call: u64) -> Result<Self, Errno> {
+        assert!(call == nr::GETSOCKNAME || call == nr::GETPEERNAME);
+        let mut address = Self([0; 128], 128);
+        let (bytes, length) = (&raw mut address.0 as u64, &raw mut address.1 as u64);
+        // SAFETY: it writes only the two fields of `address`.
+        unsafe { sys::call(call, [real.into(), bytes, length]) }.map(|_| address)
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0[..self.0.len().min(self.1 as usize)]
+    }
+
+    pub fn family(&self) -> u16 {
+        u16::from_le_bytes([self.0[0], self.0[1]])
+    }
+
+    /// The length of the path in a Unix address, if it has one.
+    pub fn path_length(&self) -> Option<u64> {
+        const SIZE: u32 = 110;
+        let path = self.bytes().get(2..).filter(|_| self.1 <= SIZE)?;
+        Some(path.iter().take_while(|&&byte| byte != 0).count() as u64).filter(|&length| length > 0)
+    }
+
+    /// Where the host's address lies, and what the loopback's is.
+    fn loopback(&self) -> (Range<usize>, &'static [u8]) {
+        match self.family() {
+            INET => (4..8, &[127, 0, 0, 1]),
+            INET6 => (8..24, &[0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1]),
+            _ => (0..0, &[]),
+        }
+    }
+
+    pub fn is_same_host_and_port(&self, other: &Self) -> bool {
+        let (host, _) = other.loopback();
+        let is_same = |part: Range<usize>| self.0[part.clone()] == other.0[part];
+        self.1 >= other.1 && !host.is_empty() && is_same(0..PORT.end) && is_same(host)
+    }
+
+    /// With the loopback address in place of "any".
+    fn connected(mut self) -> Self {
+        let (host, loopback) = self.loopback();
+        if self.0[host.clone()].iter().all(|&byte| byte == 0) {
+            self.0[host].copy_from_slice(loopback);
+        }
+        self
+    }
+
+    /// The address that a client of this one has.
+    fn client(mut self) -> Self {
+        match self.family() {
+            UNIX => self.1 = 2,
+            _ => self.0[PORT].copy_from_slice(&PEER_PORT.to_be_bytes()),
+        }
+        self
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct InputSocket {
+    pub own: SocketAddress,
+    pub peer: SocketAddress,
+    /// Whether the real socket has a peer.
+    pub is_connected: bool,
+    /// Whether it has asked to be told which address each datagram came to.
+    wants_destination: bool,
+    pub has_other_control_messages: bool,
+}
+
+impl InputSocket {
+    pub fn describe(real: u32) -> Result<Self> {
+        let own = SocketAddress::of(real, nr::GETSOCKNAME)?.connected();
+        let peer = SocketAddress::of(real, nr::GETPEERNAME).ok();
+        let is_on = |option| sys::socket_option(real, option).is_ok_and(|value| value.0[0] != 0);
+        let destination =
+            if own.family() == INET { (IP, IP_PKTINFO) } else { (IPV6, IPV6_RECVPKTINFO) };
+        Ok(Self {
+            own,
+            peer: peer.unwrap_or(own.client()),
+            is_connected: peer.is_some(),
+            wants_destination: is_on(destination),
+            has_other_control_messages: ASK_FOR_CONTROL_MESSAGES.into_iter().any(is_on),
+        })
+    }
+
+    /// A `cmsghdr` that names the socket's address, and its size with padding.
+    fn address_message(&self) -> ([u32; 10], u64) {
+        let word =
+            |at: usize| u32::from_le_bytes(core::array::from_fn(|byte| self.own.0[at + byte]));
+        match self.own.family() {
+            INET => ([28, 0, IP, IP_PKTINFO, LOOPBACK_INTERFACE, word(4), word(4), 0, 0, 0], 32),
+            _ => {
+                let [a, b, c, d] = [8, 12, 16, 20].map(word);
+                ([36, 0, IPV6, IPV6_PKTINFO, a, b, c, d, LOOPBACK_INTERFACE, 0], 40)
+            }
+        }
+    }
+
+    /// The control message that comes with each datagram, if one does.
+    pub fn destination_message(&self) -> Option<([u32; 10], u64)> {
+        self.wants_destination.then(|| self.address_message())
+    }
+
+    /// Whether `length` bytes that start with `header` only say which address to send from.
+    pub fn is_source_message(&self, header: [u32; 4], length: u64) -> bool {
+        let (own, size) = self.address_message();
+        header == own[..4] && (own[0].into()..=size).contains(&length)
+    }
+}

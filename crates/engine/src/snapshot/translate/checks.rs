@@ -1,0 +1,160 @@
+//! The code that shows the detectors what they need to see. It leaves the flags alone.
+//!
+//! It enters the agent at each routine of the C library that is stood in for or checked, and at
+//! each access in the heap's arena whose two ends the shadow does not mark as valid.
+
+use std::mem::offset_of;
+
+use iced_x86::{Code, FlowControl, IcedError, Instruction, MemoryOperand, Register};
+use inscio_agent::layout::{
+    BY_BIT, BY_FIRST_LANES, BY_LANES, ExitKind, HEAP_ARENA, HEAP_SHADOW, IN_LIBRARY, LANE_SHIFT,
+    READS, SHARED, Shared, WRITES,
+};
+
+use super::Cache;
+use super::asm::{SPILL, at, cell, sum};
+use super::work::{SPILLED, Work};
+use crate::heap::{Extent, Touch, touches};
+
+const SELECTOR: u64 = SHARED.start + offset_of!(Shared, checks.selector) as u64;
+const ADDRESS: u64 = SHARED.start + offset_of!(Shared, checks.address) as u64;
+const LAST_RETURN: u64 = SHARED.start + offset_of!(Shared, checks.last_return) as u64;
+
+impl Cache {
+    /// Writes what goes in front of `instruction`.
+    pub(super) fn add_checks(&mut self, instruction: &Instruction, work: &Work<'_>) {
+        let address = instruction.ip();
+        if let Some(routine) = self.routines.at(address) {
+            self.asm.exit(ExitKind::Routine, routine as u32, address);
+        }
+        if instruction.flow_control() == FlowControl::Return {
+            return self.note_return(instruction, work);
+        }
+        let info = self.factory.info(instruction);
+        let is_vector =
+            info.used_registers().iter().any(|used| used.register().is_vector_register());
+        let touches = touches(instruction, info);
+        if touches.iter().any(|touch| touch.extent == Extent::Repeated) {
+            let ways = touches.iter().fold(0, |ways, touch| ways | way_of(touch));
+            let size = instruction.memory_size().size() as u32;
+            return self.asm.exit(ExitKind::RepeatedAccess, size | ways, address);
+        }
+        let place = if self.routines.may_be_string_code(address) { IN_LIBRARY } else { 0 };
+        for touch in touches {
+            if touch.writes || !self.routines.may_read_past_end(address, is_vector) {
+                self.check_access(instruction, touch, way_of(&touch) | place, work);
+            }
+        }
+    }
+
+    fn check_access(
+        &mut self,
+        instruction: &Instruction,
+        Touch { operand, extent, .. }: Touch,
+        mut detail: u32,
+        work: &Work<'_>,
+    ) {
+        let size = operand.memory_size().size();
+        let displacement = i64::from(operand.displacement() as i32);
+        self.asm.spill();
+        self.add_fault_point(instruction, SPILLED, work);
+        let asm = &mut self.asm;
+        asm.lea(Register::RAX, sum(operand.base(), operand.index(), operand.scale(), displacement));
+        asm.store(cell(ADDRESS), Register::RAX);
+        asm.load_rcx(1, cell(ADDRESS + 5));
+        asm.lea(Register::RCX, at(Register::RCX, -((HEAP_ARENA.start >> 40) as i64)));
+        let is_in_arena = asm.skip_if_rcx_is_zero();
+        let is_elsewhere = asm.skip_always();
+        asm.land(is_in_arena);
+        // A bit may lie far from its operand, whose shadow then tells nothing.
+        let is_good = (!matches!(extent, Extent::Bit(_))).then(|| {
+            asm.constant(Register::RCX, HEAP_SHADOW.start - HEAP_ARENA.start);
+            asm.lea(Register::RAX, MemoryOperand::with_base_index(Register::RAX, Register::RCX));
+            // Each end's shadow is -1 if it is good.
+            for (register, offset) in [(Register::RCX, 0), (Register::RAX, size as i64 - 1)] {
+                let end = at(Register::RAX, offset);
+                asm.emit(Instruction::with2(Code::Movsx_r64_rm8, register, end));
+            }
+            asm.lea(Register::RCX, sum(Register::RCX, Register::RAX, 1, 2));
+            asm.skip_if_rcx_is_zero()
+        });
+        asm.unspill();
+        if let Some((how, load)) = selector(extent, size) {
+            detail |= how;
+            asm.emit(load);
+            asm.store(cell(SELECTOR), Register::RAX);
+            asm.load(Register::RAX, cell(SPILL[0]));
+        }
+        asm.exit(ExitKind::Access, size as u32 | detail, instruction.ip());
+        asm.land(is_elsewhere);
+        is_good.into_iter().for_each(|skip| asm.land(skip));
+        asm.unspill();
+    }
+
+    /// A return to an overwritten address leaves no other sign of where it came from.
+    fn note_return(&mut self, instruction: &Instruction, work: &Work<'_>) {
+        self.asm.spill();
+        self.add_fault_point(instruction, SPILLED, work);
+        self.asm.constant(Register::RAX, instruction.ip());
+        self.asm.load(Register::RCX, at(Register::RSP, 0));
+        self.asm.store(cell(LAST_RETURN), Register::RAX);
+        self.asm.store(cell(LAST_RETURN + 8), Register::RCX);
+        self.asm.unspill();
+    }
+}
+
+fn way_of(touch: &Touch) -> u32 {
+    if touch.writes { WRITES } else { READS }
+}
+
+/// For an operand of `length` bytes that is not used whole: what tells the agent so, and an
+/// instruction that puts the mask or the bit's number in `rax`. It needs no feature of the processor
+/// that the program's own instruction does not.
+fn selector(extent: Extent, length: usize) -> Option<(u32, Result<Instruction, IcedError>)> {
+    use Register::{EAX, RAX};
+    let (how, mask, size) = match extent {
+        Extent::Whole | Extent::Repeated => return None,
+        Extent::Lanes { mask, size } => (BY_LANES, mask, size),
+        Extent::FirstLanes { mask, size } => (BY_FIRST_LANES, mask, size),
+        Extent::Bit(number) => {
+            let code = match number.size() {
+                2 => Code::Movsx_r64_rm16,
+                4 => Code::Movsxd_r64_rm32,
+                _ => Code::Mov_r64_rm64,
+            };
+            return Some((BY_BIT, Instruction::with2(code, RAX, number)));
+        }
+    };
+    let (code, to) = match (size, mask.is_ymm()) {
+        _ if mask.is_k() && length / size > 16 => (Code::VEX_Kmovq_r64_kr, RAX),
+        _ if mask.is_k() => (Code::VEX_Kmovw_r32_kr, EAX),
+        (1, _) => (Code::Pmovmskb_r32_xmm, EAX),
+        (4, false) => (Code::VEX_Vmovmskps_r32_xmm, EAX),
+        (4, true) => (Code::VEX_Vmovmskps_r32_ymm, EAX),
+        (_, false) => (Code::VEX_Vmovmskpd_r32_xmm, EAX),
+        (_, true) => (Code::VEX_Vmovmskpd_r32_ymm, EAX),
+    };
+    Some((how | (size as u32) << LANE_SHIFT, Instruction::with2(code, to, mask)))
+}
+
+#[cfg(test)]
+mod tests {
+    use iced_x86::Encoder;
+
+    use super::*;
+
+    #[test]
+    fn an_opmask_is_read_with_a_bit_for_each_lane() {
+        for (length, size, encoding) in [
+            (64, 4, &[0xc5, 0xf8, 0x93, 0xc3][..]),
+            (16, 1, &[0xc5, 0xf8, 0x93, 0xc3]),
+            (32, 1, &[0xc4, 0xe1, 0xfb, 0x93, 0xc3]),
+            (64, 2, &[0xc4, 0xe1, 0xfb, 0x93, 0xc3]),
+        ] {
+            let (how, load) = selector(Extent::Lanes { mask: Register::K3, size }, length).unwrap();
+            let mut encoder = Encoder::new(64);
+            encoder.encode(&load.unwrap(), 0).unwrap();
+            assert_eq!((how >> LANE_SHIFT, &encoder.take_buffer()[..]), (size as u32, encoding));
+        }
+    }
+}
