@@ -4,8 +4,8 @@
 //! of it, and a kill leaves at most a draft, which [`remove_drafts`] clears away later.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::{Builder, NamedTempFile, TempDir};
@@ -28,6 +28,20 @@ pub enum Flush {
 /// The contents of the file at `path`.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).map_err(Error::reading(path))
+}
+
+/// The contents of a file that another process owns, and may have replaced since it was listed.
+/// What is no regular file counts as not found, and one of more than `limit` bytes as too large.
+pub fn read_regular(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    let (metadata, mut bytes) = (file.metadata()?, Vec::new());
+    if !metadata.is_file() {
+        return Err(io::ErrorKind::NotFound.into());
+    } else if metadata.len() > limit {
+        let cause = format!("it has more than the {limit} bytes that an input may have");
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+    }
+    file.take(limit).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Puts `bytes` at `path`, by way of a draft in the folder `drafts`. Threads may do so at once.

@@ -44,10 +44,8 @@ impl Format {
 
     /// The text of a JSON file with these `contents`, which is to be written at `path`.
     pub fn to_json(self, path: &Path, contents: &impl Serialize) -> Result<Vec<u8>> {
-        match serde_json::to_string_pretty(&Versioned { version: self.version(), contents }) {
-            Ok(text) => Ok((text + "\n").into()),
-            Err(cause) => Err(Error::writing(path)(cause.into())),
-        }
+        let text = serde_json::to_string_pretty(&Versioned { version: self.version(), contents });
+        Ok((text.map_err(|cause| Error::writing(path)(cause.into()))? + "\n").into())
     }
 
     /// The contents of the JSON file at `path`.

@@ -39,12 +39,14 @@ pub enum Corpus {
     Within(Duration),
 }
 
+/// By a finding's id, the nodes that say that they have confirmed it.
+type Witnesses = BTreeMap<String, BTreeSet<String>>;
+
 /// A store's findings, each bug once.
 pub struct Fetched {
     /// The output folder that holds them until the store is next read.
     pub folder: PathBuf,
-    /// By a finding's id, the nodes that say that they have confirmed it.
-    witnesses: BTreeMap<String, BTreeSet<String>>,
+    witnesses: Witnesses,
     /// What was and was not done here.
     pub notice: String,
     /// Whether a program was named.
@@ -68,7 +70,7 @@ impl Fetched {
         needs_program: Option<&str>,
         corpus: Corpus,
     ) -> anyhow::Result<Option<Self>> {
-        let has_run = !program.command.is_empty() || program.library.is_some();
+        let has_run = program.is_named();
         if !Address::is_store(place) {
             ensure!(
                 !has_run,
@@ -91,7 +93,7 @@ impl Fetched {
         if has_run {
             let is_whole = fetch_corpus(&store, &folder, corpus)?;
             bar.show("confirming the findings here", 0, 0);
-            run_here(&folder, program, &claims)?;
+            run_here(program.campaign(&folder)?, &claims)?;
             notice += ", and were run again here\nTimes and runs are those of that check.";
             if !is_whole {
                 notice += " There was no time to fetch all of the corpus: raise --budget.";
@@ -195,12 +197,8 @@ fn fetch_corpus(store: &Store, folder: &Path, corpus: Corpus) -> anyhow::Result<
     Ok(is_whole || matches!(corpus, Corpus::Samples))
 }
 
-fn run_here(
-    folder: &Path,
-    program: &program::Options,
-    claims: &[FetchedClaim],
-) -> anyhow::Result<()> {
-    let mut campaign = program.campaign(folder)?;
+fn run_here(mut campaign: inscio_campaign::Options, claims: &[FetchedClaim]) -> anyhow::Result<()> {
+    let folder = campaign.output.clone();
     let theirs = claims.iter().find_map(|it| it.claim.extension.as_ref());
     campaign.target.extension = campaign.target.extension.or(theirs.map(Into::into));
     campaign.workers = NonZeroUsize::MIN;
@@ -220,18 +218,14 @@ fn run_here(
 }
 
 /// Finds each claim its place among the findings here, and gives the nodes for each of those.
-fn adopt(
-    folder: &Path,
-    claims: &[FetchedClaim],
-    has_run: bool,
-) -> anyhow::Result<BTreeMap<String, BTreeSet<String>>> {
+fn adopt(folder: &Path, claims: &[FetchedClaim], has_run: bool) -> anyhow::Result<Witnesses> {
     let findings = Findings::open(Instance::named(folder, None).root())?;
-    let setup = has_run.then(|| Setup::load(folder)).transpose()?;
-    let mut here = match setup {
-        Some(setup) => Some((Confirmer::new(&setup.target()?), setup.limits)),
-        None => None,
-    };
-    let (mut witnesses, mut bad) = (BTreeMap::<_, BTreeSet<_>>::new(), 0);
+    let mut here = None;
+    if has_run {
+        let setup = Setup::load(folder)?;
+        here = Some((Confirmer::new(&setup.target()?), setup.limits));
+    }
+    let (mut witnesses, mut bad) = (Witnesses::new(), 0);
     for FetchedClaim { claim, node, input } in claims {
         let confirmer = here.as_mut().map(|(confirmer, limits)| (confirmer, *limits));
         match findings.adopt(&claim.finding, &fs::read(input)?, confirmer)? {

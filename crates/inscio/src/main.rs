@@ -13,7 +13,6 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use inscio_process::ulimits;
-use inscio_triage::reproduce;
 
 /// The exit status of every error, the same as clap's for a bad command line.
 const FAILURE: u8 = 2;

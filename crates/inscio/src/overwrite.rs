@@ -1,6 +1,7 @@
 //! Writing a file that the user has named, so that a failure leaves the earlier one as it was.
 
 use std::fs::File;
+use std::io::ErrorKind::{NotFound, PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -19,24 +20,24 @@ pub fn write(path: &Path, contents: &[u8]) -> io::Result<()> {
         return std::fs::write(path, contents);
     }
     let old = match File::options().write(true).open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {
-            return replace(path, contents, None);
-        }
+        Err(error) if error.kind() == NotFound => return replace(path, contents, None),
         opened => opened?,
     };
     if old.metadata()?.nlink() > 1 {
         return write_in_place(old, contents);
     }
-    use io::ErrorKind::{PermissionDenied, ReadOnlyFilesystem, ResourceBusy};
+    // Its folder is closed to us, it is someone else's, or it is mounted into a container.
+    let refusals = [PermissionDenied, ReadOnlyFilesystem, ResourceBusy];
     match replace(&path.canonicalize()?, contents, Some(&old)) {
-        // Its folder is closed to us, it is someone else's, or it is mounted into a container.
-        Err(error)
-            if matches!(error.kind(), PermissionDenied | ReadOnlyFilesystem | ResourceBusy) =>
-        {
-            write_in_place(old, contents)
-        }
+        Err(error) if refusals.contains(&error.kind()) => write_in_place(old, contents),
         result => result,
     }
+}
+
+/// Like [`write`], with an error that names the file and gives `advice`.
+pub fn with_advice(path: &Path, contents: &[u8], advice: &str) -> anyhow::Result<()> {
+    let name = path.display();
+    write(path, contents).map_err(|cause| anyhow::anyhow!("cannot write {name}: {cause}\n{advice}"))
 }
 
 /// Writes a draft beside `path`, and gives it that name once it is on the disk.

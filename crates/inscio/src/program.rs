@@ -107,6 +107,11 @@ pub enum ExecutorChoice {
 }
 
 impl Options {
+    /// Whether the user has named a program or a library.
+    pub fn is_named(&self) -> bool {
+        !self.command.is_empty() || self.library.is_some()
+    }
+
     /// The function that the user wants mutated in memory.
     pub fn function_to_mutate(&self) -> Option<String> {
         self.function.clone().filter(|_| self.library.is_none())
@@ -131,8 +136,7 @@ impl Options {
             inscio_binary::size::check(&target.program)?;
         }
         if let Some(wine) = target.platform.wine().filter(|wine| !wine.has_prefix()) {
-            let note = format!("setting Wine up, once, in {}", wine.prefix().display());
-            output::note(&note);
+            output::note(&format!("setting Wine up, once, in {}", wine.prefix().display()));
         }
         let samples = sample.and_then(Path::extension).filter(|ending| is_ordinary(ending));
         target.extension = self.extension.as_deref().or(samples).map(OsStr::to_owned);
@@ -143,6 +147,11 @@ impl Options {
         }
         target.scope = self.scope.resolve(&target)?;
         Ok(target)
+    }
+
+    /// The inputs in a file or a folder, with a warning for each that is passed over.
+    pub fn samples(&self, path: &Path) -> inscio_campaign::Result<Vec<PathBuf>> {
+        inscio_campaign::find_samples_within(path, self.max_input, &mut |text| output::warn(&text))
     }
 
     /// The executor that `--executor` asks for.
@@ -240,12 +249,9 @@ fn extension(text: OsString) -> Result<OsString, &'static str> {
 }
 
 fn variable(text: OsString) -> Result<(OsString, OsString), &'static str> {
-    let bytes = text.as_bytes();
-    match bytes.iter().position(|&byte| byte == b'=') {
-        Some(sign @ 1..) => Ok((
-            OsStr::from_bytes(&bytes[..sign]).into(),
-            OsStr::from_bytes(&bytes[sign + 1..]).into(),
-        )),
+    let mut parts = text.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
+    match (parts.next(), parts.next()) {
+        (Some(name), Some(value)) if !name.is_empty() => Ok((name.into(), value.into())),
         _ => Err("write it as NAME=VALUE"),
     }
 }

@@ -43,10 +43,8 @@ impl Options {
             (target.program.canonicalize()?, loaded.iter().collect::<Vec<_>>());
         modules.sort_by_key(|module| (module.path != program, module.is_runtime()));
         let find = |place: &Option<String>, option: &str| {
-            place
-                .as_ref()
-                .map(|place| locate(place, &modules).with_context(|| format!("{option} {place}")))
-                .transpose()
+            let Some(place) = place else { return Ok(None) };
+            locate(place, &modules).map(Some).with_context(|| format!("{option} {place}"))
         };
         scope.snapshot_at = find(&self.snapshot_at, "--snapshot-at")?;
         scope.exit_at = find(&self.exit_at, "--exit-at")?;
@@ -70,11 +68,11 @@ fn locate(place: &str, modules: &[&Module]) -> anyhow::Result<Location> {
         );
     };
     let binary = Binary::open(&module.path)?;
-    let address =
-        match wanted.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok()) {
-            Some(address) => FileAddress(address),
-            None => binary.find(wanted)?.address,
-        };
+    let number = wanted.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    let address = match number {
+        Some(address) => FileAddress(address),
+        None => binary.find(wanted)?.address,
+    };
     ensure!(
         binary.function_at(address).is_some(),
         "{} has no code there\nGive an instruction's address as `objdump -d` shows it",

@@ -1,14 +1,13 @@
 //! Where a store is.
 //!
-//! The URL is taken apart here, since a URL library would bring Unicode's tables into a build that
-//! has no cloud stores. No error repeats the URL: what is wrong with it may be a password.
+//! No error repeats the URL, since what is wrong with it may be a password.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
-use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
+use url::Url;
 
 use crate::{Error, Result, marker};
 
@@ -19,7 +18,15 @@ pub struct Address(pub(crate) Place);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Place {
     Folder(PathBuf),
-    Bucket { cloud: Cloud, bucket: String, path: String },
+    Bucket(Bucket),
+}
+
+/// The part of a bucket that lies below `path`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Bucket {
+    pub cloud: Cloud,
+    pub name: String,
+    pub path: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,38 +54,26 @@ impl Address {
         } else if !looks_like_url(text) {
             return Ok(Self(Place::Folder(text.into())));
         }
-        let url = text.to_str().and_then(|text| text.trim_end().split_once(':'));
-        let (scheme, rest) = url.ok_or(Error::Address("is malformed"))?;
-        let (host, path) = match rest.strip_prefix("//") {
-            Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
-            None => ("", rest),
-        };
-        if host.contains('@') {
+        let url = text.to_str().and_then(|text| Url::parse(text).ok());
+        let url = url.ok_or(Error::Address("is malformed"))?;
+        if !url.username().is_empty() || url.password().is_some() {
             return Err(Error::Address("has a user's name or a password"));
-        } else if rest.contains(['?', '#']) {
+        } else if url.query().is_some() || url.fragment().is_some() {
             return Err(Error::Address("has a ? or a #"));
-        } else if let Some((_, port)) = host.split_once(':') {
-            let is_port = port.parse::<u16>().is_ok();
-            let has_port = "has a port, but names a bucket and not a server";
-            return Err(Error::Address(if is_port { has_port } else { "is malformed" }));
-        }
-        let (scheme, path) =
-            (scheme.to_ascii_lowercase(), Vec::from_iter(percent_decode_str(path)));
-        if scheme == "file" {
-            if !["", "localhost"].contains(&host) || !path.starts_with(b"/") {
-                return Err(Error::Address("needs file:///PATH"));
-            }
-            return Ok(Self(Place::Folder(OsString::from_vec(path).into())));
+        } else if url.port().is_some() {
+            return Err(Error::Address("has a port, but names a bucket and not a server"));
+        } else if url.scheme() == "file" {
+            let folder = url.to_file_path().map_err(|()| Error::Address("needs file:///PATH"))?;
+            return Ok(Self(Place::Folder(folder)));
         }
         let clouds = [Cloud::S3, Cloud::Google, Cloud::Azure];
-        let cloud = clouds.into_iter().find(|cloud| cloud.scheme() == scheme);
+        let cloud = clouds.into_iter().find(|cloud| cloud.scheme() == url.scheme());
         let cloud = cloud.ok_or(Error::Address("has a scheme that inscio does not know"))?;
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
-        if host.is_empty() || !host.bytes().all(is_plain) {
-            return Err(Error::Address("names no bucket"));
-        }
-        let path = key(&path).ok_or(Error::Address("has an empty or unusable part in its path"))?;
-        Ok(Self(Place::Bucket { cloud, bucket: host.into(), path }))
+        let name = url.host_str().filter(|name| !name.is_empty() && name.bytes().all(is_plain));
+        let name = name.ok_or(Error::Address("names no bucket"))?.into();
+        let path = key(&url).ok_or(Error::Address("has an empty or unusable part in its path"))?;
+        Ok(Self(Place::Bucket(Bucket { cloud, name, path })))
     }
 
     /// Whether `path` is meant as a store, and not as an output folder.
@@ -87,18 +82,12 @@ impl Address {
     }
 }
 
-/// The key in a bucket that a URL's `path` stands for, with no slash at either end.
-fn key(path: &[u8]) -> Option<String> {
-    let mut parts = Vec::new();
-    for part in str::from_utf8(path).ok()?.split_terminator('/').skip(1) {
-        match part {
-            "." => {}
-            ".." => _ = parts.pop(),
-            _ if part.is_empty() || part.contains(|c: char| c.is_ascii_control()) => return None,
-            _ => parts.push(part),
-        }
-    }
-    Some(parts.join("/"))
+/// The key in a bucket that `url` stands for, with no slash at either end.
+fn key(url: &Url) -> Option<String> {
+    let path = percent_decode_str(url.path()).decode_utf8().ok()?;
+    let parts: Vec<_> = path.split_terminator('/').skip(1).collect();
+    let is_usable = parts.iter().all(|part| !["", ".", ".."].contains(part));
+    (is_usable && !path.contains(|c: char| c.is_ascii_control())).then(|| parts.join("/"))
 }
 
 /// `s3:/bucket` counts: it is a slip, and must not become a folder.
@@ -114,9 +103,7 @@ impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Place::Folder(path) => path.display().fmt(f),
-            Place::Bucket { cloud, bucket, path } => {
-                write!(f, "{}://{bucket}/{path}", cloud.scheme())
-            }
+            Place::Bucket(it) => write!(f, "{}://{}/{}", it.cloud.scheme(), it.name, it.path),
         }
     }
 }

@@ -29,5 +29,5 @@ pub(crate) fn read(store: &Store) -> Result<Option<String>> {
 pub(crate) fn write(store: &Store) -> Result<String> {
     let identity = format!("{:032x}", fastrand::u128(..));
     let text = format!("{}\n", json!({"version": VERSION, "identity": identity}));
-    store.put(vec![(NAME.into(), text.into())]).map(|()| identity)
+    store.put([(NAME.into(), text.into())]).map(|()| identity)
 }

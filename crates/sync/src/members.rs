@@ -59,7 +59,7 @@ impl Members {
     /// Gives a sign of life and looks for the others', `passed` after the last look.
     pub fn meet(&mut self, store: &Store, passed: Duration) -> Result<()> {
         let sign = format!("{:016x}\n", fastrand::u64(..));
-        store.put(vec![(format!("{FOLDER}/{}", self.own), sign.into())])?;
+        store.put([(format!("{FOLDER}/{}", self.own), sign.into())])?;
         self.update(store.list(FOLDER.into(), Listing::Objects)?, passed);
         // One node clears up. A node that was only slow writes its object again.
         let dead = self.others.iter().filter(|(_, sign)| !self.is_alive(sign));

@@ -28,9 +28,6 @@ struct Contents {
     waiting: BTreeSet<(Log, PackName)>,
     /// How many were found to be gone or damaged.
     lost: usize,
-    corpus_packs: usize,
-    /// The exclusive or of the corpus's names.
-    digest: [u8; 16],
 }
 
 /// What a mirror holds.
@@ -39,7 +36,7 @@ struct Contents {
 pub struct Holdings {
     /// Packs of the corpus.
     pub packs: usize,
-    /// The same for nodes that hold the same corpus.
+    /// The same for nodes that hold the same corpus: the exclusive or of its packs' hashes.
     pub digest: u128,
     /// Packs of either kind that are yet to be taken.
     pub waiting: usize,
@@ -65,7 +62,7 @@ impl Mirror {
         let (mut contents, marks) = (Contents::default(), names_in(WAITING)?);
         for log in Log::ALL {
             for name in names_in(log.folder())?.iter().filter_map(|name| PackName::parse(name)) {
-                contents.set(log, name, true);
+                contents.held.insert((log, name));
                 contents.waiting.extend(marks.contains(&mark(log, name)).then_some((log, name)));
             }
         }
@@ -74,9 +71,10 @@ impl Mirror {
 
     /// What it holds.
     pub fn holdings(&self) -> Holdings {
-        let Contents { corpus_packs, digest, waiting, .. } = &*self.lock();
-        let digest = u128::from_be_bytes(*digest);
-        Holdings { packs: *corpus_packs, digest, waiting: waiting.len() }
+        let Contents { held, waiting, .. } = &*self.lock();
+        let corpus = held.iter().filter(|(log, _)| *log == Log::Corpus);
+        let digest = corpus.clone().fold(0, |digest, (_, name)| digest ^ name.first_half());
+        Holdings { packs: corpus.count(), digest, waiting: waiting.len() }
     }
 
     /// The next pack that waits, findings first.
@@ -112,7 +110,7 @@ impl Mirror {
         }
         self.write(&self.path(log, name), bytes)?;
         let mut contents = self.lock();
-        contents.set(log, name, true);
+        contents.held.insert((log, name));
         contents.waiting.extend((!is_own).then_some((log, name)));
         Ok(())
     }
@@ -127,7 +125,8 @@ impl Mirror {
         let pack = Pack::decode(&bytes, log, name).ok();
         if pack.is_none() {
             let _ = fs::remove_file(path);
-            self.lock().set(log, name, false);
+            let Contents { held, lost, .. } = &mut *self.lock();
+            *lost += usize::from(held.remove(&(log, name)));
         }
         Ok(pack.map(|pack| (pack, bytes)))
     }
@@ -161,18 +160,6 @@ impl Mirror {
 
     fn lock(&self) -> MutexGuard<'_, Contents> {
         self.contents.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Contents {
-    fn set(&mut self, log: Log, name: PackName, is_held: bool) {
-        let key = (log, name);
-        let has_changed = if is_held { self.held.insert(key) } else { self.held.remove(&key) };
-        self.lost += usize::from(has_changed && !is_held);
-        if has_changed && log == Log::Corpus {
-            self.corpus_packs = if is_held { self.corpus_packs + 1 } else { self.corpus_packs - 1 };
-            self.digest.iter_mut().zip(name.0).for_each(|(sum, byte)| *sum ^= byte);
-        }
     }
 }
 

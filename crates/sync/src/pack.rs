@@ -17,15 +17,17 @@ const MAX_SHARED_SIZE: usize = 4 << 20;
 pub(crate) const MAX_PACK_SIZE: usize = Pack::LARGEST_INPUT + MAX_HEADER + size_of::<u32>();
 
 /// The BLAKE3 hash of a pack, and its name in a store and on disk.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub(crate) struct PackName(pub [u8; 32]);
 
 impl PackName {
     pub fn of(bytes: &[u8]) -> Self {
         Self(blake3::hash(bytes).into())
+    }
+
+    pub fn first_half(self) -> u128 {
+        u128::from_be_bytes(self.0.as_chunks().0[0])
     }
 
     /// Only the very text that `Display` gives, so that a pack has one name.

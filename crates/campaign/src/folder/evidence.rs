@@ -1,11 +1,13 @@
 //! What lets a finding be run again: the campaign's setup, and a reproducer for each.
+//!
+//! The setup has the hash of every module. So this is also where a campaign notices that a library
+//! is not the one of its last start.
 
 use inscio_engine::Limits;
 use inscio_findings::{Counts, Status};
-use inscio_triage::{Reproducer, Setup, Socket};
+use inscio_triage::{ModuleFile, Reproducer, Setup, Socket};
 
 use super::Folder;
-use super::changes::Changes;
 use crate::limits::RunLimits;
 use crate::lock::lock;
 use crate::shared::Shared;
@@ -16,7 +18,10 @@ pub(crate) struct Evidence {
     saved: Option<Setup>,
     /// How many findings were confirmed when reproducers were last written.
     confirmed: usize,
-    changes: Changes,
+    /// The modules of the last start.
+    earlier: Vec<ModuleFile>,
+    /// How many of this start's have been compared with those.
+    compared: usize,
 }
 
 impl Evidence {
@@ -25,13 +30,10 @@ impl Evidence {
         let mut setup = Setup::new(&options.target, RunLimits::first(options).generous);
         setup.executor = options.executor;
         setup.post_process.clone_from(&options.post_process);
-        let known = options.target.program.canonicalize().ok().filter(|_| is_program_checked);
-        Self {
-            setup,
-            saved: None,
-            confirmed: 0,
-            changes: Changes::new(folder.instance.root(), known),
-        }
+        let earlier = Setup::load(folder.instance.root()).map(|it| it.modules).unwrap_or_default();
+        // So far, the program is the only module.
+        let compared = if is_program_checked { setup.modules.len() } else { 0 };
+        Self { setup, saved: None, confirmed: 0, earlier, compared }
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
@@ -52,8 +54,13 @@ impl Evidence {
             shared.options.target.watch.add(path);
             self.setup.add_module(path);
         }
-        for warning in self.changes.among(&self.setup.modules) {
-            shared.tell(Event::Warning(warning));
+        let compared = std::mem::replace(&mut self.compared, self.setup.modules.len());
+        for module in self.setup.modules[compared..].iter().filter(|it| self.has_changed(it)) {
+            shared.tell(Event::Warning(format!(
+                "{} is not the file that this campaign last ran\n\
+                 The queue is measured again; earlier findings may no longer reproduce.",
+                module.path.display()
+            )));
         }
         if self.saved.as_ref() != Some(&self.setup) {
             self.setup.save(folder.instance.root())?;
@@ -75,5 +82,12 @@ impl Evidence {
     pub fn finish(&mut self, folder: &Folder, shared: &Shared) -> Result<()> {
         self.confirmed = 0;
         self.save(folder, shared)
+    }
+
+    /// A library's next version may have another number, or lie in another folder.
+    fn has_changed(&self, module: &ModuleFile) -> bool {
+        let stem = |module: &ModuleFile| module.name().split(".so").next().map(str::to_owned);
+        let mut namesakes = self.earlier.iter().filter(|old| stem(old) == stem(module)).peekable();
+        namesakes.peek().is_some() && namesakes.all(|old| old.sha256 != module.sha256)
     }
 }

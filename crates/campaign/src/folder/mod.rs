@@ -5,7 +5,6 @@
 
 mod afl;
 mod audit;
-mod changes;
 mod evidence;
 mod state;
 

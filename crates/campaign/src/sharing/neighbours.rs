@@ -4,15 +4,15 @@
 //! its path, size and times, and is taken again if any of them changes.
 
 use std::collections::VecDeque;
-use std::fs::{self, Metadata, OpenOptions};
-use std::io::{self, Read};
+use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use inscio_folder::{Instance, Part, SavedInput};
+use inscio_folder::{Instance, Part, SavedInput, read_regular};
 use inscio_sync::plain_name;
 use rustc_hash::FxHashSet;
 
@@ -81,7 +81,7 @@ impl Neighbours {
         while let Some(ForeignFile { path, from, is_finding, stamp, .. }) = self.pending.pop_front()
         {
             self.has_unsaved |= self.seen.insert(stamp);
-            match read(&path, shared.options.max_input) {
+            match read_regular(&path, shared.options.max_input) {
                 Ok(input) => return Some(Import { input, from, is_finding, is_from_store: false }),
                 Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
                 Err(cause) => shared.tell_once(format!("import {from} {}", cause.kind()), || {
@@ -112,9 +112,7 @@ impl Neighbours {
                 shared.tell_once(format!("foreign {shown}"), || Event::Warning(warning));
             } else if let Ok(folder) = folder.canonicalize() {
                 let (from, paths) = (name_of(&folder), paths_below(&folder, &output, MAX_DEPTH));
-                files.extend(
-                    paths.into_iter().filter_map(|path| self.file(path, &from, is_finding)),
-                );
+                files.extend(paths.into_iter().filter_map(|it| self.file(it, &from, is_finding)));
             }
         }
         let young = std::mem::take(&mut self.young);
@@ -130,9 +128,8 @@ impl Neighbours {
             }
         }
         self.seen = still_there;
-        self.pending
-            .make_contiguous()
-            .sort_by(|a, b| (b.is_finding, &a.path).cmp(&(a.is_finding, &b.path)));
+        let pending = self.pending.make_contiguous();
+        pending.sort_by(|a, b| (b.is_finding, &a.path).cmp(&(a.is_finding, &b.path)));
         self.look_at = Some(Instant::now() + MIN_PAUSE.max(started.elapsed() * PAUSE_FACTOR));
     }
 
@@ -142,8 +139,9 @@ impl Neighbours {
         for instance in instances.iter().filter(|instance| !is_same(own, instance.root())) {
             let from = name_of(instance.root());
             for (part, is_finding) in [(Part::Crashes, true), (Part::Queue, false)] {
-                let inputs = SavedInput::list(&instance.path(part)).into_iter().flatten();
-                files.extend(inputs.filter_map(|input| self.file(input.path, &from, is_finding)));
+                let paths = paths_below(&instance.path(part), output, 0).into_iter();
+                let inputs = paths.filter(|path| SavedInput::parse(path).is_some());
+                files.extend(inputs.filter_map(|path| self.file(path, &from, is_finding)));
             }
         }
         files
@@ -192,17 +190,4 @@ fn is_same(canonical: &Path, other: &Path) -> bool {
 
 fn name_of(folder: &Path) -> Arc<str> {
     plain_name(&folder.file_name().unwrap_or_default().to_string_lossy()).into()
-}
-
-/// A regular file of at most `limit` bytes, whatever has taken its place since it was listed.
-fn read(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let (metadata, mut input) = (file.metadata()?, Vec::new());
-    if !metadata.is_file() {
-        return Err(io::ErrorKind::NotFound.into());
-    } else if metadata.len() > limit {
-        let cause = format!("it has more than the {limit} bytes that an input may have");
-        return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
-    }
-    file.take(limit).read_to_end(&mut input).map(|_| input)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use inscio_folder::Instance;
-use inscio_sync::{Delivery, Mirror};
+use inscio_sync::{Delivery, Mirror, Pack};
 
 use super::neighbours::{Import, Neighbours};
 use crate::shared::Shared;
@@ -25,11 +25,8 @@ impl Sources {
         program_hash: &str,
         mirror: Option<Arc<Mirror>>,
     ) -> Result<Self> {
-        Ok(Self {
-            neighbours: Neighbours::new(options, instance, program_hash)?,
-            mirror,
-            delivery: None,
-        })
+        let neighbours = Neighbours::new(options, instance, program_hash)?;
+        Ok(Self { neighbours, mirror, delivery: None })
     }
 
     /// The next input. By asking, the caller says that it has run the one before.
@@ -40,31 +37,20 @@ impl Sources {
     fn next_from_store(&mut self, shared: &Shared) -> Option<Import> {
         let (mirror, limit) = (self.mirror.as_ref()?, shared.options.max_input);
         loop {
-            let Some(delivery) = &mut self.delivery else {
-                let mut delivery = mirror.take()?;
-                delivery.pack.inputs.reverse();
-                self.delivery = Some(delivery);
-                continue;
-            };
-            let (from, is_finding) = (&delivery.pack.author, delivery.pack.finding.is_some());
-            match delivery.pack.inputs.pop() {
+            if self.delivery.is_none() {
+                self.delivery.insert(mirror.take()?).pack.inputs.reverse();
+            }
+            let Pack { author, finding, inputs, .. } = &mut self.delivery.as_mut()?.pack;
+            match inputs.pop() {
                 Some(input) if input.len() as u64 <= limit => {
-                    return Some(Import {
-                        input,
-                        from: from[..].into(),
-                        is_finding,
-                        is_from_store: true,
-                    });
+                    let (from, is_finding) = (author.as_str().into(), finding.is_some());
+                    return Some(Import { input, from, is_finding, is_from_store: true });
                 }
                 Some(_) => shared.tell_once("large import", || {
-                    Event::Warning(format!(
-                        "not importing inputs of more than {limit} bytes, as {from} has"
-                    ))
+                    let inputs = format!("inputs of more than {limit} bytes");
+                    Event::Warning(format!("not importing {inputs}, as {author} has"))
                 }),
-                None => {
-                    mirror.done(delivery);
-                    self.delivery = None;
-                }
+                None => mirror.done(&self.delivery.take()?),
             }
         }
     }

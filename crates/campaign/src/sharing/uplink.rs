@@ -26,7 +26,7 @@ const CATCH_UP_TIMEOUT: Duration = Duration::from_secs(30);
 /// How much longer a stop waits for the thread itself.
 const THREAD_TIMEOUT: Duration = Duration::from_secs(1);
 /// Catching up gives up at the next failed round after this many.
-const MAX_CATCH_UP_FAILURES: u32 = 3;
+const MAX_RETRIES: u32 = 3;
 /// How often the thread looks whether the samples have been run.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -65,12 +65,10 @@ impl Uplink {
             Cluster { share: Share::ALONE, holdings, rounds: 0, failures: 0, requests: 0 };
         let mut uplink = Self { node, sharing: sharing.clone(), cluster, told: None };
 
+        let name = uplink.node.name().to_owned();
         uplink.node.new_deadline().set(timeout(sharing));
         match uplink.meet() {
-            Ok(()) => listener(Event::Note(format!(
-                "sharing through {address} as {}",
-                uplink.node.name()
-            ))),
+            Ok(()) => listener(Event::Note(format!("sharing through {address} as {name}"))),
             Err(error) if error.may_pass() && !sharing.only_catches_up => {
                 uplink.failed(&error.into()).into_iter().for_each(listener);
             }
@@ -106,15 +104,11 @@ impl Uplink {
             if lock(&shared.progress).time_limit.is_zero() {
                 continue;
             }
+            let is_last_try = self.sharing.only_catches_up && self.cluster.failures >= MAX_RETRIES;
             pause = match self.round(shared, &mut next) {
                 Ok(true) => self.node.pause(0),
                 Ok(false) => self.node.pause(1),
-                Err(error)
-                    if self.sharing.only_catches_up
-                        && self.cluster.failures >= MAX_CATCH_UP_FAILURES =>
-                {
-                    return Err(error);
-                }
+                Err(error) if is_last_try => return Err(error),
                 // The deadline has cut it short.
                 Err(_) if asked.try_recv() == Err(mpsc::TryRecvError::Disconnected) => break,
                 Err(error) => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::ensure;
 use inscio_report::Report;
 use inscio_sync::Address;
 
@@ -104,8 +104,6 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     if is_stdout(path) {
         return output::print(text);
     }
-    overwrite::write(path, text.as_bytes()).map_err(|cause| {
-        let advice = "Give --html or --sarif a path that may be written, on a disk with room.";
-        anyhow!("cannot write {}: {cause}\n{advice}", path.display())
-    })
+    let advice = "Give --html or --sarif a path that may be written, on a disk with room.";
+    overwrite::with_advice(path, text.as_bytes(), advice)
 }

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use inscio_triage::text::escape;
 use maud::{Markup, html};
 
-use crate::survey::{Reader, Sample};
+use crate::survey::{Reader, Survey};
 use crate::units::counted;
 
 pub(super) const BYTES_IN_A_ROW: usize = 16;
@@ -15,8 +15,8 @@ const COLOURS: usize = 8;
 const MAX_NAMED: usize = 6;
 const MAX_NAME_LENGTH: usize = 60;
 
-pub(super) fn section(sample: Option<&Sample>) -> Markup {
-    let Some(sample) = sample else {
+pub(super) fn section(survey: &Survey) -> Markup {
+    let Some(sample) = &survey.sample else {
         return html! { p { "No sample could be traced. That takes the snapshot executor." } };
     };
     let shown = &sample.bytes[..sample.bytes.len().min(MAX_BYTES)];

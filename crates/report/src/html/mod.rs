@@ -27,11 +27,7 @@ pub(crate) fn page(report: &Report) -> Markup {
         ("findings", "Findings", Some(findings::section(report))),
         ("progress", "Progress", Some(plots::section(&report.totals))),
         ("ranking", "Ranking against coverage", survey.map(ranking::section)),
-        (
-            "sample",
-            "Who reads each byte",
-            survey.map(|survey| hex::section(survey.sample.as_ref())),
-        ),
+        ("sample", "Who reads each byte", survey.map(hex::section)),
     ];
     let sections =
         sections.iter().filter_map(|(id, title, body)| Some((id, title, body.as_ref()?)));
@@ -72,17 +68,17 @@ fn figures(report: &Report) -> Markup {
     let confirmed = report.confirmed();
     let figures = [
         ("other findings", (report.cases.len() - confirmed).to_string()),
-        ("fuzzed for", clock(Duration::from_secs(totals.count("run_time")))),
-        ("runs", short(totals.count("execs_done"))),
-        ("runs in memory", short(totals.count("in_memory_execs"))),
-        (totals.probe_kind(), short(totals.count("edges_found"))),
+        ("fuzzed for", clock(Duration::from_secs(totals.highest("run_time")))),
+        ("runs", short(totals.sum("execs_done"))),
+        ("runs in memory", short(totals.sum("in_memory_execs"))),
+        (totals.probe_kind(), short(totals.highest("edges_found"))),
         ("inputs in the queue", totals.queue.len().to_string()),
     ];
     let executor = totals.executor().map(|executor| ("executor, by time", executor));
-    let debugger_runs = Some(totals.count("debugger_execs")).filter(|&runs| runs > 0);
+    let debugger_runs = Some(totals.sum("debugger_execs")).filter(|&runs| runs > 0);
     let debugger_runs = debugger_runs.map(|runs| ("runs on the debugger", short(runs)));
     let figures = figures.into_iter().chain(executor).chain(debugger_runs);
-    let (checks, failures) = (totals.count("self_checks"), totals.count("self_check_failures"));
+    let (checks, failures) = (totals.sum("self_checks"), totals.sum("self_check_failures"));
     html! {
         dl.figures {
             div.bad[confirmed > 0] { dt { "confirmed crashes" } dd { (confirmed) } }

@@ -27,13 +27,13 @@ pub(super) fn section(totals: &Totals) -> Markup {
     let (mut coverage, mut speed, mut crashes) = (Vec::new(), Vec::new(), Vec::new());
     if let Some((mut before, rest)) = totals.rows.split_first() {
         // A resumed campaign counts from zero while it runs its queue again.
-        let mut most = before.probes;
-        coverage.push((before.seconds.into(), most.into()));
+        let mut peak = before.probes;
+        coverage.push((before.seconds.into(), peak.into()));
         for rows in rest.chunks(rest.len().div_ceil(MAX_POINTS).max(1)) {
             let last = &rows[rows.len() - 1];
             let mean = rows.iter().map(|row| row.speed).sum::<f64>() / rows.len() as f64;
-            most = most.max(last.probes);
-            let point = (last.seconds.into(), most.into());
+            peak = peak.max(last.probes);
+            let point = (last.seconds.into(), peak.into());
             coverage.push(point);
             speed.extend([(before.seconds.into(), mean), (last.seconds.into(), mean)]);
             crashes.extend((last.crashes > before.crashes).then_some(point));
@@ -113,8 +113,8 @@ fn plot(name: &str, points: &[Point], marks: &[Point]) -> Markup {
     }
 }
 
-/// Multiples of the first of `steps` that gets to `most` with five of them.
-fn ticks(most: f64, mut steps: impl Iterator<Item = f64>) -> [f64; 6] {
-    let step = steps.find(|step| 5.0 * step >= most).unwrap_or(most);
+/// Multiples of the first of `steps` that gets to `end` with five of them.
+fn ticks(end: f64, mut steps: impl Iterator<Item = f64>) -> [f64; 6] {
+    let step = steps.find(|step| 5.0 * step >= end).unwrap_or(end);
     std::array::from_fn(|index| index as f64 * step)
 }

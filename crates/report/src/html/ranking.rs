@@ -14,8 +14,8 @@ pub(super) fn section(survey: &Survey) -> Markup {
     let modules = survey.modules.iter().map(|module| {
         html! {
             td { code { (escape(&module.module)) } }
-            td { (share(module.functions)) }
-            td { (share(module.blocks)) }
+            td { (hit_count(module.functions)) }
+            td { (hit_count(module.blocks)) }
         }
     });
     let blocked = survey.blocked.iter().map(|(function, Route { gate, through })| {
@@ -35,7 +35,7 @@ pub(super) fn section(survey: &Survey) -> Markup {
         html! { td.number { (gate.behind) } td { (test(gate, survey)) } }
     });
     let ranking = survey.ranking.iter().map(|function| {
-        html! { (name(function)) td { (share(function.blocks)) } }
+        html! { (name(function)) td { (hit_count(function.blocks)) } }
     });
     html! {
         (table("modules", &["Module", "Functions reached", "Blocks reached"], modules))
@@ -83,8 +83,8 @@ fn table(id: &str, headings: &[&str], rows: impl ExactSizeIterator<Item = Markup
     }
 }
 
-fn share(share: HitCount) -> Markup {
-    html! { span.share { (bar(share)) span { (share.hit) span.hint { " of " (share.total) } } } }
+fn hit_count(count: HitCount) -> Markup {
+    html! { span.share { (bar(count)) span { (count.hit) span.hint { " of " (count.total) } } } }
 }
 
 /// The cells for its rank and its name.

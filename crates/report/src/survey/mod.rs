@@ -23,7 +23,8 @@ use inscio_taint::Taint;
 use inscio_triage::Setup;
 
 pub(crate) use self::gates::{Gate, Referrer, Route};
-pub(crate) use self::readers::{Reader, Sample};
+pub(crate) use self::readers::Reader;
+use self::readers::Sample;
 use crate::Watcher;
 
 const TRACE_BUDGET: usize = 64 << 20;
@@ -118,11 +119,9 @@ impl Survey {
         let mut code = analyse(setup, watcher, notices);
         let counts = cover(&mut *executor, &mut code, &inputs, time, watcher)?;
         if counts.len() < inputs.len() {
-            notices.push(format!(
-                "there was time to measure the coverage of only {} of {} inputs\nRaise --budget.",
-                counts.len(),
-                inputs.len()
-            ));
+            let part = format!("{} of {} inputs", counts.len(), inputs.len());
+            let notice = format!("there was time to measure the coverage of only {part}");
+            notices.push(notice + "\nRaise --budget.");
         }
 
         watcher("following a sample's bytes", 0, 0);
@@ -213,7 +212,7 @@ impl Survey {
 }
 
 impl ModuleCode {
-    fn share(&self, function: &inscio_binary::Function) -> HitCount {
+    fn hit_count(&self, function: &inscio_binary::Function) -> HitCount {
         let hit = function.blocks().filter(|block| self.hit.contains_key(&block.start)).count();
         HitCount { hit, total: function.blocks().count() }
     }
@@ -231,13 +230,13 @@ impl ModuleCode {
             location: self.locate(ranked.function.address),
             score: ranked.score,
             reasons: scorer.reasons(&ranked),
-            blocks: self.share(ranked.function),
+            blocks: self.hit_count(ranked.function),
         })
     }
 
     fn coverage(&self) -> Coverage {
         let functions = self.binary.functions().iter().filter(|function| !function.is_stub);
-        let reached = functions.clone().filter(|function| self.share(function).hit > 0);
+        let reached = functions.clone().filter(|function| self.hit_count(function).hit > 0);
         Coverage {
             module: self.name.clone(),
             functions: HitCount { hit: reached.count(), total: functions.count() },

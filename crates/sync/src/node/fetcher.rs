@@ -89,9 +89,8 @@ impl Fetcher {
     /// Tries a few of the packs that were `put_off`.
     pub fn retry(&mut self, store: &Store, put_off: &mut BTreeSet<PackPlace>) -> Result<()> {
         put_off.retain(|&(log, _, name)| !self.mirror.has(log, name));
-        for place @ (log, page, name) in
-            fastrand::choose_multiple(put_off.iter().copied(), PARALLEL_REQUESTS)
-        {
+        let chosen = fastrand::choose_multiple(put_off.iter().copied(), PARALLEL_REQUESTS);
+        for place @ (log, page, name) in chosen {
             for object in log.fetch(store, page, &[name])? {
                 if self.accept(store, place, object)?.is_none() {
                     put_off.remove(&place);

@@ -212,13 +212,14 @@ impl Node {
         let mut misses = 0;
         loop {
             let (page, room) = self.state.cursors[log as usize].room();
-            let (names, objects): (Vec<_>, _) = self.batch(log, page, room)?.into_iter().unzip();
+            let batch = self.batch(log, room)?;
+            let names: Vec<_> = batch.keys().copied().collect();
             if names.is_empty() {
                 return Ok(true);
             }
             self.state.unchecked_write = Some(log);
             self.save()?;
-            self.store.put(objects)?;
+            self.store.put(batch.into_iter().map(|(name, bytes)| (log.path(page, name), bytes)))?;
             let is_in_time = log.list(&self.store, page + 1)?.is_empty();
             if !self.follow(log, until, if is_in_time { &names } else { &[] })? {
                 return Ok(false);
@@ -233,28 +234,20 @@ impl Node {
         }
     }
 
-    /// Up to `room` packs to write to `page`, each of them now in the outbox.
-    fn batch(
-        &mut self,
-        log: Log,
-        page: u64,
-        room: usize,
-    ) -> Result<BTreeMap<PackName, (String, Vec<u8>)>> {
+    /// Up to `room` packs of `log` to write, each of them now in the outbox.
+    fn batch(&mut self, log: Log, room: usize) -> Result<BTreeMap<PackName, Vec<u8>>> {
         let (mut batch, mut size) = (BTreeMap::new(), 0);
         while batch.len() < room && size < MAX_WRITE_SIZE {
             // A hash set's order differs among nodes, so those that refill seldom send the same.
-            let mut owed = self.state.outbox.iter().chain(&self.unseen);
-            let Some(&(_, name)) =
-                owed.find(|(its, name)| *its == log && !batch.contains_key(name))
-            else {
-                break;
-            };
+            let owed = self.state.outbox.iter().chain(&self.unseen);
+            let mut owed = owed.filter(|(its, name)| *its == log && !batch.contains_key(name));
+            let Some(&(_, name)) = owed.next() else { break };
             let pack = self.mirror().read(log, name)?;
             self.unseen.remove(&(log, name));
             if let Some((_, bytes)) = pack {
                 self.state.outbox.insert((log, name));
                 size += bytes.len();
-                batch.insert(name, (log.path(page, name), bytes));
+                batch.insert(name, bytes);
             } else {
                 self.state.outbox.remove(&(log, name));
             }

@@ -169,7 +169,7 @@ fn forged_huge_and_oddly_named_objects_are_passed_over() {
     let forged = Pack::of_inputs("a", vec![b"forged".into()]).encode().unwrap();
     fs::write(page.join(PackName::of(b"other").to_string()), &forged).unwrap();
     fs::write(page.join(PackName::of(b"text").to_string()), "text").unwrap();
-    fs::File::create(page.join(PackName::default().to_string())).unwrap().set_len(1 << 36).unwrap();
+    fs::File::create(page.join(PackName([0; 32]).to_string())).unwrap().set_len(1 << 36).unwrap();
     for name in ["..x", "\x1b[2J", "%2e%2e%2fescape"] {
         fs::write(page.join(name), &forged).unwrap();
         fs::write(cluster.path("store/nodes").join(name), "").unwrap();

@@ -1,10 +1,10 @@
 //! A store in a folder, which several machines may have mounted. Each object is a file.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use inscio_folder::{Flush, write_whole};
+use inscio_folder::{Flush, read_regular, write_whole};
 
 use super::backend::{Backend, Download, Listed, Listing, MAX_LISTING};
 use crate::{Error, Result};
@@ -60,8 +60,10 @@ impl Backend for FolderStore {
     }
 
     fn get(&self, path: &str, limit: usize) -> Result<Download> {
-        let download = read(&self.root.join(path), limit as u64);
-        Ok(self.found(download)?.unwrap_or(Download::Missing))
+        match read_regular(&self.root.join(path), limit as u64) {
+            Err(cause) if cause.kind() == ErrorKind::FileTooLarge => Ok(Download::TooLarge),
+            read => Ok(self.found(read)?.map_or(Download::Missing, Download::Bytes)),
+        }
     }
 
     fn put(&self, path: &str, bytes: Vec<u8>) -> Result<()> {
@@ -101,16 +103,4 @@ fn resolve(path: &Path) -> io::Result<PathBuf> {
         }
         (found, _) => found,
     }
-}
-
-fn read(path: &Path, limit: u64) -> io::Result<Download> {
-    let file = fs::metadata(path)?;
-    if !file.is_file() {
-        return Ok(Download::Missing);
-    } else if file.len() > limit {
-        return Ok(Download::TooLarge);
-    }
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
-    Ok(Download::Bytes(bytes))
 }

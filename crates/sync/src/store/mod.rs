@@ -10,6 +10,7 @@ mod cloud;
 mod folder;
 
 use std::cell::Cell;
+use std::collections::VecDeque;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
@@ -68,13 +69,11 @@ impl Store {
         let backend: Arc<dyn Backend> = match &address.0 {
             Place::Folder(path) => Arc::new(folder::FolderStore::open(path)?),
             #[cfg(feature = "cloud")]
-            Place::Bucket { cloud, bucket, path } => Arc::new(cloud::CloudStore::connect(
-                name.clone(),
-                (*cloud, bucket, path),
-                variables,
-            )?),
+            Place::Bucket(bucket) => {
+                Arc::new(cloud::CloudStore::connect(&name, bucket, variables)?)
+            }
             #[cfg(not(feature = "cloud"))]
-            Place::Bucket { .. } => return Err(Error::NoCloud { store: name }),
+            Place::Bucket(_) => return Err(Error::NoCloud { store: name }),
         };
         Ok(Self { backend, name, deadline: Deadline::default(), requests: Cell::new(0) })
     }
@@ -115,16 +114,17 @@ impl Store {
     }
 
     /// Writes each object whole or not at all.
-    pub(crate) fn put(&self, mut objects: Vec<(String, Vec<u8>)>) -> Result<()> {
+    pub(crate) fn put(&self, objects: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<()> {
         let put = |(path, bytes): (String, _)| self.start(move |backend| backend.put(&path, bytes));
-        while !objects.is_empty() {
-            let count = objects.len().min(PARALLEL_REQUESTS);
-            let requests: Vec<_> = objects.drain(..count).map(put).collect();
-            let answers: Vec<_> =
-                requests.into_iter().map(|request| self.wait(request?)?).collect();
-            answers.into_iter().collect::<Result<()>>()?;
+        let mut waiting = objects.into_iter().map(put);
+        let mut started: VecDeque<_> = waiting.by_ref().take(PARALLEL_REQUESTS).collect();
+        let mut result = Ok(());
+        // After a failure no more are started, but those under way are waited for.
+        while let Some(request) = started.pop_front() {
+            result = result.and(request.and_then(|request| self.wait(request)?));
+            started.extend(result.is_ok().then(|| waiting.next()).flatten());
         }
-        Ok(())
+        result
     }
 
     pub(crate) fn delete(&self, path: String) -> Result<()> {

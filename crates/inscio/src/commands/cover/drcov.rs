@@ -10,6 +10,8 @@ use crate::output::escape;
 
 /// Readers go by a block's offset in its module, so modules only need bases that keep them apart.
 const MODULE_SPACING: u64 = 1 << 32;
+/// The entry, the checksum and the timestamp, which no reader needs.
+const UNUSED_COLUMNS: &str = "0x0000000000000000, 0x00000000, 0x00000000";
 
 pub(super) fn render(modules: &[ModuleCoverage]) -> anyhow::Result<Vec<u8>> {
     let mut text = String::from("DRCOV VERSION: 2\nDRCOV FLAVOR: drcov\n");
@@ -23,11 +25,7 @@ pub(super) fn render(modules: &[ModuleCoverage]) -> anyhow::Result<Vec<u8>> {
         let base = MODULE_SPACING * (u64::from(id) + 1);
         let end = base + ends.values().max().map_or(0, |&last| last - binary.base());
         let path = escape(module.path.as_os_str().as_encoded_bytes());
-        writeln!(
-            text,
-            "{id}, {base:#018x}, {end:#018x}, {:#018x}, {:#010x}, {:#010x}, {path}",
-            0, 0, 0
-        )?;
+        writeln!(text, "{id}, {base:#018x}, {end:#018x}, {UNUSED_COLUMNS}, {path}")?;
         for &start in &module.blocks {
             let size =
                 ends.get(&start).map_or(1, |&end| u16::try_from(end - start).unwrap_or(u16::MAX));

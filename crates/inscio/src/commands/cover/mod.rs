@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use inscio_address::FileAddress;
 use inscio_engine::debugger::Debugger;
 use inscio_engine::{Batch, Executor, Limits, ModuleBlocks, Status, Target};
@@ -55,11 +55,7 @@ struct ModuleCoverage {
 
 /// Runs the inputs, and reports the blocks that they hit.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let inputs = inscio_campaign::find_samples_within(
-        &options.input,
-        options.program.max_input,
-        &mut |text| output::warn(&text),
-    )?;
+    let inputs = options.program.samples(&options.input)?;
     let folder = options.input.display();
     anyhow::ensure!(
         !inputs.is_empty(),
@@ -73,17 +69,11 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut hits = vec![BTreeSet::new(); map.len()];
     for path in bar.over("counting blocks", &inputs) {
         let observation = executor.observe(&read(path)?, &map)?;
-        if let Status::Unsupported(reason) = &observation.status {
-            anyhow::bail!(
-                "{} cannot run from a snapshot: {reason}\nLeave out --executor snapshot.",
-                path.display()
-            );
-        } else if !observation.status.is_clean() {
-            output::warn(&format!(
-                "{}: {}",
-                path.display(),
-                program::describe(&observation.status)
-            ));
+        let (path, status) = (path.display(), &observation.status);
+        if let Status::Unsupported(reason) = status {
+            bail!("{path} cannot run from a snapshot: {reason}\nLeave out --executor snapshot.");
+        } else if !status.is_clean() {
+            output::warn(&format!("{path}: {}", program::describe(status)));
         }
         hits.iter_mut().zip(observation.blocks).for_each(|(all, blocks)| all.extend(blocks));
     }
@@ -101,10 +91,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     if let Some(path) = &options.drcov {
         let advice = "Give --drcov a path in a folder that exists and may be written.";
-        let contents = drcov::render(&report.modules)?;
-        crate::overwrite::write(path, &contents).map_err(|error| {
-            anyhow::anyhow!("cannot write {}: {error}\n{advice}", path.display())
-        })?;
+        crate::overwrite::with_advice(path, &drcov::render(&report.modules)?, advice)?;
     }
     if options.json { output::json(&report) } else { table(&report.modules).print() }?;
     Ok(ExitCode::SUCCESS)
@@ -138,12 +125,8 @@ fn score(hit: usize, total: usize) -> f64 {
 fn table(modules: &[ModuleCoverage]) -> Table {
     let mut table = Table::new(&["module", ">blocks", ">hit", ">C"]);
     let mut row = |name: &str, total: usize, hit: usize| {
-        table.row([
-            name.into(),
-            total.to_string(),
-            hit.to_string(),
-            format!("{:.2}%", 100.0 * score(hit, total)),
-        ]);
+        let percent = format!("{:.2}%", 100.0 * score(hit, total));
+        table.row([name.into(), total.to_string(), hit.to_string(), percent]);
     };
     modules.iter().for_each(|module| row(&module.module, module.blocks_total, module.blocks_hit));
     if modules.len() > 1 {

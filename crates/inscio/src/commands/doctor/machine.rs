@@ -11,20 +11,14 @@ use super::Checks;
 const USUAL_MAP_COUNT: u64 = 65_530;
 
 pub(super) fn check(report: &mut Checks, writable: &[PathBuf]) -> anyhow::Result<()> {
-    report.add(
-        "kernel",
-        format!("Linux {}", setting("kernel/osrelease").unwrap_or_default()),
-        None,
-    );
+    let release = setting("kernel/osrelease").unwrap_or_default();
+    report.add("kernel", format!("Linux {release}"), None);
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     report.add("cores", format!("{cores}, and as many workers unless -j says otherwise"), None);
     if let Some(count) = setting("vm/max_map_count").and_then(|text| text.parse::<u64>().ok()) {
         let advice = "Large programs may not run from snapshots; raise vm.max_map_count.";
-        report.add(
-            "mappings",
-            format!("up to {count} in a process"),
-            (count < USUAL_MAP_COUNT).then_some(advice),
-        );
+        let result = format!("up to {count} in a process");
+        report.add("mappings", result, (count < USUAL_MAP_COUNT).then_some(advice));
     }
     if let Some(limits) = ulimits::in_force() {
         let advice =
@@ -36,15 +30,13 @@ pub(super) fn check(report: &mut Checks, writable: &[PathBuf]) -> anyhow::Result
         Target::new(vec![std::env::current_exe()?.into(), "@@".into()], Some(Source::Argv))?;
     target.writable = writable.into();
     let mut launcher = Launcher::new(&target)?;
-    match launcher.containment() {
-        Containment::Landlock { because } => report.add(
-            "containment",
-            format!("Landlock and seccomp, for want of namespaces ({because})"),
-            Some(
-                "Writing a file fails: have the program write to /dev/null, or use --allow-write.",
-            ),
-        ),
-        _ => report.add("containment", "namespaces, with a copy-on-write view of all files", None),
+    if let Containment::Landlock { because } = launcher.containment() {
+        let result = format!("Landlock and seccomp, for want of namespaces ({because})");
+        let advice =
+            "Writing a file fails: have the program write to /dev/null, or use --allow-write.";
+        report.add("containment", result, Some(advice));
+    } else {
+        report.add("containment", "namespaces, with a copy-on-write view of all files", None);
     }
     let first = launcher.stop_at_input(b"")?.modules()?;
     report.add("tracing", "ptrace is allowed", None);

@@ -45,16 +45,13 @@ impl Checks {
 
     fn render(&self) -> String {
         let width = self.checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
-        let lines = self.checks.iter().map(|Check { name, result, advice }| {
+        let mut text = String::new();
+        for Check { name, result, advice } in &self.checks {
             let mark = if advice.is_some() { "note" } else { "ok" };
-            let advice = advice.map(|advice| format!("{:4}  {:width$}  {advice}\n", "", ""));
-            format!(
-                "{mark:4}  {name:width$}  {}\n{}",
-                output::escape(result),
-                advice.unwrap_or_default()
-            )
-        });
-        lines.collect()
+            text += &format!("{mark:4}  {name:width$}  {}\n", output::escape(result));
+            text.extend(advice.map(|advice| format!("{:4}  {:width$}  {advice}\n", "", "")));
+        }
+        text
     }
 }
 
@@ -62,8 +59,7 @@ impl Checks {
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut report = Checks::default();
     let mut result = machine::check(&mut report, &options.program.allow_write);
-    if result.is_ok() && (!options.program.command.is_empty() || options.program.library.is_some())
-    {
+    if result.is_ok() && options.program.is_named() {
         result = trial::check(&mut report, &options.program, options.input.as_deref());
     }
     if options.json { output::json(&report) } else { output::print(&report.render()) }?;

@@ -31,9 +31,7 @@ pub(super) fn check(
     options: &program::Options,
     input: Option<&Path>,
 ) -> anyhow::Result<()> {
-    let mut warn = |text: String| crate::output::warn(&text);
-    let find = |path| inscio_campaign::find_samples_within(path, options.max_input, &mut warn);
-    let samples = input.map(find).transpose()?;
+    let samples = input.map(|path| options.samples(path)).transpose()?;
     let path = samples.as_ref().and_then(|samples| samples.first());
     let read = |path| std::fs::read(path).context("cannot read the sample");
     let sample = path.map_or(Ok(DEFAULT_SAMPLE.into()), read)?;
@@ -159,11 +157,8 @@ fn speed(report: &mut Checks, executor: &mut dyn Executor, sample: &[u8]) -> any
     }
     let speed = runs as f64 / started.elapsed().as_secs_f64();
     let advice = "Try a smaller sample, or options that have the program do less.";
-    report.add(
-        "speed",
-        format!("{speed:.0} runs a second on one core"),
-        (speed < MIN_SPEED).then_some(advice),
-    );
+    let result = format!("{speed:.0} runs a second on one core");
+    report.add("speed", result, (speed < MIN_SPEED).then_some(advice));
     Ok(())
 }
 
@@ -183,11 +178,9 @@ fn stability(
     let share = steady as f64 / counts.len().max(1) as f64;
     let advice =
         "Turn off the program's threads, timers or randomness, if it has options for that.";
-    let result = format!(
-        "{:.1}%: {steady} of {} blocks are hit in each of {STABILITY_RUNS} runs",
-        100.0 * share,
-        counts.len()
-    );
+    let blocks = format!("{steady} of {} blocks", counts.len());
+    let result =
+        format!("{:.1}%: {blocks} are hit in each of {STABILITY_RUNS} runs", 100.0 * share);
     report.add("stability", result, (share < MIN_STABILITY).then_some(advice));
     Ok(())
 }

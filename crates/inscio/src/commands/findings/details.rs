@@ -72,12 +72,8 @@ fn influences(explanation: &Explanation) -> Vec<String> {
 
 fn code(lines: &[Line]) -> Vec<String> {
     let line = |line: &Line| {
-        format!(
-            "{} {}  {}",
-            if line.is_marked { "=>" } else { "  " },
-            line.location.address,
-            line.text
-        )
+        let mark = if line.is_marked { "=>" } else { "  " };
+        format!("{mark} {}  {}", line.location.address, line.text)
     };
     lines.iter().map(line).collect()
 }

@@ -76,8 +76,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let folder = fetched.map_or(folder, |fetched| fetched.folder.clone());
     if let Some(Fetched { notice, has_run, .. }) = fetched {
         let notice = if *has_run { notice.lines().next().unwrap_or_default() } else { notice };
-        let note = format!("{notice}\nTheir output folder is {}", output::quote(&folder));
-        output::note(&note);
+        output::note(&format!("{notice}\nTheir output folder is {}", output::quote(&folder)));
     }
     let findings = match &id {
         Some(id) => matching(&folder, id)?,
@@ -113,17 +112,14 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         table(&findings, &explainers, fetched).print()?;
     }
     if id.is_none() {
-        for path in BTreeSet::from_iter(explainers.iter().flat_map(|it| it.symbolizer().changed()))
-        {
-            let path = path.display();
-            output::warn(&format!(
-                "{path} is not the file that the campaign ran, so it names nothing"
-            ));
+        let changed = explainers.iter().flat_map(|it| it.symbolizer().changed());
+        for path in BTreeSet::from_iter(changed) {
+            let problem = "is not the file that the campaign ran, so it names nothing";
+            output::warn(&format!("{} {problem}", path.display()));
         }
     }
-    Ok(ExitCode::from(u8::from(
-        fail_on_finding && findings.iter().any(Finding::is_confirmed_crash),
-    )))
+    let fails = fail_on_finding && findings.iter().any(Finding::is_confirmed_crash);
+    Ok(ExitCode::from(u8::from(fails)))
 }
 
 /// The findings in `folder`, with a warning for each whose record is damaged.
@@ -201,9 +197,7 @@ fn table(findings: &[Finding], explainers: &Explainers, fetched: Option<&Fetched
             finding.status.to_string(),
             finding.kind.to_string(),
             finding.count.to_string(),
-            finding
-                .repeats
-                .map_or("-".into(), |Repeats { failed, runs }| format!("{failed}/{runs}")),
+            finding.repeats.map_or("-".into(), |it| format!("{}/{}", it.failed, it.runs)),
             place(finding, explainers.of(finding).symbolizer()),
         ];
         row.extend(fetched.map(|fetched| {

@@ -1,18 +1,24 @@
 //! Shows a running campaign on standard error: as a live view on a terminal, else as plain lines.
 
+use std::time::{Duration, Instant};
+
 use inscio_campaign::{Event, Options, Progress};
 
 use super::advice::Adviser;
-use super::status::StatusLines;
-use super::summary;
 use super::view::{Message, Scene, Screen};
+use super::{status, summary};
 use crate::output;
+
+/// Progress lines pile up in a log, so they come ever more seldom between these two.
+const MIN_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// Takes a campaign's events. Dropping it gives the terminal back.
 pub struct Display {
     scene: Scene,
     adviser: Adviser,
-    lines: StatusLines,
+    /// When the last progress line was written, and the pause after it.
+    last_line: (Instant, Duration),
     screen: Option<Screen>,
     /// How many of the scene's messages have been written as lines.
     written: usize,
@@ -31,7 +37,8 @@ impl Display {
             ..Scene::default()
         };
         let screen = if is_plain { None } else { Screen::find() };
-        Self { scene, adviser: Adviser::default(), lines: StatusLines::new(), screen, written: 0 }
+        let last_line = (Instant::now(), MIN_PAUSE);
+        Self { scene, adviser: Adviser::default(), last_line, screen, written: 0 }
     }
 
     pub fn take(&mut self, event: Event) {
@@ -54,9 +61,12 @@ impl Display {
         }
         self.scene.history.record(&progress);
         self.scene.progress = progress;
-        match &mut self.screen {
-            Some(screen) => screen.show(&self.scene),
-            None => self.lines.show(&self.scene.progress, self.scene.history.speed()),
+        let (then, pause) = self.last_line;
+        if let Some(screen) = &mut self.screen {
+            screen.show(&self.scene);
+        } else if then.elapsed() >= pause {
+            output::log(&status::line(&self.scene.progress, self.scene.history.speed()));
+            self.last_line = (Instant::now(), (pause * 3 / 2).min(MAX_PAUSE));
         }
         self.write_messages();
     }

@@ -9,6 +9,7 @@ mod summary;
 mod view;
 
 use std::ffi::OsString;
+use std::io::IsTerminal;
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -116,7 +117,9 @@ enum ModeChoice {
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let campaign = options.campaign()?;
     let stop = inscio_engine::interrupt_flag();
-    for signal in [SIGINT, SIGTERM].into_iter().chain(hangs_up().then_some(SIGHUP)) {
+    // Under `nohup` a hang-up is not meant to end us, and no stream is a terminal.
+    let hang_up = std::io::stderr().is_terminal().then_some(SIGHUP);
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hang_up) {
         signal_hook::flag::register(signal, stop.clone())?;
     }
 
@@ -155,23 +158,13 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(fails)))
 }
 
-/// Whether a hang-up is meant to end us. Under `nohup` it is not, and no stream is a terminal.
-fn hangs_up() -> bool {
-    std::io::IsTerminal::is_terminal(&std::io::stderr())
-}
-
 impl Options {
     fn campaign(&self) -> anyhow::Result<inscio_campaign::Options> {
-        let in_memory_only = [
-            ("--function", self.program.function_to_mutate().is_some()),
-            ("--post-process", self.post_process.is_some()),
-        ];
-        if let Some((name, _)) =
-            in_memory_only.iter().find(|(_, is_given)| *is_given && self.mode == ModeChoice::Input)
-        {
-            bail!(
-                "{name} is for mutation in memory, which --mode input does not do\nLeave out one of the two."
-            );
+        let function = self.program.function_to_mutate().map(|_| "--function");
+        let in_memory_only = function.or(self.post_process.as_ref().map(|_| "--post-process"));
+        if let (Some(name), ModeChoice::Input) = (in_memory_only, self.mode) {
+            let advice = "Leave out one of the two.";
+            bail!("{name} is for mutation in memory, which --mode input does not do\n{advice}");
         }
         let sharing = self.sharing.sharing()?;
         let mut campaign = self.program.campaign(&self.output)?;

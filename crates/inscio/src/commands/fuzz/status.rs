@@ -1,35 +1,9 @@
-//! Plain progress lines on standard error.
-
-use std::time::{Duration, Instant};
+//! A campaign's progress in one line, for a log or a small terminal.
 
 use inscio_campaign::Progress;
 use inscio_report::units::{clock, short};
 
 use crate::output;
-
-/// Lines pile up in a log, so they come ever more seldom between these two.
-const MIN_PAUSE: Duration = Duration::from_secs(2);
-const MAX_PAUSE: Duration = Duration::from_secs(60);
-
-/// Writes a line when one is due.
-pub struct StatusLines {
-    next_at: Instant,
-    pause: Duration,
-}
-
-impl StatusLines {
-    pub fn new() -> Self {
-        Self { next_at: Instant::now() + MIN_PAUSE, pause: MIN_PAUSE }
-    }
-
-    pub fn show(&mut self, progress: &Progress, speed: f64) {
-        if Instant::now() >= self.next_at {
-            output::log(&line(progress, speed));
-            self.pause = (self.pause * 3 / 2).min(MAX_PAUSE);
-            self.next_at = Instant::now() + self.pause;
-        }
-    }
-}
 
 /// What matters most comes first, since a narrow terminal cuts the end off.
 pub fn line(progress: &Progress, speed: f64) -> String {

@@ -1,16 +1,15 @@
 //! What a campaign has to show when it stops.
 
-use std::fmt::Write;
 use std::path::Path;
 
 use inscio_campaign::{Cluster, Progress, Summary};
 use inscio_findings::{Finding, Status};
 use inscio_report::units::{clock, counted, short};
+use inscio_triage::reproduce;
 use serde_json::{Value, json};
 
 use super::status::probe_kind;
 use crate::output::{escape, quote};
-use crate::reproduce;
 
 /// A finding's kind and place, not escaped.
 pub fn describe(finding: &Finding) -> String {
@@ -24,81 +23,61 @@ pub fn describe(finding: &Finding) -> String {
 pub fn text(summary: &Summary, output: &Path) -> String {
     let progress = &summary.progress;
     let Progress { runs, memory_runs, queue, probes, findings, .. } = progress;
-    let mut text = format!("Fuzzed for {}: {} runs", clock(progress.elapsed), short(*runs));
+    let mut runs = format!("{} runs", short(*runs));
     if *memory_runs > 0 {
-        let _ = write!(text, " and {} in memory", short(*memory_runs));
+        runs += &format!(" and {} in memory", short(*memory_runs));
     }
-    let _ = writeln!(
-        text,
-        ", {probes} {}, {} in the queue.",
-        probe_kind(progress),
-        counted(*queue, "input")
-    );
+    let (time, kind) = (clock(progress.elapsed), probe_kind(progress));
+    let queue = counted(*queue, "input");
+    let mut text = format!("Fuzzed for {time}: {runs}, {probes} {kind}, {queue} in the queue.\n");
     text += &executors(progress);
     if progress.imported > 0 {
-        let _ = writeln!(text, "{} of them came from other fuzzers.", progress.imported);
+        text += &format!("{} of them came from other fuzzers.\n", progress.imported);
     }
     if let Some(Cluster { holdings, .. }) = progress.cluster {
-        let packs = counted(holdings.packs, "pack");
-        let _ = writeln!(
-            text,
-            "The shared corpus has {packs}, with the digest {:032x}.",
-            holdings.digest
-        );
+        let (packs, digest) = (counted(holdings.packs, "pack"), holdings.digest);
+        text += &format!("The shared corpus has {packs}, with the digest {digest:032x}.\n");
     }
-
-    let confirmed = summary.findings.iter().filter(|finding| finding.status == Status::Confirmed);
-    let saved: Vec<_> = confirmed
-        .filter_map(|finding| Some((finding, reproduce::finding(&summary.target, finding)?)))
-        .collect();
-    match saved.len() {
-        0 => text.push_str("No confirmed findings.\n"),
-        count => {
-            _ = writeln!(
-                text,
-                "{}, with the command that reproduces each:",
-                counted(count, "confirmed finding")
-            )
-        }
-    }
-    for (finding, command) in saved {
-        let _ = writeln!(text, "\n  {}  {}", finding.id, escape(describe(finding)));
-        let _ = writeln!(text, "    {command}");
-    }
+    text += &confirmed(summary);
     if findings.unconfirmed + findings.refuted > 0 {
-        let _ = writeln!(
-            text,
-            "\nOther crashes: {} unconfirmed, {} refuted. See them with: inscio findings {}",
-            findings.unconfirmed,
-            findings.refuted,
-            quote(output),
-        );
+        let others = format!("{} unconfirmed, {} refuted", findings.unconfirmed, findings.refuted);
+        let command = format!("inscio findings {}", quote(output));
+        text += &format!("\nOther crashes: {others}. See them with: {command}\n");
     }
     text
+}
+
+/// The confirmed findings, each with its command.
+fn confirmed(summary: &Summary) -> String {
+    let confirmed = summary.findings.iter().filter(|finding| finding.status == Status::Confirmed);
+    let entry = |finding: &Finding| {
+        let command = reproduce::finding(&summary.target, finding)?;
+        Some(format!("\n  {}  {}\n    {command}\n", finding.id, escape(describe(finding))))
+    };
+    let entries: Vec<_> = confirmed.filter_map(entry).collect();
+    if entries.is_empty() {
+        return "No confirmed findings.\n".into();
+    }
+    let count = counted(entries.len(), "confirmed finding");
+    format!("{count}, with the command that reproduces each:\n{}", entries.concat())
 }
 
 /// Lines on where the runs were made, and on how far they can be trusted.
 fn executors(progress: &Progress) -> String {
     let mut text = String::new();
     if progress.debugger_runs > 0 {
-        let _ = writeln!(
-            text,
-            "The debugger executor made {} of the runs, and took {:.0}% of their time.",
-            short(progress.debugger_runs),
-            100.0 * progress.debugger_share()
-        );
+        let (runs, percent) = (short(progress.debugger_runs), 100.0 * progress.debugger_share());
+        text += &format!("The debugger executor made {runs} of the runs, ");
+        text += &format!("and took {percent:.0}% of their time.\n");
     }
     if progress.unread_runs > 0 {
         let unread = short(progress.unread_runs);
-        let _ = writeln!(text, "In {unread} other runs, the program took none of its input.");
+        text += &format!("In {unread} other runs, the program took none of its input.\n");
     }
     if progress.self_checks > 0 {
-        let _ = writeln!(
-            text,
-            "The snapshot executor was compared with plain runs on {}, and disagreed on {}.",
-            counted(progress.self_checks as usize, "input"),
-            progress.self_check_failures
-        );
+        let inputs = counted(progress.self_checks as usize, "input");
+        text += &format!("The snapshot executor was compared with plain runs on {inputs}, ");
+        text += &format!("and disagreed on {}.\n", progress.self_check_failures);
     }
     text
 }

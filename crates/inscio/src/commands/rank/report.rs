@@ -55,16 +55,8 @@ pub fn print_json(functions: &[Row], warnings: &[String]) -> anyhow::Result<()> 
 pub fn print_table(rows: &[Row]) -> anyhow::Result<()> {
     /// One long C++ name would push every row's reasons off the screen.
     const MAX_NAME_WIDTH: usize = 40;
-    let mut table = Table::new(&[
-        ">rank",
-        ">score",
-        ">tier",
-        ">address",
-        ">complexity",
-        ">loops",
-        "name",
-        "why",
-    ]);
+    let headings = [">rank", ">score", ">tier", ">address", ">complexity", ">loops", "name", "why"];
+    let mut table = Table::new(&headings);
     for row in rows {
         let mut name = row.ranked.function.label().into_owned();
         if name.chars().count() > MAX_NAME_WIDTH {

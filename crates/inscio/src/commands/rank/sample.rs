@@ -43,10 +43,8 @@ pub fn follow(
 
     let taint = Taint::of(&trace, &input, inscio_taint::Options::TOTALS);
     // A function that only saves and restores its caller's registers makes no use of them.
-    let saves = taint
-        .instructions
-        .iter()
-        .filter(|marked| matches!(marked.instruction.mnemonic(), Mnemonic::Push | Mnemonic::Pop));
+    let is_save = |mnemonic| matches!(mnemonic, Mnemonic::Push | Mnemonic::Pop);
+    let saves = taint.instructions.iter().filter(|marked| is_save(marked.instruction.mnemonic()));
     let saves: BTreeSet<_> = saves.map(|marked| marked.address()).collect();
     let reach = taint.reach(|address| {
         let address = in_file(address).filter(|_| !saves.contains(&address))?;

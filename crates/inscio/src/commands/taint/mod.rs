@@ -3,7 +3,7 @@
 mod report;
 mod table;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::bail;
@@ -36,9 +36,13 @@ pub struct Options {
 
 /// Runs `inscio taint`.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let input = read(&options.input, options.program.max_input)?;
+    let path = options.input.as_path();
+    if path.is_dir() {
+        bail!("{} is a folder\n`taint` follows one input: give -i a file in it.", path.display());
+    }
+    let input = crate::sizes::read_input(path, options.program.max_input)?;
     let bar = Bar::new("recording the run");
-    let (trace, status) = options.program.trace(&options.input, &input, TRACE_BUDGET)?;
+    let (trace, status) = options.program.trace(path, &input, TRACE_BUDGET)?;
     bar.show("following the input's bytes", 0, 0);
     let kept =
         inscio_taint::Options { addresses: options.addresses, ..inscio_taint::Options::TOTALS };
@@ -53,13 +57,6 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         table::print(&report, options.addresses)?;
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn read(path: &Path, limit: u64) -> anyhow::Result<Vec<u8>> {
-    if path.is_dir() {
-        bail!("{} is a folder\n`taint` follows one input: give -i a file in it.", path.display());
-    }
-    crate::sizes::read_input(path, limit)
 }
 
 /// What makes the result less than the whole truth.

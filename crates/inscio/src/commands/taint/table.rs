@@ -4,7 +4,7 @@ use super::report::{Markings, Ranges, TaintReport};
 use crate::output::{self, Table};
 
 /// A cell holds so many ranges, and counts the rest.
-const RANGES_SHOWN: usize = 4;
+const MAX_RANGES: usize = 4;
 
 pub fn print(report: &TaintReport, addresses: bool) -> anyhow::Result<()> {
     let summary = &report.summary;
@@ -24,13 +24,8 @@ pub fn print(report: &TaintReport, addresses: bool) -> anyhow::Result<()> {
         let registers = row.registers.iter().map(|register| register.name.as_str());
         let marked: Vec<_> = registers.chain(row.memory.first().map(|_| "memory")).collect();
         let text = if row.exact { row.text.clone() } else { format!("{} (no model)", row.text) };
-        let cells = [
-            row.module.clone(),
-            row.address.to_string(),
-            text,
-            row.count.to_string(),
-            marked.join(" "),
-        ];
+        let (address, count) = (row.address.to_string(), row.count.to_string());
+        let cells = [row.module.clone(), address, text, count, marked.join(" ")];
         instructions.row(cells.into_iter().chain(markings(&row.markings)));
     }
     let mut functions = table(&["module", ">address", "function", ">count"]);
@@ -58,10 +53,10 @@ fn ranges(ranges: &Ranges) -> String {
     let range = |&[start, end]: &[u64; 2]| {
         if end == start + 1 { start.to_string() } else { format!("{start}..{end}") }
     };
-    let shown = ranges.iter().take(RANGES_SHOWN).map(range).collect::<Vec<_>>().join(" ");
+    let shown = ranges.iter().take(MAX_RANGES).map(range).collect::<Vec<_>>().join(" ");
     match ranges.len() {
         0 => "-".into(),
-        1..=RANGES_SHOWN => shown,
-        all => format!("{shown} and {} more", all - RANGES_SHOWN),
+        1..=MAX_RANGES => shown,
+        all => format!("{shown} and {} more", all - MAX_RANGES),
     }
 }

@@ -9,7 +9,8 @@ use object_store::gcp::{GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientOptions, ObjectStore, RetryConfig};
 use url::Url;
 
-use crate::address::Cloud;
+use super::failure::root_cause;
+use crate::address::{Bucket, Cloud};
 use crate::store::backend::REQUEST_TIMEOUT;
 
 /// These tries bridge a dropped connection. A node backs off by whole rounds.
@@ -36,8 +37,7 @@ fn setting<Setting: FromStr>(name: &str) -> Option<Setting> {
 
 /// The client for a bucket, or what is wrong with `variables`, which may quote one of them.
 pub(super) fn client(
-    cloud: Cloud,
-    bucket: &str,
+    bucket: &Bucket,
     variables: &[(String, String)],
 ) -> Result<Box<dyn ObjectStore>, String> {
     variables.iter().try_for_each(|(name, value)| check(name, value))?;
@@ -55,35 +55,21 @@ pub(super) fn client(
         retry_timeout: RETRY_TIMEOUT,
         ..Default::default()
     };
-    let built: object_store::Result<Box<dyn ObjectStore>> = match cloud {
-        Cloud::S3 => {
-            let builder = AmazonS3Builder::new().with_client_options(options).with_retry(retry);
-            let builder = configure(builder, variables, AmazonS3Builder::with_config);
-            builder.with_bucket_name(bucket).build().map(|it| Box::new(it) as _)
-        }
-        Cloud::Google => {
-            let builder =
-                GoogleCloudStorageBuilder::new().with_client_options(options).with_retry(retry);
-            let builder = configure(builder, variables, GoogleCloudStorageBuilder::with_config);
-            builder.with_bucket_name(bucket).build().map(|it| Box::new(it) as _)
-        }
-        Cloud::Azure => {
-            let builder =
-                MicrosoftAzureBuilder::new().with_client_options(options).with_retry(retry);
-            let builder = configure(builder, variables, MicrosoftAzureBuilder::with_config);
-            builder.with_container_name(bucket).build().map(|it| Box::new(it) as _)
-        }
-    };
-    built.map_err(|error| super::failure::root_cause(&error))
-}
-
-fn configure<Builder, Setting: FromStr>(
-    builder: Builder,
-    variables: &[(String, String)],
-    set: fn(Builder, Setting, String) -> Builder,
-) -> Builder {
-    let settings = variables.iter().filter_map(|(name, value)| Some((setting(name)?, value)));
-    settings.fold(builder, |builder, (setting, value)| set(builder, setting, value.clone()))
+    // The three builders have the same methods, but no trait in common.
+    macro_rules! build {
+        ($builder:ty, $with_bucket:ident) => {{
+            let mut builder = <$builder>::new().with_client_options(options).with_retry(retry);
+            for (key, value) in variables.iter().filter_map(|it| Some((setting(&it.0)?, &it.1))) {
+                builder = builder.with_config(key, value);
+            }
+            Box::new(builder.$with_bucket(&bucket.name).build().map_err(|it| root_cause(&it))?)
+        }};
+    }
+    Ok(match bucket.cloud {
+        Cloud::S3 => build!(AmazonS3Builder, with_bucket_name),
+        Cloud::Google => build!(GoogleCloudStorageBuilder, with_bucket_name),
+        Cloud::Azure => build!(MicrosoftAzureBuilder, with_container_name),
+    })
 }
 
 fn is_endpoint(name: &str) -> bool {

@@ -12,7 +12,7 @@ use tokio::runtime::{self, Runtime};
 
 use self::failure::Failures;
 use super::backend::{Backend, Download, Listed, Listing, MAX_LISTING, REQUEST_TIMEOUT};
-use crate::address::Cloud;
+use crate::address::Bucket;
 use crate::{Error, Result};
 
 pub(super) struct CloudStore {
@@ -24,20 +24,19 @@ pub(super) struct CloudStore {
 }
 
 impl CloudStore {
-    /// The store `name`, which lies at `root` in `bucket`.
+    /// The store that the user calls `name`.
     pub fn connect(
-        name: String,
-        (cloud, bucket, root): (Cloud, &str, &str),
+        name: &str,
+        bucket: &Bucket,
         variables: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self> {
         let is_wanted = |(name, value): &(String, String)| {
-            !value.is_empty() && connect::is_setting(cloud, name)
+            !value.is_empty() && connect::is_setting(bucket.cloud, name)
         };
         let variables: Vec<_> = variables.into_iter().filter(is_wanted).collect();
-        let failures = Failures::new(name, cloud, &variables);
-        let client =
-            connect::client(cloud, bucket, &variables).map_err(|it| failures.refused(&it))?;
-        let root = Key::parse(root).map_err(|cause| failures.refused(&cause.to_string()))?;
+        let failures = Failures::new(name.into(), bucket.cloud, &variables);
+        let client = connect::client(bucket, &variables).map_err(|it| failures.refused(&it))?;
+        let root = Key::parse(&bucket.path).map_err(|it| failures.refused(&it.to_string()))?;
         let runtime = runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| failures.unreachable(&cause.to_string()))?;
         Ok(Self { runtime: Some(runtime), client, root, failures })
@@ -60,20 +59,20 @@ impl CloudStore {
 impl Backend for CloudStore {
     fn list(&self, folder: &str, listing: Listing) -> Result<Vec<Listed>> {
         let folder = self.key(folder);
-        let listed = |key: &Key, version| Listed {
-            name: key.filename().unwrap_or_default().into(),
-            version,
-        };
+        let name = |key: &Key| key.filename().unwrap_or_default().to_owned();
         if listing == Listing::Folders {
-            let folders =
-                self.wait(self.client.list_with_delimiter(Some(&folder)))?.common_prefixes;
-            return Ok(folders.iter().map(|key| listed(key, String::new())).collect());
+            let found = self.wait(self.client.list_with_delimiter(Some(&folder)))?;
+            let listed = |key| Listed { name: name(key), version: String::new() };
+            return Ok(found.common_prefixes.iter().map(listed).collect());
         }
         let mut objects: Vec<ObjectMeta> =
             self.wait(self.client.list(Some(&folder)).take(MAX_LISTING).try_collect())?;
         objects.retain(|it| it.location.parts().count() == folder.parts().count() + 1);
         let version = |it: &ObjectMeta| format!("{:?} {:?}", it.last_modified, it.e_tag);
-        Ok(objects.iter().map(|it| listed(&it.location, version(it))).collect())
+        Ok(objects
+            .iter()
+            .map(|it| Listed { name: name(&it.location), version: version(it) })
+            .collect())
     }
 
     fn get(&self, path: &str, limit: usize) -> Result<Download> {

@@ -55,8 +55,8 @@ pub fn speed(history: &History, area: Rect, buffer: &mut Buffer) {
 pub fn coverage(scene: &Scene, area: Rect, buffer: &mut Buffer) {
     let Scene { progress, history, .. } = scene;
     let (points, span) = (history.coverage(), history.span());
-    let (least, most) = (points.first().map_or(0.0, |point| point.1), progress.probes as f64);
-    let range = [least.min(most - 1.0).max(0.0), most.max(1.0)];
+    let (first, last) = (points.first().map_or(0.0, |point| point.1), progress.probes as f64);
+    let range = [first.min(last - 1.0).max(0.0), last.max(1.0)];
     let line = Dataset::default().marker(Marker::Braille).graph_type(GraphType::Line).green();
     let [from, to] = span.map(|seconds| clock(Duration::from_secs_f64(seconds)));
     let block = panel("coverage", format!("{} {} ", progress.probes, probe_kind(progress)).into())
@@ -123,11 +123,8 @@ pub fn findings(scene: &Scene, area: Rect, buffer: &mut Buffer) {
     let others = others.iter().filter(|(_, count)| *count > 0);
     let others: String = others.map(|(name, count)| format!("{name} {count}  ")).collect();
     let others = (!others.is_empty()).then(|| Line::from(others.dim()));
-    list(
-        others.into_iter().chain(scene.findings.iter().rev().map(Line::raw)).collect(),
-        area,
-        buffer,
-    );
+    let crashes = scene.findings.iter().rev().map(Line::raw);
+    list(others.into_iter().chain(crashes).collect(), area, buffer);
 }
 
 /// Warnings and then notes, the newest of each first, broken into lines of `width`.
