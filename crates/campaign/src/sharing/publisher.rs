@@ -95,3 +95,20 @@ fn publish(node: &mut Node, shared: &Shared, pack: &Pack) -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_claim_of_format_version_1_is_read_and_written_alike() {
+        let stored = serde_json::json!({
+            "id": "da145ee9a4", "status": "confirmed", "confirmed_by": "plain-run", "kind": "abort",
+            "count": 68, "input": null, "frames": [{"module": "stored", "address": "0x1095"}],
+            "signal": 6, "source_line": null, "repeats": {"failed": 5, "runs": 5}, "note": null,
+            "heap": null, "extension": "txt",
+        });
+        let claim = Claim::of(&Pack::of_finding("a", stored.clone(), Vec::new())).unwrap();
+        assert_eq!(serde_json::to_value(claim).unwrap(), stored);
+    }
+}
