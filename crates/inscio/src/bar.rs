@@ -40,7 +40,7 @@ impl Bar {
     }
 
     /// `items`, counted as the parts of `step`.
-    pub fn over<'a, T>(&'a self, step: &'a str, items: &'a [T]) -> impl Iterator<Item = &'a T> {
+    pub fn over<'a, T>(&self, step: &str, items: &'a [T]) -> impl Iterator<Item = &'a T> {
         items.iter().enumerate().map(move |(done, item)| {
             self.show(step, done, items.len());
             item

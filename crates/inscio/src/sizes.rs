@@ -27,9 +27,8 @@ impl Options {
     /// Makes them hold in this process.
     pub fn apply(&self) {
         self.max_binary.into_iter().for_each(inscio_binary::size::set_limit);
-        self.trace_limit
-            .into_iter()
-            .for_each(|mb| inscio_trace::size::set_limit((mb as usize) << 20));
+        let trace_bytes = self.trace_limit.map(|megabytes| (megabytes as usize) << 20);
+        trace_bytes.into_iter().for_each(inscio_trace::size::set_limit);
     }
 }
 

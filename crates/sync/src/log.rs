@@ -45,8 +45,8 @@ impl Log {
     }
 
     pub(crate) fn list(self, store: &Store, page: u64) -> Result<BTreeSet<PackName>> {
-        let listed =
-            store.list(format!("{}/{page:0PAGE_DIGITS$}", self.folder()), Listing::Objects)?;
+        let folder = format!("{}/{page:0PAGE_DIGITS$}", self.folder());
+        let listed = store.list(folder, Listing::Objects)?;
         Ok(listed.iter().filter_map(|object| PackName::parse(&object.name)).collect())
     }
 

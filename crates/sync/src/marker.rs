@@ -11,15 +11,13 @@ const MAX_SIZE: usize = 4096;
 
 /// The store's identity, which changes when it has been emptied; `None` if it has no sound marker.
 pub(crate) fn read(store: &Store) -> Result<Option<String>> {
-    let Some(Download::Bytes(bytes)) = store.get([NAME.into()], MAX_SIZE)?.pop().transpose()?
-    else {
-        return Ok(None);
-    };
+    let download = store.get([NAME.into()], MAX_SIZE)?.pop().transpose()?;
+    let Some(Download::Bytes(bytes)) = download else { return Ok(None) };
     let marker: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     match marker["version"].as_u64() {
         Some(VERSION) => Ok(marker["identity"].as_str().map(crate::plain_name)),
         Some(version) if version > VERSION => {
-            Err(Error::NewerFormat { store: store.name(), version })
+            Err(Error::NewerFormat { store: store.name.clone(), version })
         }
         _ => Ok(None),
     }

@@ -18,7 +18,7 @@ const WAITING: &str = "waiting";
 /// The packs that a node holds. One thread adds them, and any may take those that wait.
 #[derive(Debug)]
 pub struct Mirror {
-    folder: PathBuf,
+    pub(crate) folder: PathBuf,
     contents: Mutex<Contents>,
 }
 
@@ -139,10 +139,6 @@ impl Mirror {
 
     pub(crate) fn forget_losses(&self) {
         self.lock().lost = 0;
-    }
-
-    pub(crate) fn folder(&self) -> &Path {
-        &self.folder
     }
 
     /// Writes a file in or below its folder, whole or not at all.

@@ -15,7 +15,7 @@ pub fn read(
     take: &mut dyn FnMut(Pack) -> ControlFlow<()>,
 ) -> Result<usize> {
     if marker::read(store)?.is_none() {
-        return Err(Error::NoCampaign { store: store.name() });
+        return Err(Error::NoCampaign { store: store.name.clone() });
     }
     let (mut taken, mut bad) = (HashSet::new(), 0);
     for page in log.pages(store, 0)? {

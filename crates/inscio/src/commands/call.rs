@@ -1,6 +1,7 @@
 //! `inscio call`: the program that `--library` runs, and that reproduces what it finds.
 
 use std::ffi::OsString;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -49,15 +50,13 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             .at(Binary::open(&path)?.find(&name)?.address)
             .context("the loader has lost the library")?,
     };
-    let (bytes, length) = match takes {
+    let bytes = match takes {
         Takes::Buffer => {
-            let input =
-                std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-            let length = input.len();
-            (input, length)
+            fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?
         }
-        Takes::Path => (file.as_os_str().as_bytes().to_vec(), 0),
+        Takes::Path => file.as_os_str().as_bytes().to_vec(),
     };
+    let length = if takes == Takes::Buffer { bytes.len() } else { 0 };
     let buffer = terminated(bytes);
     let Some(trial) = trial else {
         function.call(buffer, length);
@@ -95,14 +94,8 @@ pub fn command(
 ) -> anyhow::Result<Vec<OsString>> {
     let (inscio, library) = (std::env::current_exe()?, std::path::absolute(library)?);
     let with = |takes: &str| -> Vec<OsString> {
-        vec![
-            (&inscio).into(),
-            "call".into(),
-            (&library).into(),
-            function.into(),
-            takes.into(),
-            "@@".into(),
-        ]
+        let start = [(&inscio).into(), "call".into(), (&library).into()];
+        start.into_iter().chain([function, takes, "@@"].map(OsString::from)).collect()
     };
     let mut trial = Target::new(with("path"), None)?;
     trial.environment = environment.to_vec();

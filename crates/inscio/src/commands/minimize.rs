@@ -93,11 +93,9 @@ fn shrink_finding(id: &str, destination: Destination, options: &Options) -> anyh
     let mut progress = |length| bar.show(&format!("minimizing: {length} bytes so far"), 0, 0);
     let shrunk = inscio_triage::shrink(&options.campaign, &finding, time, &mut progress)?;
     drop(bar);
+    let saved = finding.input.as_deref().unwrap_or(&options.campaign);
     let (path, original) = match destination {
-        Destination::Campaign(idle) => (
-            finding.input.as_deref().unwrap_or(&options.campaign),
-            shrunk.replace(&idle, &finding)?,
-        ),
+        Destination::Campaign(idle) => (saved, shrunk.replace(&idle, &finding)?),
         Destination::Elsewhere(path) => {
             let written = File::create_new(path).and_then(|mut file| file.write_all(&shrunk.input));
             written.with_context(|| format!("cannot write {}", path.display()))?;

@@ -1,6 +1,6 @@
 //! `inscio replay`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -79,12 +79,14 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let home = |finding| inscio_triage::home(&options.output, finding);
     let mut homes = BTreeSet::from_iter(findings.iter().map(home));
     homes.extend(findings.is_empty().then(|| options.output.clone()));
-    let open = |home: PathBuf| Ok((Replayer::new(&home, options.program.as_deref())?, home));
-    let mut replayers = homes.into_iter().map(open).collect::<anyhow::Result<Vec<_>>>()?;
+    let open =
+        |home: PathBuf| Ok((home.clone(), Replayer::new(&home, options.program.as_deref())?));
+    let mut replayers: BTreeMap<_, _> =
+        homes.into_iter().map(open).collect::<anyhow::Result<_>>()?;
     if options.program.is_none() {
-        let modules = replayers.iter().flat_map(|(replayer, _)| replayer.setup().tested_modules());
-        for path in BTreeSet::from_iter(modules.filter(|it| !it.is_unchanged()).map(|it| &it.path))
-        {
+        let modules = replayers.values().flat_map(|replayer| replayer.setup().tested_modules());
+        let changed = modules.filter(|module| !module.is_unchanged()).map(|module| &module.path);
+        for path in BTreeSet::from_iter(changed) {
             output::warn(&format!("{} has changed since the campaign", path.display()));
         }
     }
@@ -92,10 +94,8 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         return debug(finding, &options);
     }
     let (bar, mut replays) = (Bar::new("starting"), Vec::new());
-    for (done, finding) in findings.iter().enumerate() {
-        bar.show("replaying", done, findings.len());
-        let home = home(finding);
-        if let Some((replayer, _)) = replayers.iter_mut().find(|(_, its)| *its == home) {
+    for finding in bar.over("replaying", &findings) {
+        if let Some(replayer) = replayers.get_mut(&home(finding)) {
             replays.push((finding, replayer.replay(finding)?));
         }
     }

@@ -119,10 +119,8 @@ impl<'a> Frontier<'a> {
         entries.dedup();
         let between = entries.iter().rev().filter(|&&at| at != entry && at != start.0);
         let between = between.filter_map(|&at| self.code.binary.function_at(at));
-        Some(Route {
-            gate: self.gate(start)?,
-            through: between.map(|f| f.label().into()).collect(),
-        })
+        let through = between.map(|function| function.label().into()).collect();
+        Some(Route { gate: self.gate(start)?, through })
     }
 
     pub fn use_of(&self, entry: FileAddress) -> Referrer {
@@ -158,10 +156,8 @@ impl<'a> Frontier<'a> {
 }
 
 fn is_choice(instruction: &Instruction) -> bool {
-    matches!(
-        instruction.flow_control(),
-        FlowControl::ConditionalBranch | FlowControl::IndirectBranch
-    )
+    let flow = instruction.flow_control();
+    matches!(flow, FlowControl::ConditionalBranch | FlowControl::IndirectBranch)
 }
 
 fn is_call(instruction: &&Instruction) -> bool {

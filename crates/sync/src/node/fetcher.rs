@@ -124,7 +124,7 @@ impl Fetcher {
                 "passing over {} in {}, which {problem}\n\
                  Remove it and {}, and a node that has it sends it again.",
                 log.path(page, name),
-                store.name(),
+                store.name,
                 crate::marker::NAME,
             ));
         }

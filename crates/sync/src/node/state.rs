@@ -43,7 +43,7 @@ pub(super) struct NodeState {
 impl NodeState {
     /// The state beside `mirror`, or else a fresh one.
     pub fn load(mirror: &Mirror, warnings: &mut Vec<String>) -> Result<Self> {
-        let path = mirror.folder().join(FILE);
+        let path = mirror.folder.join(FILE);
         match Format::SyncState.read_json(&path) {
             Ok(state) => return Ok(state),
             Err(error @ inscio_folder::Error::LaterVersion { .. }) => return Err(error.into()),
@@ -57,7 +57,7 @@ impl NodeState {
     }
 
     pub fn save(&self, mirror: &Mirror) -> Result<()> {
-        let path = mirror.folder().join(FILE);
+        let path = mirror.folder.join(FILE);
         mirror.write(&path, &Format::SyncState.to_json(&path, self)?)
     }
 }

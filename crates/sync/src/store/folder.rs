@@ -19,10 +19,8 @@ impl FolderStore {
     /// Only the last part of `path` may be missing.
     pub fn open(path: &Path) -> Result<Self> {
         let name = path.display().to_string();
-        match resolve(path) {
-            Ok(root) => Ok(Self { root, name }),
-            Err(cause) => Err(refused(name, &cause)),
-        }
+        let root = resolve(path).map_err(|cause| refused(name.clone(), &cause))?;
+        Ok(Self { root, name })
     }
 
     fn failed(&self, cause: io::Error) -> Error {

@@ -46,7 +46,8 @@ impl Deadline {
 pub struct Store {
     /// Each request's thread holds a clone.
     backend: Arc<dyn Backend>,
-    name: String,
+    /// What the user calls it.
+    pub(crate) name: String,
     deadline: Deadline,
     requests: Cell<u64>,
 }
@@ -87,10 +88,6 @@ impl Store {
     /// How many requests it has made. Further tries and further pages of a listing do not count.
     pub fn requests(&self) -> u64 {
         self.requests.get()
-    }
-
-    pub(crate) fn name(&self) -> String {
-        self.name.clone()
     }
 
     pub(crate) fn unreachable(&self, cause: &str) -> Error {

@@ -18,12 +18,9 @@ pub fn line(progress: &Progress, speed: f64) -> String {
         findings.confirmed,
     );
     let failures = ("failed self-checks", progress.self_check_failures as usize);
-    for (name, count) in
-        [("hangs", findings.hangs), ("unconfirmed", findings.unconfirmed), failures]
-    {
-        if count > 0 {
-            line += &format!("  {name} {count}");
-        }
+    let problems = [("hangs", findings.hangs), ("unconfirmed", findings.unconfirmed), failures];
+    for (name, count) in problems.iter().filter(|(_, count)| *count > 0) {
+        line += &format!("  {name} {count}");
     }
     match progress.cluster {
         Some(cluster) if cluster.failures > 0 => line += "  store down",

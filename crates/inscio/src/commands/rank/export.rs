@@ -52,20 +52,16 @@ for line in RANKING.strip().splitlines():
 /// A script that comments each function, and keeps the user's own comments.
 pub fn script(tool: Disassembler, base: FileAddress, rows: &[Row]) -> String {
     let mut script = String::from("# Adds inscio's ranking to the comments of functions.\n");
-    script += &match tool {
-        Disassembler::Ghidra => "# @category inscio\n".into(),
-        Disassembler::Ida => format!("LINKED_BASE = {base}\n"),
+    let (preamble, functions) = match tool {
+        Disassembler::Ghidra => ("# @category inscio\n".into(), GHIDRA),
+        Disassembler::Ida => (format!("LINKED_BASE = {base}\n"), IDA),
     };
+    script += &preamble;
     // One string, since Jython cannot compile a list of thousands of items.
     script += "\n# Offsets from the image base.\nRANKING = \"\"\"\n";
     for Row { address, rank, tier, score, reasons, .. } in rows {
         let offset = *address - base;
         script += &format!("{offset:#x} rank {rank}, tier {tier}, score {score:.2}: {reasons}\n");
     }
-    script += "\"\"\"\n";
-    script += match tool {
-        Disassembler::Ghidra => GHIDRA,
-        Disassembler::Ida => IDA,
-    };
-    script + APPLY
+    script + "\"\"\"\n" + functions + APPLY
 }

@@ -79,16 +79,14 @@ fn is_endpoint(name: &str) -> bool {
 /// Turns away the values on which the client would panic as it builds a request.
 fn check(name: &str, value: &str) -> Result<(), String> {
     let is_web = |url: Url| ["http", "https"].contains(&url.scheme()) && url.has_host();
+    let is_url = is_endpoint(name) && !name.starts_with("AZURE_USE_");
     let is_in_urls = is_endpoint(name) || name.ends_with("_REGION") || name.ends_with("T_NAME");
     let is_odd = |c: char| !c.is_ascii_graphic() || "\"<>\\^`{|}".contains(c);
     if value.contains(char::is_control) && !name.ends_with("SERVICE_ACCOUNT_KEY") {
         Err(format!("{name} holds a line break or another control character"))
     } else if is_in_urls && value.contains(is_odd) {
         Err(format!("{name} holds a space or another character that no URL may have"))
-    } else if is_endpoint(name)
-        && !name.starts_with("AZURE_USE_")
-        && !Url::parse(value).is_ok_and(is_web)
-    {
+    } else if is_url && !Url::parse(value).is_ok_and(is_web) {
         Err(format!("{name} is not a URL that starts with https:// or http://"))
     } else {
         Ok(())

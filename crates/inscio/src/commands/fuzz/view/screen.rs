@@ -1,4 +1,4 @@
-//! Borrows the terminal on standard error, and gives it back however the campaign ends.
+//! Takes over the terminal on standard error, and gives it back however the campaign ends.
 //!
 //! The terminal is not made raw, so Ctrl-C and Ctrl-Z stay signals.
 
