@@ -9,9 +9,10 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use inscio_address::own_frames;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
 use inscio_engine::heap::{CheckedRun, HeapChecker};
-use inscio_engine::{CrashPlace, Fault, Limits, Novelty, Outcome, ProbeId, Status, Target, effort};
+use inscio_engine::{Fault, Limits, Novelty, Outcome, ProbeId, Status, Target, effort};
 
 use crate::cause::CauseFinder;
 use crate::failure::Failure;
@@ -135,7 +136,9 @@ impl Confirmer {
         self.spent += effort::now() - started;
         let key = Key::of_fault(fault).0;
         let is_same = |failure: &Failure| {
-            failure.key == key || CrashPlace::new(failure.signal, &failure.frames) == fault.place()
+            // A smashed stack may have no own frame, and then its copy loop tells nothing.
+            let is_there = own_frames(&failure.frames).next() == own_frames(&fault.frames).next();
+            failure.key == key || failure.signal == Some(fault.signal) && is_there
         };
         let crashes = verdict.failure.as_ref().is_some_and(is_same);
         self.measured = crashes.then(|| (input.to_vec(), verdict));

@@ -5,8 +5,9 @@
 //! run's hot path wants one, which is why it is not used.
 
 use std::fmt::Display;
+use std::fs;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 /// The path of the file `name` of a process, which is an id or `self`.
 pub fn path(process: impl Display, name: impl Display) -> PathBuf {
@@ -42,15 +43,16 @@ pub(crate) struct SocketRow {
     pub(crate) inode: u64,
 }
 
-/// The TCP and UDP sockets in the network of `process`.
-pub(crate) fn sockets(process: impl Display) -> impl Iterator<Item = SocketRow> {
+/// The sockets in a `table` such as `tcp6`, in the network of `process`. The kernel takes
+/// milliseconds for a whole table, so it is read only as far as the caller goes.
+pub(crate) fn sockets(process: &str, table: &str) -> impl Iterator<Item = SocketRow> + use<> {
     let port = |address: &str| u16::from_str_radix(address.split_once(':')?.1, 16).ok();
-    let parse = move |row: &str| {
+    let parse = move |row: String| {
         let fields: Vec<_> = row.split_whitespace().collect();
         let [_, local, remote, _, _, _, _, _, _, inode, ..] = fields[..] else { return None };
         let is_connected = port(remote)? != 0;
         Some(SocketRow { port: port(local)?, is_connected, inode: inode.parse().ok()? })
     };
-    let tables = ["net/tcp", "net/tcp6", "net/udp", "net/udp6"].into_iter();
-    tables.flat_map(move |name| read(&process, name).lines().filter_map(parse).collect::<Vec<_>>())
+    let file = fs::File::open(path(process, format_args!("net/{table}"))).map(BufReader::new);
+    file.into_iter().flat_map(|file| file.lines().map_while(Result::ok)).filter_map(parse)
 }

@@ -5,6 +5,7 @@
 //! failure, and one at a given execution of an instruction.
 
 use std::io;
+use std::time::Duration;
 
 use inscio_address::{Address, Location};
 use inscio_engine::debugger::{Action, Hook, PlainRunner, sample_hang};
@@ -16,6 +17,9 @@ use crate::Result;
 
 /// The flag that makes the processor trap after one instruction.
 const TRAP_FLAG: u64 = 1 << 8;
+
+/// The time that stepping through one execution may take.
+const STEP_COST: Duration = Duration::from_micros(500);
 
 /// A program whose one thread stands at a finding. It ends when this is dropped.
 pub(crate) struct Halt {
@@ -55,6 +59,8 @@ impl Halt {
         place: &Location,
         earlier: u64,
     ) -> Result<Option<Self>> {
+        let time = limits.time + STEP_COST.saturating_mul(earlier as u32);
+        let limits = Limits { time, ..limits };
         let (breakpoint, stepping, arrived) = Default::default();
         let mut hook = ExecutionHook { place, left: earlier, breakpoint, stepping, arrived };
         let (run, _) = runner.run_with_hook(input, Style::Instrumented, limits, &mut hook)?;

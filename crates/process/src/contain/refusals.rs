@@ -87,5 +87,7 @@ fn is_local(address: std::net::IpAddr) -> bool {
 
 /// Whether a socket in the network of `process` is bound to `port`, and waits for any peer.
 fn is_port_served(process: &str, port: u16) -> bool {
-    procfs::sockets(process).any(|socket| socket.port == port && !socket.is_connected)
+    let tables = ["tcp", "tcp6", "udp", "udp6"];
+    let mut sockets = tables.iter().flat_map(|table| procfs::sockets(process, table));
+    sockets.any(|socket| socket.port == port && !socket.is_connected)
 }

@@ -66,7 +66,7 @@ impl View {
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
             .map_err(during("make mounts private"))?;
         let room = format!("size={MAX_WRITTEN_BYTES},nr_inodes={MAX_FILES},mode=755");
-        mount_new("tmpfs", "/proc", &room).map_err(during("mount a tmpfs"))?;
+        mount_new("inscio", "tmpfs", "/proc", &room).map_err(during("mount a tmpfs"))?;
         fs::create_dir_all("/proc/proc/real")?;
         pivot_root("/proc", "/proc/proc/real").map_err(during("change the root"))?;
         chdir("/proc")?;
@@ -191,7 +191,7 @@ impl View {
         }
         symlink("/proc/self/fd", "/dev/fd")?;
         symlink("pts/ptmx", "/dev/ptmx")?;
-        let _ = mount_new("devpts", "/dev/pts", "ptmxmode=666");
+        let _ = mount_new("devpts", "devpts", "/dev/pts", "ptmxmode=666");
         fs::create_dir("/dev/shm")?;
         self.show(&dev.join("shm"), mounts);
         Ok(())
@@ -259,7 +259,7 @@ impl Layer {
                     upper.display(),
                     work.display()
                 );
-                mount_new("overlay", &self.path, &options)
+                mount_new("inscio", "overlay", &self.path, &options)
             }
         }
     }
@@ -294,9 +294,9 @@ fn mount_proc() -> io::Result<()> {
     settings.iter().filter(|path| path.exists()).try_for_each(|path| bind_read_only(path, path))
 }
 
-/// Mounts a new file system of this `kind`.
-fn mount_new(kind: &str, path: impl AsRef<Path>, options: &str) -> io::Result<()> {
-    Ok(mount(Some("inscio"), path.as_ref(), Some(kind), MsFlags::empty(), Some(options))?)
+/// Mounts a new file system of this `kind`, which the mount table shows under `name`.
+fn mount_new(name: &str, kind: &str, path: impl AsRef<Path>, options: &str) -> io::Result<()> {
+    Ok(mount(Some(name), path.as_ref(), Some(kind), MsFlags::empty(), Some(options))?)
 }
 
 fn bind(source: &Path, path: &Path) -> io::Result<()> {

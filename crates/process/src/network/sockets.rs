@@ -182,7 +182,10 @@ impl Sockets {
             Endpoint::Inet(address) => {
                 if address.port() == 0 {
                     // The kernel has picked one.
-                    let bound = procfs::sockets(thread.id()).find(|it| it.inode == socket.inode);
+                    let protocol = if chosen.is_datagram { "udp" } else { "tcp" };
+                    let table = format!("{protocol}{}", if address.is_ipv6() { "6" } else { "" });
+                    let mut sockets = procfs::sockets(&thread.id().to_string(), &table);
+                    let bound = sockets.find(|it| it.inode == socket.inode);
                     address.set_port(bound.ok_or(io::ErrorKind::AddrNotAvailable)?.port);
                 }
                 if address.ip().is_unspecified() {

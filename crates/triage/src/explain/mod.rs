@@ -172,20 +172,19 @@ impl Explainer {
             return Ok(());
         }
         let trigger = Trigger::of(&self.output, finding)?;
+        if let Trigger::Memory(experiment) = &trigger {
+            seen.payload_offset = Some(experiment.sample.len() as u64);
+        }
         let rerun = match &mut self.rerun {
             Some(rerun) => rerun,
             none => none.insert(Rerun::new(setup)?),
         };
-        match &trigger {
-            Trigger::Memory(experiment) => {
-                seen.payload_offset = Some(experiment.sample.len() as u64)
-            }
-            Trigger::Input(_) if finding.is_silent() => {}
-            Trigger::Input(input) => {
-                match Halt::at_failure(rerun.confirmer.runner()?, rerun.limits, finding, input)? {
-                    Some(halt) => seen.take(&halt, finding, &self.symbolizer),
-                    None => seen.gaps.push("the unmodified program did not fail there".into()),
-                }
+        if let Trigger::Input(input) = &trigger
+            && !finding.is_silent()
+        {
+            match Halt::at_failure(rerun.confirmer.runner()?, rerun.limits, finding, input)? {
+                Some(halt) => seen.take(&halt, finding, &self.symbolizer),
+                None => seen.gaps.push("the unmodified program did not fail there".into()),
             }
         }
         let has_operands =
