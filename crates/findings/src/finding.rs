@@ -1,12 +1,12 @@
 //! What is known of one bug.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use inscio_address::Location;
 use inscio_engine::Layout;
 use inscio_engine::heap::HeapError;
 use serde::{Deserialize, Serialize};
+use strum::{Display, IntoStaticStr};
 
 /// A group of failures of one kind with the same stack.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -60,8 +60,9 @@ impl Finding {
 }
 
 /// How sure a finding is. The surest sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Status {
     /// A saved input fails the unmodified program.
     Confirmed,
@@ -69,16 +70,6 @@ pub enum Status {
     Unconfirmed,
     /// No input on the traced path gives the values that failed in memory.
     Refuted,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Confirmed => "confirmed",
-            Self::Unconfirmed => "unconfirmed",
-            Self::Refuted => "refuted",
-        })
-    }
 }
 
 /// What confirmed a finding.
@@ -102,8 +93,21 @@ pub struct Repeats {
 }
 
 /// What went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    Display,
+    IntoStaticStr,
+)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
     /// `SIGSEGV`.
@@ -164,34 +168,9 @@ impl Kind {
         }
     }
 
-    /// Its name in reports.
+    /// Its name in reports, such as `segmentation-fault`. It is part of a finding's id.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::SegmentationFault => "segmentation-fault",
-            Self::StackExhaustion => "stack-exhaustion",
-            Self::BusError => "bus-error",
-            Self::Abort => "abort",
-            Self::ArithmeticError => "arithmetic-error",
-            Self::IllegalInstruction => "illegal-instruction",
-            Self::Trap => "trap",
-            Self::BadSystemCall => "bad-system-call",
-            Self::HeapOverflow => "heap-overflow",
-            Self::HeapUnderflow => "heap-underflow",
-            Self::UseAfterFree => "use-after-free",
-            Self::DoubleFree => "double-free",
-            Self::InvalidFree => "invalid-free",
-            Self::RustPanic => "rust-panic",
-            Self::GoPanic => "go-panic",
-            Self::GoFatalError => "go-fatal-error",
-            Self::Hang => "hang",
-            Self::OutOfMemory => "out-of-memory",
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
+        self.into()
     }
 }
 

@@ -12,7 +12,7 @@ use crate::files::InputFile;
 use crate::input_watch::InputWatch;
 use crate::trace::repeat_answer;
 use crate::wine::WineRequests;
-use crate::{Containment, End, Error, Event, Result, Run, Source, Stopped, Target};
+use crate::{Containment, End, Error, Event, Platform, Result, Run, Source, Stopped, Target};
 
 /// The surroundings that a run gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -155,18 +155,6 @@ impl Launcher {
         Ok(self.input.set(input)?)
     }
 
-    /// Whether the program, given standard input, first reads that or a socket.
-    pub(crate) fn watch_for_source(&mut self) -> Result<Source> {
-        let mut run = self.spawn(b"\n", Style::Plain, Purpose::Detect)?;
-        match run.run_to_input(|_, _| Ok(())) {
-            Ok(_) if run.socket().is_some() => Ok(Source::Network),
-            Ok(_) => Ok(Source::Stdin),
-            // It may have looked at the size of its input, and wanted more.
-            Err(Error::NeverRead(run)) if run.end.is_some() => Ok(Source::Stdin),
-            Err(error) => Err(error),
-        }
-    }
-
     fn spawn(&mut self, input: &[u8], style: Style, purpose: Purpose) -> Result<Run> {
         // The debugger executor's runs are many, and decide nothing.
         if style == Style::Plain || purpose != Purpose::Follow {
@@ -194,6 +182,27 @@ impl Launcher {
         self.keeper.reset()?;
         self.input = InputFile::create(self.keeper.outside(self.keeper.input_path()))?;
         self.files_free = self.keeper.files_free();
+        Ok(())
+    }
+}
+
+impl Target {
+    /// For a program with no `@@`, runs it to see whether it reads standard input or a socket.
+    pub fn detect_source(&mut self) -> Result<()> {
+        if matches!(self.source, Source::Stdin | Source::Network)
+            && self.platform == Platform::Linux
+        {
+            self.source = Source::Stdin;
+            let mut launcher = Launcher::new(self)?;
+            let mut run = launcher.spawn(b"\n", Style::Plain, Purpose::Detect)?;
+            match run.run_to_input(|_, _| Ok(())) {
+                Ok(_) if run.socket().is_some() => self.source = Source::Network,
+                Ok(_) => {}
+                // It may have looked at the size of its input, and wanted more.
+                Err(Error::NeverRead(run)) if run.end.is_some() => {}
+                Err(error) => return Err(error),
+            }
+        }
         Ok(())
     }
 }

@@ -10,6 +10,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 
+use bstr::ByteSlice;
 use inscio_address::{Address, Format, Module, ModuleMap};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, elf};
@@ -54,6 +55,7 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let offset = number(str::from_utf8(fields.next()?).ok()?)?;
     let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
     let name = fields.next().unwrap_or_default().trim_ascii_start();
+    // The kernel spells out a newline in a file's name, and nothing else.
     Some(Mapping {
         range: Address(number(start)?)..Address(number(end)?),
         readable: permissions.contains(&b'r'),
@@ -62,21 +64,8 @@ fn parse(line: &[u8]) -> Option<Mapping> {
         shared: permissions.contains(&b's'),
         offset,
         inode,
-        name: OsString::from_vec(with_newlines(name)).into(),
+        name: OsString::from_vec(name.replace(r"\012", "\n")).into(),
     })
-}
-
-/// The kernel spells out a newline in a file's name, and nothing else.
-fn with_newlines(mut name: &[u8]) -> Vec<u8> {
-    const SPELLED: &[u8] = br"\012";
-    let mut plain = Vec::with_capacity(name.len());
-    while let Some(position) = memchr::memmem::find(name, SPELLED) {
-        plain.extend(&name[..position]);
-        plain.push(b'\n');
-        name = &name[position + SPELLED.len()..];
-    }
-    plain.extend(name);
-    plain
 }
 
 /// The ELF and PE files whose code the process or thread `id` has mapped.

@@ -9,9 +9,10 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use bstr::ByteSlice;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Error, FileWatch, Launcher, Platform, Result, Scope, executable};
+use crate::{Error, FileWatch, Platform, Result, Scope, executable};
 
 /// What stands for the input on a command line.
 const PLACEHOLDER: &[u8] = b"@@";
@@ -54,7 +55,7 @@ impl Target {
         let (name, arguments) = command.split_first().ok_or(Error::NoCommand)?;
         let (program, platform) = executable::find(name)?;
         let has_placeholder =
-            arguments.iter().any(|word| find_placeholder(word.as_bytes()).is_some());
+            arguments.iter().any(|word| word.as_bytes().contains_str(PLACEHOLDER));
         let source = source.unwrap_or(if has_placeholder { Source::File } else { Source::Stdin });
         match (matches!(source, Source::File | Source::Argv), has_placeholder) {
             (true, false) => return Err(Error::NoPlaceholder),
@@ -79,29 +80,10 @@ impl Target {
         })
     }
 
-    /// For a program with no `@@`, runs it to see whether it reads standard input or a socket.
-    pub fn detect_source(&mut self) -> Result<()> {
-        if matches!(self.source, Source::Stdin | Source::Network)
-            && self.platform == Platform::Linux
-        {
-            self.source = Source::Stdin;
-            self.source = Launcher::new(self)?.watch_for_source()?;
-        }
-        Ok(())
-    }
-
     /// The command line with `input` in place of each `@@`.
     pub fn command_with(&self, input: &[u8]) -> Vec<OsString> {
-        let fill = |word: &OsString| {
-            let (mut filled, mut rest) = (Vec::new(), word.as_bytes());
-            while let Some(position) = find_placeholder(rest) {
-                filled.extend_from_slice(&rest[..position]);
-                filled.extend_from_slice(input);
-                rest = &rest[position + PLACEHOLDER.len()..];
-            }
-            filled.extend_from_slice(rest);
-            OsString::from_vec(filled)
-        };
+        let fill =
+            |word: &OsString| OsString::from_vec(word.as_bytes().replace(PLACEHOLDER, input));
         self.command.iter().take(1).cloned().chain(self.command.iter().skip(1).map(fill)).collect()
     }
 
@@ -114,10 +96,6 @@ impl Target {
         }
         name
     }
-}
-
-fn find_placeholder(word: &[u8]) -> Option<usize> {
-    word.windows(PLACEHOLDER.len()).position(|window| window == PLACEHOLDER)
 }
 
 /// How an input reaches the program.

@@ -5,6 +5,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use bstr::ByteSlice;
 use inscio_engine::{Source, Target};
 use inscio_findings::Finding;
 
@@ -100,8 +101,7 @@ fn quote(word: impl AsRef<OsStr>) -> String {
 /// `word` quoted, with the shell text `filler` in place of each `@@`.
 pub(crate) fn fill(word: &[u8], filler: &str) -> String {
     let quoted = |part: &[u8]| quote(OsStr::from_bytes(part));
-    let Some(at) = word.windows(2).position(|pair| pair == b"@@") else { return quoted(word) };
-    let (before, after) = (&word[..at], &word[at + 2..]);
+    let Some((before, after)) = word.split_once_str("@@") else { return quoted(word) };
     let before = if before.is_empty() { String::new() } else { quoted(before) };
     let after = if after.is_empty() { String::new() } else { fill(after, filler) };
     format!("{before}{filler}{after}")

@@ -9,6 +9,7 @@ use addr2line::Loader;
 use inscio_address::{FileAddress, Location};
 use inscio_binary::{Binary, Options};
 use inscio_findings::{Finding, Kind};
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{ModuleFile, Setup};
@@ -125,9 +126,7 @@ impl Symbolizer {
     /// The files that were needed so far, but are gone or are not what the campaign ran.
     pub fn changed(&self) -> Vec<&Path> {
         let changed = self.modules.values().filter(|m| m.is_unchanged.get() == Some(&false));
-        let mut paths: Vec<_> = changed.map(|module| module.file.path.as_path()).collect();
-        paths.sort();
-        paths
+        changed.map(|module| module.file.path.as_path()).sorted().collect()
     }
 
     pub(crate) fn binary(&self, module: &str) -> Option<&Binary> {

@@ -3,11 +3,13 @@
 //! Two correct runs get other addresses, ids and times from the kernel. The tables here say, call
 //! by call, which results and which bytes are of that kind, so that only the rest is compared.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
 use inscio_address::Address;
 use inscio_process::{Call, Memory};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use syscalls::Errno;
 use syscalls::x86_64::Sysno;
@@ -246,12 +248,8 @@ pub(super) fn first_wrong_call(
     })
 }
 
-fn by_site(calls: &[CallRecord]) -> FxHashMap<(i64, u64), Vec<&CallRecord>> {
-    let mut sites = FxHashMap::<_, Vec<_>>::default();
-    for record in calls {
-        sites.entry((record.call.number, record.site)).or_default().push(record);
-    }
-    sites
+fn by_site(calls: &[CallRecord]) -> HashMap<(i64, u64), Vec<&CallRecord>> {
+    calls.iter().into_group_map_by(|record| (record.call.number, record.site))
 }
 
 /// Whether the real calls all write the same behind some argument, and the agent's something else.

@@ -16,6 +16,7 @@ mod retest;
 
 use std::time::Duration;
 
+use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::debugger::PLAIN_IDLE_TIMEOUT;
@@ -125,10 +126,8 @@ impl SelfCheck {
         let Some(run) = self.snapshot_run(input, Logging::Results, Variation::default())? else {
             return Ok(Interest::None);
         };
-        let mut counts = FxHashMap::<_, u32>::default();
-        run.calls.iter().for_each(|record| *counts.entry(record.kind()).or_default() += 1);
         let mut has_new_calls = false;
-        for (kind, count) in counts {
+        for (kind, count) in run.calls.iter().counts_by(CallRecord::kind) {
             let (most, size) = (self.call_counts.entry(kind).or_default(), 1 + count.ilog2());
             has_new_calls |= size > *most;
             *most = size.max(*most);
@@ -210,11 +209,9 @@ impl SelfCheck {
                 break run;
             }
         };
-        let ReferenceRun { status, output: [stdout, stderr], blocks: mut hits, .. } = run;
-        hits.sort_unstable();
-        hits.dedup();
+        let ReferenceRun { status, output: [stdout, stderr], blocks: hits, .. } = run;
         let mut blocks = vec![Vec::new(); self.blocks.map().len()];
-        hits.into_iter().for_each(|(module, start)| blocks[module].push(start));
+        hits.into_iter().sorted().dedup().for_each(|(module, start)| blocks[module].push(start));
         blocks.retain(|_| self.blocks.is_complete());
         Ok(Observation { status, stdout, stderr, blocks })
     }

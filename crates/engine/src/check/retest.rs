@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use itertools::Itertools;
+
 use super::calls::CallOrder;
 use super::disagreement::Symptom;
 use super::evidence::{Behaviour, OneSidedBlock, RunEvidence, end_alike};
@@ -208,21 +210,14 @@ fn is_proof(symptom: &Symptom, evidence: &RunEvidence, is_processor_masked: bool
         }
         Symptom::Output { stream, .. } => {
             let [ours, theirs] = [ours, theirs].map(|run| &run.output[stream]);
-            let is_steady = |runs: &[Behaviour]| {
-                runs.iter().all(|run| run.output[stream] == runs[0].output[stream])
-            };
+            let is_steady =
+                |runs: &[Behaviour]| runs.iter().map(|run| &run.output[stream]).all_equal();
             // With noise in the text, a longer or a reordered one could not be recognised.
             let is_steady = is_steady(&evidence.snapshot) && is_steady(&evidence.real);
             let may_be_longer = !is_steady || ours.starts_with(theirs) || theirs.starts_with(ours);
-            let may_be_reordered = !is_steady || sorted(ours) == sorted(theirs);
+            let may_be_reordered = !is_steady || ours.iter().counts() == theirs.iter().counts();
             !(is_cut_off && may_be_longer || !is_ordered && may_be_reordered)
         }
         Symptom::Blocks(_) => is_ordered && !is_cut_off && !is_processor_masked,
     }
-}
-
-fn sorted(bytes: &[u8]) -> Vec<u8> {
-    let mut bytes = bytes.to_vec();
-    bytes.sort_unstable();
-    bytes
 }

@@ -10,6 +10,7 @@ use std::ops::Range;
 use inscio_address::{Address, FileAddress, Module, ModuleMap};
 use inscio_binary::Binary;
 use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
+use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use crate::edges::EdgeKind;
@@ -231,10 +232,8 @@ impl Breakpoints {
     }
 
     /// The blocks that were hit, in the table's order.
-    pub(super) fn into_hits(mut self) -> Vec<BlockIndex> {
-        self.hits.sort_unstable();
-        self.hits.dedup();
-        self.hits
+    pub(super) fn into_hits(self) -> Vec<BlockIndex> {
+        self.hits.into_iter().sorted_unstable().dedup().collect()
     }
 }
 

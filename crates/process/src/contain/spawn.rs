@@ -11,6 +11,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, clone};
 use nix::sys::personality::{self, Persona};
@@ -136,10 +137,7 @@ impl Spawner {
         let usual = [self.folder.clone(), "/tmp".into(), "/var/tmp".into(), "/run/lock".into()];
         let nearest_folder =
             |path: PathBuf| path.ancestors().find(|path| path.is_dir())?.canonicalize().ok();
-        let mut folders: Vec<_> = named.chain(usual).filter_map(nearest_folder).collect();
-        folders.sort();
-        folders.dedup();
-        folders
+        named.chain(usual).filter_map(nearest_folder).sorted().dedup().collect()
     }
 
     /// Starts a process, and returns once it has become the program or has failed to.

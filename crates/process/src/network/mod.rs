@@ -4,6 +4,7 @@ mod endpoint;
 mod peer;
 mod sockets;
 
+use bstr::ByteSlice;
 pub use endpoint::Endpoint;
 pub(crate) use peer::Delivery;
 use peer::Peer;
@@ -14,10 +15,7 @@ pub const MESSAGE_SEPARATOR: &[u8] = b"\n--next-message--\n";
 
 /// The messages of a network input: always at least one, and any may be empty.
 pub fn messages(input: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let ends = memchr::memmem::find_iter(input, MESSAGE_SEPARATOR).chain([input.len()]);
-    ends.scan(0, |start, end| {
-        Some(&input[std::mem::replace(start, end + MESSAGE_SEPARATOR.len())..end])
-    })
+    input.split_str(MESSAGE_SEPARATOR)
 }
 
 /// The socket on which a program takes its input.

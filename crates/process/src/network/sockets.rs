@@ -14,6 +14,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
 
+use bstr::ByteSlice;
 use inscio_address::Address;
 use libc::{SYS_bind, SYS_connect, SYS_listen, SYS_sendmmsg, SYS_sendmsg, SYS_sendto, SYS_socket};
 use nix::sys::socket::{Backlog, SockaddrStorage, getsockname, listen};
@@ -241,7 +242,7 @@ impl Sockets {
     /// Becomes the server that a client calls, and gives the address that we listen on.
     fn serve(&mut self, position: usize, called: &Endpoint, named: Vec<u8>) -> Option<Endpoint> {
         let words = || self.keeper.target.command.iter().map(|word| word.as_encoded_bytes());
-        let mentions = |text: &[u8]| words().any(|word| memchr::memmem::find(word, text).is_some());
+        let mentions = |text: &[u8]| words().any(|word| word.contains_str(text));
         // The C library asks name servers and local daemons on its own account.
         let is_meant = match called {
             Endpoint::Inet(address) if address.port() == DNS_PORT => {

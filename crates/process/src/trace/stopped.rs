@@ -8,6 +8,7 @@ use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use inscio_address::ModuleMap;
 use libc::user_regs_struct;
 use nix::sys::ptrace;
@@ -317,7 +318,7 @@ fn find_syscall(thread: Thread, memory: &Memory) -> io::Result<u64> {
     let found = code.find_map(|Mapping { range, .. }| {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         memory.read(range.start, &mut bytes).ok()?;
-        Some(range.start.0 + memchr::memmem::find(&bytes, &SYSCALL_INSTRUCTION)? as u64)
+        Some(range.start.0 + bytes.find(SYSCALL_INSTRUCTION)? as u64)
     });
     found.ok_or_else(|| io::Error::other("the program has no instruction that makes a system call"))
 }

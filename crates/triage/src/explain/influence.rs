@@ -12,6 +12,7 @@ use inscio_engine::Fault;
 use inscio_findings::Finding;
 use inscio_taint::{Input, TaintState};
 use inscio_trace::Trace;
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::code;
@@ -39,8 +40,9 @@ pub struct Influence {
 }
 
 /// A value that has a part in a failure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "lowercase")]
 pub enum Quantity {
     /// The address that was read, written or freed.
     Address,
@@ -51,19 +53,8 @@ pub enum Quantity {
     /// What was divided by.
     Divisor,
     /// The size that the block was allocated with.
+    #[strum(to_string = "block's size")]
     BlockSize,
-}
-
-impl fmt::Display for Quantity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Address => "address",
-            Self::Target => "target",
-            Self::Size => "size",
-            Self::Divisor => "divisor",
-            Self::BlockSize => "block's size",
-        })
-    }
 }
 
 impl Influence {
@@ -74,17 +65,17 @@ impl Influence {
     }
 
     /// A size that the register `index` holds.
-    fn of_size(index: usize, still: &TaintState) -> Self {
-        Self::new(Quantity::Size, [still.register(index, WORD_SIZE)])
+    fn of_size(index: usize, taint: &TaintState) -> Self {
+        Self::new(Quantity::Size, [taint.register(index, WORD_SIZE)])
     }
 
-    fn of(on: Quantity, source: &ValueSource, length: usize, still: &TaintState) -> Self {
+    fn of(on: Quantity, source: &ValueSource, length: usize, taint: &TaintState) -> Self {
         match source {
             ValueSource::Registers(indexes) => {
-                Self::new(on, indexes.iter().map(|&index| still.register(index, length)))
+                Self::new(on, indexes.iter().map(|&index| taint.register(index, length)))
             }
-            ValueSource::Memory(address) => Self::new(on, [still.memory(*address, length as u64)]),
-            ValueSource::LastJump => Self::new(on, still.last_jump().map(|(_, input)| input)),
+            ValueSource::Memory(address) => Self::new(on, [taint.memory(*address, length as u64)]),
+            ValueSource::LastJump => Self::new(on, taint.last_jump().map(|(_, input)| input)),
         }
     }
 }
@@ -96,7 +87,7 @@ impl fmt::Display for Influence {
         let list = |ranges: &[[u64; 2]]| {
             let shown = ranges.iter().take(SHOWN).map(|[start, end]| format!("{start}..{end}"));
             let more = (ranges.len() > SHOWN).then(|| format!("{} more", ranges.len() - SHOWN));
-            shown.chain(more).collect::<Vec<_>>().join(", ")
+            shown.chain(more).join(", ")
         };
         write!(f, "the {} ", self.on)?;
         match (&self.input[..], &self.indirect[..]) {
@@ -107,16 +98,12 @@ impl fmt::Display for Influence {
     }
 }
 
-fn merged(mut ranges: Vec<Range<u64>>) -> Vec<[u64; 2]> {
-    ranges.sort_by_key(|range| range.start);
-    ranges.dedup_by(|next, kept| {
-        let touches = next.start <= kept.end;
-        if touches {
-            kept.end = kept.end.max(next.end);
-        }
-        touches
-    });
-    ranges.into_iter().map(|range| [range.start, range.end]).collect()
+/// Sorts `ranges`, and joins those that overlap or touch.
+fn merged(ranges: Vec<Range<u64>>) -> Vec<[u64; 2]> {
+    let join = |first: [u64; 2], next: [u64; 2]| {
+        if next[0] <= first[1] { Ok([first[0], first[1].max(next[1])]) } else { Err((first, next)) }
+    };
+    ranges.into_iter().map(|range| [range.start, range.end]).sorted().coalesce(join).collect()
 }
 
 /// A traced run of a finding.
@@ -129,9 +116,9 @@ pub(super) struct TracedRun<'a> {
 impl TracedRun<'_> {
     /// The end of a run that crashed, unless that is not where `finding` happens.
     pub fn at_fault(&self, finding: &Finding, fault: &Fault) -> Option<(CpuState, Vec<Influence>)> {
-        let still = TaintState::at(self.trace, self.input, None);
+        let taint = TaintState::at(self.trace, self.input, None);
         let named = Address(fault.address);
-        let is_wild_jump = still.last_jump().is_some_and(|(target, _)| target == named);
+        let is_wild_jump = taint.last_jump().is_some_and(|(target, _)| target == named);
         let is_there = finding.crash_place().is_on(&fault.frames);
         // A wild jump leaves no stack to go by, but neither is it a misuse of the heap.
         let is_same = if is_wild_jump { finding.heap.is_none() } else { is_there };
@@ -142,40 +129,39 @@ impl TracedRun<'_> {
             true => CpuState { rip: named, ..CpuState::default() },
             false => CpuState::at(self.trace, self.symbolizer, fault.frames.first()?)?,
         };
-        (state.general, state.fs_base) = (still.general, still.fs_base);
+        (state.general, state.fs_base) = (taint.general, taint.fs_base);
         state.fault = matches!(fault.signal, libc::SIGSEGV | libc::SIGBUS).then_some(named);
 
         let mut influences = Vec::from_iter(state.bad_access().map(|used| {
             let is_jump = used.access.kind == AccessKind::Execute;
             let on = if is_jump { Quantity::Target } else { Quantity::Address };
-            Influence::of(on, &used.source, WORD_SIZE, &still)
+            Influence::of(on, &used.source, WORD_SIZE, &taint)
         }));
-        influences.extend(divisor(&state, &still));
+        influences.extend(divisor(&state, &taint));
         if !is_wild_jump {
             let of_call =
                 self.size_argument(finding.own_frame().filter(|_| is_there), &fault.frames);
-            influences.extend(of_call.or_else(|| count(&state, &still)));
+            influences.extend(of_call.or_else(|| count(&state, &taint)));
         }
         Some((state, influences))
     }
 
     /// The moment of a misuse of the heap.
     pub fn at_misuse(&self, bad: &BadExecution) -> (CpuState, Vec<Influence>) {
-        let still = TaintState::at(self.trace, self.input, Some(bad.execution));
-        let state = CpuState { general: still.general, ..bad.state.clone() };
-        let size = bad.is_sized_call.then(|| Influence::of_size(RDX, &still));
-        let address = Influence::of(Quantity::Address, &bad.source, WORD_SIZE, &still);
-        let influences = [address].into_iter().chain(size.or_else(|| count(&state, &still)));
-        let influences = influences.collect();
-        (state, influences)
+        let taint = TaintState::at(self.trace, self.input, Some(bad.execution));
+        let state = CpuState { general: taint.general, ..bad.state.clone() };
+        let size = bad.is_sized_call.then(|| Influence::of_size(RDX, &taint));
+        let address = Influence::of(Quantity::Address, &bad.source, WORD_SIZE, &taint);
+        let size = size.or_else(|| count(&state, &taint));
+        (state, [address].into_iter().chain(size).collect())
     }
 
     /// What the size of the block that was misused came from.
     pub fn at_allocation(&self, bad: &BadExecution) -> Option<Influence> {
         let allocation = bad.allocation.as_ref()?;
-        let still = TaintState::at(self.trace, self.input, Some(allocation.execution));
+        let taint = TaintState::at(self.trace, self.input, Some(allocation.execution));
         let source = ValueSource::Registers(allocation.size_in.into());
-        Some(Influence::of(Quantity::BlockSize, &source, WORD_SIZE, &still))
+        Some(Influence::of(Quantity::BlockSize, &source, WORD_SIZE, &taint))
     }
 
     /// For a fault inside `memcpy` or the like, the size that the program called it with.
@@ -185,8 +171,8 @@ impl TracedRun<'_> {
         name.filter(|name| SIZED_ROUTINES.iter().any(|routine| name.contains(routine)))?;
         let address = Address(self.trace.modules.find(caller)?.0 - call.len() as u64);
         let last = last_execution(self.trace, address)?;
-        let still = TaintState::at(self.trace, self.input, Some((address, last)));
-        Some(Influence::of_size(RDX, &still))
+        let taint = TaintState::at(self.trace, self.input, Some((address, last)));
+        Some(Influence::of_size(RDX, &taint))
     }
 }
 
@@ -205,15 +191,15 @@ impl CpuState {
 }
 
 /// The count of a repeated instruction.
-fn count(state: &CpuState, still: &TaintState) -> Option<Influence> {
+fn count(state: &CpuState, taint: &TaintState) -> Option<Influence> {
     state.instruction.filter(|it| it.is_string_instruction() && it.has_rep_prefix())?;
-    Some(Influence::of_size(RCX, still))
+    Some(Influence::of_size(RCX, taint))
 }
 
-fn divisor(state: &CpuState, still: &TaintState) -> Option<Influence> {
+fn divisor(state: &CpuState, taint: &TaintState) -> Option<Influence> {
     let division =
         state.instruction.filter(|it| matches!(it.mnemonic(), Mnemonic::Div | Mnemonic::Idiv))?;
     let length = division.op0_register().size().max(division.memory_size().size());
     let source = state.operand(0).filter(|_| state.fault.is_none())?;
-    Some(Influence::of(Quantity::Divisor, &source, length, still))
+    Some(Influence::of(Quantity::Divisor, &source, length, taint))
 }

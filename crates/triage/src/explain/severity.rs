@@ -41,8 +41,9 @@ pub struct Severity {
 }
 
 /// CASR's groups. The worst sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Level {
     /// The input may well be able to take over the program.
     Exploitable,
@@ -50,16 +51,6 @@ pub enum Level {
     ProbablyExploitable,
     /// Nothing in this run suggests more than a denial of service or a leak.
     NotExploitable,
-}
-
-impl fmt::Display for Level {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Exploitable => "EXPLOITABLE",
-            Self::ProbablyExploitable => "PROBABLY_EXPLOITABLE",
-            Self::NotExploitable => "NOT_EXPLOITABLE",
-        })
-    }
 }
 
 impl fmt::Display for Severity {

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use inscio_engine::Source;
 use inscio_findings::Finding;
 use inscio_folder::{Flush, Instance, Part};
@@ -120,14 +121,7 @@ fn hashes(setup: &Setup) -> Vec<u8> {
     let mut text = Vec::new();
     for ModuleFile { path, sha256 } in setup.tested_modules() {
         let path = path.as_os_str().as_bytes();
-        let spelled: Vec<u8> = (path.iter())
-            .flat_map(|byte| match byte {
-                b'\\' => br"\\",
-                b'\n' => br"\n",
-                other => std::slice::from_ref(other),
-            })
-            .copied()
-            .collect();
+        let spelled = path.replace("\\", r"\\").replace("\n", r"\n");
         text.extend((spelled != path).then_some(b'\\'));
         text.extend([sha256.as_bytes(), b"  ", &spelled, b"\n"].concat());
     }
