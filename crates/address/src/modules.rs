@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::runtime::Runtime;
+use crate::runtime::{is_linux_runtime, is_windows_runtime};
 use crate::{Address, FileAddress};
 
 /// An executable file as one process has it mapped.
@@ -57,11 +57,9 @@ impl Module {
 
     /// Whether this is the C library, the dynamic loader or Wine, which every program brings along.
     pub fn is_runtime(&self) -> bool {
-        match Runtime::of(&self.name) {
-            Some(Runtime::Linux) => true,
-            Some(Runtime::Windows) if self.format == Format::Pe => true,
-            _ => self.is_wines,
-        }
+        self.is_wines
+            || is_linux_runtime(&self.name)
+            || self.format == Format::Pe && is_windows_runtime(&self.name)
     }
 }
 

@@ -11,8 +11,8 @@ use inscio_address::ModuleMap;
 use crate::debugger::Debugger;
 use crate::snapshot::Snapshot;
 use crate::{
-    Batch, BlockMap, Diversion, EdgeTable, Error, Executor, Inspector, Limits, Observation,
-    Outcome, Result, RunCounts, Status, Target,
+    Batch, BlockMap, Detours, Diversion, EdgeTable, Error, Executor, Inspector, Limits,
+    Observation, Outcome, Result, RunCounts, Status, Target,
 };
 
 /// Which executor to use.
@@ -75,15 +75,6 @@ pub fn open_sharing(
         diverted: HashSet::new(),
     };
     Ok((Box::new(auto), None))
-}
-
-/// The inputs that the snapshot executor has had to pass to the debugger executor.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Detours {
-    /// How many.
-    pub count: u64,
-    /// What the first did that cannot be undone.
-    pub reason: String,
 }
 
 struct Auto {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use inscio_address::{Location, ModuleMap};
 
-use crate::{BlockMap, BlocksHit, Detours, Inspector, Limits, ProbeId, Result};
+use crate::{BlockMap, BlocksHit, Inspector, Limits, ProbeId, Result};
 
 /// Runs inputs through the program, contained, and remembers what code they have reached.
 pub trait Executor {
@@ -47,6 +47,15 @@ pub trait Executor {
     /// Passes these inputs to the debugger executor from now on, if it has one beside its snapshot.
     #[doc(hidden)]
     fn divert(&mut self, _diversion: &Diversion) {}
+}
+
+/// The inputs that the snapshot executor has had to pass to the debugger executor.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Detours {
+    /// How many.
+    pub count: u64,
+    /// What the first did that cannot be undone.
+    pub reason: String,
 }
 
 /// What has become of an executor's runs.

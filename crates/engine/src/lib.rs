@@ -19,7 +19,7 @@ pub mod windows;
 
 #[doc(hidden)]
 pub use auto::open_sharing;
-pub use auto::{Choice, Detours, open};
+pub use auto::{Choice, open};
 pub use blocks::{BlockMap, BlocksHit, ModuleBlocks};
 #[doc(hidden)]
 pub use crash::CrashPlace;
@@ -27,7 +27,7 @@ pub use crash::CrashPlace;
 pub use edges::EdgeTable;
 pub use edges::ProbeId;
 pub use error::{Error, Result};
-pub use executor::{Batch, Executor, Fault, Novelty, Observation, Outcome, Status};
+pub use executor::{Batch, Detours, Executor, Fault, Novelty, Observation, Outcome, Status};
 #[doc(hidden)]
 pub use executor::{Diversion, RunCounts};
 pub use inscio_effort as effort;

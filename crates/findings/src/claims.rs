@@ -6,7 +6,7 @@ use inscio_engine::{Limits, Unwinder};
 
 use crate::failure::Failure;
 use crate::identity::Key;
-use crate::store::Record;
+use crate::stored::Record;
 use crate::{Confirmer, Finding, Findings, Result, Retry, Status};
 
 impl Findings {

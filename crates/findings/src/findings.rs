@@ -18,7 +18,8 @@ use crate::failure::Failure;
 use crate::groups::{Evidence, Groups};
 use crate::identity::Key;
 use crate::read::sorted;
-use crate::store::{Input, Record};
+use crate::store::Input;
+use crate::stored::Record;
 use crate::{ConfirmedBy, Confirmer, Experiment, Finding, Kind, Repeats, Result, Status};
 
 /// How many findings there are of each sort.

@@ -10,12 +10,14 @@ use std::fs;
 use std::path::Path;
 
 use inscio_engine::Fault;
+use inscio_folder::Flush;
 
 use crate::changes::Change;
 use crate::confirm::Verdict;
 use crate::failure::Failure;
 use crate::identity::Key;
-use crate::store::{Flush, Input, Record, Store};
+use crate::store::{Input, Store};
+use crate::stored::Record;
 use crate::{ConfirmedBy, Finding, Repeats, Result, Status};
 
 /// A group that is not settled gets this many tries at once, and later ones ever more rarely.

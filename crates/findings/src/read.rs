@@ -25,13 +25,13 @@ pub fn read_intact(output: &Path) -> Result<(Vec<Finding>, Vec<Error>)> {
         return Err(Error::NoCampaign(output.into()));
     }
     let (mut findings, mut damaged) = (HashMap::<Key, Finding>::new(), Vec::new());
-    let mut homes = HashMap::<Key, Key>::new();
+    let mut merged_into = HashMap::<Key, Key>::new();
     for instance in instances {
         for Record { key, aliases, mut finding } in Record::read_all(&instance, &mut damaged)? {
             // One instance may have found out that another's crash is part of a bug that it knows.
-            let names = [&key].into_iter().chain(&aliases).chain(homes.get(&key));
+            let names = [&key].into_iter().chain(&aliases).chain(merged_into.get(&key));
             let key = names.copied().find(|name| findings.contains_key(name)).unwrap_or(key);
-            homes.extend(aliases.into_iter().map(|alias| (alias, key)));
+            merged_into.extend(aliases.into_iter().map(|alias| (alias, key)));
             if let Some(other) = findings.remove(&key) {
                 let count = finding.count.saturating_add(other.count);
                 let surer = if other.status <= finding.status { other } else { finding };

@@ -1,12 +1,14 @@
 //! Making a finding's record again from its input.
+//!
+//! A kill or a damaged disk can leave a saved input with no record. Such an input is confirmed like
+//! a new one, and its file then becomes the input of the finding that comes of that.
 
 use std::path::Path;
 
 use inscio_engine::Limits;
 
-use crate::failure::Failure;
 use crate::leftovers::id_in;
-use crate::{Confirmer, Findings, Leftovers, Result};
+use crate::{Confirmer, Error, Findings, Leftovers, Result};
 
 impl Findings {
     /// What was amiss when they were opened, less the inputs that have had a record since.
@@ -45,18 +47,12 @@ impl Findings {
         limits: Limits,
         wanted: impl Fn(&str) -> bool,
     ) -> Result<bool> {
-        let Ok(checker) = confirmer.heap_checker(input, limits)? else { return Ok(false) };
-        if checker.obstacle()?.is_some() {
-            return Ok(false);
-        }
-        let run = checker.run(input, limits)?;
-        for index in 0..run.errors.len() {
-            let failure = confirmer.repeat_misuse(input, limits, &run, index)?;
-            let is_wanted = |failure: &Failure| wanted(&failure.key.to_string());
-            let Some(failure) = failure.filter(is_wanted) else { continue };
-            self.confirm_misuse(confirmer, None, failure, input)?;
-            return Ok(true);
-        }
-        Ok(false)
+        let misuses = match confirmer.misuses(input, limits) {
+            Err(Error::NoHeapCheck(_)) => return Ok(false),
+            result => result?,
+        };
+        let found = misuses.into_iter().find(|misuse| wanted(&misuse.key.to_string()));
+        let Some(misuse) = found else { return Ok(false) };
+        self.confirm_misuse(confirmer, None, misuse, input).map(|_| true)
     }
 }

@@ -90,7 +90,7 @@ impl Confirmer {
     }
 
     /// What the heap checker finds in a run of `input`.
-    fn misuses(&mut self, input: &[u8], limits: Limits) -> Result<Vec<Failure>> {
+    pub(crate) fn misuses(&mut self, input: &[u8], limits: Limits) -> Result<Vec<Failure>> {
         let checker = self.heap_checker(input, limits)?.map_err(Error::NoHeapCheck)?;
         if let Some(reason) = checker.obstacle()? {
             return Err(Error::NoHeapCheck(reason));

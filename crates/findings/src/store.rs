@@ -10,12 +10,11 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub(crate) use inscio_folder::Flush;
-use inscio_folder::{FindingFile, Instance, Part, SavedInput};
+use inscio_folder::{FindingFile, Flush, Instance, Part, SavedInput};
 
 use crate::changes::{self, Change};
 use crate::identity::Key;
-pub(crate) use crate::stored::Record;
+use crate::stored::Record;
 use crate::{Error, Experiment, Finding, Kind, Leftovers, Repeats, Result, Status};
 
 /// An input, and the extension that the program expects of its file.

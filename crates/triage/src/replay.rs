@@ -84,7 +84,8 @@ impl Replayer {
             return Ok(Replayed { way: Way::InMemory, ending });
         };
         self.require_reading(input)?;
-        // A hang has outlasted the longer limit of plain runs. Held to that again, a slow input would come and go.
+        // A hang has outlasted the longer limit of plain runs. Held to that again, a slow input
+        // would come and go.
         let limits = if finding.kind == Kind::Hang { self.setup.limits } else { self.rerun.limits };
         let max_others = if self.is_other_build { 1 } else { MAX_OTHER_FAILURES };
         let ending = self.rerun.confirmer.reproduce(finding, input, limits, max_others)?;

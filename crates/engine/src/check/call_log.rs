@@ -1,4 +1,8 @@
 //! Logs the system calls of a real run, and gives the run what was fixed for the snapshot.
+//!
+//! The log is compared with the agent's, to name the call at which two runs part. For that both
+//! must start alike, so the real run gets the snapshot's early random bytes, and its new mappings
+//! are put where the agent put them.
 
 use std::collections::VecDeque;
 use std::io;

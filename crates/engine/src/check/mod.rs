@@ -19,7 +19,7 @@ use std::time::Duration;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::debugger::PLAIN_IDLE_TIMEOUT;
+use crate::debugger::{PLAIN_IDLE_TIMEOUT, PlainRunner};
 use crate::snapshot::{LoggedRun, Logging, Snapshot, Variation};
 use crate::{BlocksHit, Error, Fault, Limits, Observation, Result, Source, Status, Target};
 use blocks::BlockId;
@@ -31,7 +31,7 @@ pub(crate) use calls::{CallRecord, MAX_LOGGED_CALLS};
 pub use disagreement::{Disagreement, ending};
 use evidence::{Behaviour, RunEvidence};
 pub use reference::StopCheck;
-use reference::{ReferenceOptions, ReferenceRun, ReferenceRunner, Surroundings};
+use reference::{ReferenceOptions, ReferenceRun, Surroundings};
 use retest::Retest;
 
 /// How long a real run may only wait, if it is expected to end that way, as a server does.
@@ -81,7 +81,7 @@ pub struct SelfCheck {
     limits: Limits,
     /// `None` if the program does not run from a snapshot.
     snapshot: Option<Snapshot>,
-    runner: ReferenceRunner,
+    runner: PlainRunner,
     should_stop: StopCheck,
     blocks: ComparedBlocks,
     /// Blocks that correct runs of one input have differed in.
@@ -106,7 +106,7 @@ impl SelfCheck {
             target: target.clone(),
             limits,
             snapshot: uses_snapshot.then(|| Snapshot::new(target, limits)).transpose()?,
-            runner: ReferenceRunner::new(target, should_stop.clone())?,
+            runner: PlainRunner::new(target)?,
             should_stop,
             blocks: ComparedBlocks::new(block_source, target.scope.clone()),
             noisy_blocks: FxHashSet::default(),
@@ -200,11 +200,15 @@ impl SelfCheck {
             None => PLAIN_IDLE_TIMEOUT,
         };
         let run = loop {
-            let (surroundings, blocks, limits) =
-                (Surroundings::Plain, self.blocks.map(), self.limits);
-            let reference =
-                ReferenceOptions { surroundings, blocks, limits, idle_timeout, only_reader: false };
-            let run = self.runner.run(input, reference)?;
+            let reference = ReferenceOptions {
+                surroundings: Surroundings::Plain,
+                blocks: self.blocks.map(),
+                limits: self.limits,
+                idle_timeout,
+                only_reader: false,
+                should_stop: &self.should_stop,
+            };
+            let run = self.runner.reference_run(input, reference)?;
             if from_snapshot.is_some() || !self.blocks.add(run.modules.iter()) {
                 break run;
             }

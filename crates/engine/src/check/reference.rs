@@ -8,13 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use inscio_address::{Address, ModuleMap};
-use inscio_process::{Event, Launcher, Run, SYSCALL_LENGTH, Source, Style};
+use inscio_process::{Event, Run, SYSCALL_LENGTH, Source, Style};
 
 use super::blocks::BlockId;
 use super::call_log::CallLog;
 use super::calls::CallRecord;
-use crate::debugger::{Action, BlockTable, Hook, RunOptions, Session, Sleeps};
-use crate::{BlockMap, Limits, Result, Status, Target, Unwinder};
+use crate::debugger::{Action, BlockTable, Hook, PlainRunner, RunOptions, Session, Sleeps};
+use crate::{BlockMap, Limits, Result, Status};
 
 /// Says whether to give up the run that is being made.
 pub type StopCheck = Arc<dyn Fn() -> bool + Send + Sync>;
@@ -39,6 +39,7 @@ pub(super) struct ReferenceOptions<'a> {
     pub idle_timeout: Duration,
     /// Whether only the process that reads the input matters, as a snapshot holds no other.
     pub only_reader: bool,
+    pub should_stop: &'a StopCheck,
 }
 
 /// What a reference run did.
@@ -53,27 +54,26 @@ pub(super) struct ReferenceRun {
     pub modules: ModuleMap,
 }
 
-/// Makes reference runs. It must stay on the thread that first used it.
-pub(super) struct ReferenceRunner {
-    launcher: Launcher,
-    unwinder: Unwinder,
-    should_stop: StopCheck,
-}
-
-impl ReferenceRunner {
-    pub fn new(target: &Target, should_stop: StopCheck) -> Result<Self> {
-        Ok(Self { launcher: Launcher::new(target)?, unwinder: Unwinder::default(), should_stop })
-    }
-
-    pub fn run(&mut self, input: &[u8], reference: ReferenceOptions) -> Result<ReferenceRun> {
-        let ReferenceOptions { surroundings, blocks, limits, idle_timeout, only_reader } =
-            reference;
+impl PlainRunner {
+    pub(super) fn reference_run(
+        &mut self,
+        input: &[u8],
+        reference: ReferenceOptions,
+    ) -> Result<ReferenceRun> {
+        let ReferenceOptions {
+            surroundings,
+            blocks,
+            limits,
+            idle_timeout,
+            only_reader,
+            should_stop,
+        } = reference;
         let (style, agent_calls) = match surroundings {
             Surroundings::Plain => (Style::Plain, None),
             Surroundings::Matching(calls) => (Style::Instrumented, Some(calls)),
         };
         let (mut session, mut table, mut hook) = self.launcher.with_retry(style, |launcher| {
-            let (should_stop, log) = (&self.should_stop, agent_calls.map(CallLog::new));
+            let log = agent_calls.map(CallLog::new);
             let mut hook =
                 ReferenceHook { should_stop, log, only_reader, reader: None, has_threads: false };
             let (run, mut table) = (launcher.start(input, style)?, BlockTable::of(blocks));

@@ -1,4 +1,8 @@
 //! Tells a real difference from noise, by further runs of the same input.
+//!
+//! Each retest changes one thing that may differ between correct runs, such as the clock or the
+//! addresses. A difference that any of them removes was noise. One that outlasts them all is
+//! reported, with the first system call that the two sides answer differently.
 
 use std::time::Duration;
 
@@ -182,9 +186,10 @@ impl SelfCheck {
             limits: self.limits,
             idle_timeout: idle_timeout(&evidence.snapshot[0].status),
             only_reader: true,
+            should_stop: &self.should_stop,
         };
         let ReferenceRun { status, output, mut blocks, calls, has_threads, .. } =
-            self.runner.run(input, reference)?;
+            self.runner.reference_run(input, reference)?;
         blocks.extend(&evidence.skipped_blocks);
         evidence.real.push(Behaviour { status, output, blocks: has_breakpoints.then_some(blocks) });
         evidence.real_calls.extend(matches!(retest, Retest::Matching).then_some(calls));

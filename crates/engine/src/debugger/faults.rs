@@ -7,10 +7,10 @@
 
 use std::collections::VecDeque;
 
-use inscio_address::{Address, Location, ModuleMap};
+use inscio_address::{Address, ModuleMap};
 use inscio_process::{Signal, Thread};
 
-use crate::unwind::StackFrame;
+use crate::unwind::{StackFrame, locate};
 use crate::{Fault, Unwinder};
 
 /// How many handled faults are remembered.
@@ -110,10 +110,6 @@ impl RaisedFault {
         let fault = Fault { signal, address, frames: locate(frames, modules), exception: None };
         FatalFault { fault, stack_exhausted }
     }
-}
-
-fn locate(frames: &[StackFrame], modules: &ModuleMap) -> Vec<Location> {
-    frames.iter().take(Unwinder::DEPTH).filter_map(|frame| modules.locate(frame.address)).collect()
 }
 
 fn walk(thread: Thread, unwinder: &mut Unwinder) -> (Vec<StackFrame>, ModuleMap) {

@@ -29,8 +29,8 @@ const MAX_SAMPLING_TICKS: usize = 200;
 /// addresses at random. It must stay on the thread that first used it.
 #[derive(Debug)]
 pub struct PlainRunner {
-    launcher: Launcher,
-    unwinder: Unwinder,
+    pub(crate) launcher: Launcher,
+    pub(crate) unwinder: Unwinder,
 }
 
 /// What a plain run did.

@@ -94,8 +94,7 @@ impl Unwinder {
         read: &mut ReadWord,
         modules: &ModuleMap,
     ) -> Vec<Location> {
-        let frames = self.walk(rip, general, read, modules, Self::DEPTH);
-        frames.iter().filter_map(|frame| modules.locate(frame.address)).collect()
+        locate(&self.walk(rip, general, read, modules, Self::DEPTH), modules)
     }
 
     /// The same for a stopped thread.
@@ -200,6 +199,11 @@ impl Unwinder {
         };
         rules.entry(address).or_insert_with(rule_at).as_ref()
     }
+}
+
+/// The innermost `frames`, as far as they lie in modules.
+pub(crate) fn locate(frames: &[StackFrame], modules: &ModuleMap) -> Vec<Location> {
+    frames.iter().take(Unwinder::DEPTH).filter_map(|frame| modules.locate(frame.address)).collect()
 }
 
 /// A register's value plus an offset, or what that points to.

@@ -1,4 +1,8 @@
 //! The socket between us and a keeper.
+//!
+//! The launcher sends a request, and the keeper or the process that it has started replies. It is a
+//! Unix socket because a reply may carry a descriptor, and because the kernel then tells us the
+//! sender's process id as our namespace knows it.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};

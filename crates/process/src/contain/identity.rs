@@ -30,7 +30,7 @@ pub(super) type Identity = (u64, u64);
 #[derive(Debug)]
 pub(super) struct Identities {
     /// Where we reach the view's root.
-    view: PathBuf,
+    pub(super) view: PathBuf,
     /// By the identity in the view.
     told: HashMap<Identity, Identity>,
     /// The paths whose real file the run has removed, renamed or replaced.

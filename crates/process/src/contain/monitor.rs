@@ -52,8 +52,6 @@ struct NamedFile {
 #[derive(Debug)]
 pub(crate) struct ViewMonitor {
     keeper: Arc<Keeper>,
-    /// Where we reach the view's root.
-    view: PathBuf,
     identities: Identities,
     calls: HashMap<Thread, Vec<NamedFile>>,
     /// The first thing that the program was kept from.
@@ -64,16 +62,8 @@ pub(crate) struct ViewMonitor {
 
 impl ViewMonitor {
     pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
-        let view = keeper.outside("/".as_ref());
-        let identities = Identities::new(view.clone());
-        Self {
-            keeper,
-            view,
-            identities,
-            calls: HashMap::new(),
-            denial: None,
-            overhead: Duration::ZERO,
-        }
+        let identities = Identities::new(keeper.outside("/".as_ref()));
+        Self { keeper, identities, calls: HashMap::new(), denial: None, overhead: Duration::ZERO }
     }
 
     /// Whether runs of `target` can be watched. A Windows program's files are opened by wineserver,
@@ -99,7 +89,7 @@ impl ViewMonitor {
         self.overhead = (self.overhead + CALL_COST).min(MAX_EXCUSED_TIME);
         let mut files = Vec::new();
         for operand in operands(thread, call) {
-            let Ok(path) = operand.locate(thread, &self.view) else { break };
+            let Ok(path) = operand.locate(thread, &self.identities.view) else { break };
             if operand.effect != Effect::Reads {
                 // Writes are not seen. One that has found no room shows until something is removed.
                 self.denial = self.denial();
@@ -135,7 +125,9 @@ impl ViewMonitor {
         // Programs try for privileges, peers and devices as they start, and go on without them.
         let denial = denial.filter(|&denial| has_input || denial != USING_A_SPECIAL_FILE);
         let privilege = || refusals::missing_privilege(call, errno).filter(|_| has_input);
-        let peer = || refusals::missing_peer(thread, call, errno, &self.view).filter(|_| has_input);
+        let peer = || {
+            refusals::missing_peer(thread, call, errno, &self.identities.view).filter(|_| has_input)
+        };
         self.denial = self.denial.or(denial).or_else(privilege).or_else(peer);
     }
 
@@ -185,7 +177,7 @@ impl ViewMonitor {
     /// Whether the view shows a copy of the real file at `path`, made since the file was last seen.
     fn is_copied(&self, path: &Path) -> bool {
         let changed = |file: Metadata| (file.ctime(), file.ctime_nsec(), file.nlink());
-        let [real, shown] = [path, &below(&self.view, path)].map(Path::symlink_metadata);
+        let [real, shown] = [path, &below(&self.identities.view, path)].map(Path::symlink_metadata);
         real.map(changed).ok() != shown.map(changed).ok()
     }
 
@@ -207,7 +199,7 @@ impl ViewMonitor {
             (EXDEV, [from, to]) if share_a_disk(&from.path, &to.path) => Some(match call.number {
                 SYS_copy_file_range => "copying with copy_file_range",
                 _ if is_link(call) => "linking a file",
-                _ if below(&self.view, &from.path).is_dir() => "renaming a folder",
+                _ if below(&self.identities.view, &from.path).is_dir() => "renaming a folder",
                 _ => "renaming a file",
             }),
             (EINVAL, [_]) if is_chown(call) => chown_to_unmapped_id(thread, call),
@@ -242,7 +234,7 @@ impl ViewMonitor {
         let Some(real) = self.identities.original(path) else { return false };
         let is_special = !(real.is_file() || real.is_dir() || real.is_symlink());
         match path.starts_with("/dev") && !path.starts_with("/dev/shm") {
-            true => below(&self.view, path).symlink_metadata().is_err(),
+            true => below(&self.identities.view, path).symlink_metadata().is_err(),
             false => is_special,
         }
     }

@@ -19,6 +19,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, chdir, getegid, geteuid, pivot_root};
 
 use super::during;
+use super::operands::below;
 use super::scratch::{MAX_FILES, MAX_WRITTEN_BYTES, remove};
 
 /// Where the input file lies in the view.
@@ -267,7 +268,7 @@ impl Layer {
 
 /// The true file at the absolute `path`.
 fn real(path: &Path) -> PathBuf {
-    Path::new("real").join(path.strip_prefix("/").unwrap_or(path))
+    below("real".as_ref(), path)
 }
 
 fn changes(layer: usize) -> PathBuf {

@@ -1,4 +1,8 @@
 //! Our end of the program's input socket. It never blocks.
+//!
+//! An input is a list of messages. The next one is sent only once the program waits again, so each
+//! of its reads gets one message, as on the snapshot executor. All of this happens on the ticks of
+//! the thread that traces the run.
 
 use std::collections::VecDeque;
 use std::io;

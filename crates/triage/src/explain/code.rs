@@ -57,10 +57,6 @@ pub(super) fn call_before(
     found.filter(|(call, _)| call.is_call_near() || call.is_call_near_indirect())
 }
 
-pub(super) fn follows_call(symbolizer: &Symbolizer, place: &Location) -> bool {
-    call_before(symbolizer, place).is_some()
-}
-
 /// Whether a function starts at `place`.
 pub(super) fn is_entry(symbolizer: &Symbolizer, place: &Location) -> bool {
     let function = symbolizer.binary(&place.module).and_then(|it| it.function_at(place.address));

@@ -128,7 +128,7 @@ impl Explainer {
         let is_wild_jump = state.as_ref().is_some_and(|state| state.is_wild_jump());
         let top = finding.frames.first();
         let is_top_a_call =
-            is_wild_jump && top.is_some_and(|top| code::follows_call(symbolizer, top));
+            is_wild_jump && top.is_some_and(|top| code::call_before(symbolizer, top).is_some());
         if let Some(top) = top.filter(|_| is_top_a_call) {
             stack[0] = symbolizer.name_call(top);
         }

@@ -1,4 +1,8 @@
 //! Leaves out of the queue the inputs that reach nothing of their own.
+//!
+//! This does the job of `afl-cmin`. The whole queue is run on a new executor, and an input stays if
+//! it reaches something that those before it have not. The inputs that stay are numbered anew, and
+//! each keeps its nearest ancestor among them as its parent.
 
 use std::collections::HashMap;
 use std::fs;
