@@ -116,6 +116,8 @@ impl Monitors {
     }
 
     pub(super) fn end(self, run: &Run, status: Status) -> RunEnd {
+        // The process may go to gdb, which knows nothing of our breakpoints.
+        self.exceptions.into_iter().for_each(windows::Monitor::remove_breakpoints);
         let asleep = run.usage().asleep;
         let has_ended_itself = matches!(status, Status::Exited(_) | Status::Killed(_));
         RunEnd {

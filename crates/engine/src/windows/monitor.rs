@@ -91,6 +91,13 @@ impl Monitor {
         }
     }
 
+    /// Puts the code back as it was, for whoever has the process next.
+    pub(crate) fn remove_breakpoints(self) {
+        for RoutineBreakpoint { address, original, .. } in self.breakpoints {
+            let _ = self.memory.write(Address(address), &[original]);
+        }
+    }
+
     /// Looks at the run's last event.
     pub fn on_event(&mut self, run: &mut Run, event: Event, unwinder: &mut Unwinder) -> Seen {
         let crash = match event {
