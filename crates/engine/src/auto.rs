@@ -16,7 +16,8 @@ use crate::{
 };
 
 /// Which executor to use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+// `setup.json` holds the names of the variants.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::AsRefStr, strum::EnumString)]
 pub enum Choice {
     /// The snapshot executor, and the debugger executor for what that cannot run.
     #[default]

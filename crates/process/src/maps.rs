@@ -55,7 +55,6 @@ fn parse(line: &[u8]) -> Option<Mapping> {
     let offset = number(str::from_utf8(fields.next()?).ok()?)?;
     let inode = str::from_utf8(fields.nth(1)?).ok()?.parse().ok()?;
     let name = fields.next().unwrap_or_default().trim_ascii_start();
-    // The kernel spells out a newline in a file's name, and nothing else.
     Some(Mapping {
         range: Address(number(start)?)..Address(number(end)?),
         readable: permissions.contains(&b'r'),
@@ -64,6 +63,7 @@ fn parse(line: &[u8]) -> Option<Mapping> {
         shared: permissions.contains(&b's'),
         offset,
         inode,
+        // The kernel spells out a newline in a file's name, and nothing else.
         name: OsString::from_vec(name.replace(r"\012", "\n")).into(),
     })
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use bstr::ByteSlice;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use strum::{AsRefStr, EnumString};
 
 use crate::{Error, FileWatch, Platform, Result, Scope, executable};
 
@@ -99,7 +100,8 @@ impl Target {
 }
 
 /// How an input reaches the program.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+// `setup.json` holds the names of the variants.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, AsRefStr, EnumString)]
 #[non_exhaustive]
 pub enum Source {
     /// A file, whose path replaces `@@`.

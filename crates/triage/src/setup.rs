@@ -12,19 +12,10 @@ use std::time::Duration;
 use inscio_engine::{Choice, Limits, Scope, Source, Target};
 use inscio_folder::setup::{OsText, StoredModule, StoredScope, StoredSetup};
 use inscio_folder::{Instance, Part};
+use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
 use crate::{Error, Result, Socket};
-
-/// What the file calls each source of input, and each executor.
-const SOURCES: [(&str, Source); 4] = [
-    ("File", Source::File),
-    ("Stdin", Source::Stdin),
-    ("Argv", Source::Argv),
-    ("Network", Source::Network),
-];
-const EXECUTORS: [(&str, Choice); 3] =
-    [("Auto", Choice::Auto), ("Snapshot", Choice::Snapshot), ("Debugger", Choice::Debugger)];
 
 /// The words of `inscio call LIBRARY FUNCTION TAKES @@`.
 const CALL_WORDS: usize = 6;
@@ -109,10 +100,8 @@ impl Setup {
     /// Describes how `target` runs from this process, with its folder and its environment.
     pub fn new(target: &Target, limits: Limits) -> Self {
         let is_given = |name: &OsStr| target.environment.iter().any(|(given, _)| given == name);
-        let mut environment: Vec<_> =
-            std::env::vars_os().filter(|(name, _)| is_inherited(name) && !is_given(name)).collect();
-        environment.sort();
-        environment.extend(target.environment.iter().cloned());
+        let inherited =
+            std::env::vars_os().filter(|(name, _)| is_inherited(name) && !is_given(name));
         let absolute = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
         let own_folder = || std::env::current_dir().unwrap_or_else(|_| "/".into());
         let calls_library = std::env::current_exe().is_ok_and(|own| own == target.program)
@@ -125,7 +114,7 @@ impl Setup {
             source: target.source,
             socket: None,
             extension: target.extension.clone(),
-            environment,
+            environment: inherited.sorted().chain(target.environment.clone()).collect(),
             writable: target.writable.iter().map(absolute).collect(),
             folder: target.folder.as_ref().map_or_else(own_folder, PathBuf::from),
             scope: target.scope.clone(),
@@ -209,14 +198,14 @@ impl Setup {
             program: OsText::new(&self.program),
             command: self.command.iter().map(OsText::new).collect(),
             calls_library: self.calls_library,
-            source: name_in(&SOURCES, self.source),
+            source: self.source.as_ref().into(),
             socket: self.socket.clone().map(|socket| socket.stored),
             extension: self.extension.as_ref().map(OsText::new),
             environment: self.environment.iter().map(variable).collect(),
             writable: self.writable.iter().map(OsText::new).collect(),
             folder: OsText::new(&self.folder),
             scope: StoredScope { included, excluded, snapshot_at, exit_at },
-            executor: name_in(&EXECUTORS, self.executor),
+            executor: self.executor.as_ref().into(),
             milliseconds: self.limits.time.as_millis().try_into().unwrap_or(u32::MAX),
             fuel: self.limits.fuel,
             memory: self.limits.memory,
@@ -239,27 +228,19 @@ impl Setup {
             program: stored.program.into_os(),
             command: stored.command.into_iter().map(OsText::into_os).collect(),
             calls_library: stored.calls_library,
-            source: value_in(&SOURCES, &stored.source).ok_or("its source is unknown")?,
+            source: stored.source.parse().map_err(|_| "its source is unknown")?,
             socket: stored.socket.map(|stored| Socket { stored }),
             extension: stored.extension.map(OsText::into_os),
             environment: stored.environment.into_iter().map(variable).collect(),
             writable: stored.writable.into_iter().map(OsText::into_os).collect(),
             folder: stored.folder.into_os(),
             scope,
-            executor: value_in(&EXECUTORS, &stored.executor).ok_or("its executor is unknown")?,
+            executor: stored.executor.parse().map_err(|_| "its executor is unknown")?,
             limits: Limits { time, fuel: stored.fuel, memory: stored.memory },
             post_process: stored.post_process.map(OsText::into_os),
             modules: stored.modules.into_iter().map(module).collect(),
         })
     }
-}
-
-fn name_in<T: PartialEq>(table: &[(&str, T)], value: T) -> String {
-    table.iter().find(|row| row.1 == value).map_or("", |row| row.0).into()
-}
-
-fn value_in<T: Copy>(table: &[(&str, T)], name: &str) -> Option<T> {
-    table.iter().find(|row| row.0 == name).map(|row| row.1)
 }
 
 fn is_inherited(name: &OsStr) -> bool {

@@ -1,5 +1,7 @@
 //! Compares what two groups of runs print, leaving out what varies within a group.
 
+use itertools::Itertools;
+
 /// Splits text into lines, and a line into words. Each part keeps the byte that ends it.
 const SEPARATORS: [fn(&u8) -> bool; 2] =
     [|&byte| byte == b'\n', |byte| !byte.is_ascii_alphanumeric()];
@@ -8,10 +10,6 @@ const SEPARATORS: [fn(&u8) -> bool; 2] =
 /// `theirs`. Neither group may be empty.
 pub(super) fn first_differing_line(ours: &[&[u8]], theirs: &[&[u8]]) -> Option<usize> {
     first_differing_part(ours, theirs, &SEPARATORS)
-}
-
-fn is_constant<T: PartialEq>(group: &[T]) -> bool {
-    group.iter().all(|member| *member == group[0])
 }
 
 fn first_differing_part(
@@ -23,20 +21,20 @@ fn first_differing_part(
         return None;
     }
     let Some((separator, finer)) = separators.split_first() else {
-        return (is_constant(ours) && is_constant(theirs)).then_some(0);
+        return (ours.iter().all_equal() && theirs.iter().all_equal()).then_some(0);
     };
     let groups = [ours, theirs].map(|group| {
         let parts = group.iter().map(|text| text.split_inclusive(separator).collect::<Vec<_>>());
         parts.collect::<Vec<_>>()
     });
-    let counts = groups.each_ref().map(|group| group.iter().map(Vec::len).collect::<Vec<_>>());
-    let is_aligned = is_constant(&counts.concat());
-    for index in 0..counts.concat().into_iter().max()? {
+    let counts = groups.iter().flatten().map(Vec::len);
+    let is_aligned = counts.clone().all_equal();
+    for index in 0..counts.max()? {
         let [ours, theirs] = groups.each_ref().map(|group| {
             let parts = group.iter().map(|parts| parts.get(index).copied().unwrap_or_default());
             parts.collect::<Vec<_>>()
         });
-        let is_noisy = !is_constant(&ours) || !is_constant(&theirs);
+        let is_noisy = !ours.iter().all_equal() || !theirs.iter().all_equal();
         if is_noisy && !is_aligned {
             // The noise may have added or removed parts, so the rest cannot be paired.
             return None;

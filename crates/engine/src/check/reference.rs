@@ -58,17 +58,11 @@ impl PlainRunner {
     pub(super) fn reference_run(
         &mut self,
         input: &[u8],
-        reference: ReferenceOptions,
+        options: ReferenceOptions,
     ) -> Result<ReferenceRun> {
-        let ReferenceOptions {
-            surroundings,
-            blocks,
-            limits,
-            idle_timeout,
-            only_reader,
-            should_stop,
-        } = reference;
-        let (style, agent_calls) = match surroundings {
+        let ReferenceOptions { blocks, limits, idle_timeout, only_reader, should_stop, .. } =
+            options;
+        let (style, agent_calls) = match options.surroundings {
             Surroundings::Plain => (Style::Plain, None),
             Surroundings::Matching(calls) => (Style::Instrumented, Some(calls)),
         };

@@ -220,7 +220,8 @@ fn is_proof(symptom: &Symptom, evidence: &RunEvidence, is_processor_masked: bool
             // With noise in the text, a longer or a reordered one could not be recognised.
             let is_steady = is_steady(&evidence.snapshot) && is_steady(&evidence.real);
             let may_be_longer = !is_steady || ours.starts_with(theirs) || theirs.starts_with(ours);
-            let may_be_reordered = !is_steady || ours.iter().counts() == theirs.iter().counts();
+            let sorted = |bytes: &[u8]| bytes.iter().copied().sorted_unstable();
+            let may_be_reordered = !is_steady || sorted(ours).eq(sorted(theirs));
             !(is_cut_off && may_be_longer || !is_ordered && may_be_reordered)
         }
         Symptom::Blocks(_) => is_ordered && !is_cut_off && !is_processor_masked,

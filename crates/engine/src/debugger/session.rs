@@ -90,10 +90,9 @@ impl Session {
         unwinder: &mut Unwinder,
         hook: &mut impl Hook,
     ) -> Result<RunEnd> {
-        let RunOptions { limits, idle_timeout, sleeps, ends_at_exit } = options;
-        let exit = if ends_at_exit { self.break_at_exit() } else { None };
-        let waits = Waits::new(sleeps, idle_timeout);
-        let mut monitors = Monitors::new(&self.run, self.reader, limits, waits);
+        let exit = if options.ends_at_exit { self.break_at_exit() } else { None };
+        let waits = Waits::new(options.sleeps, options.idle_timeout);
+        let mut monitors = Monitors::new(&self.run, self.reader, options.limits, waits);
         let status = loop {
             let event = self.run.next_event()?;
             match hook.on_event(&mut self.run, event)? {

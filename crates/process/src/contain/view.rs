@@ -12,6 +12,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
+use bstr::ByteSlice;
 use nix::NixPath;
 use nix::errno::Errno;
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
@@ -325,8 +326,7 @@ fn restrict(path: &Path, attributes: u64) -> io::Result<()> {
 
 fn mount_points() -> io::Result<Vec<PathBuf>> {
     let table = fs::read("/proc/self/mountinfo")?;
-    let lines = table.split(|&byte| byte == b'\n');
-    let fields = lines.filter_map(|line| line.split(|&byte| byte == b' ').nth(4));
+    let fields = table.split_str("\n").filter_map(|line| line.split_str(" ").nth(4));
     Ok(fields.map(unescape).collect())
 }
 

@@ -119,7 +119,8 @@ impl Explainer {
     /// Runs `finding` again, contained: unmodified for its registers, and traced for its input bytes.
     pub fn explain(&mut self, finding: &Finding) -> Explanation {
         let mut seen = Observations::default();
-        if let Err(error) = self.look(finding, &mut seen) {
+        let failure = self.look(finding, &mut seen).err();
+        if let Some(error) = failure.as_ref().or(self.setup.as_ref().err()) {
             seen.gaps.push(error.to_string().replace("\n  ", ". "));
         }
         let Observations { state, crash, influences, payload_offset, stderr, mut gaps } = seen;
@@ -161,13 +162,7 @@ impl Explainer {
     }
 
     fn look(&mut self, finding: &Finding, seen: &mut Observations) -> Result<()> {
-        let setup = match &self.setup {
-            Ok(setup) => setup,
-            Err(error) => {
-                seen.gaps.push(error.to_string().replace("\n  ", ". "));
-                return Ok(());
-            }
-        };
+        let Ok(setup) = &self.setup else { return Ok(()) };
         if !finding.kind.is_crash() {
             return Ok(());
         }
