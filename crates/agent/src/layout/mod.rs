@@ -75,9 +75,12 @@ macro_rules! coded {
         pub enum $name { $($(#[$variant_doc])* $variant,)* }
 
         impl $name {
+            /// Every variant, in the order of their codes.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             /// The variant that `code` stands for.
             pub fn from_code(code: u32) -> Option<Self> {
-                [$(Self::$variant),*].get(code as usize).copied()
+                Self::ALL.get(code as usize).copied()
             }
         }
     };

@@ -10,7 +10,7 @@ use crate::{Batch, Error, Limits, Platform, Result, Source, Status, Target};
 /// Start-up is repeated in every run if it takes less than this, so that its blocks are checked too.
 const START_UP_FUEL: u64 = 5_000_000;
 
-const START: Start = Start { is_at_entry: false, detectors: &[Detector::Heap] };
+const START: Start = Start { is_at_entry: false, detectors: Detector::ALL };
 
 /// Runs a program with its heap checked. It must stay on the thread that made it.
 pub struct HeapChecker {
