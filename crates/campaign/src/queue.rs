@@ -170,7 +170,7 @@ impl Queue {
         let mut contents = lock(&self.contents);
         contents.hashes.insert(FxBuildHasher.hash_one(input));
         if let Some(bytes) = &mut *lock(&entry.bytes) {
-            contents.bytes_in_memory -= bytes.len() - input.len();
+            contents.bytes_in_memory = contents.bytes_in_memory - bytes.len() + input.len();
             *bytes = input.into();
         }
         Ok(())

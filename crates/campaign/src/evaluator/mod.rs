@@ -146,18 +146,18 @@ impl Evaluator {
             return self.evaluate(&Batch::from_iter(cut), parent);
         }
         let mut outcomes = std::mem::take(&mut self.outcomes);
-        // What the runs before an error have reached is new to no other worker, so it is still kept.
-        let ran = self.executor.run_batch(batch, &mut outcomes);
+        let mut result = self.executor.run_batch(batch, &mut outcomes);
         if let Some(checks) = &mut self.self_checks {
             checks.offer(batch, &outcomes);
         }
+        // What these runs have reached is new to no worker any more, so it is kept even after an error.
         for (input, outcome) in batch.iter().zip(&outcomes) {
-            if ran.is_ok() || outcome.status.is_clean() {
-                self.judge(input, outcome, parent)?;
+            if result.is_ok() || outcome.status.is_clean() {
+                result = result.and(self.judge(input, outcome, parent));
             }
         }
         self.outcomes = outcomes;
-        ran
+        result
     }
 
     /// Puts an input that was made from `parent` in the queue or among the findings, if its run

@@ -117,10 +117,9 @@ impl Analyser {
     ) -> Result<Batch> {
         executor.select(&analysis.testcase)?;
         let size = executor.batch_size(&analysis.testcase).max(MIN_BATCH);
+        let size = size.min(shared.runs_left() as usize);
         let (mut batch, mut mutant, started) = (Batch::default(), Vec::new(), effort::now());
-        while batch.len() < size.min(shared.runs_left() as usize)
-            && effort::now() - started < MAX_BATCH_EFFORT
-            && next(&mut mutant)?
+        while batch.len() < size && effort::now() - started < MAX_BATCH_EFFORT && next(&mut mutant)?
         {
             mutant.truncate(shared.max_input());
             if analysis.checksums > 0 {

@@ -58,13 +58,13 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
         return Ok(());
     }
     recovery::overruns(&mut evaluator)?;
-    if options.needs_snapshot() && !options.sharing.only_catches_up {
-        evaluator.executor.inspector().ok_or(Error::NeedsSnapshot)?;
-        if let Some(name) = options.function.as_ref().filter(|_| options.mode != Mode::Input) {
-            let modules = evaluator.executor.unmetered().modules();
-            let function = stages::find_function(&options.target, modules, name)?;
-            shared.chosen_function.get_or_init(|| function);
-        }
+    // Only this worker has run the samples, and so knows the libraries that they load.
+    let fuzzes_in_memory = options.mode != Mode::Input && !options.sharing.only_catches_up;
+    let has_snapshot = evaluator.executor.inspector().is_some();
+    if let Some(name) = options.function.as_ref().filter(|_| fuzzes_in_memory && has_snapshot) {
+        let modules = evaluator.executor.unmetered().modules();
+        let function = stages::find_function(&options.target, modules, name)?;
+        shared.chosen_function.get_or_init(|| function);
     }
     shared.send(Message::Measured(evaluator.executor.limits));
     while let Some(restarted) = fuzz(evaluator, WorkerId::default())? {
@@ -138,6 +138,8 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     } else if shared.options.sharing.only_catches_up {
         importer.map_or(Ok(()), |mut importer| importer.catch_up(&mut evaluator))?;
         return Ok(None);
+    } else if shared.options.needs_snapshot() && evaluator.executor.inspector().is_none() {
+        return Err(Error::NeedsSnapshot);
     }
     let mut stages = stages::for_mode(&mut evaluator);
     let mut shares = TimeShares::new(stages.len());
