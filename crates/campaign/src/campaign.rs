@@ -28,10 +28,9 @@ pub fn run(
     let mut warn = |text| listener(Event::Warning(text));
     let samples = find_samples(&options, &mut warn)?;
     let mut dictionary = Dictionary::default();
-    options
-        .dictionaries
-        .iter()
-        .try_for_each(|path| dictionary.load(path, options.max_dictionary))?;
+    for path in &options.dictionaries {
+        dictionary.load(path, options.max_dictionary)?;
+    }
     if !options.dictionaries.is_empty() && dictionary.tokens().is_empty() {
         warn("-x gives no token\nThe dictionary is empty, or needs a level: -x FILE@2".into());
     }
@@ -76,10 +75,8 @@ fn run_once(
         let name = folder.instance.present_name();
         let moved_to = name.parent().filter(|_| name != options.instance());
         let output = moved_to.unwrap_or(&options.output).display();
-        listener(Event::Note(format!(
-            "resuming the campaign in {output} with {} inputs",
-            queue.len()
-        )));
+        let note = format!("resuming the campaign in {output} with {} inputs", queue.len());
+        listener(Event::Note(note));
     }
 
     let progress = state.progress();

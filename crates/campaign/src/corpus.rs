@@ -22,7 +22,7 @@ pub(crate) const RUN_OVERHEAD: Effort = 3_000;
 pub(crate) const SINGLE_RUN_OVERHEAD: Effort = 10 * RUN_OVERHEAD;
 
 /// In rating, every input counts as this much longer, so that speed matters among tiny ones.
-const LENGTH_ALLOWANCE: u128 = 16;
+const LENGTH_OFFSET: u128 = 16;
 /// The weights of testcases. A favoured one gets up to the second more, if its edge is rare.
 const FAVOURED_WEIGHT: f64 = 8.0;
 const RARITY_WEIGHT: f64 = 24.0;
@@ -94,18 +94,15 @@ impl Testcase {
     /// Samples first, then by new code for the cost, as an analysis takes time in step with the run.
     fn priority(&self) -> u64 {
         const FRACTION_BITS: u32 = 32;
-        match self.entry.is_sample() {
-            true => u64::MAX - self.cost(),
-            false => {
-                (u64::from(self.new_edges) << FRACTION_BITS) / (self.cost() + SINGLE_RUN_OVERHEAD)
-            }
-        }
+        let new_code =
+            (u64::from(self.new_edges) << FRACTION_BITS) / (self.cost() + SINGLE_RUN_OVERHEAD);
+        if self.entry.is_sample() { u64::MAX - self.cost() } else { new_code }
     }
 }
 
-/// Lower is better: small inputs mutate to more purpose, and fast ones more often.
-fn expense(cost: Effort, length: usize) -> u128 {
-    u128::from(cost + RUN_OVERHEAD) * (length as u128 + LENGTH_ALLOWANCE)
+/// As in AFL, lower is better: small inputs mutate to more purpose, and fast ones more often.
+fn fav_factor(cost: Effort, length: usize) -> u128 {
+    u128::from(cost + RUN_OVERHEAD) * (length as u128 + LENGTH_OFFSET)
 }
 
 #[derive(Default)]
@@ -183,7 +180,7 @@ impl Corpus {
         if !contents.queue_indexes.insert(entry.index) {
             return 0;
         }
-        let new_edges = contents.rate(expense(outcome.cost, length), &outcome.probes);
+        let new_edges = contents.rate(fav_factor(outcome.cost, length), &outcome.probes);
         contents.testcases.push(Arc::new(Testcase {
             entry,
             new_edges,
@@ -197,19 +194,19 @@ impl Corpus {
         new_edges
     }
 
-    /// The most promising testcase that is `worthy`, among those not yet taken or passed over for
+    /// The most promising testcase that `is_eligible`, among those not yet taken or passed over for
     /// `task`. Each testcase is thus given to one worker, once.
     pub fn take_for(
         &self,
         task: &'static str,
-        worthy: impl Fn(&Testcase) -> bool,
+        is_eligible: impl Fn(&Testcase) -> bool,
     ) -> Option<Arc<Testcase>> {
         let Contents { testcases, backlogs, .. } = &mut *lock(&self.contents);
         let Backlog { known, by_priority } = backlogs.entry(task).or_default();
         by_priority.extend((*known..testcases.len()).map(|at| (testcases[at].priority(), at)));
         *known = testcases.len();
-        let waiting = std::iter::from_fn(|| by_priority.pop()).map(|(_, at)| &testcases[at]);
-        waiting.into_iter().find(|testcase| worthy(testcase)).cloned()
+        let mut waiting = std::iter::from_fn(|| by_priority.pop()).map(|(_, at)| &testcases[at]);
+        waiting.find(|testcase| is_eligible(testcase)).cloned()
     }
 
     /// Chooses the favoured testcases anew, if the ratings have changed and that takes no more than
@@ -232,7 +229,7 @@ fn bit_of(id: usize) -> (usize, u64) {
 impl Contents {
     /// Makes the next testcase top-rated for those of its `edges` where it beats the one that is.
     /// Says how many of them are new.
-    fn rate(&mut self, own_expense: u128, edges: &[ProbeId]) -> u32 {
+    fn rate(&mut self, own_factor: u128, edges: &[ProbeId]) -> u32 {
         let edge_count = edges.iter().max().map_or(0, |&last| last as usize + 1);
         self.edges.resize(self.edges.len().max(edge_count), EdgeRating::default());
         let (position, mut wins, mut new_edges) = (self.testcases.len(), 0, 0);
@@ -243,7 +240,7 @@ impl Contents {
                 new_edges += 1;
             } else {
                 let rival = &self.testcases[edge.top_rated];
-                if expense(rival.cost(), rival.length()) <= own_expense {
+                if fav_factor(rival.cost(), rival.length()) <= own_factor {
                     continue;
                 }
                 match self.top_rated.get_mut(&edge.top_rated) {

@@ -1,7 +1,11 @@
-//! Tokens for mutation to put into inputs: the user's, and those that comparisons gave away.
+//! The tokens that mutation puts into inputs.
+//!
+//! Some come from the user's dictionaries, in AFL++'s syntax. The others are values that the program
+//! has been seen to compare its input with.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,14 +16,15 @@ use crate::{Error, Result};
 pub(crate) type Token = Arc<[u8]>;
 
 /// With more, each token would be tried too seldom to matter.
-const HARVEST_LIMIT: usize = 2048;
+const MAX_COMPARED_TOKENS: usize = 2048;
 
 /// Distinct tokens. It only grows, so a worker can keep up by its length.
 #[derive(Default)]
 pub(crate) struct Dictionary {
     tokens: Vec<Token>,
     known: FxHashSet<Token>,
-    harvested: usize,
+    /// How many of them came from comparisons.
+    compared: usize,
 }
 
 impl Dictionary {
@@ -27,14 +32,22 @@ impl Dictionary {
     /// `FILE@2` takes those up to level 2 from `FILE`. It may have `limit` bytes.
     pub fn load(&mut self, path: &Path, limit: u64) -> Result<()> {
         let (path, level) = split_level(path);
-        let mut reader = Reader { dictionary: path, limit, left: limit };
+        let failed = |file: &Path, cause| Error::Dictionary { path: file.into(), cause };
+        let mut left = limit;
+        let mut read = |file: &Path| -> Result<Vec<u8>> {
+            let bytes = read_within(file, left).map_err(|cause| failed(file, cause))?;
+            let bytes = bytes.ok_or_else(|| Error::LargeDictionary { path: path.into(), limit })?;
+            left -= bytes.len() as u64;
+            Ok(bytes)
+        };
         if path.is_dir() {
-            for file in reader.files()? {
-                self.add_file(&reader.read(&file)?);
+            let files = list(path).map_err(|cause| failed(path, cause))?;
+            for file in files.iter().filter(|file| file.is_file()) {
+                self.add_file(&read(file)?);
             }
             return Ok(());
         }
-        let text = reader.read(path)?;
+        let text = read(path)?;
         let bad = |line, problem| Error::DictionaryLine { path: path.to_owned(), line, problem };
         if matches!(text[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [0, _, ..] | [_, 0, ..]) {
             return Err(bad(1, "is UTF-16 or binary; save the file as UTF-8"));
@@ -60,9 +73,9 @@ impl Dictionary {
     }
 
     /// Adds a value that the program compared its input with, if there is room.
-    pub fn harvest(&mut self, token: &[u8]) {
-        if self.harvested < HARVEST_LIMIT && self.add(token) {
-            self.harvested += 1;
+    pub fn add_compared(&mut self, token: &[u8]) {
+        if self.compared < MAX_COMPARED_TOKENS && self.add(token) {
+            self.compared += 1;
         }
     }
 
@@ -81,38 +94,20 @@ impl Dictionary {
     }
 }
 
-/// Reads the files of one dictionary, up to a limit for all together.
-struct Reader<'a> {
-    dictionary: &'a Path,
-    limit: u64,
-    left: u64,
+/// What `folder` holds, by name.
+fn list(folder: &Path) -> io::Result<BTreeSet<PathBuf>> {
+    fs::read_dir(folder)?.map(|item| Ok(item?.path())).collect()
 }
 
-impl Reader<'_> {
-    fn files(&self) -> Result<Vec<PathBuf>> {
-        let items = fs::read_dir(self.dictionary)
-            .and_then(|items| items.map(|item| Ok(item?.path())).collect());
-        let mut files: Vec<_> =
-            items.map_err(|cause| Error::Dictionary { path: self.dictionary.into(), cause })?;
-        files.retain(|file| file.is_file());
-        files.sort();
-        Ok(files)
+/// The file at `path`; `None` if it has more than `limit` bytes.
+fn read_within(path: &Path, limit: u64) -> io::Result<Option<Vec<u8>>> {
+    let (file, mut bytes) = (File::open(path)?, Vec::new());
+    if file.metadata()?.len() > limit {
+        return Ok(None);
     }
-
-    fn read(&mut self, path: &Path) -> Result<Vec<u8>> {
-        let failed = |cause| Error::Dictionary { path: path.into(), cause };
-        let (file, mut bytes) = (File::open(path).map_err(failed)?, Vec::new());
-        // A pipe or a device tells its size only by ending.
-        let mut size = file.metadata().map_err(failed)?.len();
-        if size <= self.left {
-            size = file.take(self.left.saturating_add(1)).read_to_end(&mut bytes).map_err(failed)?
-                as u64;
-        }
-        let too_large =
-            || Error::LargeDictionary { path: self.dictionary.into(), limit: self.limit };
-        self.left = self.left.checked_sub(size).ok_or_else(too_large)?;
-        Ok(bytes)
-    }
+    // A pipe or a device tells its size only by ending.
+    let size = file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
+    Ok((size as u64 <= limit).then_some(bytes))
 }
 
 /// Files that were joined have a byte-order mark at the start of each.

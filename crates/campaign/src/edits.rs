@@ -1,7 +1,7 @@
 //! Edits that give a comparison the value that it wants.
 //!
 //! One side of a comparison often is part of the input, in some encoding. Writing the other side
-//! there, in the same encoding, turns the comparison. Which side is which is not known, so callers
+//! there, in the same encoding, flips the comparison. Which side is which is not known, so callers
 //! try both.
 
 use std::ops::Range;
@@ -12,6 +12,8 @@ use crate::mutator::replace;
 
 /// The longest that an input is made to suit a length that it states.
 const MAX_GROWTH: u64 = 1 << 16;
+/// The bytes in which an input may hold an integer, the most first.
+const WIDTHS: [usize; 5] = [8, 4, 3, 2, 1];
 
 /// New bytes in the place of a range of an input.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,17 +29,10 @@ impl Edit {
         let old = &input[at..(at + bytes.len()).min(input.len())];
         let same_start = old.iter().zip(bytes).take_while(|(old, new)| old == new).count();
         let (old, bytes) = (&old[same_start..], &bytes[same_start..]);
-        let ends = old.iter().rev().zip(bytes.iter().rev());
-        let same_end = if old.len() == bytes.len() {
-            ends.take_while(|(old, new)| old == new).count()
-        } else {
-            0
-        };
-        let start = at + same_start;
-        Self {
-            range: start..start + old.len() - same_end,
-            bytes: bytes[..bytes.len() - same_end].to_vec(),
-        }
+        let ends = old.iter().rev().zip(bytes.iter().rev()).filter(|_| old.len() == bytes.len());
+        let same_end = ends.take_while(|(old, new)| old == new).count();
+        let range = at + same_start..at + same_start + old.len() - same_end;
+        Self { range, bytes: bytes[..bytes.len() - same_end].to_vec() }
     }
 
     pub fn changes(&self, input: &[u8]) -> bool {
@@ -46,8 +41,7 @@ impl Edit {
 
     /// Makes `edited` the `input` with this edit.
     pub fn apply(&self, input: &[u8], edited: &mut Vec<u8>) {
-        edited.clear();
-        edited.extend_from_slice(input);
+        input.clone_into(edited);
         replace(edited, self.range.clone(), &self.bytes);
     }
 }
@@ -104,9 +98,7 @@ pub(crate) fn integer_rewrites(size: usize, have: u64, want: u64) -> Vec<Rewrite
         width == size || value >> (8 * width) == 0 || signed(value, width) == signed(value, size)
     };
     let mut rewrites = Vec::new();
-    for width in
-        [8, 4, 3, 2, 1].into_iter().filter(|&w| w <= size && fits(have, w) && fits(want, w))
-    {
+    for width in WIDTHS.into_iter().filter(|&w| w <= size && fits(have, w) && fits(want, w)) {
         for &is_big_endian in &[false, true][..width.min(2)] {
             rewrites.push(Rewrite {
                 pattern: encode(have, width, is_big_endian),
@@ -147,20 +139,13 @@ pub(crate) fn memory_rewrites(have: &[u8], want: &[u8]) -> Vec<Rewrite> {
     let mut rewrites = Vec::new();
     if !word.is_empty() && !wanted_word.is_empty() {
         // A word that was copied out of the input and ended with a zero.
-        rewrites.push(Rewrite {
-            pattern: word.to_vec(),
-            replacements: vec![wanted_word.to_vec()],
-            is_text: true,
-        });
+        let replacements = vec![wanted_word.to_vec()];
+        rewrites.push(Rewrite { pattern: word.to_vec(), replacements, is_text: true });
     }
-    for length in
-        [have.len(), 8, word.len().min(4)].into_iter().filter(|&n| n > 0 && n <= have.len())
-    {
-        rewrites.push(Rewrite {
-            pattern: have[..length].to_vec(),
-            replacements: prefixes.clone(),
-            is_text: false,
-        });
+    let pattern_lengths = [have.len(), 8, word.len().min(4)];
+    for length in pattern_lengths.into_iter().filter(|&n| n > 0 && n <= have.len()) {
+        let pattern = have[..length].to_vec();
+        rewrites.push(Rewrite { pattern, replacements: prefixes.clone(), is_text: false });
     }
     rewrites
 }

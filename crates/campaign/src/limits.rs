@@ -69,21 +69,15 @@ impl RunLimits {
     /// The limits for a second look at a run that `limits` cut off.
     pub fn extended(&self, limits: Limits) -> Limits {
         let fuel = limits.fuel.saturating_mul(TIGHT_FACTOR).min(self.generous.fuel);
-        Limits {
-            time: Duration::from_nanos(fuel).clamp(limits.time, self.generous.time),
-            fuel,
-            ..limits
-        }
+        let time = Duration::from_nanos(fuel).clamp(limits.time, self.generous.time);
+        Limits { time, fuel, ..limits }
     }
 
     /// The limits for mutants of an input whose own run has `cost`.
     pub fn for_mutants(&self, cost: u64) -> Limits {
         let Self { tight, generous } = *self;
         let ample = cost.saturating_mul(PARENT_FACTOR);
-        Limits {
-            time: Duration::from_nanos(ample).clamp(tight.time, generous.time),
-            fuel: ample.clamp(tight.fuel, generous.fuel),
-            ..tight
-        }
+        let time = Duration::from_nanos(ample).clamp(tight.time, generous.time);
+        Limits { time, fuel: ample.clamp(tight.fuel, generous.fuel), ..tight }
     }
 }

@@ -3,17 +3,14 @@
 use std::borrow::Cow;
 use std::hash::BuildHasher;
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use inscio_folder::{
-    Draft, Error as FileError, Flush, Instance, Part, Provenance, SavedInput, read,
-};
+use inscio_folder::{Draft, Error, Flush, Instance, Part, Provenance, SavedInput, read};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
-use crate::Result;
 use crate::lock::lock;
+use crate::{Progress, Result};
 
 /// How many bytes of inputs stay in memory. Later ones are read from disk when they are needed.
 const MEMORY_BUDGET: usize = 8 << 20;
@@ -64,11 +61,10 @@ impl QueueEntry {
     }
 }
 
-/// The entries. It only grows, so a worker can keep up by its length.
+/// The entries. It only grows, so a reader can keep up by its length.
 pub(crate) struct Queue {
     /// It keeps the folder open for a worker that outlives the campaign inside a long run.
     instance: Instance,
-    length: AtomicUsize,
     contents: Mutex<Contents>,
 }
 
@@ -98,11 +94,11 @@ impl Queue {
             let bytes = read(&file.path)?;
             contents.push(file, parent, depth, &bytes);
         }
-        Ok(Self { instance, length: contents.entries.len().into(), contents: contents.into() })
+        Ok(Self { instance, contents: contents.into() })
     }
 
     pub fn len(&self) -> usize {
-        self.length.load(Ordering::Acquire)
+        lock(&self.contents).entries.len()
     }
 
     /// The entry at `index`, which must be below `len`.
@@ -110,15 +106,11 @@ impl Queue {
         lock(&self.contents).entries[index].clone()
     }
 
-    /// How many entries are samples, and the greatest depth.
-    pub fn samples_and_depth(&self) -> (usize, u32) {
+    /// Fills in what `progress` says of the queue.
+    pub fn count(&self, progress: &mut Progress) {
         let contents = lock(&self.contents);
-        (contents.samples, contents.depth)
-    }
-
-    /// How many entries came from other fuzzers.
-    pub fn imported(&self) -> usize {
-        lock(&self.contents).imported
+        (progress.queue, progress.samples) = (contents.entries.len(), contents.samples);
+        (progress.imported, progress.depth) = (contents.imported, contents.depth);
     }
 
     pub fn contains(&self, input: &[u8]) -> bool {
@@ -140,7 +132,7 @@ impl Queue {
         // lock: AFL++ would pass over an input that appears after one with a higher number.
         let folder = self.instance.path(Part::Queue);
         let draft = Draft::write(input, self.instance.root(), Flush::Later)
-            .map_err(FileError::writing(&folder))?;
+            .map_err(Error::writing(&folder))?;
         let hash = FxBuildHasher.hash_one(input);
         let mut contents = lock(&self.contents);
         if contents.hashes.contains(&hash) {
@@ -158,10 +150,8 @@ impl Queue {
             }
         };
         let file = SavedInput::in_queue(&folder, number, provenance, time, has_new_code);
-        draft.move_to(&file.path).map_err(FileError::writing(&file.path))?;
-        let entry = contents.push(file, parent, depth, input);
-        self.length.store(contents.entries.len(), Ordering::Release);
-        Ok(Some(entry))
+        draft.move_to(&file.path).map_err(Error::writing(&file.path))?;
+        Ok(Some(contents.push(file, parent, depth, input)))
     }
 
     /// Puts a shorter input that reaches the same code in the place of `entry`'s.

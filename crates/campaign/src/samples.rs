@@ -8,6 +8,9 @@ use std::{fs, io};
 
 use crate::{Error, Options, Result};
 
+/// Anything longer after the last dot is no extension.
+const MAX_EXTENSION: usize = 16;
+
 /// The sample at `path`, or those in and below it, smallest first. `warn` hears of those skipped.
 pub fn find_samples(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<PathBuf>> {
     find_samples_within(path, Options::MAX_INPUT, warn)
@@ -88,7 +91,8 @@ pub(crate) fn usual_extension(samples: &[PathBuf]) -> Option<OsString> {
     for sample in samples {
         let extension = sample.extension().filter(|extension| {
             let bytes = extension.as_bytes();
-            (1..=16).contains(&bytes.len()) && bytes.iter().all(u8::is_ascii_alphanumeric)
+            (1..=MAX_EXTENSION).contains(&bytes.len())
+                && bytes.iter().all(u8::is_ascii_alphanumeric)
         });
         *counts.entry(extension).or_insert(0_usize) += 1;
     }

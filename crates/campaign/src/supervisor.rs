@@ -63,16 +63,21 @@ pub(crate) struct Supervisor<'a> {
     state: State,
     afl: AflFiles,
     evidence: Evidence,
-    /// How many have not ended.
-    workers: usize,
-    /// The limits, once the first worker has measured them.
-    limits: Option<RunLimits>,
-    /// When workers have lately failed.
-    failures: Vec<Instant>,
+    workers: Workers,
     /// The first error; later ones tend to follow from it.
-    failure: Option<Error>,
-    /// Whether a file of the program's has changed, so that no worker can be trusted.
-    has_changed: bool,
+    error: Option<Error>,
+}
+
+/// How the workers stand.
+#[derive(Default)]
+struct Workers {
+    running: usize,
+    /// Their limits, once the first has measured them.
+    limits: Option<RunLimits>,
+    /// When they have lately failed.
+    failures: Vec<Instant>,
+    /// Whether a file of the program's has changed, so that none can be trusted.
+    are_stale: bool,
 }
 
 impl<'a> Supervisor<'a> {
@@ -83,21 +88,8 @@ impl<'a> Supervisor<'a> {
         afl: AflFiles,
         evidence: Evidence,
     ) -> Self {
-        let name = folder.instance.present_name();
-        let (workers, limits, failures, failure, has_changed) = Default::default();
-        Self {
-            shared,
-            folder,
-            name,
-            state,
-            afl,
-            evidence,
-            workers,
-            limits,
-            failures,
-            failure,
-            has_changed,
-        }
+        let (name, workers) = (folder.instance.present_name(), Workers::default());
+        Self { shared, folder, name, state, afl, evidence, workers, error: None }
     }
 
     pub fn spawn(
@@ -106,23 +98,22 @@ impl<'a> Supervisor<'a> {
         work: impl FnOnce(Arc<Shared>) -> Result<()> + Send + 'static,
     ) {
         let shared = self.shared.clone();
-        let spawned = thread::Builder::new()
-            .name("worker".into())
-            .stack_size(WORKER_STACK_SIZE)
-            .spawn(move || {
-                let result = catch_unwind(AssertUnwindSafe(|| work(shared.clone())));
-                shared.send(Message::Ended(id, result.unwrap_or(Err(Error::WorkerPanicked))));
-            });
-        self.workers += usize::from(spawned.is_ok());
+        let thread = thread::Builder::new().name("worker".into()).stack_size(WORKER_STACK_SIZE);
+        let spawned = thread.spawn(move || {
+            let result = catch_unwind(AssertUnwindSafe(|| work(shared.clone())));
+            shared.send(Message::Ended(id, result.unwrap_or(Err(Error::WorkerPanicked))));
+        });
+        self.workers.running += usize::from(spawned.is_ok());
         self.check(spawned.map(drop).map_err(Error::Thread));
     }
 
     /// Starts a worker in the place of one that has failed, unless another would fail as well.
     fn replace(&mut self, id: WorkerId, error: Error, listener: &mut dyn FnMut(Event)) {
-        self.failures.retain(|time| time.elapsed() < FAILURE_WINDOW);
-        self.failures.push(Instant::now());
-        let is_hopeless = self.failures.len() > MAX_FAILURES * self.shared.options.workers.get();
-        let limits = self.limits.filter(|_| error.is_the_workers() && !is_hopeless);
+        let Workers { failures, limits, .. } = &mut self.workers;
+        failures.retain(|time| time.elapsed() < FAILURE_WINDOW);
+        failures.push(Instant::now());
+        let is_hopeless = failures.len() > MAX_FAILURES * self.shared.options.workers.get();
+        let limits = limits.filter(|_| error.is_the_workers() && !is_hopeless);
         let Some(limits) = limits.filter(|_| !self.shared.should_stop()) else {
             return self.check(Err(error));
         };
@@ -139,7 +130,7 @@ impl<'a> Supervisor<'a> {
     /// Stops the campaign if `result` is an error.
     pub fn check(&mut self, result: Result<()>) {
         if let Err(error) = result {
-            self.failure.get_or_insert(error);
+            self.error.get_or_insert(error);
             self.shared.stop.store(true, Ordering::Relaxed);
         }
     }
@@ -153,12 +144,12 @@ impl<'a> Supervisor<'a> {
         let started = self.shared.started;
         let (mut tell_at, mut save_at, mut plot_at) = (started, started, started);
         let (mut look_at, mut leave_at) = (started, None);
-        while self.workers > 0 && leave_at.is_none_or(|time| Instant::now() < time) {
+        while self.workers.running > 0 && leave_at.is_none_or(|time| Instant::now() < time) {
             match inbox.recv_timeout(TICK) {
                 Ok(Message::Measured(limits)) => {
                     self.evidence.set_limits(limits.generous);
                     listener(Event::Note(self.describe(limits)));
-                    self.limits = Some(limits);
+                    self.workers.limits = Some(limits);
                     for number in 1..self.shared.options.workers.get() {
                         let id = WorkerId { number, failures: 0 };
                         self.spawn(id, move |shared| worker::follow(shared, limits, id));
@@ -167,10 +158,10 @@ impl<'a> Supervisor<'a> {
                 Ok(Message::Socket(socket)) => self.evidence.set_socket(socket),
                 Ok(Message::Event(event)) => listener(event),
                 Ok(Message::Ended(id, result)) => {
-                    self.workers -= 1;
+                    self.workers.running -= 1;
                     self.look_at_files(listener);
                     // The signal that stops us may have killed the program under a worker.
-                    let is_excused = self.has_changed || stop.load(Ordering::Relaxed);
+                    let is_excused = self.workers.are_stale || stop.load(Ordering::Relaxed);
                     if let (Err(error), false) = (result, is_excused) {
                         self.replace(id, error, listener);
                     }
@@ -183,7 +174,7 @@ impl<'a> Supervisor<'a> {
             let now = Instant::now();
             let is_over = self.shared.options.duration.is_some_and(|limit| now - started >= limit);
             // The next start must not share the folder with a worker of this one.
-            let waits_for_all = self.has_changed && self.shared.runs_left() > 0;
+            let waits_for_all = self.workers.are_stale && self.shared.runs_left() > 0;
             if is_over
                 || stop.load(Ordering::Relaxed)
                 || self.shared.should_stop() && !waits_for_all
@@ -216,8 +207,8 @@ impl<'a> Supervisor<'a> {
         }
         let watch = &self.shared.options.target.watch;
         lock(&self.shared.modules).iter().for_each(|path| watch.add(path));
-        if let Some(path) = watch.changed().filter(|_| !self.has_changed) {
-            self.has_changed = true;
+        if let Some(path) = watch.changed().filter(|_| !self.workers.are_stale) {
+            self.workers.are_stale = true;
             self.shared.stop.store(true, Ordering::Relaxed);
             listener(Event::Warning(format!(
                 "{} has changed while the campaign runs\n\
@@ -239,18 +230,12 @@ impl<'a> Supervisor<'a> {
     }
 
     fn progress(&self) -> Progress {
-        let reported = lock(&self.shared.progress).clone();
-        let (samples, depth) = self.shared.queue.samples_and_depth();
-        Progress {
-            elapsed: self.shared.elapsed(),
-            queue: self.shared.queue.len(),
-            findings: self.shared.findings.counts(),
-            probes: self.shared.executor_and_corpus().1.edges.seen_count(),
-            samples,
-            imported: self.shared.queue.imported(),
-            depth,
-            ..reported
-        }
+        let mut progress = lock(&self.shared.progress).clone();
+        self.shared.queue.count(&mut progress);
+        progress.elapsed = self.shared.elapsed();
+        progress.findings = self.shared.findings.counts();
+        progress.probes = self.shared.executor_and_corpus().1.edges.seen_count();
+        progress
     }
 
     fn save(&mut self, progress: &Progress, with_plot: bool) -> Result<()> {
@@ -271,7 +256,7 @@ impl<'a> Supervisor<'a> {
         // A sample that crashes leaves a finding, though the queue may be empty.
         let saved = self.evidence.finish(self.folder, &self.shared);
         self.check(saved);
-        if let Some(error) = self.failure {
+        if let Some(error) = self.error {
             return Err(error);
         }
         let (folder, mut target) = (self.folder, self.shared.options.target.clone());
@@ -281,7 +266,7 @@ impl<'a> Supervisor<'a> {
         Ok(Ending {
             summary: Summary { progress, folder: folder.instance.present_name(), target, findings },
             runs: self.shared.runs.load(Ordering::Relaxed),
-            tokens: (self.has_changed && self.workers == 0)
+            tokens: (self.workers.are_stale && self.workers.running == 0)
                 .then(|| std::mem::take(&mut *lock(&self.shared.dictionary))),
         })
     }

@@ -21,6 +21,7 @@ pub(crate) struct Weight {
 }
 
 /// Stride scheduling: the choice that is furthest behind its share goes next.
+#[derive(Default)]
 pub(crate) struct TimeShares {
     choices: Vec<Choice>,
 }
@@ -81,12 +82,8 @@ impl TimeShares {
         choice.recent_effort = choice.recent_effort * kept + effort;
         choice.is_busy = true;
 
-        let best_rate = self
-            .choices
-            .iter()
-            .filter(|choice| choice.is_busy)
-            .map(Choice::rate)
-            .fold(0.0, f64::max);
+        let busy = self.choices.iter().filter(|choice| choice.is_busy);
+        let best_rate = busy.map(Choice::rate).fold(0.0, f64::max);
         let choice = &mut self.choices[index];
         choice.served += effort / (weight.max * choice.rate() / best_rate).max(weight.min);
     }

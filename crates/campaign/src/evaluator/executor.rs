@@ -39,15 +39,9 @@ pub(crate) struct MeteredExecutor {
 impl MeteredExecutor {
     /// `executor` must have the generous ones of `limits`.
     pub fn new(shared: Arc<Shared>, executor: Box<dyn Executor>, limits: RunLimits) -> Self {
-        Self {
-            limits,
-            effort: 0,
-            shared,
-            executor,
-            current_limits: limits.generous,
-            diversion: Arc::default(),
-            cut_off_rate: FIRST_CUT_OFF_RATE,
-        }
+        let (current_limits, diversion, cut_off_rate) =
+            (limits.generous, Arc::default(), FIRST_CUT_OFF_RATE);
+        Self { limits, effort: 0, shared, executor, current_limits, diversion, cut_off_rate }
     }
 
     /// The executor itself, for analyses, whose runs are not counted.

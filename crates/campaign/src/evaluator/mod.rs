@@ -50,11 +50,8 @@ impl Sub for Tally {
     type Output = Self;
 
     fn sub(self, before: Self) -> Self {
-        Self {
-            effort: self.effort - before.effort,
-            gain: self.gain - before.gain,
-            finds: self.finds - before.finds,
-        }
+        let (effort, finds) = (self.effort - before.effort, self.finds - before.finds);
+        Self { effort, gain: self.gain - before.gain, finds }
     }
 }
 
@@ -67,8 +64,8 @@ pub(crate) struct Evaluator {
     pub self_checks: Option<SelfChecks>,
     /// The stage whose turn it is, for the names of the inputs that are kept.
     pub stage: &'static str,
-    gain: f64,
-    finds: u64,
+    /// All but its effort, which the executor counts.
+    tally: Tally,
     outcomes: Vec<Outcome>,
     /// The effort of second runs, and the edges that their first runs hit.
     retry_effort: Effort,
@@ -90,8 +87,7 @@ impl Evaluator {
             confirmer,
             self_checks: None,
             stage: "",
-            gain: 0.0,
-            finds: 0,
+            tally: Tally::default(),
             outcomes: Vec::new(),
             retry_effort: 0,
             retried_edges: FxHashSet::default(),
@@ -100,7 +96,7 @@ impl Evaluator {
     }
 
     pub fn tally(&self) -> Tally {
-        Tally { effort: self.executor.effort, gain: self.gain, finds: self.finds }
+        Tally { effort: self.executor.effort, ..self.tally }
     }
 
     /// Runs the entries of the queue that the corpus lacks, such as those of an earlier start.
@@ -185,8 +181,8 @@ impl Evaluator {
             lock(&self.shared.progress).last_find = unix_time();
         }
         let new_edges = self.corpus.add(entry, input.len(), outcome);
-        self.gain += f64::from(new_edges).sqrt().max(COUNT_GAIN);
-        self.finds += 1;
+        self.tally.gain += f64::from(new_edges).sqrt().max(COUNT_GAIN);
+        self.tally.finds += 1;
         if has_new_code {
             self.last_code_at = self.executor.effort;
         }
@@ -203,7 +199,7 @@ impl Evaluator {
     /// Tells the user of a finding that has just been confirmed.
     pub fn announce(&mut self, finding: Finding) {
         if finding.kind.is_crash() {
-            self.gain += FINDING_GAIN;
+            self.tally.gain += FINDING_GAIN;
             lock(&self.shared.progress).last_crash = unix_time();
         } else if finding.kind == Kind::Hang {
             lock(&self.shared.progress).last_hang = unix_time();

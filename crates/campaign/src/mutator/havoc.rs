@@ -6,6 +6,7 @@
 
 use std::io::Write;
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use crate::dictionary::Token;
 use crate::random::{Random, by_weight};
@@ -38,8 +39,8 @@ enum Overwrite {
     /// Adds or subtracts up to so much.
     Add(usize, usize),
     Interesting(usize),
-    FillWithOwnByte,
-    FillWithRandomByte,
+    /// With one of the bytes that are there, or a random one.
+    Fill,
     SwapParts,
     Borrowed,
 }
@@ -55,8 +56,7 @@ const OVERWRITES: &[(Overwrite, usize)] = &[
     (Overwrite::Interesting(1), 1),
     (Overwrite::Interesting(2), 1),
     (Overwrite::Interesting(4), 1),
-    (Overwrite::FillWithOwnByte, 1),
-    (Overwrite::FillWithRandomByte, 1),
+    (Overwrite::Fill, 2),
     (Overwrite::SwapParts, 1),
     (Overwrite::Borrowed, 7),
 ];
@@ -65,8 +65,8 @@ const OVERWRITES: &[(Overwrite, usize)] = &[
 #[derive(Clone, Copy)]
 enum Resize {
     Delete,
-    InsertRunOfOwnByte,
-    InsertRunOfRandomByte,
+    /// Of the byte that is there, or a random one.
+    InsertRun,
     InsertRandomBytes,
     InsertBorrowed,
     InsertDonorLine,
@@ -81,8 +81,7 @@ enum Resize {
 
 const RESIZES: &[(Resize, usize)] = &[
     (Resize::Delete, 3),
-    (Resize::InsertRunOfOwnByte, 1),
-    (Resize::InsertRunOfRandomByte, 1),
+    (Resize::InsertRun, 2),
     (Resize::InsertRandomBytes, 2),
     (Resize::InsertBorrowed, 5),
     (Resize::InsertDonorLine, 1),
@@ -104,14 +103,19 @@ enum Source {
     Input,
 }
 
-/// The first column of weights is for a campaign with no tokens.
-const SOURCES: &[(Source, [usize; 2])] = &[
-    (Source::Token, [0, 3]),
-    (Source::ControlByte, [1, 0]),
-    (Source::DonorAtSameOffset, [2, 1]),
-    (Source::Donor, [3, 2]),
-    (Source::Input, [1, 1]),
-];
+/// With no tokens, and with some.
+const SOURCES: [&[(Source, usize)]; 2] = {
+    use Source::*;
+    [
+        &[(ControlByte, 1), (DonorAtSameOffset, 2), (Donor, 3), (Input, 1)],
+        &[(Token, 3), (DonorAtSameOffset, 1), (Donor, 2), (Input, 1)],
+    ]
+};
+
+// The same tables, laid out so that a choice takes one random index.
+static OVERWRITE_CHOICES: LazyLock<Vec<Overwrite>> = LazyLock::new(|| by_weight(OVERWRITES));
+static RESIZE_CHOICES: LazyLock<Vec<Resize>> = LazyLock::new(|| by_weight(RESIZES));
+static SOURCE_CHOICES: LazyLock<[Vec<Source>; 2]> = LazyLock::new(|| SOURCES.map(by_weight));
 
 /// The most that is added to an integer, as in AFL.
 const MAX_STEP: usize = 35;
@@ -126,102 +130,51 @@ const NEARBY: (usize, usize) = (6, 10);
 const NUMBER_SEARCH: usize = 256;
 const MAX_DIGITS: usize = 19;
 
-/// Values that sizes and counts are often tested against. One or two bytes take the first 9 or 19.
-const INTERESTING: [i32; 27] = [
-    0,
-    1,
-    -1,
-    16,
-    32,
-    64,
-    100,
-    127,
-    -128,
-    128,
-    -129,
-    255,
-    256,
-    512,
-    1000,
-    1024,
-    4096,
-    32767,
-    -32768,
-    32768,
-    -32769,
-    65535,
-    65536,
-    0x05ff_ff05,
-    -0x05ff_ff06,
-    i32::MAX,
-    i32::MIN,
+/// Values that sizes and counts are often tested against, by the bytes that they need: 1, 2 or 4.
+const INTERESTING: [&[i32]; 3] = [
+    &[0, 1, -1, 16, 32, 64, 100, 127, -128],
+    &[128, -129, 255, 256, 512, 1000, 1024, 4096, 32767, -32768],
+    &[32768, -32769, 65535, 65536, 0x05ff_ff05, -0x05ff_ff06, i32::MAX, i32::MIN],
 ];
 
 /// Numbers at the edges of integer types, for formats that write them as text.
 const EDGE_NUMBERS: [i128; 12] =
     [0, 1, 127, 255, 256, 32767, 65535, 1 << 20, 0x7fff_ffff, 0xffff_ffff, (1 << 63) - 1, 1 << 64];
 
-/// Edits inputs. Once its buffer has grown, it allocates nothing.
-pub(super) struct Editor {
-    overwrites: Vec<Overwrite>,
-    resizes: Vec<Resize>,
-    sources: [Vec<Source>; 2],
+/// What one mutant's edits work with. Once `new` has grown, they allocate nothing.
+pub(super) struct Editor<'a> {
+    pub material: Material<'a>,
+    pub tokens: &'a [Token],
+    pub random: &'a mut Random,
     /// The bytes that the current edit puts into the input.
-    new: Vec<u8>,
+    pub new: &'a mut Vec<u8>,
 }
 
-/// What one mutant's edits work with.
-struct Editing<'a> {
-    material: Material<'a>,
-    tokens: &'a [Token],
-    sources: &'a [Source],
-    random: &'a mut Random,
-    new: &'a mut Vec<u8>,
-}
-
-impl Editor {
-    pub fn new() -> Self {
-        let sources = [0, 1].map(|column| {
-            by_weight(&Vec::from_iter(SOURCES.iter().map(|&(it, weights)| (it, weights[column]))))
-        });
-        let (overwrites, resizes) = (by_weight(OVERWRITES), by_weight(RESIZES));
-        Self { overwrites, resizes, sources, new: Vec::new() }
-    }
-
-    pub fn edit(
-        &mut self,
-        input: &mut Vec<u8>,
-        style: Style,
-        material: Material,
-        tokens: &[Token],
-        random: &mut Random,
-    ) {
-        let sources = &self.sources[usize::from(!tokens.is_empty())];
-        let mut editing = Editing { material, tokens, sources, random, new: &mut self.new };
+impl Editor<'_> {
+    pub fn edit(&mut self, input: &mut Vec<u8>, style: Style) {
+        let focus = self.material.focus;
         let mut at = 0;
-        for edit in 0..=editing.random.below(style.max_edits) {
-            let random = &mut *editing.random;
+        for edit in 0..=self.random.below(style.max_edits) {
+            let random = &mut *self.random;
             // Fields that belong together lie together.
             at = if edit > 0 && random.one_in(4) {
                 (at + random.below(NEARBY.0 + NEARBY.1)).saturating_sub(NEARBY.0)
-            } else if material.focus.is_empty() || random.one_in(4) {
+            } else if focus.is_empty() || random.one_in(4) {
                 random.below(input.len() + 1)
             } else {
-                *random.pick(material.focus) as usize
+                *random.pick(focus) as usize
             };
-            editing.new.clear();
+            self.new.clear();
             if style.resizes && (input.is_empty() || random.one_in(2)) {
-                let kind = *random.pick(&self.resizes);
-                editing.resize(kind, input, at.min(input.len()));
+                let kind = *random.pick(&RESIZE_CHOICES);
+                self.resize(kind, input, at.min(input.len()));
             } else if let Some(last) = input.len().checked_sub(1) {
-                let kind = *random.pick(&self.overwrites);
-                editing.overwrite(kind, input, at.min(last));
+                let kind = *random.pick(&OVERWRITE_CHOICES);
+                self.overwrite(kind, input, at.min(last));
             }
         }
     }
-}
 
-impl Editing<'_> {
     /// A length from 1 to `max`, short ones likeliest; 0 if that is 0.
     fn extent(&mut self, max: usize) -> usize {
         let scale = *self.random.pick(&EXTENTS);
@@ -240,13 +193,13 @@ impl Editing<'_> {
                 self.change_integer(input, at, width, |old| old.wrapping_add(step));
             }
             Overwrite::Interesting(width) => {
-                let count = [9, 19, INTERESTING.len()][width.ilog2() as usize];
-                let value = *self.random.pick(&INTERESTING[..count]);
+                let values = *self.random.pick(&INTERESTING[..=width.ilog2() as usize]);
+                let value = *self.random.pick(values);
                 self.change_integer(input, at, width, |_| value.into());
             }
-            Overwrite::FillWithOwnByte | Overwrite::FillWithRandomByte => {
+            Overwrite::Fill => {
                 let part = &mut input[at..at + self.extent(left)];
-                let is_own = matches!(kind, Overwrite::FillWithOwnByte);
+                let is_own = self.random.one_in(2);
                 let byte = if is_own { *self.random.pick(part) } else { self.random.byte() };
                 part.fill(byte);
             }
@@ -286,7 +239,8 @@ impl Editing<'_> {
     /// Takes the new bytes from elsewhere, for the offset `at`.
     fn borrow(&mut self, input: &[u8], at: usize) {
         let donor = self.material.donor;
-        let (source, start) = match self.random.pick(self.sources) {
+        let sources = &SOURCE_CHOICES[usize::from(!self.tokens.is_empty())];
+        let (source, start) = match self.random.pick(sources) {
             Source::Token => return self.new.extend_from_slice(&self.random.pick(self.tokens)[..]),
             Source::ControlByte => return self.new.push(self.random.byte() % b' '),
             Source::DonorAtSameOffset if at < donor.len() => (donor, at),
@@ -306,8 +260,8 @@ impl Editing<'_> {
         let mut old = at..at;
         match kind {
             Resize::Delete => old = part,
-            Resize::InsertRunOfOwnByte | Resize::InsertRunOfRandomByte => {
-                let own = input.get(at).filter(|_| matches!(kind, Resize::InsertRunOfOwnByte));
+            Resize::InsertRun => {
+                let own = input.get(at).filter(|_| self.random.one_in(2));
                 let byte = own.copied().unwrap_or_else(|| self.random.byte());
                 self.new.resize(1 + self.random.below(MAX_RUN), byte);
             }
@@ -390,10 +344,10 @@ mod tests {
     const PLAIN: Material = Material { donor: b"", focus: &[], max_length: 256 };
 
     fn mutants(input: &[u8], style: Style, material: Material, count: usize) -> Vec<Vec<u8>> {
-        let (mut editor, mut random) = (Editor::new(), Random::new(1));
-        let tokens = [Token::from(&b"height"[..])];
+        let (random, tokens) = (&mut Random::new(1), &[Token::from(&b"height"[..])]);
+        let mut editor = Editor { material, tokens, random, new: &mut Vec::new() };
         let mut mutants = vec![input.to_vec(); count];
-        mutants.iter_mut().for_each(|it| editor.edit(it, style, material, &tokens, &mut random));
+        mutants.iter_mut().for_each(|it| editor.edit(it, style));
         mutants
     }
 

@@ -1,7 +1,7 @@
 //! Random mutation of inputs.
 //!
 //! A [`Mutator`] is one worker's source of mutants. It has the worker's random numbers, and its own
-//! lists of the corpus and the dictionary, so that making a mutant takes no shared lock. The edits
+//! lists of the corpus and the dictionary, so that making a mutant takes neither lock. The edits
 //! themselves are in `havoc`.
 
 mod havoc;
@@ -23,15 +23,15 @@ const MAX_LIGHT_GROWTH: usize = 1 << 16;
 
 pub(crate) struct Mutator {
     pub random: Random,
-    editor: Editor,
     testcases: Vec<Arc<Testcase>>,
     tokens: Vec<Token>,
+    scratch: Vec<u8>,
 }
 
 impl Mutator {
     pub fn new(seed: u64) -> Self {
         let (testcases, tokens) = (Vec::new(), Vec::new());
-        Self { random: Random::new(seed), editor: Editor::new(), testcases, tokens }
+        Self { random: Random::new(seed), testcases, tokens, scratch: Vec::new() }
     }
 
     /// Takes in the testcases that any worker has added since the last call.
@@ -46,11 +46,11 @@ impl Mutator {
 
     /// Of `count` random testcases, the one with the most weight.
     pub fn best_of(&mut self, count: usize) -> Arc<Testcase> {
-        let first = self.random.pick(&self.testcases);
-        let others = (1..count).map(|_| self.random.pick(&self.testcases));
-        others
-            .fold(first, |best, next| if next.weight() > best.weight() { next } else { best })
-            .clone()
+        let mut best = self.random.pick(&self.testcases);
+        for next in (1..count).map(|_| self.random.pick(&self.testcases)) {
+            best = if next.weight() > best.weight() { next } else { best };
+        }
+        best.clone()
     }
 
     /// An input to splice from, more likely a favoured one.
@@ -62,7 +62,8 @@ impl Mutator {
     /// Makes `mutant` an edited copy of `input`.
     pub fn mutate(&mut self, input: &[u8], style: Style, material: Material, mutant: &mut Vec<u8>) {
         input.clone_into(mutant);
-        self.editor.edit(mutant, style, material, &self.tokens, &mut self.random);
+        let Self { tokens, random, scratch, .. } = self;
+        Editor { material, tokens, random, new: scratch }.edit(mutant, style);
     }
 
     /// The same with only a few edits, most of them at the offsets of `focus`. It is for the stages
@@ -76,11 +77,8 @@ impl Mutator {
     ) -> Result<()> {
         // Behind a decoder the queue's bytes mean nothing, so half the splices come from the input.
         let donor = if self.random.one_in(2) { Some(self.donor()?) } else { None };
-        let material = Material {
-            donor: donor.as_deref().unwrap_or(input),
-            focus,
-            max_length: input.len() + input.len().clamp(MIN_LIGHT_GROWTH, MAX_LIGHT_GROWTH),
-        };
+        let max_length = input.len() + input.len().clamp(MIN_LIGHT_GROWTH, MAX_LIGHT_GROWTH);
+        let material = Material { donor: donor.as_deref().unwrap_or(input), focus, max_length };
         let style = Style { max_edits: *self.random.pick(&LIGHT_EDITS), resizes };
         self.mutate(input, style, material, mutant);
         Ok(())

@@ -1,4 +1,7 @@
 //! How much time self-checks may take.
+//!
+//! They get a fixed share of the workers' time. The samples, and the first look at new inputs, may
+//! take some of it in advance, since a disagreement does the least harm when it is found early.
 
 use std::time::Duration;
 

@@ -1,4 +1,7 @@
 //! The checking thread: which input it checks next, and what follows from a disagreement.
+//!
+//! A check runs one input both from a snapshot and as a plain process. If the two disagree, the inputs
+//! concerned move to the debugger executor: that one, those that make a certain system call, or all.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -16,7 +19,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::budget::{Budget, Purpose, SAMPLE_ADVANCE};
 use super::review::review;
-use super::{Link, POLL_INTERVAL};
+use super::{Channels, POLL_INTERVAL};
 use crate::Event;
 use crate::lock::lock;
 use crate::shared::Shared;
@@ -25,6 +28,8 @@ use crate::shared::Shared;
 const MAX_UNEXPLAINED: u32 = 3;
 /// Checks end after this many errors in a row.
 const MAX_ERRORS: u32 = 3;
+/// Of this many routine checks, one takes a mutant even though entries wait.
+const CHECKS_PER_MUTANT: u64 = 3;
 
 /// An input to check, and what it is.
 enum Job {
@@ -33,6 +38,21 @@ enum Job {
     Screen(usize),
     Entry(usize),
     Mutant(Vec<u8>),
+}
+
+/// The inputs that wait to be checked.
+#[derive(Default)]
+struct Backlog {
+    samples: VecDeque<PathBuf>,
+    /// Entries of the queue by index, each list with the newest last. A newer input tends to reach
+    /// what its ancestors do, so those go first.
+    unscreened: Vec<usize>,
+    with_new_blocks: Vec<usize>,
+    others: Vec<usize>,
+    queue_length: usize,
+    /// The hashes of the samples that were checked, which are in the queue too.
+    checked_samples: FxHashSet<u64>,
+    routine_checks: u64,
 }
 
 struct Checker {
@@ -44,27 +64,18 @@ struct Checker {
     budget: Budget,
     /// Time spent waiting for the analysis of modules, which the campaign needs anyway.
     waited: Rc<Cell<Duration>>,
-    samples: VecDeque<PathBuf>,
-    /// Entries of the queue by index, each list with the newest last. A newer input tends to reach
-    /// what its ancestors do, so those go first.
-    unscreened: Vec<usize>,
-    with_new_blocks: Vec<usize>,
-    others: Vec<usize>,
-    queue_length: usize,
-    /// The hashes of the samples that were checked, which are in the queue too.
-    checked_samples: FxHashSet<u64>,
-    routine_checks: u64,
+    backlog: Backlog,
     refused_calls: Vec<i64>,
     unexplained: u32,
     is_done: bool,
     /// The last field, so that its channels close after the processes have ended.
-    link: Link,
+    channels: Channels,
 }
 
 /// Checks until the campaign stops, or no input is left on the snapshot executor.
 pub(super) fn run(
     shared: Arc<Shared>,
-    link: Link,
+    channels: Channels,
     samples: Vec<PathBuf>,
     limits: Limits,
     uses_snapshot: bool,
@@ -72,18 +83,12 @@ pub(super) fn run(
     let mut checker = Checker {
         budget: Budget::new(shared.options.workers.get()),
         shared,
-        link,
+        channels,
         limits,
         uses_snapshot,
         check: None,
         waited: Rc::default(),
-        samples: samples.iter().cloned().collect(),
-        unscreened: Vec::new(),
-        with_new_blocks: Vec::new(),
-        others: Vec::new(),
-        queue_length: 0,
-        checked_samples: FxHashSet::default(),
-        routine_checks: 0,
+        backlog: Backlog { samples: samples.clone().into(), ..Backlog::default() },
         refused_calls: Vec::new(),
         unexplained: 0,
         is_done: !uses_snapshot,
@@ -97,9 +102,10 @@ pub(super) fn run(
         if let Some(samples) = unreviewed.take() {
             result = result.and(checker.review(&samples));
         }
-        let is_waiting = !checker.samples.is_empty() || !checker.unscreened.is_empty();
+        let is_waiting =
+            !checker.backlog.samples.is_empty() || !checker.backlog.unscreened.is_empty();
         if is_idle || !is_waiting || started.elapsed() > SAMPLE_ADVANCE {
-            checker.link.starting = None;
+            checker.channels.at_start = None;
         }
         match result {
             Ok(()) if is_idle => thread::sleep(POLL_INTERVAL),
@@ -119,7 +125,7 @@ pub(super) fn run(
 
 impl Checker {
     fn should_stop(&self) -> bool {
-        self.link.signals.stop.load(Ordering::Relaxed) || self.shared.should_stop()
+        self.channels.signals.stop.load(Ordering::Relaxed) || self.shared.should_stop()
     }
 
     fn self_check(&mut self) -> Result<&mut SelfCheck> {
@@ -134,7 +140,7 @@ impl Checker {
             // A module whose analysis failed has no blocks.
             Some(binary?.map(|binary| binary.block_starts()).unwrap_or_default())
         });
-        let (shared, signals) = (self.shared.clone(), self.link.signals.clone());
+        let (shared, signals) = (self.shared.clone(), self.channels.signals.clone());
         let should_stop =
             Arc::new(move || signals.stop.load(Ordering::Relaxed) || shared.should_stop());
         let target = &self.shared.options.target;
@@ -145,28 +151,30 @@ impl Checker {
     }
 
     fn next_job(&mut self) -> Option<Job> {
-        let (known, elapsed) = (self.queue_length, self.shared.started.elapsed());
-        self.queue_length = self.shared.queue.len();
-        self.unscreened.extend(known..self.queue_length);
+        let backlog = &mut self.backlog;
+        let (known, elapsed) = (backlog.queue_length, self.shared.started.elapsed());
+        backlog.queue_length = self.shared.queue.len();
+        backlog.unscreened.extend(known..backlog.queue_length);
         let allows = |purpose| self.budget.allows(purpose, elapsed);
         // Samples go first, but thousands of them must not keep new inputs from being looked at.
-        let is_starting = self.link.starting.is_some();
-        if is_starting && allows(Purpose::Samples) && !self.samples.is_empty() {
-            return self.samples.pop_front().map(Job::Sample);
-        } else if allows(Purpose::Screening) && !self.unscreened.is_empty() {
-            return self.unscreened.pop().map(Job::Screen);
-        } else if allows(Purpose::Samples) && !self.samples.is_empty() {
-            return self.samples.pop_front().map(Job::Sample);
+        let is_starting = self.channels.at_start.is_some();
+        if is_starting && allows(Purpose::Samples) && !backlog.samples.is_empty() {
+            return backlog.samples.pop_front().map(Job::Sample);
+        } else if allows(Purpose::Screening) && !backlog.unscreened.is_empty() {
+            return backlog.unscreened.pop().map(Job::Screen);
+        } else if allows(Purpose::Samples) && !backlog.samples.is_empty() {
+            return backlog.samples.pop_front().map(Job::Sample);
         } else if !allows(Purpose::Routine) {
             return None;
         }
-        self.routine_checks += 1;
+        backlog.routine_checks += 1;
         let mut mutant = || {
-            self.link.signals.wants_mutant.store(true, Ordering::Relaxed);
-            self.link.mutants.try_recv().ok().map(Job::Mutant)
+            self.channels.signals.wants_mutant.store(true, Ordering::Relaxed);
+            self.channels.offered.try_recv().ok().map(Job::Mutant)
         };
-        let is_mutants_turn = self.routine_checks.is_multiple_of(3);
-        let entry = || self.with_new_blocks.pop().or_else(|| self.others.pop()).map(Job::Entry);
+        let is_mutants_turn = backlog.routine_checks.is_multiple_of(CHECKS_PER_MUTANT);
+        let entry =
+            || backlog.with_new_blocks.pop().or_else(|| backlog.others.pop()).map(Job::Entry);
         is_mutants_turn.then(&mut mutant).flatten().or_else(entry).or_else(mutant)
     }
 
@@ -201,7 +209,7 @@ impl Checker {
         match job {
             Job::Sample(path) => self.timed(Purpose::Samples, |checker| {
                 let Ok(input) = fs::read(&path) else { return Ok(()) };
-                checker.checked_samples.insert(FxBuildHasher.hash_one(&input[..]));
+                checker.backlog.checked_samples.insert(FxBuildHasher.hash_one(&input[..]));
                 checker.check(&input, &format!("the sample {}", path.display()), true)?;
                 checker.self_check()?.screen(&input).map(drop)
             }),
@@ -217,13 +225,15 @@ impl Checker {
         let entry = self.shared.queue.get(index);
         let Ok(input) = entry.bytes() else { return Ok(()) };
         let hash = FxBuildHasher.hash_one(&input[..]);
-        if self.checked_samples.contains(&hash) || entry.is_sample() && !self.samples.is_empty() {
+        if self.backlog.checked_samples.contains(&hash)
+            || entry.is_sample() && !self.backlog.samples.is_empty()
+        {
             return Ok(());
         }
         match self.self_check()?.screen(&input)? {
             Interest::NewCalls => return self.check_entry(index),
-            Interest::NewBlocks => self.with_new_blocks.push(index),
-            Interest::None => self.others.push(index),
+            Interest::NewBlocks => self.backlog.with_new_blocks.push(index),
+            Interest::None => self.backlog.others.push(index),
         }
         Ok(())
     }
@@ -231,32 +241,29 @@ impl Checker {
     fn check_entry(&mut self, index: usize) -> Result<()> {
         let entry = self.shared.queue.get(index);
         let Ok(input) = entry.bytes() else { return Ok(()) };
-        self.check(
-            &input,
-            &format!("{}/{}", inscio_folder::Part::Queue.name(), entry.name()),
-            entry.is_sample(),
-        )
+        let name = format!("{}/{}", inscio_folder::Part::Queue.name(), entry.name());
+        self.check(&input, &name, entry.is_sample())
     }
 
     fn check(&mut self, input: &[u8], name: &str, is_sample: bool) -> Result<()> {
         let check = self.self_check()?.check(input)?;
         if let Some(fault) = check.hidden_crash {
-            let _ = self.link.crashes.send((input.to_vec(), fault));
+            let _ = self.channels.found.send((input.to_vec(), fault));
         }
         let is_compared = !matches!(check.verdict, Verdict::NotCompared);
         lock(&self.shared.progress).self_checks += u64::from(is_compared);
         if let Verdict::Differs(disagreement) = check.verdict {
-            let remedy = self.remedy(input, &disagreement, is_sample)?;
+            let advice = self.divert(input, &disagreement, is_sample)?;
             let cause = disagreement.cause();
             self.shared.tell(Event::Warning(format!(
-                "a self-check has failed on {name}: {disagreement}\n{cause}\n{remedy}"
+                "a self-check has failed on {name}: {disagreement}\n{cause}\n{advice}"
             )));
         }
         Ok(())
     }
 
     /// Moves the inputs that `disagreement` concerns off the snapshot executor, and says which.
-    fn remedy(
+    fn divert(
         &mut self,
         input: &[u8],
         disagreement: &Disagreement,
@@ -285,11 +292,9 @@ impl Checker {
         } else if concerns_all {
             self.shared.debugger_corpus.get_or_init(Arc::default);
             self.is_done = true;
-            return Ok(
-                "All inputs now run on the debugger executor, which is slower and checks no \
-                       heap."
-                    .into(),
-            );
+            let text =
+                "All inputs now run on the debugger executor, which is slower and checks no heap.";
+            return Ok(text.into());
         }
         let mut diversion = lock(&self.shared.diversion);
         let diversion = Arc::make_mut(&mut diversion);

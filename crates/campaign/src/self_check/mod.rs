@@ -27,6 +27,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a stop waits for the thread. One that is taking a snapshot then ends by itself later.
 const STOP_TIMEOUT: Duration = Duration::from_millis(300);
 
+const STACK_SIZE: usize = 16 << 20;
+
 /// An input, and the crash that only its plain run had.
 pub(crate) type HiddenCrash = (Vec<u8>, Box<Fault>);
 
@@ -38,15 +40,15 @@ struct Signals {
 }
 
 /// The checking thread's ends of its channels.
-struct Link {
+struct Channels {
     signals: Arc<Signals>,
-    mutants: Receiver<Vec<u8>>,
-    crashes: Sender<HiddenCrash>,
+    offered: Receiver<Vec<u8>>,
+    found: Sender<HiddenCrash>,
     /// Dropped once the samples have had their first look.
-    starting: Option<Sender<()>>,
+    at_start: Option<Sender<()>>,
 }
 
-/// The first worker's hold on the checking thread, which ends when this is dropped.
+/// The first worker's handle to the checking thread, which ends when this is dropped.
 pub(crate) struct SelfChecks {
     signals: Arc<Signals>,
     mutants: Sender<Vec<u8>>,
@@ -64,23 +66,15 @@ impl SelfChecks {
         uses_snapshot: bool,
     ) -> Result<Self> {
         let (signals, samples) = (Arc::<Signals>::default(), samples.to_vec());
-        let (mutants, crashes, starting) = (mpsc::channel(), mpsc::channel(), mpsc::channel());
-        let link = Link {
-            signals: signals.clone(),
-            mutants: mutants.1,
-            crashes: crashes.0,
-            starting: Some(starting.0),
-        };
-        let work = move || checker::run(shared, link, samples, limits, uses_snapshot);
-        let thread = thread::Builder::new().name("self-check".into()).stack_size(16 << 20);
+        let (mutants, offered) = mpsc::channel();
+        let (found, crashes) = mpsc::channel();
+        let (at_start, starting) = mpsc::channel();
+        let channels =
+            Channels { signals: signals.clone(), offered, found, at_start: Some(at_start) };
+        let work = move || checker::run(shared, channels, samples, limits, uses_snapshot);
+        let thread = thread::Builder::new().name("self-check".into()).stack_size(STACK_SIZE);
         thread.spawn(work).map_err(Error::Thread)?;
-        Ok(Self {
-            signals,
-            mutants: mutants.0,
-            crashes: crashes.1,
-            starting: starting.1,
-            offers: 0,
-        })
+        Ok(Self { signals, mutants, crashes, starting, offers: 0 })
     }
 
     /// Waits until the first sample is checked, and as many others as fit into a second.

@@ -22,7 +22,7 @@ const MAX_QUOTED_CHARACTERS: usize = 200;
 
 /// What is wrong with a sample. Of several, the last is what they have in common.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Flaw {
+enum Problem {
     LikeEmpty,
     NoNewCode,
     FailsEarly,
@@ -39,11 +39,11 @@ pub(super) struct Review {
 pub(super) fn review(check: &mut SelfCheck, samples: &[PathBuf]) -> Result<Option<Review>> {
     let step = samples.len().div_ceil(MAX_SAMPLES).max(1);
     let chosen: Vec<_> = samples.iter().rev().step_by(step).collect();
-    let (mut first, mut empty, mut flaws) = (None, None::<Observation>, Vec::new());
+    let (mut first, mut empty, mut problems) = (None, None::<Observation>, Vec::new());
     for input in chosen.iter().flat_map(fs::read) {
-        // Only a warning needs the word of plain runs.
+        // Only a warning needs plain runs.
         if let (Some(run), Some(empty)) = (check.quick_run(&input)?, check.quick_run(&[])?)
-            && flaw(&run, &empty).is_none()
+            && problem_of(&run, &empty).is_none()
         {
             return Ok(Some(Review { stderr: quote_stderr(&run.stderr), warning: None }));
         }
@@ -53,9 +53,9 @@ pub(super) fn review(check: &mut SelfCheck, samples: &[PathBuf]) -> Result<Optio
             Some(known) => known,
             None => check.plain_run(&[])?,
         };
-        flaws.push(flaw(&run, empty.insert(baseline)));
+        problems.push(problem_of(&run, empty.insert(baseline)));
         first.get_or_insert(run);
-        if flaws.contains(&None) {
+        if problems.contains(&None) {
             break;
         }
     }
@@ -65,15 +65,16 @@ pub(super) fn review(check: &mut SelfCheck, samples: &[PathBuf]) -> Result<Optio
         count if count < samples.len() => format!("all {count} samples that were tried"),
         _ => "the samples".into(),
     };
-    let flaw = flaws.into_iter().collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
-    let warning = flaw.map(|flaw| {
-        let problem = match flaw {
-            Flaw::LikeEmpty => "differ in nothing from an empty input",
-            Flaw::NoNewCode => "reach no code that an empty input does not",
-            Flaw::FailsEarly => "fail early",
+    let common =
+        problems.into_iter().collect::<Option<Vec<_>>>().and_then(|all| all.into_iter().max());
+    let warning = common.map(|problem| {
+        let symptom = match problem {
+            Problem::LikeEmpty => "differ in nothing from an empty input",
+            Problem::NoNewCode => "reach no code that an empty input does not",
+            Problem::FailsEarly => "fail early",
         };
         format!(
-            "{subject} {problem}: the program {}\n{stderr}\n\
+            "{subject} {symptom}: the program {}\n{stderr}\n\
              Check the program's options, and that it accepts a sample when you run it yourself.",
             ending(&first.status)
         )
@@ -81,7 +82,7 @@ pub(super) fn review(check: &mut SelfCheck, samples: &[PathBuf]) -> Result<Optio
     Ok(Some(Review { stderr, warning }))
 }
 
-fn flaw(run: &Observation, empty: &Observation) -> Option<Flaw> {
+fn problem_of(run: &Observation, empty: &Observation) -> Option<Problem> {
     let is_compared = !run.blocks.is_empty() && run.blocks.len() == empty.blocks.len();
     let modules = run.blocks.iter().zip(&empty.blocks);
     let new_blocks: usize = modules
@@ -90,10 +91,10 @@ fn flaw(run: &Observation, empty: &Observation) -> Option<Flaw> {
     let empty_blocks: usize = empty.blocks.iter().map(Vec::len).sum();
     let is_early = new_blocks <= MAX_EARLY_BLOCKS.max(empty_blocks / EARLY_RATIO);
     match run.status {
-        Status::Exited(_) | Status::Finished if run == empty => Some(Flaw::LikeEmpty),
-        Status::Exited(1..) if is_compared && is_early => Some(Flaw::FailsEarly),
+        Status::Exited(_) | Status::Finished if run == empty => Some(Problem::LikeEmpty),
+        Status::Exited(1..) if is_compared && is_early => Some(Problem::FailsEarly),
         Status::Exited(0) | Status::Finished if is_compared && new_blocks == 0 => {
-            Some(Flaw::NoNewCode)
+            Some(Problem::NoNewCode)
         }
         _ => None,
     }

@@ -82,7 +82,7 @@ pub(super) fn guess_edits(
     random: &mut Random,
     dictionary: &Mutex<Dictionary>,
 ) -> Vec<Edit> {
-    // Each edit with its doubt: the number of places that matched as well as its own.
+    // Each edit with the number of places that matched as well as its own.
     let mut ranked = Vec::new();
     let mut searches_left = SEARCH_BUDGET / input.len().max(1);
     // The last comparisons are those that turned the input away.
@@ -113,12 +113,12 @@ pub(super) fn guess_edits(
             let before = ranked.len();
             let found = place(&rewrites, input, near, &mut ranked);
             if let Some(token) = found.and_then(|found| token(operands, found)) {
-                lock(dictionary).harvest(token);
+                lock(dictionary).add_compared(token);
             }
             backoff.record(*address, goal, ranked.len() > before);
         }
     }
-    ranked.sort_by_key(|&(doubt, _)| doubt);
+    ranked.sort_by_key(|&(matches, _)| matches);
     ranked.into_iter().map(|(_, edit)| edit).collect()
 }
 
@@ -136,14 +136,15 @@ fn place<'a>(
         let later = rewrite.places(&input[from..]).map(|at| from + at).take(MAX_MATCHES);
         let earlier = rewrite.places(input).take_while(|&at| at < from).take(MAX_MATCHES);
         let mut places: Vec<_> = later.chain(earlier).collect();
-        let doubt = places.len();
+        let matches = places.len();
         places.sort_by_key(|at| at.abs_diff(near));
         // A pattern that stands in one place only is worth its runs whatever came before.
-        places.truncate(if doubt == 1 { 1 } else { left });
+        places.truncate(if matches == 1 { 1 } else { left });
         left = left.saturating_sub(places.len());
-        first = first.or((doubt > 0).then_some(rewrite));
-        ranked
-            .extend(places.iter().flat_map(|&at| rewrite.at(input, at)).map(|edit| (doubt, edit)));
+        first = first.or((matches > 0).then_some(rewrite));
+        ranked.extend(
+            places.iter().flat_map(|&at| rewrite.at(input, at)).map(|edit| (matches, edit)),
+        );
     }
     first
 }
@@ -151,12 +152,12 @@ fn place<'a>(
 /// The wanted value, if it looks like more than a counter or a stray pointer.
 fn token<'a>(operands: &Operands, found: &'a Rewrite) -> Option<&'a [u8]> {
     let wanted = &found.replacements[0];
-    let telling_bytes =
+    let significant_bytes =
         |bytes: &[u8]| bytes.iter().filter(|byte| !matches!(byte, 0 | 0xff)).count();
     let is_token = match operands {
         Operands::Integers { .. } => {
-            telling_bytes(&found.pattern) >= 2
-                && telling_bytes(wanted) >= 2
+            significant_bytes(&found.pattern) >= 2
+                && significant_bytes(wanted) >= 2
                 && !wanted.iter().all(u8::is_ascii_hexdigit)
         }
         Operands::Bytes(_) => {
@@ -181,17 +182,17 @@ impl Backoff {
     const MAX_GOALS: usize = 200_000;
     /// A try that came to runs counts this much; a search that found no place counts 1.
     const TRY: u32 = 4;
-    const FREE_TRIES: u32 = 64;
+    /// After each so many tries at one address, all its goals are tried less often.
+    const TRIES_PER_ROUND: usize = 64;
 
     fn key(address: Address, goal: u64) -> u32 {
         FxBuildHasher.hash_one((address, goal)) as u32
     }
 
     pub fn allows(&self, address: Address, goal: u64, random: &mut Random) -> bool {
-        let tries = self.by_goal.get(&Self::key(address, goal)).map_or(0, |count| count / Self::TRY)
-            as usize;
-        let at_address = self.by_address.get(&address).map_or(0, |count| count / Self::TRY);
-        let rounds = (at_address / Self::FREE_TRIES) as usize;
+        let tries_in = |count: Option<&u32>| count.map_or(0, |count| count / Self::TRY) as usize;
+        let tries = tries_in(self.by_goal.get(&Self::key(address, goal)));
+        let rounds = tries_in(self.by_address.get(&address)) / Self::TRIES_PER_ROUND;
         random.one_in((tries + 1).pow(2) * (rounds + 1).pow(2))
     }
 

@@ -22,20 +22,17 @@ const BYTE_EFFORT: Effort = 100;
 #[derive(Default)]
 pub(super) struct Deflate {
     rotation: Rotation,
-    /// How many testcases it has looked at.
-    looks: usize,
 }
 
 impl Deflate {
     pub fn turn(&mut self, evaluator: &mut Evaluator, mutator: &mut Mutator) -> Result<Turn> {
         // Most formats have no stream, and should not pay a search for every testcase.
-        if self.rotation.is_empty() && !mutator.random.one_in(self.looks) {
+        if self.rotation.is_empty() && !mutator.random.one_in(self.rotation.looks) {
             return Ok(Turn::Idle);
         }
         let Some(testcase) = self.rotation.next(&evaluator.corpus, "deflate") else {
             return Ok(Turn::Idle);
         };
-        self.looks += 1;
         let input = evaluator.executor.select(&testcase)?;
         let streams = Stream::find(&input);
         effort::spend(input.len() as Effort * BYTE_EFFORT);

@@ -31,14 +31,15 @@ const STYLE_WEIGHT: Weight = Weight { max: 1.0, min: 0.1 };
 const MUTANTS_PER_DONOR: usize = 8;
 
 /// Inputs grow slowly: short ones run faster, and their edits hit what matters more often.
-const FIRST_LENGTH_LIMIT: usize = 256;
-const LAST_LENGTH_LIMIT: usize = 1 << 20;
+const MIN_LENGTH_LIMIT: usize = 256;
+const MAX_LENGTH_LIMIT: usize = 1 << 20;
 /// The limit rises by a quarter after this much effort with no new code. The wait doubles each time
 /// that the limit has grown fourfold.
 const GROWTH_DELAY: Effort = 100 * MILLISECOND;
 /// One mutant in this many may grow up to the limit. The others stay near their parent's length.
 const LONG_MUTANT_EVERY: usize = 16;
 
+#[derive(Default)]
 pub(super) struct Havoc {
     styles: TimeShares,
     length_limit: usize,
@@ -50,13 +51,8 @@ pub(super) struct Havoc {
 impl Havoc {
     pub fn new(corpus: &Corpus) -> Self {
         let longest = corpus.testcases_from(0).iter().map(|it| it.length()).max().unwrap_or(0);
-        Self {
-            styles: TimeShares::new(STYLES.len()),
-            length_limit: (longest + longest / 2).max(FIRST_LENGTH_LIMIT),
-            effort_without_gain: 0,
-            batch: Batch::default(),
-            mutant: Vec::new(),
-        }
+        let length_limit = (longest + longest / 2).max(MIN_LENGTH_LIMIT);
+        Self { styles: TimeShares::new(STYLES.len()), length_limit, ..Self::default() }
     }
 
     pub fn turn(
@@ -73,7 +69,7 @@ impl Havoc {
         let style = self.styles.next();
         let mut donor = input.clone();
         let far = self.length_limit.min(evaluator.shared.max_input());
-        let near = (2 * input.len() + FIRST_LENGTH_LIMIT).min(far);
+        let near = (2 * input.len() + MIN_LENGTH_LIMIT).min(far);
         self.batch.clear();
         for count in 0..evaluator.executor.batch_size(&testcase) {
             if count % MUTANTS_PER_DONOR == 0 {
@@ -96,9 +92,9 @@ impl Havoc {
 
     fn allow_growth(&mut self, effort: Effort, gain: f64) {
         self.effort_without_gain = if gain >= 1.0 { 0 } else { self.effort_without_gain + effort };
-        let delay = GROWTH_DELAY << (self.length_limit / FIRST_LENGTH_LIMIT).ilog(4);
-        if self.effort_without_gain > delay && self.length_limit < LAST_LENGTH_LIMIT {
-            self.length_limit = (self.length_limit + self.length_limit / 4).min(LAST_LENGTH_LIMIT);
+        let delay = GROWTH_DELAY << (self.length_limit / MIN_LENGTH_LIMIT).ilog(4);
+        if self.effort_without_gain > delay && self.length_limit < MAX_LENGTH_LIMIT {
+            self.length_limit = (self.length_limit + self.length_limit / 4).min(MAX_LENGTH_LIMIT);
             self.effort_without_gain = 0;
         }
     }

@@ -24,22 +24,21 @@ mod turn;
 
 pub(crate) use self::analysis::Analyser;
 pub(crate) use self::in_memory::find_function;
-use self::in_memory::{InMemory, Way};
 pub(crate) use self::turn::Turn;
 use crate::evaluator::Evaluator;
 use crate::mutator::Mutator;
 use crate::scheduler::Scheduler;
 use crate::{Mode, Result};
 
-/// The parts of a worker.
-pub(crate) struct Worker {
-    pub evaluator: Evaluator,
-    pub mutator: Mutator,
-    pub scheduler: Scheduler,
-    pub analyser: Analyser,
+/// The parts of a worker, as it lends them for one turn.
+pub(crate) struct Parts<'a> {
+    pub evaluator: &'a mut Evaluator,
+    pub mutator: &'a mut Mutator,
+    pub scheduler: &'a mut Scheduler,
+    pub analyser: &'a mut Analyser,
 }
 
-type TakeTurn = Box<dyn FnMut(&mut Worker) -> Result<Turn>>;
+type TakeTurn = Box<dyn FnMut(Parts) -> Result<Turn>>;
 
 /// One way to make new inputs.
 pub(crate) struct Stage {
@@ -60,65 +59,34 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
     let mut add = |name, start_cost, turn: TakeTurn| stages.push(Stage { name, start_cost, turn });
 
     if is_auto || options.mode == Mode::Input {
-        let (mut havoc, mut sweep) =
-            (havoc::Havoc::new(&evaluator.corpus), sweep::Sweep::default());
-        add(
-            "havoc",
-            0,
-            Box::new(move |w| havoc.turn(&mut w.evaluator, &mut w.mutator, &mut w.scheduler)),
-        );
-        add("sweep", 0, Box::new(move |w| sweep.turn(&mut w.evaluator)));
-        add("trim", 0, Box::new(|w| trim::turn(&mut w.evaluator)));
+        let mut havoc = havoc::Havoc::new(&evaluator.corpus);
+        let (mut sweep, mut heap) = (sweep::Sweep::default(), heap::Heap::default());
+        add("havoc", 0, Box::new(move |p| havoc.turn(p.evaluator, p.mutator, p.scheduler)));
+        add("sweep", 0, Box::new(move |p| sweep.turn(p.evaluator)));
+        add("trim", 0, Box::new(|p| trim::turn(p.evaluator)));
         if options.checks_heap && can_inspect {
-            let mut heap = heap::Heap::default();
-            add(
-                "heap",
-                0,
-                Box::new(move |w| heap.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser)),
-            );
+            add("heap", 0, Box::new(move |p| heap.turn(p.evaluator, p.mutator, p.analyser)));
         }
     }
     if is_auto {
         let (mut deflate, mut strings) = (deflate::Deflate::default(), strings::Strings::default());
-        add("deflate", 0, Box::new(move |w| deflate.turn(&mut w.evaluator, &mut w.mutator)));
-        add("strings", 500, Box::new(move |w| strings.turn(&mut w.evaluator, &mut w.mutator)));
+        add("deflate", 0, Box::new(move |p| deflate.turn(p.evaluator, p.mutator)));
+        add("strings", 500, Box::new(move |p| strings.turn(p.evaluator, p.mutator)));
     }
     if is_auto && can_inspect {
         let mut compare = compare::Compare::default();
         let (mut repair, mut taint) = (repair::Repair::default(), taint::TaintStage::default());
-        add(
-            "compare",
-            200,
-            Box::new(move |w| compare.turn(&mut w.evaluator, &mut w.mutator.random)),
-        );
-        add(
-            "repair",
-            1000,
-            Box::new(move |w| repair.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser)),
-        );
-        add(
-            "taint",
-            1500,
-            Box::new(move |w| taint.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser)),
-        );
+        add("compare", 200, Box::new(move |p| compare.turn(p.evaluator, &mut p.mutator.random)));
+        add("repair", 1000, Box::new(move |p| repair.turn(p.evaluator, p.mutator, p.analyser)));
+        add("taint", 1500, Box::new(move |p| taint.turn(p.evaluator, p.mutator, p.analyser)));
     }
     if options.mode != Mode::Input && can_inspect {
-        let mut stage = InMemory::new(match options.mode {
-            Mode::InPlace => &[Way::InPlace],
-            Mode::Restore => &[Way::Restore],
-            _ => &[Way::InPlace, Way::Restore],
-        });
-        let start_cost = if options.function.is_some() { 0 } else { 3000 };
-        add(
-            "in-memory",
-            start_cost,
-            Box::new(move |w| {
-                stage.turn(&mut w.evaluator, &mut w.mutator, &mut w.analyser.carrier)
-            }),
-        );
+        let mut stage = in_memory::InMemory::default();
+        let cost = if options.function.is_some() { 0 } else { 3000 };
+        add("in-memory", cost, Box::new(move |p| stage.turn(p.evaluator, p.mutator, p.analyser)));
     }
     if is_auto && can_inspect {
-        add("solve", 5000, Box::new(|w| solve::turn(&mut w.evaluator, &mut w.analyser.carrier)));
+        add("solve", 5000, Box::new(|p| solve::turn(p.evaluator, &mut p.analyser.carrier)));
     }
     stages
 }

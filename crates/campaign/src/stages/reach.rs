@@ -1,4 +1,7 @@
-//! Where one input's bytes go: its taint, and the functions that it reaches by rank.
+//! Where one input's bytes go.
+//!
+//! A [`Reach`] joins the taint of one run with the static analysis of its modules. From that, stages
+//! learn which functions read input bytes, and how those functions rank.
 
 use std::cell::OnceCell;
 use std::path::Path;
@@ -65,12 +68,8 @@ impl LoadedCode {
     pub fn named(&self, path: &Path, address: FileAddress) -> Option<ReachedFunction> {
         let (module, _) = self.modules.iter().find(|(module, _)| module.path == path)?;
         let (entry, function) = self.function_at(module.to_process(address))?;
-        Some(ReachedFunction {
-            entry,
-            label: function.label().into_owned(),
-            score: 0.0,
-            rank: None,
-        })
+        let label = function.label().into_owned();
+        Some(ReachedFunction { entry, label, score: 0.0, rank: None })
     }
 
     /// Whether `address` lies in the function that starts at `entry`.
@@ -79,13 +78,10 @@ impl LoadedCode {
             && self.function_at(address).is_some_and(|(found, _)| found == entry)
     }
 
-    fn is_runtime(&self, address: Address) -> bool {
-        self.slot(address).is_some_and(|(module, _)| module.is_runtime())
-    }
-
     /// The entry of the function that holds `address`, unless that is in the C library.
     pub fn own_entry(&self, address: Address) -> Option<Address> {
-        if self.is_runtime(address) { None } else { Some(self.function_at(address)?.0) }
+        let (module, _) = self.slot(address)?;
+        if module.is_runtime() { None } else { Some(self.function_at(address)?.0) }
     }
 }
 

@@ -24,8 +24,6 @@ pub(super) struct Repair {
     rotation: Rotation,
     /// The testcase being mutated, and what is left of its budget.
     current: Option<(Analysis, Effort)>,
-    /// How many testcases it has looked at.
-    looks: usize,
 }
 
 impl Repair {
@@ -35,33 +33,24 @@ impl Repair {
         mutator: &mut Mutator,
         analyser: &mut Analyser,
     ) -> Result<Turn> {
-        let Some((analysis, budget)) = self.current.take() else {
-            return self.look_at_next(evaluator, mutator, analyser);
-        };
-        let (started, finds) = (effort::now(), evaluator.tally().finds);
-        analyser.try_mutants(evaluator, mutator, &analysis, &[])?;
-        if evaluator.tally().finds > finds && analyser.repair_share() > TOLD_SHARE {
-            let note = "the program tests a checksum, which is repaired in mutants";
-            evaluator.shared.tell_once("checksum", || Event::Note(note.into()));
+        if let Some((analysis, budget)) = self.current.take() {
+            let (started, finds) = (effort::now(), evaluator.tally().finds);
+            analyser.try_mutants(evaluator, mutator, &analysis, &[])?;
+            if evaluator.tally().finds > finds && analyser.repair_share() > TOLD_SHARE {
+                let note = "the program tests a checksum, which is repaired in mutants";
+                evaluator.shared.tell_once("checksum", || Event::Note(note.into()));
+            }
+            self.current = budget.checked_sub(effort::now() - started).map(|left| (analysis, left));
+            return Ok(Turn::Worked(weight(analyser)));
         }
-        self.current = budget.checked_sub(effort::now() - started).map(|left| (analysis, left));
-        Ok(Turn::Worked(weight(analyser)))
-    }
 
-    fn look_at_next(
-        &mut self,
-        evaluator: &mut Evaluator,
-        mutator: &mut Mutator,
-        analyser: &mut Analyser,
-    ) -> Result<Turn> {
         // Most programs have no checksum, and should not pay a trace for every testcase.
-        if !analyser.are_checksums_common() && !mutator.random.one_in(self.looks.pow(2)) {
+        if !analyser.are_checksums_common() && !mutator.random.one_in(self.rotation.looks.pow(2)) {
             return Ok(Turn::Idle);
         }
         let Some(testcase) = self.rotation.next(&evaluator.corpus, "repair") else {
             return Ok(Turn::Idle);
         };
-        self.looks += 1;
         let started = effort::now();
         let mut analysis = Analysis::open(evaluator, testcase)?;
         analyser.learn_checksums(&mut evaluator.executor, &mut analysis)?;

@@ -26,14 +26,14 @@ pub(super) struct Sweep {
     batch: Batch,
 }
 
-fn is_worthy(testcase: &Testcase) -> bool {
+fn is_eligible(testcase: &Testcase) -> bool {
     let runs = (OTHER_VALUES * testcase.length()) as Effort;
     testcase.is_notable() && runs.saturating_mul(testcase.cost() + RUN_OVERHEAD) <= BUDGET
 }
 
 impl Sweep {
     pub fn turn(&mut self, evaluator: &mut Evaluator) -> Result<Turn> {
-        let next = || Some((evaluator.corpus.take_for("sweep", is_worthy)?, 0));
+        let next = || Some((evaluator.corpus.take_for("sweep", is_eligible)?, 0));
         let Some((testcase, done)) = self.current.take().or_else(next) else {
             return Ok(Turn::Idle);
         };

@@ -3,6 +3,7 @@
 //! First each comparison gets the value that it wants, in the bytes that it reads. Then random
 //! edits go to the bytes that the best-ranked functions test.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use inscio_effort::{self as effort, Effort};
@@ -110,8 +111,5 @@ fn focus(reach: &Reach) -> Vec<u32> {
     let fields = tested
         .flat_map(|test| &test.operands)
         .filter_map(|operand| placement::field(&reach.taint, operand));
-    let mut offsets: Vec<_> = fields.flatten().map(|offset| offset as u32).collect();
-    offsets.sort_unstable();
-    offsets.dedup();
-    offsets
+    Vec::from_iter(BTreeSet::from_iter(fields.flatten().map(|offset| offset as u32)))
 }

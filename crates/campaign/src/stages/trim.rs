@@ -16,12 +16,12 @@ const MIN_PIECE: usize = 4;
 const MAX_RUNS: usize = 128;
 
 /// The user's samples stay as they are: what the program has yet to reach may be in them.
-fn is_worthy(testcase: &Testcase) -> bool {
+fn is_eligible(testcase: &Testcase) -> bool {
     testcase.is_favoured() && testcase.length() > MIN_LENGTH && !testcase.entry.is_sample()
 }
 
 pub(super) fn turn(evaluator: &mut Evaluator) -> Result<Turn> {
-    let Some(testcase) = evaluator.corpus.take_for("trim", is_worthy) else {
+    let Some(testcase) = evaluator.corpus.take_for("trim", is_eligible) else {
         return Ok(Turn::Idle);
     };
     let original = evaluator.executor.select(&testcase)?;

@@ -5,7 +5,7 @@ use crate::time_shares::Weight;
 /// What came of a turn. A weight is what the stage now asks for of the worker's time.
 pub(crate) enum Turn {
     Worked(Weight),
-    /// It analysed an input, and its next turns reap what comes of that.
+    /// It analysed an input, and its next turns use the results.
     Prepared(Weight),
     /// It worked, and whatever it finds, the others now get this many times the length of the turn.
     Rests(u64),

@@ -23,7 +23,7 @@ use crate::scheduler::Scheduler;
 use crate::self_check::SelfChecks;
 use crate::shared::{Message, Shared, WorkerId};
 use crate::sharing::Importer;
-use crate::stages::{self, Analyser, Turn, Worker};
+use crate::stages::{self, Analyser, Parts, Turn};
 use crate::time_shares::{TimeShares, Weight};
 use crate::{Error, Event, Mode, Result};
 
@@ -44,10 +44,10 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
     if shared.should_stop() || !matches!(loaded, Ok(()) | Err(Error::NoGoodSample { .. })) {
         return loaded;
     }
-    let checks = start_self_checks(&mut evaluator, samples)?;
+    start_self_checks(&mut evaluator, samples)?;
     // Otherwise fuzzing starts at once, and moves to the debugger executor later if it must.
     if loaded.is_err() || options.repeats || options.runs.is_some() {
-        checks.wait_for_samples(&shared);
+        evaluator.self_checks.iter().for_each(|checks| checks.wait_for_samples(&shared));
     }
     if !evaluator.follow_self_checks()? {
         evaluator = restart(evaluator)?;
@@ -106,13 +106,11 @@ fn start(shared: Arc<Shared>, limits: RunLimits) -> Result<Evaluator> {
     Ok(Evaluator::new(shared.clone(), corpus, MeteredExecutor::new(shared, executor, limits)))
 }
 
-fn start_self_checks<'a>(
-    evaluator: &'a mut Evaluator,
-    samples: &[PathBuf],
-) -> Result<&'a SelfChecks> {
+fn start_self_checks(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()> {
     let Evaluator { shared, executor, self_checks, .. } = evaluator;
     let (limits, uses_snapshot) = (executor.limits.generous, executor.inspector().is_some());
-    Ok(self_checks.insert(SelfChecks::start(shared.clone(), samples, limits, uses_snapshot)?))
+    *self_checks = Some(SelfChecks::start(shared.clone(), samples, limits, uses_snapshot)?);
+    Ok(())
 }
 
 /// Starts the worker afresh on the debugger executor, where coverage is counted in blocks.
@@ -132,13 +130,13 @@ fn restart(mut evaluator: Evaluator) -> Result<Evaluator> {
 /// debugger executor before that, it gives an evaluator for that one.
 fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     let (shared, corpus) = (evaluator.shared.clone(), evaluator.corpus.clone());
-    let mut importer = id.is_first().then(Importer::new);
+    let (options, mut importer) = (&shared.options, id.is_first().then(Importer::new));
     if corpus.len() == 0 {
         return Ok(None);
-    } else if shared.options.sharing.only_catches_up {
+    } else if options.sharing.only_catches_up {
         importer.map_or(Ok(()), |mut importer| importer.catch_up(&mut evaluator))?;
         return Ok(None);
-    } else if shared.options.needs_snapshot() && evaluator.executor.inspector().is_none() {
+    } else if options.needs_snapshot() && evaluator.executor.inspector().is_none() {
         return Err(Error::NeedsSnapshot);
     }
     let mut stages = stages::for_mode(&mut evaluator);
@@ -146,12 +144,9 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     for (index, stage) in stages.iter().enumerate() {
         shares.delay(index, (stage.start_cost * corpus.get(0).cost()).min(MAX_START_DELAY));
     }
-    let mut worker = Worker {
-        evaluator,
-        mutator: Mutator::new(id.seed(shared.options.seed)),
-        scheduler: Scheduler::default(),
-        analyser: Analyser::new(&shared.options),
-    };
+    let (mutator, scheduler) =
+        (&mut Mutator::new(id.seed(options.seed)), &mut Scheduler::default());
+    let analyser = &mut Analyser::new(options);
     let (mut counts, mut rests_until) = (CorpusCounts::default(), vec![0; stages.len()]);
     while !shared.should_stop() {
         let index = shares.next();
@@ -159,14 +154,14 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
             shares.record_idle(index);
             continue;
         }
-        worker.mutator.add_testcases(&corpus);
-        worker.mutator.add_tokens(&lock(&shared.dictionary));
-        worker.evaluator.stage = stages[index].name;
+        mutator.add_testcases(&corpus);
+        mutator.add_tokens(&lock(&shared.dictionary));
+        evaluator.stage = stages[index].name;
 
-        let (before, started, started_at) =
-            (worker.evaluator.tally(), effort::now(), Instant::now());
-        let turn = (stages[index].turn)(&mut worker)?;
-        let (tally, spent) = (worker.evaluator.tally() - before, effort::now() - started);
+        let (before, started, started_at) = (evaluator.tally(), effort::now(), Instant::now());
+        let parts = Parts { evaluator: &mut evaluator, mutator, scheduler, analyser };
+        let turn = (stages[index].turn)(parts)?;
+        let (tally, spent) = (evaluator.tally() - before, effort::now() - started);
         match turn {
             Turn::Worked(weight) => shares.record(index, weight, spent, tally.gain),
             Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, tally.gain),
@@ -177,14 +172,14 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
             Turn::Idle => shares.record_idle(index),
         }
 
-        status::publish_turn(&mut worker.evaluator, tally.finds, started_at.elapsed());
-        if !worker.evaluator.follow_self_checks()? {
+        status::publish_turn(&mut evaluator, tally.finds, started_at.elapsed());
+        if !evaluator.follow_self_checks()? {
             drop(stages);
-            return restart(worker.evaluator).map(Some);
+            return restart(evaluator).map(Some);
         }
         if let Some(importer) = &mut importer {
-            counts.publish(&worker.evaluator, &worker.scheduler);
-            importer.turn(&mut worker.evaluator)?;
+            counts.publish(&evaluator, scheduler);
+            importer.turn(&mut evaluator)?;
         }
     }
     Ok(None)

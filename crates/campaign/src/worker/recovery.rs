@@ -26,12 +26,9 @@ pub(super) fn overruns(evaluator: &mut Evaluator) -> Result<()> {
 
 fn confirm(evaluator: &mut Evaluator, paths: &[PathBuf]) -> Result<()> {
     let (shared, mut others) = (evaluator.shared.clone(), Vec::new());
+    let limits = evaluator.executor.limits.generous;
     for path in paths.iter().take_while(|_| !shared.stop.load(Ordering::Relaxed)) {
-        if shared.findings.recover(
-            &mut evaluator.confirmer,
-            path,
-            evaluator.executor.limits.generous,
-        )? {
+        if shared.findings.recover(&mut evaluator.confirmer, path, limits)? {
             let note = format!("{} had no record, and is confirmed again", path.display());
             shared.tell(Event::Note(note));
         } else {

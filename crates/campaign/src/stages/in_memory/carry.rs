@@ -1,4 +1,7 @@
-//! Turning what was found in memory into a real input, or else into a finding of lesser standing.
+//! Turning what was found in memory into a real input.
+//!
+//! `inscio_carry` looks for the input. This module decides which crashes are worth that, and records
+//! those for which it finds none as unconfirmed or refuted findings.
 
 use inscio_address::Location;
 use inscio_carry::{Carrier, Gate, Proof, Varying, Verdict};

@@ -9,10 +9,9 @@ use super::points::Point;
 use super::score::{HaltingRule, Standing};
 use crate::Result;
 use crate::corpus::RUN_OVERHEAD;
-use crate::evaluator::MeteredExecutor;
+use crate::evaluator::Evaluator;
 use crate::lock::lock;
 use crate::mutator::Mutator;
-use crate::shared::Shared;
 
 /// What one point may cost; with the few points of a sample, that is the sample's budget.
 const BUDGET: Effort = 40 * MILLISECOND;
@@ -49,13 +48,12 @@ pub(super) struct Discovery {
 /// `None` if the sample does not get there, or cannot go on from there with its data as it is. A crash
 /// counts as a discovery if `is_wanted` says so.
 pub(super) fn fuzz_in_memory(
-    executor: &mut MeteredExecutor,
+    Evaluator { executor, shared, .. }: &mut Evaluator,
     mutator: &mut Mutator,
-    shared: &Shared,
     sample: &[u8],
     point: Point,
     rule: Option<HaltingRule>,
-    is_wanted: &mut dyn FnMut(&Fault) -> bool,
+    mut is_wanted: impl FnMut(&Fault) -> bool,
 ) -> Result<Option<Results>> {
     let Some(inspector) = executor.inspector() else { return Ok(None) };
     let Some(entry) = inspector.enter(sample, point.site, &point.layout)? else {
@@ -72,13 +70,9 @@ pub(super) fn fuzz_in_memory(
     let resizes = point.layout.buffer.is_some();
     let max_runs = if resizes { usize::MAX } else { RUNS_PER_BYTE * entry.payload.len() };
     let mut parents = vec![entry.payload.clone()];
-    let mut results = Results {
-        point,
-        original: entry.payload,
-        discoveries: VecDeque::new(),
-        reached_halting_point: false,
-        failures: 0,
-    };
+    let (original, discoveries) = (entry.payload, VecDeque::new());
+    let mut results =
+        Results { point, original, discoveries, reached_halting_point: false, failures: 0 };
     let (mut runs, mut best, mut mutant) = (1, good.blocks_hit, Vec::new());
     while (effort < BUDGET || runs < MIN_RUNS)
         && runs < max_runs
@@ -86,9 +80,8 @@ pub(super) fn fuzz_in_memory(
         && !shared.should_stop()
     {
         batch.clear();
-        let size = executor
-            .batch_size_at((effort / runs as Effort).max(RUN_OVERHEAD))
-            .min(BATCH_GROWTH * runs);
+        let effort_per_run = (effort / runs as Effort).max(RUN_OVERHEAD);
+        let size = executor.batch_size_at(effort_per_run).min(BATCH_GROWTH * runs);
         for _ in 0..size {
             let parent = mutator.random.pick(&parents);
             mutator.mutate_lightly(parent, &[], resizes, &mut mutant)?;
@@ -100,9 +93,8 @@ pub(super) fn fuzz_in_memory(
             // A crash counts whatever its score.
             if let Status::Crashed(fault) = &outcome.status {
                 if is_wanted(fault) {
-                    results
-                        .discoveries
-                        .push_front(Discovery { payload: payload.to_vec(), outcome });
+                    let crash = Discovery { payload: payload.to_vec(), outcome };
+                    results.discoveries.push_front(crash);
                 }
                 continue;
             }
@@ -122,7 +114,7 @@ pub(super) fn fuzz_in_memory(
             }
         }
         if let Some(rule) = rule {
-            lock(&shared.progress).halting = Some(rule.way(good.blocks_hit, best));
+            lock(&shared.progress).halting = Some(rule.progress(good.blocks_hit, best));
         }
     }
     Ok(Some(results))

@@ -12,7 +12,6 @@ mod score;
 
 use std::collections::VecDeque;
 
-use inscio_carry::Carrier;
 use inscio_sync::Share;
 
 use self::carry::CarryBack;
@@ -20,9 +19,8 @@ use self::choice::FunctionChoice;
 pub(crate) use self::choice::find_function;
 use self::fuzz::{Results, fuzz_in_memory};
 use self::points::Point;
-pub(super) use self::points::Way;
 use self::score::HaltingRule;
-use super::analysis::Analysis;
+use super::analysis::{Analyser, Analysis};
 use super::reach::Reach;
 use super::turn::Turn;
 use crate::corpus::Testcase;
@@ -37,10 +35,11 @@ const WEIGHT: Weight = Weight { max: 2.0, min: 0.05 };
 /// With `--function`, the stage gets its full share whatever it finds.
 const CHOSEN_WEIGHT: Weight = Weight { min: WEIGHT.max, ..WEIGHT };
 
+#[derive(Default)]
 pub(super) struct InMemory {
     choice: FunctionChoice,
     carry: CarryBack,
-    /// Only the modes of a single way follow the rule; `auto` keeps whatever reaches new code.
+    /// Only the modes `in-place` and `restore` follow the rule; `auto` keeps whatever reaches new code.
     rule: Option<HaltingRule>,
     visit: Option<Visit>,
     /// The position of the testcase that was last gone back to, when no new one waited.
@@ -61,16 +60,11 @@ struct Visit {
 }
 
 impl InMemory {
-    pub fn new(ways: &'static [Way]) -> Self {
-        let (choice, carry) = (FunctionChoice::new(ways), CarryBack::default());
-        Self { choice, carry, rule: None, visit: None, cursor: 0, empty_visits: 0 }
-    }
-
     pub fn turn(
         &mut self,
         evaluator: &mut Evaluator,
         mutator: &mut Mutator,
-        carrier: &mut Carrier,
+        Analyser { carrier, .. }: &mut Analyser,
     ) -> Result<Turn> {
         let weight =
             if evaluator.shared.options.function.is_some() { CHOSEN_WEIGHT } else { WEIGHT };
@@ -83,16 +77,20 @@ impl InMemory {
             && let Some(discovery) = results.discoveries.pop_front()
         {
             // Only a real input can enter the corpus or confirm a crash.
-            let is_real = self.carry.carry_back(
-                evaluator,
-                carrier,
-                &mut visit.sample,
-                results,
-                &discovery,
-            )?;
+            let sample = &mut visit.sample;
+            let is_real = self.carry.carry_back(evaluator, carrier, sample, results, &discovery)?;
             results.note_carried(is_real);
         } else if let Some(point) = visit.points.pop_front() {
-            self.fuzz_at(point, &mut visit, evaluator, mutator)?;
+            let (shared, input) = (evaluator.shared.clone(), &visit.sample.input);
+            let (function, rank) = (point.function.clone(), point.rank);
+            let places = (visit.places - visit.points.len(), visit.places);
+            lock(&shared.progress).focus = Some(Focus { function, rank, places });
+            let is_wanted = |fault: &_| self.carry.wants(&shared.findings, fault);
+            visit.results = fuzz_in_memory(evaluator, mutator, input, point, self.rule, is_wanted)?;
+            visit.was_fuzzed |= visit.results.is_some();
+            if visit.results.as_ref().is_some_and(|results| results.reached_halting_point) {
+                visit.points.clear();
+            }
         } else {
             return self.end_visit(evaluator, visit.was_fuzzed).map(|()| Turn::Worked(weight));
         }
@@ -115,40 +113,17 @@ impl InMemory {
         let Some(reach) = Reach::of(evaluator, &sample.input, points::TAINT)? else {
             return Ok(None);
         };
-        let shared = &evaluator.shared;
-        if self.rule.is_none() && shared.options.mode != Mode::Auto {
-            self.rule = HaltingRule::establish(&mut evaluator.executor, shared, &reach)?;
+        if self.rule.is_none() && evaluator.shared.options.mode != Mode::Auto {
+            self.rule = HaltingRule::establish(evaluator, &reach)?;
         }
+        let shared = &evaluator.shared;
         let functions = match shared.chosen_function.get() {
             Some((path, address)) => Vec::from_iter(reach.code.named(path, *address)),
             None => reach.best_functions(),
         };
         let share = lock(&shared.progress).cluster.map_or(Share::ALONE, |it| it.share);
-        let points = self.choice.best_points(functions, &reach, share, random);
+        let points = self.choice.best_points(functions, &reach, share, shared.options.mode, random);
         Ok(Some(Visit { sample, places: points.len(), points, results: None, was_fuzzed: false }))
-    }
-
-    fn fuzz_at(
-        &mut self,
-        point: Point,
-        visit: &mut Visit,
-        Evaluator { executor, shared, .. }: &mut Evaluator,
-        mutator: &mut Mutator,
-    ) -> Result<()> {
-        lock(&shared.progress).focus = Some(Focus {
-            function: point.function.clone(),
-            rank: point.rank,
-            places: (visit.places - visit.points.len(), visit.places),
-        });
-        let is_wanted = &mut |fault: &_| self.carry.wants(&shared.findings, fault);
-        let input = &visit.sample.input;
-        visit.results =
-            fuzz_in_memory(executor, mutator, shared, input, point, self.rule, is_wanted)?;
-        visit.was_fuzzed |= visit.results.is_some();
-        if visit.results.as_ref().is_some_and(|results| results.reached_halting_point) {
-            visit.points.clear();
-        }
-        Ok(())
     }
 
     /// With no other stage to change the corpus, two rounds of it with nothing to mutate are final.

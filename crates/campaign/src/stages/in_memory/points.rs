@@ -3,6 +3,7 @@
 use inscio_engine::{Buffer, Layout, Site, Slot};
 use inscio_taint::{BufferArgument, Call, Data, MarkedByte, Storage};
 
+use crate::Mode;
 use crate::random::Random;
 use crate::stages::reach::{Reach, ReachedFunction};
 
@@ -17,15 +18,6 @@ const MAX_SLOTS: usize = 64;
 /// Where the heap, the stack and libraries lie.
 const POINTERS: std::ops::Range<u64> = 1 << 44..1 << 47;
 
-/// A way to mutate in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::stages) enum Way {
-    /// Marked registers and memory change within their length.
-    InPlace,
-    /// The function gets a new buffer of any length, and at its end the mutation is undone.
-    Restore,
-}
-
 /// A moment in a run, and the data to change there.
 pub(super) struct Point {
     pub function: String,
@@ -35,35 +27,36 @@ pub(super) struct Point {
     pub layout: Layout,
 }
 
-/// The points of `function` for `ways`: its entry first, then marked instructions inside it.
+/// The points of `function` in `mode`: its entry first, then marked instructions inside it.
 pub(super) fn of(
     reach: &Reach,
     function: &ReachedFunction,
-    ways: &[Way],
+    mode: Mode,
     random: &mut Random,
 ) -> Vec<Point> {
     let mut points = Vec::new();
     let mut add = |site, layout: Layout| {
         if !layout.slots.is_empty() || layout.buffer.is_some() {
+            let layout = Layout { stop_at_input: true, ..layout };
             points.push(Point {
                 function: function.label.clone(),
                 rank: function.rank,
                 site,
-                layout: Layout { stop_at_input: true, ..layout },
+                layout,
             });
         }
     };
     let calls = || reach.taint.calls.iter().filter(|call| call.function == function.entry);
     let entry = |call: &Call| Site { address: call.function, occurrence: call.occurrence };
-    if ways.contains(&Way::Restore) {
-        for call in choose_calls(calls().filter(|call| !buffers(call).is_empty()).collect(), random)
-        {
+    if mode != Mode::InPlace {
+        let with_buffers = calls().filter(|call| !buffers(call).is_empty());
+        for call in choose_calls(with_buffers.collect(), random) {
             let buffers = buffers(call);
             let buffer = Some(*random.pick(&buffers));
             add(entry(call), Layout { buffer, undo_at_return: true, ..Layout::default() });
         }
     }
-    if ways.contains(&Way::InPlace) {
+    if mode != Mode::Restore {
         for call in choose_calls(calls().collect(), random) {
             add(entry(call), Layout { slots: slots(&call.data), ..Layout::default() });
         }
@@ -74,10 +67,8 @@ pub(super) fn of(
             .collect();
         for _ in 0..INNER_POINTS.min(readings.len()) {
             let (address, reading) = readings.swap_remove(random.below(readings.len()));
-            add(
-                Site { address, occurrence: reading.occurrence },
-                Layout { slots: slots(&reading.data), ..Layout::default() },
-            );
+            let site = Site { address, occurrence: reading.occurrence };
+            add(site, Layout { slots: slots(&reading.data), ..Layout::default() });
         }
     }
     points
@@ -131,10 +122,8 @@ fn slots(data: &[Data]) -> Vec<Slot> {
                 let words = (start.0.wrapping_neg() as usize % 8..bytes.len()).step_by(8);
                 for to in words.filter(|&at| is_pointer(&bytes[at..])).chain([bytes.len()]) {
                     if from < to {
-                        slots.push(Slot::Memory {
-                            address: start + from as u64,
-                            length: (to - from) as u32,
-                        });
+                        let length = (to - from) as u32;
+                        slots.push(Slot::Memory { address: start + from as u64, length });
                     }
                     from = to + 8;
                 }

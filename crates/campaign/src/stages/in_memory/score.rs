@@ -5,8 +5,7 @@
 
 use inscio_engine::ModuleBlocks;
 
-use crate::evaluator::MeteredExecutor;
-use crate::shared::Shared;
+use crate::evaluator::Evaluator;
 use crate::stages::reach::Reach;
 use crate::{Event, Halting, Result};
 
@@ -36,12 +35,8 @@ impl HaltingRule {
     }
 
     /// Makes the executor count blocks; `None` while no marked data has reached any module.
-    pub fn establish(
-        executor: &mut MeteredExecutor,
-        shared: &Shared,
-        reach: &Reach,
-    ) -> Result<Option<Self>> {
-        let code = &reach.code;
+    pub fn establish(evaluator: &mut Evaluator, reach: &Reach) -> Result<Option<Self>> {
+        let (Evaluator { executor, shared, .. }, code) = (evaluator, &reach.code);
         let reached = reach.taint.reach(|address| Some(code.binary_at(address)?.0.range.start));
         let blocks = |(module, binary): (&inscio_address::Module, &inscio_binary::Binary)| {
             ModuleBlocks { path: module.path.clone(), starts: binary.block_starts() }
@@ -55,17 +50,13 @@ impl HaltingRule {
         inspector.count_blocks(modules)?;
         let total = modules.iter().map(|module| module.starts.len()).sum();
         let rule = Self::new(shared.options.delta, total);
-        shared.tell_once("halting point", || {
-            Event::Note(format!(
-                "C counts {total} blocks; a sample is done at a gain of {}",
-                rule.step
-            ))
-        });
+        let note = format!("C counts {total} blocks; a sample is done at a gain of {}", rule.step);
+        shared.tell_once("halting point", || Event::Note(note));
         Ok(Some(rule))
     }
 
     /// How far a sample's best mutant has come.
-    pub fn way(self, sample: u32, best: u32) -> Halting {
+    pub fn progress(self, sample: u32, best: u32) -> Halting {
         Halting { total: self.total, sample, best, goal: sample + self.step }
     }
 
