@@ -75,12 +75,8 @@ fn extents(image: &Image, body: &Body, function: u32) -> Vec<Extent> {
         }
         is_joined
     });
-    let extent = |range: std::ops::Range<u64>| Extent {
-        start: FileAddress(range.start),
-        end: FileAddress(range.end),
-        function,
-    };
-    ranges.into_iter().map(extent).collect()
+    let ranges = ranges.into_iter().map(|range| (FileAddress(range.start), FileAddress(range.end)));
+    ranges.map(|(start, end)| Extent { start, end, function }).collect()
 }
 
 /// Gives code that functions share to the one that starts closest before it.

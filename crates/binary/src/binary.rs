@@ -151,10 +151,8 @@ impl Binary {
                 (format!("{} functions", found.len()), format!("Give an address: {}", list(&found)))
             }
         };
-        Err(Error::Function {
-            problem: format!("{:?} has {count} named {wanted:?}", self.path),
-            advice,
-        })
+        let problem = format!("{:?} has {count} named {wanted:?}", self.path);
+        Err(Error::Function { problem, advice })
     }
 
     /// The function that a user means: by name, by [label](Function::label), or by any address in it.
@@ -207,7 +205,7 @@ impl Binary {
 
     /// One of this file's functions in Graphviz's DOT language, with its loops marked.
     pub fn dot(&self, function: &Function, drawing: Drawing) -> Result<String, Error> {
-        self.with_image(|image| dot::draw(self, image, function, drawing))
+        self.with_listing(|listing| dot::draw(listing, function, drawing))
     }
 
     /// Reads the file again, and lends its instructions to `work`.

@@ -1,8 +1,7 @@
 //! Draws a function for Graphviz.
 
 use crate::flow::{Dominators, Loops, Walk};
-use crate::load::Image;
-use crate::{Binary, Function, Listing};
+use crate::{Function, Listing};
 
 /// Which graph of a function to draw.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +13,7 @@ pub enum Drawing {
     DominatorTree,
 }
 
-pub(crate) fn draw(
-    binary: &Binary,
-    image: &Image,
-    function: &Function,
-    drawing: Drawing,
-) -> String {
+pub(crate) fn draw(listing: &Listing, function: &Function, drawing: Drawing) -> String {
     let graph = &function.graph;
     let walk = Walk::new(graph);
     let loops = Loops::new(graph, &walk);
@@ -39,8 +33,8 @@ pub(crate) fn draw(
             style = ", style=filled, fillcolor=lightyellow";
         }
         if drawing == Drawing::FlowGraph {
-            for instruction in image.instructions(block.range()) {
-                label += &format!("\\l  {}", quoted(&Listing { binary, image }.text(&instruction)));
+            for instruction in listing.image.instructions(block.range()) {
+                label += &format!("\\l  {}", quoted(&listing.text(&instruction)));
             }
         }
         text += &format!("  {} [label=\"{label}\\l\"{style}];\n", node(index));

@@ -36,11 +36,8 @@ pub struct Scorer {
 
 impl Default for Scorer {
     fn default() -> Self {
-        Self {
-            scoring: Scoring::Weighted(Weights::default()),
-            high_complexity: 10,
-            marked: Marked::new(),
-        }
+        let scoring = Scoring::Weighted(Weights::default());
+        Self { scoring, high_complexity: 10, marked: Marked::new() }
     }
 }
 

@@ -75,13 +75,10 @@ impl Weights {
                 return Err(error(offset, format!("there is no metric {key:?}"), &advice));
             };
             let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));
-            let weight = number.filter(|weight| weight.abs() <= MAX_WEIGHT).ok_or_else(|| {
-                error(
-                    offset,
-                    format!("{key} needs a number from -{MAX_WEIGHT} to {MAX_WEIGHT}"),
-                    FORM,
-                )
-            })?;
+            let Some(weight) = number.filter(|weight| weight.abs() <= MAX_WEIGHT) else {
+                let problem = format!("{key} needs a number from -{MAX_WEIGHT} to {MAX_WEIGHT}");
+                return Err(error(offset, problem, FORM));
+            };
             weights.set(metric, weight);
         }
         Ok(weights)

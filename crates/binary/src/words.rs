@@ -1,5 +1,6 @@
 //! The strings of a file that could be keywords of its input.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::path::Path;
 
@@ -19,16 +20,14 @@ pub fn words(path: &Path) -> Vec<Vec<u8>> {
         matches!(section.kind(), Data | ReadOnlyData | ReadOnlyString)
             && section.name().is_ok_and(|name| name.contains("data"))
     };
-    let mut words = Vec::new();
+    let mut words = BTreeSet::new();
     for section in file.sections().filter(holds_text) {
         let length = section.size().min(MAX_SECTION_BYTES);
         let bytes = section.data_range(section.address(), length).ok().flatten();
         let strings = bytes.unwrap_or_default().split(|&byte| byte == 0);
         words.extend(strings.filter(|string| is_word(string)).map(<[u8]>::to_vec));
     }
-    words.sort_unstable();
-    words.dedup();
-    words
+    Vec::from_iter(words)
 }
 
 /// Numbers in tables often look like two or three signs, but seldom like as many letters.

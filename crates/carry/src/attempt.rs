@@ -1,9 +1,9 @@
 //! Carrying one discovery back, by the cheapest way that works.
 //!
-//! [`Attempt::run`] is the list of ways, in order. Each way builds candidate inputs from the
-//! sample, has their checksums repaired and runs them. It returns a verdict once a candidate does
-//! what the payload did, and `None` to pass on to the next way. If all fail on a crash, the solver
-//! is asked to prove that no input on the sample's path can cause it.
+//! [`Attempt::try_all`] is the list of ways, in order. Each way builds candidate inputs from the
+//! sample, has their checksums repaired and runs them. The first candidate that does what the
+//! payload did ends the attempt, as an error does: both leave by `?`, as a [`Stop`]. If all ways
+//! fail on a crash, the solver is asked to prove that no input on the sample's path can cause it.
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ use crate::payload::{self, changes};
 use crate::post_process::{DataKind, PostProcess};
 use crate::sample::SitePath;
 use crate::tracing::trace_path;
-use crate::{Discovery, Find, Gate, Proof, Result, Sample, Verdict, Way, gate, resize};
+use crate::{Discovery, Error, Find, Gate, Proof, Result, Sample, Verdict, Way, gate, resize};
 
 /// After the solver has run out of budget this often at a site, it is not asked again.
 const MAX_BUDGET_FAILURES: u8 = 3;
@@ -54,8 +54,35 @@ fn inspector(executor: &mut dyn Executor) -> Result<&mut dyn Inspector> {
     executor.inspector().ok_or_else(lost)
 }
 
-impl Attempt<'_> {
+/// Why an attempt goes no further.
+enum Stop {
+    /// This input does what the payload did.
+    Found(Vec<u8>, Way),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// `Ok` if the attempt must go on.
+type Step = Result<(), Stop>;
+
+/// A way that works from a sample's path to the site, and from the payload.
+type Method<'a> = fn(&mut Attempt<'a>, &mut Sample, &mut SitePath, &[u8]) -> Step;
+
+impl<'a> Attempt<'a> {
     pub fn run(&mut self, sample: &mut Sample) -> Result<Verdict> {
+        self.try_all(sample).or_else(|stop| match stop {
+            Stop::Found(input, way) => Ok(Verdict::Real { input, way }),
+            Stop::Failed(error) => Err(error),
+        })
+    }
+
+    /// Gives a verdict only if no way has found an input.
+    fn try_all(&mut self, sample: &mut Sample) -> Result<Verdict, Stop> {
         if self.discovery.outcome.status.is_clean() {
             let probes = match sample.probes.take() {
                 Some(probes) => probes,
@@ -64,39 +91,34 @@ impl Attempt<'_> {
             self.log.sample_probes.clone_from(sample.probes.insert(probes));
         }
         let mut payload = payload::effective(self.discovery);
-        if let Some(verdict) = self.on_stored_then_original(sample, &payload, Self::copy)? {
-            return Ok(verdict);
-        }
+        self.on_both_forms(sample, &payload, Self::copy)?;
         // New coverage is new only once, so there is nothing to judge a smaller payload by.
         let is_crash = matches!(self.discovery.outcome.status, Status::Crashed(_));
         if is_crash {
             let inspector = inspector(self.executor)?;
             payload = payload::minimize(inspector, &sample.input, self.discovery, &payload)?;
-            if let Some(verdict) = self.on_stored_then_original(sample, &payload, Self::copy)? {
-                return Ok(verdict);
-            }
+            self.on_both_forms(sample, &payload, Self::copy)?;
         }
-        if let Some(verdict) = self.encode_again(sample, &payload)? {
-            return Ok(verdict);
-        }
-        if let Some(verdict) = self.on_stored_then_original(sample, &payload, Self::solve)? {
-            return Ok(verdict);
-        }
+        self.encode_again(sample, &payload)?;
+        self.on_both_forms(sample, &payload, Self::solve)?;
+        self.on(sample, &payload, Self::ask_command)?;
         let mut to_site = self.take_site_path(sample)?;
-        let verdict = match self.ask_command(sample, &to_site, &payload)? {
-            Some(verdict) => verdict,
-            None if is_crash => self.explain(&mut to_site, &payload)?,
-            None => Verdict::Unknown { gate: self.guess_gate(&to_site, &payload) },
+        let verdict = match is_crash {
+            true => self.explain(&mut to_site, &payload)?,
+            false => Verdict::Unknown { gate: self.guess_gate(&to_site, &payload) },
         };
         sample.to_site = Some(to_site);
         Ok(verdict)
     }
 
-    /// Takes the path to the site out of `sample`. Bytes whose traced value is not the one that
-    /// in-memory fuzzing found there are treated as not coming from the input.
+    /// Takes the path to the site out of `sample`, for the caller to put back. Bytes whose traced
+    /// value is not the one that in-memory fuzzing found there count as not coming from the input.
     fn take_site_path(&mut self, sample: &mut Sample) -> Result<SitePath> {
         let Discovery { site, layout, original, .. } = *self.discovery;
-        let mut to_site = sample.take_site_path(inspector(self.executor)?, site, layout)?;
+        let mut to_site = match sample.to_site.take() {
+            Some(known) if known.site == site && known.layout == *layout => known,
+            _ => SitePath::new(inspector(self.executor)?, &sample.input, site, layout)?,
+        };
         to_site.sources.resize(original.len(), None);
         for (source, &byte) in to_site.sources.iter_mut().zip(original) {
             source.take_if(|symbolic| to_site.path.exprs.value(symbolic.expr) != u64::from(byte));
@@ -104,37 +126,32 @@ impl Attempt<'_> {
         Ok(to_site)
     }
 
-    /// Tries `way` on the sample with its streams stored, where the data is a plain copy of input
-    /// bytes, and then on the sample as it is.
-    fn on_stored_then_original(
-        &mut self,
-        sample: &mut Sample,
-        payload: &[u8],
-        way: impl Fn(&mut Self, &mut Sample, &mut SitePath, &[u8]) -> Result<Option<Verdict>>,
-    ) -> Result<Option<Verdict>> {
-        let on = |attempt: &mut Self, sample: &mut Sample| {
-            let mut to_site = attempt.take_site_path(sample)?;
-            let verdict = way(attempt, sample, &mut to_site, payload);
-            sample.to_site = Some(to_site);
-            verdict
-        };
-        if let Some(unpacked) = sample.unpacked()
-            && let Some(Verdict::Real { input, way }) = on(self, unpacked)?
-        {
-            return Ok(Some(Verdict::Real { input, way: way.max(Way::Deflate) }));
-        }
-        on(self, sample)
+    fn on(&mut self, sample: &mut Sample, payload: &[u8], method: Method<'a>) -> Step {
+        let mut to_site = self.take_site_path(sample)?;
+        let step = method(self, sample, &mut to_site, payload);
+        sample.to_site = Some(to_site);
+        step
     }
 
-    /// Runs a real input, unless it has been run, and says so if it does what the payload did.
-    fn test(&mut self, input: Vec<u8>, way: Way) -> Result<Option<Verdict>> {
+    /// Tries `method` on the sample with its streams stored, where the data is a plain copy of input
+    /// bytes, and then on the sample as it is.
+    fn on_both_forms(&mut self, sample: &mut Sample, payload: &[u8], method: Method<'a>) -> Step {
+        match sample.unpacked().map_or(Ok(()), |unpacked| self.on(unpacked, payload, method)) {
+            Ok(()) => self.on(sample, payload, method),
+            Err(Stop::Found(input, way)) => Err(Stop::Found(input, way.max(Way::Deflate))),
+            failed => failed,
+        }
+    }
+
+    /// Runs a real input, unless it has been run, and stops if it does what the payload did.
+    fn test(&mut self, input: Vec<u8>, way: Way) -> Step {
         if self.log.tried.contains(&input) {
-            return Ok(None);
+            return Ok(());
         }
         self.log.tried.push(input.clone());
         let outcome = self.run_input(&input)?;
         let is_same = payload::is_same(self.discovery.outcome, &outcome, &self.log.sample_probes);
-        Ok(is_same.then_some(Verdict::Real { input, way }))
+        if is_same { Err(Stop::Found(input, way)) } else { Ok(()) }
     }
 
     fn run_input(&mut self, input: &[u8]) -> Result<Outcome> {
@@ -146,46 +163,30 @@ impl Attempt<'_> {
     }
 
     /// Tests a changed copy of `sample`, with its checksums repaired if it needs that.
-    fn repair_and_test(
-        &mut self,
-        sample: &mut Sample,
-        input: Vec<u8>,
-        way: Way,
-    ) -> Result<Option<Verdict>> {
+    fn repair_and_test(&mut self, sample: &mut Sample, input: Vec<u8>, way: Way) -> Step {
         if self.log.candidate.as_ref() == Some(&input) || input == sample.input {
-            return Ok(None);
+            return Ok(());
         }
         self.log.candidate = Some(input.clone());
         // Until the sample's checksums are known, a run is cheaper than finding them.
-        if sample.full_run.is_none()
-            && let Some(verdict) = self.test(input.clone(), way)?
-        {
-            return Ok(Some(verdict));
+        if sample.full_run.is_none() {
+            self.test(input.clone(), way)?;
         }
         let run = sample.full_run(inspector(self.executor)?, self.repairer)?;
         let way_of = |repaired: &[u8]| if repaired == input { way } else { way.max(Way::Checksum) };
         let mut repaired = input.clone();
         self.repairer.repair(inspector(self.executor)?, run, &mut repaired)?;
-        if let Some(verdict) = self.test(repaired.clone(), way_of(&repaired))? {
-            return Ok(Some(verdict));
-        }
-        if run.checksums.count() > 0 {
+        self.test(repaired.clone(), way_of(&repaired))?;
+        if run.checksums.count > 0 {
             self.repairer.repair_by_trace(inspector(self.executor)?, &mut repaired)?;
-            if let Some(verdict) = self.test(repaired.clone(), way_of(&repaired))? {
-                return Ok(Some(verdict));
-            }
+            self.test(repaired.clone(), way_of(&repaired))?;
         }
         self.log.repaired = Some(repaired);
         self.test(input, way)
     }
 
     /// Writes the changed bytes where they came from, if all are plain copies of input bytes.
-    fn copy(
-        &mut self,
-        sample: &mut Sample,
-        to_site: &mut SitePath,
-        payload: &[u8],
-    ) -> Result<Option<Verdict>> {
+    fn copy(&mut self, sample: &mut Sample, to_site: &mut SitePath, payload: &[u8]) -> Step {
         let Discovery { original, layout, .. } = *self.discovery;
         let offset =
             |to_site: &SitePath, at: usize| to_site.path.exprs.as_input(to_site.sources[at]?.expr);
@@ -195,7 +196,7 @@ impl Attempt<'_> {
                 Some(offset) => edited[offset] = payload[at],
                 // It is not from the input, so it may not matter.
                 None if to_site.sources[at].is_none() => {}
-                None => return Ok(None),
+                None => return Ok(()),
             }
         }
         if payload.len() == original.len() {
@@ -206,7 +207,7 @@ impl Attempt<'_> {
         let slots = payload::slots_length(layout);
         let offsets: Option<Vec<_>> =
             (slots..original.len()).map(|at| offset(to_site, at)).collect();
-        let Some(old) = offsets.as_deref().and_then(as_range) else { return Ok(None) };
+        let Some(old) = offsets.as_deref().and_then(as_range) else { return Ok(()) };
         let edited = resize::set_length(to_site, edited, payload.len() - slots);
         let input = sample.finish(edited, Some((old, &payload[slots..])));
         self.repair_and_test(sample, input, Way::Copy)
@@ -214,7 +215,7 @@ impl Attempt<'_> {
 
     /// Looks for the original bytes in what the sample's streams decode to, and compresses that
     /// again with the changes. This is for a program that reads stored blocks in another way.
-    fn encode_again(&mut self, sample: &mut Sample, payload: &[u8]) -> Result<Option<Verdict>> {
+    fn encode_again(&mut self, sample: &mut Sample, payload: &[u8]) -> Step {
         let Discovery { original, layout, .. } = *self.discovery;
         let mut parts = Vec::new();
         let mut start = 0;
@@ -240,48 +241,37 @@ impl Attempt<'_> {
             }
         }
         for input in inputs.into_iter().take(2 * MAX_PLACES) {
-            if let Some(verdict) = self.repair_and_test(sample, input, Way::Deflate)? {
-                return Ok(Some(verdict));
-            }
+            self.repair_and_test(sample, input, Way::Deflate)?;
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Asks the solver for the input bytes that decode to the payload.
-    fn solve(
-        &mut self,
-        sample: &mut Sample,
-        to_site: &mut SitePath,
-        payload: &[u8],
-    ) -> Result<Option<Verdict>> {
+    fn solve(&mut self, sample: &mut Sample, to_site: &mut SitePath, payload: &[u8]) -> Step {
         let Discovery { original, site, layout, .. } = *self.discovery;
         if to_site.budget_failures >= MAX_BUDGET_FAILURES {
-            return Ok(None);
+            return Ok(());
         }
         if payload.len() == original.len() {
-            return self.solve_in_place(sample, to_site, payload);
+            return self.invert(sample, to_site, payload);
         }
         // First an input with a buffer of the new length, then its contents.
         let slots = payload::slots_length(layout);
         let resized = resize::decoded_buffer(sample, to_site, slots, payload.len() - slots);
-        let Some((mut input, length)) = resized else { return Ok(None) };
+        let Some((mut input, length)) = resized else { return Ok(()) };
         let run = sample.full_run(inspector(self.executor)?, self.repairer)?;
         self.repairer.repair(inspector(self.executor)?, run, &mut input)?;
         let mut layout = layout.clone();
         layout.buffer.iter_mut().for_each(|buffer| buffer.length = length as u32);
         let mut to_site = SitePath::new(inspector(self.executor)?, &input, site, &layout)?;
-        self.solve_in_place(&mut Sample::new(input), &mut to_site, payload)
+        self.invert(&mut Sample::new(input), &mut to_site, payload)
     }
 
-    fn solve_in_place(
-        &mut self,
-        sample: &mut Sample,
-        to_site: &mut SitePath,
-        payload: &[u8],
-    ) -> Result<Option<Verdict>> {
+    /// The same for a payload that has the length of the original.
+    fn invert(&mut self, sample: &mut Sample, to_site: &mut SitePath, payload: &[u8]) -> Step {
         let wanted = goals(to_site, payload);
         if !wanted.iter().any(|goal| goal.weight == Goal::HARD) {
-            return Ok(None);
+            return Ok(());
         }
         for priority in [Priority::Data, Priority::Path] {
             let inversion =
@@ -293,46 +283,36 @@ impl Attempt<'_> {
             let inversion = inversion.ok();
             if let Some(found) = &inversion {
                 let input = sample.finish(found.input.clone(), None);
-                if let Some(verdict) = self.repair_and_test(sample, input, Way::Solver)? {
-                    return Ok(Some(verdict));
-                }
+                self.repair_and_test(sample, input, Way::Solver)?;
             }
             if priority == Priority::Data {
                 let inspector = inspector(self.executor)?;
                 let found =
                     decoding::rewrite(inspector, &to_site.path, &wanted, inversion.as_ref())?;
-                if let Some(input) = found.map(|input| sample.finish(input, None))
-                    && let Some(verdict) = self.repair_and_test(sample, input, Way::Solver)?
-                {
-                    return Ok(Some(verdict));
+                if let Some(input) = found.map(|input| sample.finish(input, None)) {
+                    self.repair_and_test(sample, input, Way::Solver)?;
                 }
             }
             if !inversion.is_some_and(|found| found.leaves_path) {
                 break;
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// Gives the user's command the last candidate, and then the data as it is after decoding.
-    fn ask_command(
-        &mut self,
-        sample: &Sample,
-        to_site: &SitePath,
-        payload: &[u8],
-    ) -> Result<Option<Verdict>> {
-        let Some(command) = self.post_process else { return Ok(None) };
+    fn ask_command(&mut self, sample: &mut Sample, to_site: &mut SitePath, payload: &[u8]) -> Step {
+        let Some(command) = self.post_process else { return Ok(()) };
         let decoded = resize::decoded_data(to_site, self.discovery.layout, payload);
         let candidate = self.log.candidate.clone();
         for (data, kind) in [(candidate, DataKind::Input), (Some(decoded), DataKind::Decoded)] {
             if let Some(data) = data
                 && let Some(input) = command.run(&data, kind, &sample.input)?
-                && let Some(verdict) = self.test(input, Way::PostProcess)?
             {
-                return Ok(Some(verdict));
+                self.test(input, Way::PostProcess)?;
             }
         }
-        Ok(None)
+        Ok(())
     }
 
     /// For a crash with no real input: a proof that the path has none, or what stands in the way.
@@ -372,7 +352,7 @@ impl Attempt<'_> {
     }
 
     /// The first of the sample's branches that the last candidate would take the other way.
-    fn broken_branch<'a>(&self, to_site: &'a SitePath) -> Option<&'a Constraint> {
+    fn broken_branch<'p>(&self, to_site: &'p SitePath) -> Option<&'p Constraint> {
         let length = to_site.path.exprs.traced_input().len();
         let candidate = self.log.candidate.as_ref().filter(|input| input.len() == length)?;
         gate::first_broken(&to_site.path, candidate)

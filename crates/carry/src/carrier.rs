@@ -60,7 +60,7 @@ impl Carrier {
         sample: &mut Sample,
     ) -> Result<usize> {
         let Some(inspector) = executor.inspector() else { return Ok(0) };
-        Ok(sample.full_run(inspector, &mut self.repairer)?.checksums.count())
+        Ok(sample.full_run(inspector, &mut self.repairer)?.checksums.count)
     }
 
     /// Repairs the checksums of `input`, a mutant of a `sample` whose checksums have been learnt.

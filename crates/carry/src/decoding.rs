@@ -149,11 +149,8 @@ struct DecodedByte {
 
 impl DecodedByte {
     fn goal(&self, path: &Path) -> Option<Goal> {
-        Some(Goal {
-            expr: path.memory_byte(self.address)?.expr,
-            value: self.value,
-            weight: KEEP_WEIGHT,
-        })
+        let expr = path.memory_byte(self.address)?.expr;
+        Some(Goal { expr, value: self.value, weight: KEEP_WEIGHT })
     }
 }
 

@@ -87,9 +87,6 @@ pub(crate) fn minimize(
 }
 
 /// The positions that both have, and where they differ.
-pub(crate) fn changes<'a>(
-    original: &'a [u8],
-    payload: &'a [u8],
-) -> impl Iterator<Item = usize> + 'a {
-    (0..original.len().min(payload.len())).filter(|&at| original[at] != payload[at])
+pub(crate) fn changes(original: &[u8], payload: &[u8]) -> impl Iterator<Item = usize> {
+    (0..original.len().min(payload.len())).filter(move |&at| original[at] != payload[at])
 }

@@ -32,8 +32,8 @@ pub struct Sample {
 /// The path to a site, and where the payload's bytes come from.
 #[derive(Debug)]
 pub(crate) struct SitePath {
-    site: Site,
-    layout: Layout,
+    pub site: Site,
+    pub layout: Layout,
     pub path: Path,
     /// For each byte of the original payload, its expression if it depends on the input.
     pub sources: Vec<Option<SymbolicByte>>,
@@ -64,19 +64,6 @@ impl Sample {
             None => repairer.learn(inspector, &self.input)?,
         };
         Ok(self.full_run.insert(run))
-    }
-
-    /// Takes the analysis of a site out; the caller puts it back in `to_site`.
-    pub(crate) fn take_site_path(
-        &mut self,
-        inspector: &mut dyn Inspector,
-        site: Site,
-        layout: &Layout,
-    ) -> Result<SitePath> {
-        match self.to_site.take() {
-            Some(to_site) if to_site.site == site && to_site.layout == *layout => Ok(to_site),
-            _ => SitePath::new(inspector, &self.input, site, layout),
-        }
     }
 
     pub(crate) fn unpacked(&mut self) -> Option<&mut Sample> {

@@ -138,13 +138,11 @@ fn chunks(operand: &UsedMemory) -> impl Iterator<Item = (u16, u8)> {
 }
 
 fn contents<'a>(b: &'a Builder, operand: &UsedMemory, memory: MemoryOperand<'a>) -> Vec<Term<'a>> {
-    let unknown = |(offset, bits)| peek(memory.address + u64::from(offset), b.constant(0, bits));
-    let known = |(offset, bits)| memory.load(offset as u8, bits);
-    if memory.is_loaded() {
-        chunks(operand).map(known).collect()
-    } else {
-        chunks(operand).map(unknown).collect()
-    }
+    let read = |(offset, bits)| match memory.is_loaded() {
+        true => memory.load(offset as u8, bits),
+        false => peek(memory.address + u64::from(offset), b.constant(0, bits)),
+    };
+    chunks(operand).map(read).collect()
 }
 
 fn uses_x87(b: &Builder) -> bool {

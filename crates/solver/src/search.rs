@@ -243,9 +243,7 @@ impl Search<'_> {
         weight: u8,
         bytes: &[Word],
     ) -> Result<Vec<u8>, Failure> {
-        let literals = |assumptions: &[(Literal, u8)]| {
-            assumptions.iter().map(|assumption| assumption.0).collect::<Vec<_>>()
-        };
+        let literals = |all: &[(Literal, u8)]| Vec::from_iter(all.iter().map(|it| it.0));
         let mut dropped = Vec::new();
         loop {
             self.spend(STEPS_PER_SAT_GATE * (assumptions.len() + circuit.size()))?;

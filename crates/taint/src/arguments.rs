@@ -47,11 +47,9 @@ impl Call {
     }
 
     fn memory(&self) -> impl Iterator<Item = Range<u64>> {
-        self.data.iter().filter_map(|data| match data.storage {
-            Storage::Memory(start) => {
-                Some(start.0..start.0.saturating_add(data.bytes.len() as u64))
-            }
-            _ => None,
+        self.data.iter().filter_map(|data| {
+            let Storage::Memory(start) = data.storage else { return None };
+            Some(start.0..start.0.saturating_add(data.bytes.len() as u64))
         })
     }
 

@@ -54,13 +54,7 @@ struct Stack {
     watched: Vec<Watched>,
 }
 
-/// The jump that the last instruction made.
-#[derive(Clone, Copy)]
-struct Jump {
-    transfer: Transfer,
-    from: Instruction,
-}
-
+#[derive(Default)]
 pub(crate) struct Calls<'a> {
     options: Options<'a>,
     convention: Convention,
@@ -71,7 +65,8 @@ pub(crate) struct Calls<'a> {
     stack: Stack,
     thread: u32,
     other_threads: FxHashMap<u32, Stack>,
-    jump: Option<Jump>,
+    /// The jump that the last instruction made, and that instruction.
+    jump: Option<(Transfer, Instruction)>,
     is_function: FxHashMap<Address, bool>,
     /// For each function and return address, how many calls are passed, from the first with data on.
     counts: FxHashMap<(Address, Address), u64>,
@@ -81,20 +76,7 @@ pub(crate) struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     pub fn new(options: Options<'a>, convention: Convention) -> Self {
-        Self {
-            options,
-            convention,
-            begun: 0,
-            watched_since: 0,
-            stack: Stack::default(),
-            thread: 0,
-            other_threads: FxHashMap::default(),
-            jump: None,
-            is_function: FxHashMap::default(),
-            counts: FxHashMap::default(),
-            kept: Vec::new(),
-            bytes_kept: 0,
-        }
+        Self { options, convention, ..Self::default() }
     }
 
     /// Whether a byte of this age was there at the entry of a call whose data is noted.
@@ -119,16 +101,16 @@ impl<'a> Calls<'a> {
     #[inline]
     pub fn jump(&mut self, transfer: Transfer, from: &Instruction) {
         if self.options.calls > 0 {
-            self.jump = Some(Jump { transfer, from: *from });
+            self.jump = Some((transfer, *from));
         }
     }
 
     /// Looks where the last instruction's jump, if it made one, has led.
     #[inline]
     pub fn arrive(&mut self, moment: &Moment<'_>) {
-        if let Some(jump) = self.jump {
+        if let Some((transfer, from)) = self.jump {
             self.jump = None;
-            self.follow(jump, moment);
+            self.follow(transfer, &from, moment);
         }
     }
 
@@ -146,7 +128,7 @@ impl<'a> Calls<'a> {
         }
     }
 
-    fn follow(&mut self, Jump { transfer, from }: Jump, moment: &Moment<'_>) {
+    fn follow(&mut self, transfer: Transfer, from: &Instruction, moment: &Moment<'_>) {
         let stack_pointer = moment.cell(Cell::STACK_POINTER);
         // By the stack pointer and not by returns, since `longjmp` and exceptions skip those.
         let lowest_alive = stack_pointer.saturating_add((transfer == Transfer::Call).into());
@@ -158,7 +140,7 @@ impl<'a> Calls<'a> {
                 self.is_function.insert(moment.address(), true);
                 self.enter(moment, Address(from.next_ip()));
             }
-            Transfer::Jump => self.follow_tail_call(&from, moment),
+            Transfer::Jump => self.follow_tail_call(from, moment),
             Transfer::Return => {}
         }
     }

@@ -5,7 +5,7 @@ use inscio_address::{Format, ModuleMap};
 use crate::data::Storage;
 
 /// The registers that carry arguments.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Convention {
     /// In their order.
     pub general: &'static [u8],

@@ -41,6 +41,7 @@ struct Execution {
     keeps_comparisons: Option<bool>,
 }
 
+#[derive(Default)]
 struct Tracker<'a> {
     input: &'a [u8],
     options: Options<'a>,
@@ -102,20 +103,7 @@ fn storage_of(origin: Origin) -> Option<Storage> {
 
 impl<'a> Tracker<'a> {
     fn new(input: &'a [u8], options: Options<'a>, convention: Convention) -> Self {
-        Self {
-            input,
-            options,
-            sets: Sets::default(),
-            words: Words::new(),
-            instructions: Vec::new(),
-            now: Execution::default(),
-            reading: Vec::new(),
-            calls: Calls::new(options, convention),
-            comparisons: Vec::new(),
-            jumps: Vec::new(),
-            until: None,
-            state: None,
-        }
+        Self { input, options, calls: Calls::new(options, convention), ..Self::default() }
     }
 
     fn record(&mut self) -> &mut InstructionTotals {
@@ -319,11 +307,8 @@ impl Domain for Tracker<'_> {
             self.instructions.resize_with(moment.id + 1, TracedInstruction::default);
         }
         if moment.occurrence == 0 {
-            self.instructions[moment.id] = TracedInstruction {
-                instruction: *moment.instruction,
-                exact: moment.exact,
-                record: None,
-            };
+            let (instruction, exact) = (*moment.instruction, moment.exact);
+            self.instructions[moment.id] = TracedInstruction { instruction, exact, record: None };
         }
         self.now =
             Execution { id: moment.id, occurrence: moment.occurrence, ..Execution::default() };

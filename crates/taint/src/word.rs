@@ -105,11 +105,13 @@ pub(crate) struct Words {
     used: usize,
 }
 
-impl Words {
-    pub fn new() -> Self {
+impl Default for Words {
+    fn default() -> Self {
         Self { words: vec![Word::UNMARKED], used: 1 }
     }
+}
 
+impl Words {
     #[inline]
     pub fn clear(&mut self) {
         self.used = 1;

@@ -16,7 +16,7 @@ use super::marks::{CLAIMED, DATA, FRAME_EDGE, NEVER_RETURNS, POINTED_AT, START};
 use super::shapes::INT3;
 use super::steps::{Link, Step, Steps};
 use super::sweep::Sweep;
-use super::{Knowledge, convention, jump_table, shapes, slice};
+use super::{Knowledge, callee_name, convention, jump_table, shapes, slice};
 use crate::routines;
 
 /// The most instructions followed in one function.
@@ -192,7 +192,7 @@ impl Explorer<'_> {
     }
 
     fn never_returns(&self, step: u32, callee: Callee) -> bool {
-        let name = self.known.name(callee);
+        let name = callee_name(self.known.image, callee);
         let has_status = || {
             let status = slice::constant(self.known, &self.steps, step, Register::RDI);
             let is_own =
@@ -332,10 +332,10 @@ impl Explorer<'_> {
     fn adopt_unreached_code(&mut self) {
         let Some(&jump) = self.unresolved.first().filter(|_| self.is_framed) else { return };
         let sweep = Sweep::new(self.known, self.region.clone());
-        if !sweep.is_clean() || !self.steps.addresses().all(|address| !sweep.splits(address)) {
+        if !sweep.is_clean || !self.steps.addresses().all(|address| !sweep.splits(address)) {
             return;
         }
-        for &address in sweep.after_stops() {
+        for address in sweep.after_stops {
             if !self.steps.holds(address) && !self.known.marks.has(address, START | DATA) {
                 self.link(jump, address, Link::Branch);
                 self.drain();

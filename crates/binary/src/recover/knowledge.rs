@@ -85,10 +85,6 @@ impl<'a> Knowledge<'a> {
         self.image.imports.contains_key(&slot).then_some(Callee::Import(slot))
     }
 
-    pub fn name(&self, callee: Callee) -> &'a [u8] {
-        callee_name(self.image, callee)
-    }
-
     /// The code in this file that a call runs first.
     pub fn definition(&self, callee: Callee) -> Option<u64> {
         match callee {

@@ -191,7 +191,7 @@ impl Recovery<'_> {
         })
     }
 
-    /// CodeMarks the bytes that the functions found so far use, as instructions or as data.
+    /// Marks the bytes that the functions found so far use, as instructions or as data.
     fn mark_claims(&mut self) {
         let marks = &mut self.known.marks;
         marks.clear_everywhere(CLAIMED);
@@ -332,9 +332,8 @@ impl Recovery<'_> {
             block_starts.extend(body.ranges().map(|range| range.start));
             // A call may enter another function in its middle.
             let callees = body.local_callees().map(|(callee, _)| callee);
-            block_starts.extend(callees.filter(|&callee| {
-                known.marks.has(callee, INSTRUCTION) && !known.marks.has(callee, START)
-            }));
+            let callees = callees.filter(|&callee| known.marks.has(callee, INSTRUCTION));
+            block_starts.extend(callees.filter(|&callee| !known.marks.has(callee, START)));
         }
         // A jump over a `lock` prefix starts a block inside another block's instruction.
         block_starts.retain(|&start| !known.marks.has(start, INTERIOR | DATA));

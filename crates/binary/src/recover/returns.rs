@@ -7,9 +7,9 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Knowledge;
 use super::body::{Body, CallKind, Callee};
 use super::marks::NEVER_RETURNS;
+use super::{Knowledge, callee_name};
 use crate::routines;
 
 /// A place to go on from: a block, and the first of the function's calls not yet passed.
@@ -115,10 +115,8 @@ impl ReturnSearch<'_> {
     fn returns_already(&self, callee: Callee) -> bool {
         match self.function(callee) {
             Some(function) => self.returns[function],
-            None => {
-                matches!(callee, Callee::Local(_))
-                    || !routines::never_returns(self.known.name(callee))
-            }
+            None if matches!(callee, Callee::Local(_)) => true,
+            None => !routines::never_returns(callee_name(self.known.image, callee)),
         }
     }
 

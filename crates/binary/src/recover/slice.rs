@@ -133,11 +133,8 @@ pub(super) fn constant(
     step: u32,
     register: Register,
 ) -> Option<u64> {
-    let value = Slicer::new(known, steps, MAX_VISITS_FOR_CONSTANT).value(
-        Variable::register(register),
-        step,
-        1,
-    );
+    let slicer = Slicer::new(known, steps, MAX_VISITS_FOR_CONSTANT);
+    let value = slicer.value(Variable::register(register), step, 1);
     matches!(value.term, Addend::Zero).then_some(value.constant)
 }
 

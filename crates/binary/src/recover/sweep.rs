@@ -14,9 +14,11 @@ const MAX_SWEEP_BYTES: u64 = 1 << 20;
 pub(super) struct Sweep {
     /// Up to the first oddity, which is probably data.
     plain: Range<u64>,
-    is_clean: bool,
+    /// Whether the whole region decodes to ordinary instructions.
+    pub is_clean: bool,
     starts: Vec<u64>,
-    after_stops: Vec<u64>,
+    /// The first real instruction after each one that may not fall through.
+    pub after_stops: Vec<u64>,
     /// Every fixed address that an operand names, sorted.
     references: Vec<u64>,
 }
@@ -49,11 +51,6 @@ impl Sweep {
         sweep
     }
 
-    /// Whether the whole region decodes to ordinary instructions.
-    pub fn is_clean(&self) -> bool {
-        self.is_clean
-    }
-
     pub fn starts_instruction(&self, address: u64) -> bool {
         self.starts.binary_search(&address).is_ok()
     }
@@ -61,11 +58,6 @@ impl Sweep {
     /// Whether `address` is in the middle of an instruction.
     pub fn splits(&self, address: u64) -> bool {
         self.plain.contains(&address) && !self.starts_instruction(address)
-    }
-
-    /// The first real instruction after each one that may not fall through.
-    pub fn after_stops(&self) -> &[u64] {
-        &self.after_stops
     }
 
     /// The lowest address above `address` that the code names.

@@ -59,12 +59,8 @@ impl Formulas {
                 let formula = Formula::new(exprs, check.computed, room)?;
                 room -= formula.size();
                 let covered = exprs.support(check.computed).span();
-                Some(Checksum::Stored {
-                    formula,
-                    traced: exprs.value(check.computed),
-                    covered,
-                    field,
-                })
+                let traced = exprs.value(check.computed);
+                Some(Checksum::Stored { formula, traced, covered, field })
             }
             None => exprs.is_constant(check.stored).then_some(Checksum::Balanced(check)),
         };

@@ -48,7 +48,7 @@ pub(crate) struct FullRun {
 /// The checksums of one sample.
 #[derive(Debug, Default)]
 pub(crate) struct Checksums {
-    count: usize,
+    pub count: usize,
     /// `None` if some checksum has no formula.
     formulas: Option<Formulas>,
     watches: Vec<Watch>,
@@ -59,13 +59,9 @@ pub(crate) struct Checksums {
 }
 
 impl Checksums {
-    pub fn count(&self) -> usize {
-        self.count
-    }
-
     /// Whether the input byte at `offset` is part of a checksum.
     pub fn is_field(&self, offset: usize) -> bool {
-        self.watches.iter().any(|watch| watch.place().contains(&offset))
+        self.watches.iter().any(|watch| watch.place.contains(&offset))
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) struct Watch {
     address: Address,
     kind: FieldKind,
     /// Where the sample has the field.
-    place: Range<usize>,
+    pub place: Range<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -98,10 +98,6 @@ impl Watch {
             _ => false,
         })?;
         Some(Self { address: call.address, kind: FieldKind::Bytes, place })
-    }
-
-    pub fn place(&self) -> &Range<usize> {
-        &self.place
     }
 
     /// How far `start` is from where a mutant of `length` bytes should have the field. A field

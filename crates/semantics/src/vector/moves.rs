@@ -79,9 +79,8 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
             };
             let mut widths = widths.chars().map(letter_bits);
             let (from, to) = (widths.next()??, widths.next()??);
-            let lanes =
-                (0..b.lane_count(0, to)).map(|index| b.lane(1, index, from).resize(to, signed));
-            b.set_lanes(lanes);
+            let lanes = (0..b.lane_count(0, to)).map(|index| b.lane(1, index, from));
+            b.set_lanes(lanes.map(|lane| lane.resize(to, signed)));
         }
     }
     Some(())

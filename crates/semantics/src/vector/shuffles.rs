@@ -56,11 +56,8 @@ pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
             b.set_lanes(halves(&bytes).flat_map(|half| window(half, start)));
         }
         "pshufb" => shuffle_bytes(b),
-        "permilps" => b.by_halves(32, |table, indexes| {
-            indexes.iter().map(|&index| pick(table, index, 0)).collect()
-        }),
-        "permilpd" => b.by_halves(64, |table, indexes| {
-            indexes.iter().map(|&index| pick(table, index, 1)).collect()
+        "permilps" | "permilpd" => b.by_halves(float_bits(name), |table, indexes| {
+            indexes.iter().map(|&index| pick(table, index, (name == "permilpd").into())).collect()
         }),
         "permd" | "permps" => {
             let [indexes, table] = b.sources(32);

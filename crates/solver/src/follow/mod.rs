@@ -20,6 +20,8 @@ use tables::{TableLoad, Tables};
 
 /// A path ends once it has this many expressions, which take about 100 bytes each.
 const MAX_PATH_NODES: usize = 600_000;
+/// The usual nanoseconds for one instruction, beyond those of its replay.
+const INSTRUCTION_EFFORT: u64 = 120;
 
 /// The shadow of a byte in a register or in memory: the byte `index` of `word`.
 /// Words are only taken apart when a part is used.
@@ -72,7 +74,7 @@ impl Path {
         };
         let summary = replay(trace, &mut builder);
         // Building expressions takes about twice as long as the replay itself.
-        inscio_effort::spend(summary.instructions * 120);
+        inscio_effort::spend(summary.instructions * INSTRUCTION_EFFORT);
         let is_whole = !(trace.cut || summary.out_of_room || builder.is_done());
         let mut path = builder.path;
         path.has_arrived |= until == Until::End && is_whole;
@@ -122,21 +124,14 @@ impl PathBuilder<'_> {
     }
 
     fn byte(&self, word: Expr, index: u8) -> ShadowByte {
-        ShadowByte {
-            word,
-            index,
-            since: self.path.constraints.len() as u32,
-            writer: self.instruction,
-        }
+        let since = self.path.constraints.len() as u32;
+        ShadowByte { word, index, since, writer: self.instruction }
     }
 
     fn symbolic(&mut self, byte: ShadowByte) -> Option<SymbolicByte> {
         let expr = self.part(byte, 1);
-        Some(SymbolicByte {
-            expr: self.shadow(expr)?,
-            writer: byte.writer,
-            since: byte.since as usize,
-        })
+        let (writer, since) = (byte.writer, byte.since as usize);
+        Some(SymbolicByte { expr: self.shadow(expr)?, writer, since })
     }
 
     /// `count` bytes of a word, from `first` on.

@@ -58,7 +58,7 @@ pub(super) struct Variant {
 
 /// What the look-ahead needs to know of a block.
 #[derive(Clone, Copy, Default)]
-pub(super) struct BlockSummary {
+pub(super) struct BlockOutline {
     /// The size of its record, with the id.
     pub size: usize,
     /// The flags that it reads before it writes them.
@@ -71,7 +71,7 @@ pub(super) struct BlockSummary {
 
 #[derive(Default)]
 struct Prepared {
-    outline: BlockSummary,
+    outline: BlockOutline,
     /// Kept only until the first variant is made; few blocks need a second.
     lifted: Vec<(Instruction, Lifted)>,
     variants: Vec<Variant>,
@@ -103,7 +103,7 @@ impl<'a> Code<'a> {
 
     /// `None` if there is no such block.
     #[inline]
-    pub fn outline(&mut self, id: usize) -> Option<BlockSummary> {
+    pub fn outline(&mut self, id: usize) -> Option<BlockOutline> {
         let prepared = self.prepared.get_mut(id)?;
         Some(prepared.get_or_insert_with(|| prepare(&self.blocks[id], &mut self.factory)).outline)
     }
@@ -142,7 +142,7 @@ fn flag_at(place: Place) -> Flags {
 #[cold]
 fn prepare(block: &Block, factory: &mut InstructionInfoFactory) -> Prepared {
     let lifted = lift_block(block, factory);
-    let mut outline = BlockSummary { size: BLOCK_ID_SIZE, ..BlockSummary::default() };
+    let mut outline = BlockOutline { size: BLOCK_ID_SIZE, ..BlockOutline::default() };
     for (_, form) in &lifted {
         outline.size += field_sizes(form).sum::<usize>();
         let mut kept = 0;

@@ -54,7 +54,7 @@ impl<D: Domain> Machine<'_, D> {
                 for index in 0..length.min(u32::MAX.into()) {
                     let byte = self.domain.input(offset.wrapping_add(index));
                     self.memory.set((address + index).0, byte);
-                    if self.memory.is_full() {
+                    if self.memory.is_full {
                         break;
                     }
                 }

@@ -41,7 +41,8 @@ pub(super) struct Memory<Byte> {
     table: BTreeMap<u64, usize>,
     /// A cache of `table`, which also remembers pages that are absent.
     cache: Box<[(u64, usize); CACHE_SIZE]>,
-    is_full: bool,
+    /// Whether a marking was lost for want of room.
+    pub is_full: bool,
 }
 
 fn split(address: u64) -> (u64, usize) {
@@ -55,11 +56,6 @@ impl<Byte: Copy> Memory<Byte> {
     pub fn new() -> Self {
         let cache = Box::new([(u64::MAX, ABSENT); CACHE_SIZE]);
         Self { pages: Vec::new(), table: BTreeMap::new(), cache, is_full: false }
-    }
-
-    /// Whether a marking was lost for want of room.
-    pub fn is_full(&self) -> bool {
-        self.is_full
     }
 
     #[inline]

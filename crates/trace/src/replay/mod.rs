@@ -77,7 +77,7 @@ fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
                 completed = *count as usize;
             }
         }
-        summary.out_of_room = machine.memory.is_full();
+        summary.out_of_room = machine.memory.is_full;
         if position >= trace.records.len() || summary.out_of_room || machine.domain.is_done() {
             return summary;
         }
@@ -123,7 +123,7 @@ fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
 
 /// The block whose record starts `records`, if there is such a block and its record is whole.
 #[inline]
-fn next_block(code: &mut Code<'_>, records: &[u8]) -> Option<(usize, code::BlockSummary)> {
+fn next_block(code: &mut Code<'_>, records: &[u8]) -> Option<(usize, code::BlockOutline)> {
     let id = u32::from_le_bytes(*records.first_chunk()?) as usize;
     Some((id, code.outline(id).filter(|outline| outline.size <= records.len())?))
 }
