@@ -42,7 +42,7 @@ fn a_crash_that_no_input_can_cause_is_refuted_and_never_saved() {
 #[test]
 fn a_gate_that_cannot_be_passed_is_named_and_the_crash_behind_it_stays_unconfirmed() {
     two_ways("-DSEALED").for_each_seed(|bench| {
-        let ran = bench.fuzz("-i in -E 400 --mode in-place --function sum --fail-on-finding");
+        let ran = bench.fuzz("-i in -E 6000 --mode in-place --function sum --fail-on-finding");
         ran.exits(0).says("cannot be carried back past two_ways+0x").says("on input bytes 0..12");
         assert_eq!((bench.count("unconfirmed"), bench.saved("crashes").len()), (1, 0));
     });
