@@ -4,6 +4,7 @@
 
 mod auto;
 mod blocks;
+mod call_record;
 #[doc(hidden)]
 pub mod check;
 mod crash;

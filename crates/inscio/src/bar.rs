@@ -4,8 +4,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
-
-use crate::output;
+use inscio_triage::text::escape;
 
 /// The bar that is on the screen, so that a message can go above it.
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
@@ -34,7 +33,7 @@ impl Bar {
             self.0.set_style(style.progress_chars("━┄"));
             self.0.set_length(total as u64);
             self.0.reset();
-            self.0.set_message(output::escape(step));
+            self.0.set_message(escape(step));
         }
         self.0.set_position(done as u64);
     }

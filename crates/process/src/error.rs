@@ -94,6 +94,11 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
+/// What is wrong with a program's file and what to do, for [`Error::BadProgram`].
+pub(crate) type ProgramProblem = (String, &'static str);
+
+pub(crate) const COPY_AGAIN: &str = "Copy or build it again";
+
 impl From<nix::Error> for Error {
     fn from(errno: nix::Error) -> Self {
         Self::Io(errno.into())

@@ -10,14 +10,11 @@ use nix::unistd::{AccessFlags, access};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{LittleEndian, ReadCache, elf};
 
-use crate::error::printable;
+use crate::error::{COPY_AGAIN, ProgramProblem, printable};
+use crate::path_search::search;
 use crate::{Error, Platform, Result, Wine, wine};
 
-/// What is wrong, and what to do.
-pub(crate) type ProgramProblem = (String, &'static str);
-
 const ONLY_X86: &str = "inscio runs x86 programs for Linux and Windows: name such a build";
-pub(crate) const COPY_AGAIN: &str = "Copy or build it again";
 
 /// The absolute path of the program that a shell would run for `name`, and what it is for.
 pub(crate) fn find(name: &OsStr) -> Result<(PathBuf, Platform)> {
@@ -27,24 +24,6 @@ pub(crate) fn find(name: &OsStr) -> Result<(PathBuf, Platform)> {
     let platform = check(&path).map_err(bad)?;
     // Links stay as they are: some programs act on the name that they were started by.
     Ok((std::path::absolute(path)?, platform))
-}
-
-pub(crate) fn search(name: &OsStr) -> Result<PathBuf, ProgramProblem> {
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    let files: Vec<_> = std::env::split_paths(&folders)
-        .map(|folder| folder.join(name))
-        .filter(|path| path.is_file())
-        .collect();
-    let found =
-        files.iter().find(|path| access(*path, AccessFlags::X_OK).is_ok()).or(files.first());
-    found.cloned().ok_or_else(|| {
-        let advice = if Path::new(name).is_file() {
-            "To run the file in this folder, put ./ before its name"
-        } else {
-            "Check the spelling, or give the program's path"
-        };
-        ("was not found on PATH".into(), advice)
-    })
 }
 
 fn check(path: &Path) -> Result<Platform, ProgramProblem> {

@@ -22,6 +22,7 @@ pub mod machine;
 mod maps;
 mod memory;
 mod network;
+mod path_search;
 mod platform;
 #[doc(hidden)]
 pub mod procfs;

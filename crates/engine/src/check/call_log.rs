@@ -11,7 +11,7 @@ use inscio_process::{Call, Event, Memory, SYSCALL_LENGTH, Thread};
 use libc::user_regs_struct;
 use rustc_hash::FxHashMap;
 
-use super::calls::{CallRecord, MAX_LOGGED_CALLS};
+use crate::call_record::{CallRecord, MAX_LOGGED_CALLS};
 
 /// Once it has used its input, a run stops at only a few calls. A seccomp filter that the program
 /// is made to install, in the place of its first call, stops it at all of them.

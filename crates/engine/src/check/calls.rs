@@ -1,4 +1,4 @@
-//! Logged system calls, and the first that the agent and Linux answer differently.
+//! The first logged system call that the agent and Linux answer differently.
 //!
 //! Two correct runs get other addresses, ids and times from the kernel. The tables here say, call
 //! by call, which results and which bytes are of that kind, so that only the rest is compared.
@@ -7,19 +7,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
-use inscio_address::Address;
-use inscio_process::{Call, Memory};
+
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use syscalls::Errno;
 use syscalls::x86_64::Sysno;
 
-/// The calls of a run that come after this many are not logged.
-pub(crate) const MAX_LOGGED_CALLS: usize = 4096;
-
-/// How much is logged of the memory that each argument points to.
-const LOGGED_BYTES: u64 = 256;
-const PAGE: u64 = 4096;
+use crate::call_record::CallRecord;
 
 const STANDARD_OUTPUTS: [u64; 2] = [libc::STDOUT_FILENO as u64, libc::STDERR_FILENO as u64];
 
@@ -28,30 +22,7 @@ const MIN_ERROR: i64 = -4095;
 /// What a tracer sees of a call that a signal interrupts: the `ERESTART` family.
 const RESTARTS: Range<i64> = -516..-511;
 
-/// One system call of a run.
-#[derive(Clone, Debug)]
-pub(crate) struct CallRecord {
-    pub call: Call,
-    /// Where in its page the instruction ends, which is the same wherever its module is loaded.
-    site: u64,
-    /// `None` if it never returned.
-    pub result: Option<i64>,
-    /// What each argument points to, if anything, before and after the call.
-    before: [Vec<u8>; 6],
-    after: [Vec<u8>; 6],
-}
-
 impl CallRecord {
-    /// A call that the instruction before `rip` makes. Without `memory`, none of that is logged.
-    pub fn entered(call: Call, rip: u64, memory: Option<&Memory>) -> Self {
-        let before = pointed_to(&call, memory);
-        Self { call, site: rip % PAGE, result: None, before, after: Default::default() }
-    }
-
-    pub fn returned(&mut self, result: i64, memory: Option<&Memory>) {
-        (self.result, self.after) = (Some(result), pointed_to(&self.call, memory));
-    }
-
     fn name(&self) -> Option<Sysno> {
         Sysno::new(self.call.number as usize)
     }
@@ -146,18 +117,6 @@ impl CallRecord {
         let path = self.before[index].split(|&byte| byte == 0).next()?;
         (!path.is_empty()).then(|| String::from_utf8_lossy(path).into_owned())
     }
-}
-
-fn pointed_to(call: &Call, memory: Option<&Memory>) -> [Vec<u8>; 6] {
-    let read = |address: u64, length: u64| {
-        let (memory, mut bytes) = (memory?, vec![0; length as usize]);
-        (address as i64 >= PAGE as i64 && memory.read(Address(address), &mut bytes).is_ok())
-            .then_some(bytes)
-    };
-    call.arguments.map(|address| {
-        let rest_of_page = || read(address, LOGGED_BYTES.min(PAGE - address % PAGE));
-        read(address, LOGGED_BYTES).or_else(rest_of_page).unwrap_or_default()
-    })
 }
 
 /// Whether a program makes its calls in the same order in every run.

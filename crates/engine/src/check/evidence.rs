@@ -3,7 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::BlockId;
-use super::calls::{CallOrder, CallRecord, WrongCall, first_wrong_call};
+use super::calls::{CallOrder, WrongCall, first_wrong_call};
+use crate::call_record::CallRecord;
 use super::output::first_differing_line;
 use crate::Status;
 

@@ -27,7 +27,6 @@ pub use blocks::BlockSource;
 use blocks::ComparedBlocks;
 use calls::CallOrder;
 pub use calls::WrongCall;
-pub(crate) use calls::{CallRecord, MAX_LOGGED_CALLS};
 pub use disagreement::{Disagreement, ending};
 use evidence::{Behaviour, RunEvidence};
 pub use reference::StopCheck;
@@ -127,7 +126,7 @@ impl SelfCheck {
             return Ok(Interest::None);
         };
         let mut has_new_calls = false;
-        for (kind, count) in run.calls.iter().counts_by(CallRecord::kind) {
+        for (kind, count) in run.calls.iter().counts_by(|call| call.kind()) {
             let (most, size) = (self.call_counts.entry(kind).or_default(), 1 + count.ilog2());
             has_new_calls |= size > *most;
             *most = size.max(*most);

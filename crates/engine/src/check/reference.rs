@@ -12,7 +12,7 @@ use inscio_process::{Event, Run, SYSCALL_LENGTH, Source, Style};
 
 use super::blocks::BlockId;
 use super::call_log::CallLog;
-use super::calls::CallRecord;
+use crate::call_record::CallRecord;
 use crate::debugger::{Action, BlockTable, Hook, PlainRunner, RunOptions, Session, Sleeps};
 use crate::{BlockMap, Limits, Result, Status};
 

@@ -11,7 +11,7 @@ use inscio_agent::layout::{
 };
 use inscio_trace::{SnapshotMemory, Trace};
 
-use super::Snapshot;
+use super::{Entered, Snapshot};
 use super::recording::Recording;
 use super::remote::field;
 use super::session::{Session, Task};
@@ -20,17 +20,6 @@ use crate::{
     Batch, BlockMap, Comparison, Entry, Executor, Inspector, Layout, Outcome, Result, Site, Slot,
     Status,
 };
-
-/// A site on the stack. In-memory runs start from the newest.
-pub struct Entered {
-    input: Vec<u8>,
-    site: Site,
-    layout: Layout,
-    /// Where the function returns to, if the mutation is undone there.
-    undo_at: Option<u64>,
-    /// Whether the agent holds a snapshot there. If not, the next in-memory run takes one again.
-    pub is_held: bool,
-}
 
 impl Snapshot {
     /// As [`Inspector::enter`], but on top of the sites that are entered, which must have the same

@@ -13,7 +13,7 @@ use inscio_process::{Call, Memory};
 
 use super::Snapshot;
 use super::remote::{Remote, field};
-use crate::check::{CallRecord, MAX_LOGGED_CALLS};
+use crate::call_record::{CallRecord, MAX_LOGGED_CALLS};
 use crate::{BlockMap, Executor, Observation, Result, Status};
 
 /// How much of a run's calls is logged.

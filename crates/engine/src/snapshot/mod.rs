@@ -30,10 +30,9 @@ use inscio_process::Launcher;
 
 use crate::debugger::Debugger;
 use crate::{
-    Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Limits, ModuleBlocks,
+    Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Layout, Limits, Site, ModuleBlocks,
     Novelty, Observation, Outcome, Platform, Result, RunCounts, Source, Status, Target, effort,
 };
-use inspect::Entered;
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Judge, Probes};
 use remote::field;
@@ -62,6 +61,17 @@ pub struct Snapshot {
     refused_calls: BTreeSet<i64>,
     /// The runs in which the program took none of its input.
     unread_runs: u64,
+}
+
+/// A site on the stack. In-memory runs start from the newest.
+struct Entered {
+    input: Vec<u8>,
+    site: Site,
+    layout: Layout,
+    /// Where the function returns to, if the mutation is undone there.
+    undo_at: Option<u64>,
+    /// Whether the agent holds a snapshot there. If not, the next in-memory run takes one again.
+    is_held: bool,
 }
 
 impl Snapshot {

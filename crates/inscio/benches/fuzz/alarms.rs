@@ -6,8 +6,8 @@ use anyhow::Result;
 use inscio_engine::Limits;
 use inscio_engine::heap::HeapChecker;
 
-use crate::campaign::{Campaign, INSCIO};
-use crate::programs::{Subject, USUAL, entries};
+use crate::campaign::Campaign;
+use crate::programs::{INSCIO, Subject, USUAL, entries};
 use crate::table;
 
 const SECONDS: u64 = 30;

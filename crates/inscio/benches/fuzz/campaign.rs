@@ -12,8 +12,6 @@ use tempfile::TempDir;
 
 use crate::programs::Subject;
 
-pub const INSCIO: &str = env!("CARGO_BIN_EXE_inscio");
-
 /// The cores that we may use, the highest first.
 pub fn cores() -> Result<Vec<usize>> {
     let allowed = sched_getaffinity(Pid::this())?;

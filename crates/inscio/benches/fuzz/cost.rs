@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{Batch, Executor, Limits};
 
-use crate::campaign::{Campaign, INSCIO, stay_on_one_core};
-use crate::programs::{Subject, USUAL, entries};
+use crate::campaign::{Campaign, stay_on_one_core};
+use crate::programs::{INSCIO, Subject, USUAL, entries};
 use crate::{Spread, median, table};
 
 const CORPUS: usize = 40;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::campaign::{Campaign, INSCIO};
-use crate::programs::{Subject, USUAL, entries};
+use crate::campaign::Campaign;
+use crate::programs::{INSCIO, Subject, USUAL, entries};
 use crate::{median, table};
 
 /// The time from the command to the first input that fuzzing has found.

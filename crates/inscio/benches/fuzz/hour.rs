@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::campaign::{Campaign, INSCIO};
+use crate::campaign::Campaign;
 use crate::footprint::{family, kilobytes};
-use crate::programs::{Subject, entries};
+use crate::programs::{INSCIO, Subject, entries};
 use crate::table;
 
 const SECONDS_IN_A_ROW: u64 = 300;

@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use crate::campaign::{Campaign, INSCIO};
-use crate::programs::{Subject, entries};
+use crate::campaign::Campaign;
+use crate::programs::{INSCIO, Subject, entries};
 use crate::table;
 
 const SECONDS: u64 = 10;

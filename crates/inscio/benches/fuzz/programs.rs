@@ -8,6 +8,8 @@ use inscio_engine::Target;
 use serde::Deserialize;
 use tempfile::TempDir;
 
+pub const INSCIO: &str = env!("CARGO_BIN_EXE_inscio");
+
 /// The programs that the parts other than the survey use.
 pub const USUAL: [&str; 4] = ["readelf", "xmllint", "djpeg", "yasm"];
 
@@ -94,7 +96,7 @@ impl Subject {
                 link.with_extension(extension.as_deref().unwrap_or_default()),
             )?;
         }
-        let mut cover = Command::new(crate::campaign::INSCIO);
+        let mut cover = Command::new(INSCIO);
         cover.args(["cover", "--json", "-i"]).arg(folder.path()).arg("--").args(&self.command);
         let printed = cover.current_dir(self.path()).output()?.stdout;
         let report: serde_json::Value = serde_json::from_slice(&printed)?;

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::campaign::{Campaign, INSCIO, cores};
-use crate::programs::{Subject, USUAL, entries};
+use crate::campaign::{Campaign, cores};
+use crate::programs::{INSCIO, Subject, USUAL, entries};
 use crate::{Spread, table};
 
 const PEER: [&str; 6] = ["env", "AFL_INST_LIBS=1", "afl-fuzz", "-Q", "-c", "0"];

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::campaign::{Campaign, INSCIO, cores};
-use crate::programs::{Subject, entries};
+use crate::campaign::{Campaign, cores};
+use crate::programs::{INSCIO, Subject, entries};
 use crate::{Spread, table};
 
 const SECONDS: u64 = 8;

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::campaign::{Campaign, INSCIO};
-use crate::programs::{Subject, USUAL, entries};
+use crate::campaign::Campaign;
+use crate::programs::{INSCIO, Subject, USUAL, entries};
 use crate::{Spread, table};
 
 const SECONDS: u64 = 8;

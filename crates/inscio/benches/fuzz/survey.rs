@@ -6,8 +6,8 @@ use anyhow::Result;
 use inscio_engine::debugger::PlainRunner;
 use inscio_engine::{Choice, Limits, Status};
 
-use crate::campaign::{Campaign, INSCIO};
-use crate::programs::{Entry, Subject, entries};
+use crate::campaign::Campaign;
+use crate::programs::{INSCIO, Entry, Subject, entries};
 use crate::table;
 
 const SECONDS: u64 = 60;

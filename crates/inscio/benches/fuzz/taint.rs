@@ -7,8 +7,7 @@ use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{Inspector, Limits};
 use inscio_taint::{Options, Taint};
 
-use crate::campaign::INSCIO;
-use crate::programs::{Subject, USUAL, entries};
+use crate::programs::{INSCIO, Subject, USUAL, entries};
 use crate::table;
 
 pub fn run(names: &[String]) -> Result<()> {

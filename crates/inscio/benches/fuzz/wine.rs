@@ -9,8 +9,8 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use inscio_process::{Launcher, Wine};
 
-use crate::campaign::{Campaign, INSCIO, stay_on_one_core};
-use crate::programs::Subject;
+use crate::campaign::{Campaign, stay_on_one_core};
+use crate::programs::{INSCIO, Subject};
 use crate::{Spread, table};
 
 const SECONDS: u64 = 20;

@@ -8,7 +8,7 @@ use object::read::pe::{ImageNtHeaders, ImageOptionalHeader, optional_header_magi
 use object::{LittleEndian, ReadCache, ReadRef, pe};
 
 use crate::Mapping;
-use crate::executable::{COPY_AGAIN, ProgramProblem};
+use crate::error::{COPY_AGAIN, ProgramProblem};
 
 /// What Wine's own libraries have behind their DOS header.
 const WINES_MARK: &[u8] = b"Wine builtin DLL";

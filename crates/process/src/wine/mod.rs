@@ -16,8 +16,8 @@ use std::process::{Command, Stdio};
 
 use serde::{Deserialize, Serialize};
 
-use crate::executable::{self, ProgramProblem};
-use crate::{Source, Target};
+use crate::error::ProgramProblem;
+use crate::{Source, Target, path_search};
 pub use image::image_at;
 pub(crate) use image::{check, module_at};
 pub(crate) use requests::WineRequests;
@@ -57,7 +57,7 @@ impl Wine {
                 "Install it, as with `apt install wine wine64`, or set WINELOADER to its wine64";
             (format!("is a Windows program, and {what}"), advice)
         };
-        let on_path = |name: &str| executable::search(name.as_ref()).ok();
+        let on_path = |name: &str| path_search::search(name.as_ref()).ok();
         let loader = std::env::var_os("WINELOADER").map(PathBuf::from).or_else(|| {
             let found = on_path("wine64").or_else(|| on_path("wine"))?;
             let is_script =

@@ -7,7 +7,7 @@
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 
-use super::stop::Result;
+
 
 /// Up to `N` items. It is empty when zeroed, and the room that it does not use costs no memory.
 #[repr(C)]
