@@ -37,6 +37,8 @@ pub use dot::Drawing;
 pub use error::Error;
 pub use function::Function;
 pub use listing::Listing;
+#[doc(hidden)]
+pub use listing::intel_formatter;
 pub use metrics::{Metric, Metrics};
 pub use names::demangle;
 pub use score::{Marked, Ranked, Scorer, Scoring};

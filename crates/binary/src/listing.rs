@@ -10,6 +10,19 @@ use crate::{Binary, Function};
 
 const MAX_QUOTED_STRING: usize = 40;
 
+/// The formatter for instructions that are shown to the user.
+pub fn intel_formatter() -> IntelFormatter {
+    let mut formatter = IntelFormatter::new();
+    let options = formatter.options_mut();
+    options.set_hex_prefix("0x");
+    options.set_hex_suffix("");
+    options.set_uppercase_hex(false);
+    options.set_branch_leading_zeros(false);
+    options.set_show_branch_size(false);
+    options.set_space_after_operand_separator(true);
+    formatter
+}
+
 /// The code of a [`Binary`], as [`Binary::with_listing`] lends it.
 pub struct Listing<'a> {
     pub(crate) binary: &'a Binary,
@@ -36,16 +49,8 @@ impl<'a> Listing<'a> {
 
     /// `instruction` in Intel's syntax, with the function or the string that it refers to.
     pub fn text(&self, instruction: &Instruction) -> String {
-        let mut formatter = IntelFormatter::new();
-        let options = formatter.options_mut();
-        options.set_hex_prefix("0x");
-        options.set_hex_suffix("");
-        options.set_uppercase_hex(false);
-        options.set_branch_leading_zeros(false);
-        options.set_show_branch_size(false);
-        options.set_space_after_operand_separator(true);
         let mut text = String::new();
-        formatter.format(instruction, &mut text);
+        intel_formatter().format(instruction, &mut text);
         if let Some(function) = self.referent(instruction) {
             text += &format!(" <{}>", function.label());
         } else if let Some(string) = self.string(instruction) {

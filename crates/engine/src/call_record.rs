@@ -33,7 +33,6 @@ impl CallRecord {
     pub fn returned(&mut self, result: i64, memory: Option<&Memory>) {
         (self.result, self.after) = (Some(result), pointed_to(&self.call, memory));
     }
-
 }
 
 fn pointed_to(call: &Call, memory: Option<&Memory>) -> [Vec<u8>; 6] {
@@ -47,4 +46,3 @@ fn pointed_to(call: &Call, memory: Option<&Memory>) -> [Vec<u8>; 6] {
         read(address, LOGGED_BYTES).or_else(rest_of_page).unwrap_or_default()
     })
 }
-

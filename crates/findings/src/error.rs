@@ -9,42 +9,23 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why findings could not be confirmed, saved or read.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields are")]
 pub enum Error {
     /// A file or folder could not be written.
     #[error("cannot write {}: {cause}\n  Check its permissions and the free space, or choose another output folder", .path.display())]
-    Write {
-        /// The file or folder.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
+    Write { path: PathBuf, cause: io::Error },
     /// A file or folder could not be read.
     #[error("cannot read {}: {cause}\n  Name the output folder of a campaign, the one given to `inscio fuzz -o`", .path.display())]
-    Read {
-        /// The file or folder.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
+    Read { path: PathBuf, cause: io::Error },
     /// The folder holds no campaign.
     #[error("{} holds no campaign of inscio's\n  Name the folder that was given to `inscio fuzz -o`", .0.display())]
     NoCampaign(PathBuf),
     /// A finding's record is not as we wrote it.
     #[error("{} is damaged: {cause}\n  Resume the campaign, which rebuilds it from the finding's input", .path.display())]
-    Damaged {
-        /// The record.
-        path: PathBuf,
-        /// What is wrong with it.
-        cause: String,
-    },
+    Damaged { path: PathBuf, cause: String },
     /// A finding's record or experiment has a format that this version does not know.
     #[error("{} has format version {version}, which this inscio does not know\n  Use the inscio that wrote it, or another output folder", .path.display())]
-    Version {
-        /// The file.
-        path: PathBuf,
-        /// Its version.
-        version: u64,
-    },
+    Version { path: PathBuf, version: u64 },
     /// A finding that only the heap checker shows cannot be tried on this program.
     #[error("the heap cannot be checked: {0}\n  Run the finding's input under valgrind instead")]
     NoHeapCheck(String),

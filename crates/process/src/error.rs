@@ -6,6 +6,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 use std::{fmt, io};
 
+use itertools::Itertools;
+
 use crate::{End, Source, Target};
 
 /// A result whose error is this crate's.
@@ -14,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a program could not be started or followed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields are")]
 pub enum Error {
     /// The command line is empty.
     #[error("no program was named\n  Put it after two dashes: -- ./program @@")]
@@ -30,14 +33,7 @@ pub enum Error {
     StrayPlaceholder,
     /// The program's file cannot run here.
     #[error("{} {problem}\n  {advice}", printable(.path.as_os_str().as_encoded_bytes()))]
-    BadProgram {
-        /// The file, as the user named it.
-        path: PathBuf,
-        /// What is wrong with it.
-        problem: String,
-        /// What to do.
-        advice: &'static str,
-    },
+    BadProgram { path: PathBuf, problem: String, advice: &'static str },
     /// The program ended, or was given up on, before it touched its input.
     #[error("{0}")]
     NeverRead(Box<NeverRead>),
@@ -56,12 +52,7 @@ pub enum Error {
     #[error(
         "{program} can be run only in user namespaces, and those cannot be used: {because}\n  Allow user namespaces on this machine, or in this container"
     )]
-    NeedsNamespaces {
-        /// The kind of program.
-        program: &'static str,
-        /// Why not.
-        because: String,
-    },
+    NeedsNamespaces { program: &'static str, because: String },
     /// Only x86-64 Linux programs can take their input from a socket.
     #[error("inscio cannot give {0} its input over a socket\n  Use a file or standard input")]
     NoNetwork(&'static str),
@@ -69,12 +60,7 @@ pub enum Error {
     #[error(
         "cannot make Wine's prefix in {}: {cause}\n  It needs about 700 MB there; XDG_CACHE_HOME names another place", path.display()
     )]
-    NoPrefix {
-        /// Where it belongs.
-        path: PathBuf,
-        /// What went wrong.
-        cause: io::Error,
-    },
+    NoPrefix { path: PathBuf, cause: io::Error },
     /// The machine forbids ptrace.
     #[error(
         "the program cannot be traced: {0}\n  Check that kernel.yama.ptrace_scope is 0 or 1, and that no debugger follows inscio's children"
@@ -178,9 +164,8 @@ impl fmt::Display for NeverRead {
         }
         match self.target.source {
             Source::Stdin => {
-                let words =
-                    self.target.command.iter().map(|word| printable(word.as_encoded_bytes()));
-                let command = words.collect::<Vec<_>>().join(" ");
+                let words = self.target.command.iter();
+                let command = words.map(|word| printable(word.as_encoded_bytes())).join(" ");
                 write!(f, "  Put @@ where the file name goes, for example: -- {command} @@")
             }
             Source::File => write!(

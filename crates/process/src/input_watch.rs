@@ -116,10 +116,9 @@ pub(crate) fn descriptors_awaited(thread: Thread, call: &Call) -> Vec<i32> {
         SYS_epoll_wait | SYS_epoll_pwait | SYS_epoll_pwait2 => {
             let details = procfs::read(thread.id(), format_args!("fdinfo/{}", first as i32));
             let readers = details.lines().filter_map(|line| {
-                let mut fields = line.strip_prefix("tfd:")?.split_whitespace();
-                let descriptor = fields.next()?;
-                let events = u32::from_str_radix(fields.nth(1)?, 16).ok()?;
-                descriptor.parse::<i32>().ok().filter(|_| events as i32 & EPOLLIN != 0)
+                let descriptor = procfs::number_after(line, "tfd:", 10)? as i32;
+                let events = procfs::number_after(line, "events:", 16)? as i32;
+                (events & EPOLLIN != 0).then_some(descriptor)
             });
             readers.collect()
         }

@@ -53,7 +53,7 @@ impl Launcher {
     /// Sets up containment for `target`, the best that this machine allows.
     pub fn new(target: &Target) -> Result<Self> {
         let keeper = Arc::new(Keeper::start(target)?);
-        let input = InputFile::create(keeper.outside(keeper.input_path()))?;
+        let input = InputFile::create(keeper.outside(&keeper.input_path))?;
         let files_free = keeper.files_free();
         let (target, date, closing_request) = (target.clone(), None, None);
         Ok(Self { target, keeper, input, files_free, bind_now: true, date, closing_request })
@@ -66,12 +66,12 @@ impl Launcher {
 
     /// How the program is contained.
     pub fn containment(&self) -> &Containment {
-        self.keeper.containment()
+        &self.keeper.containment
     }
 
     /// The input file's path as the program sees it.
     pub fn input_path(&self) -> &Path {
-        self.keeper.input_path()
+        &self.keeper.input_path
     }
 
     /// Makes `time` answer `seconds` on the way to a stop. Programs seed their hashes with it.
@@ -180,7 +180,7 @@ impl Launcher {
 
     fn reset(&mut self) -> Result<()> {
         self.keeper.reset()?;
-        self.input = InputFile::create(self.keeper.outside(self.keeper.input_path()))?;
+        self.input = InputFile::create(self.keeper.outside(&self.keeper.input_path))?;
         self.files_free = self.keeper.files_free();
         Ok(())
     }

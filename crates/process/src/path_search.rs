@@ -24,4 +24,3 @@ pub(crate) fn search(name: &OsStr) -> Result<PathBuf, ProgramProblem> {
         ("was not found on PATH".into(), advice)
     })
 }
-

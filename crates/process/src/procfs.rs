@@ -25,6 +25,12 @@ pub fn number(text: &str, key: &str, radix: u32) -> Option<u64> {
     u64::from_str_radix(rest.split_whitespace().next()?, radix).ok()
 }
 
+/// The number that follows the word `name`, anywhere in a file such as `fdinfo`.
+pub fn number_after(text: &str, name: &str, radix: u32) -> Option<u64> {
+    let value = text.split_whitespace().skip_while(|&word| word != name).nth(1)?;
+    u64::from_str_radix(value, radix).ok()
+}
+
 /// The fields of a `stat` file that follow the name: the state, the parent's id and so on.
 pub fn stat_fields(text: &str) -> impl Iterator<Item = &str> {
     text.rsplit(')').next().unwrap_or_default().split_whitespace()

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use iced_x86::{Instruction, Register};
+use iced_x86::{Instruction, Mnemonic, Register};
 use inscio_address::Address;
 use inscio_semantics::Relation;
 use inscio_trace::Summary;
@@ -108,6 +108,18 @@ impl Taint {
             (key, Reach { input: tally.finish(), ..reach })
         };
         groups.into_iter().map(finish).collect()
+    }
+
+    /// As [`Self::reach`], without `push` and `pop`. A function that only saves and restores its
+    /// caller's registers makes no use of them.
+    #[doc(hidden)]
+    pub fn into_uses<Key: Ord>(
+        mut self,
+        group: impl FnMut(Address) -> Option<Key>,
+    ) -> BTreeMap<Key, Reach> {
+        let is_save = |mnemonic| matches!(mnemonic, Mnemonic::Push | Mnemonic::Pop);
+        self.instructions.retain(|marked| !is_save(marked.instruction.mnemonic()));
+        self.reach(group)
     }
 
     /// The share, from 0 to 1, of the executions on marked data that the lifter has a model of.

@@ -9,34 +9,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a finding could not be run again, or its files not be written.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[allow(missing_docs, reason = "the messages say what the fields are")]
 pub enum Error {
     /// A file or folder could not be written.
     #[error("cannot write {}: {cause}\n  Check its permissions and the free space", .path.display())]
-    Write {
-        /// The file or folder.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
+    Write { path: PathBuf, cause: io::Error },
     /// A file or folder could not be read.
     #[error("cannot read {}: {cause}\n  Check that it is there, and its permissions", .path.display())]
-    Read {
-        /// The file or folder.
-        path: PathBuf,
-        /// What the system said.
-        cause: io::Error,
-    },
+    Read { path: PathBuf, cause: io::Error },
     /// The folder does not say how its program is run.
     #[error("{} does not say how to run its program\n  Name a campaign's output folder, or resume that campaign for a second with `inscio fuzz -V 1`", .0.display())]
     NoSetup(PathBuf),
     /// The setup is not as we write it.
     #[error("{} cannot be used: {cause}\n  Resume the campaign for a second with `inscio fuzz -V 1`, which writes it again", .path.display())]
-    BadSetup {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong with it.
-        cause: String,
-    },
+    BadSetup { path: PathBuf, cause: String },
     /// The campaign's program cannot be started any more.
     #[error(
         "the campaign's program cannot be run: {0}\n  `inscio replay --program` takes another copy of it"

@@ -6,8 +6,7 @@
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::{AtomicU32, Ordering};
 
-use crate::guest::base::pod;
-use crate::guest::base::pod::Pod;
+use crate::guest::base::pod::{self, Pod};
 use crate::guest::linux::abi::*;
 use crate::guest::linux::sys;
 use crate::layout::{

@@ -7,7 +7,6 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
-
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 use syscalls::Errno;

@@ -4,9 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::blocks::BlockId;
 use super::calls::{CallOrder, WrongCall, first_wrong_call};
-use crate::call_record::CallRecord;
 use super::output::first_differing_line;
 use crate::Status;
+use crate::call_record::CallRecord;
 
 /// What one run did, on either side.
 pub(super) struct Behaviour {

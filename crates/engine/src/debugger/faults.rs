@@ -53,13 +53,8 @@ impl FaultMonitor {
         if !signal.is_fault() {
             return None;
         }
-        let registers = thread.registers().ok()?;
-        let raised = RaisedFault {
-            thread,
-            signal,
-            instruction: Address(registers.rip),
-            stack: registers.rsp,
-        };
+        let libc::user_regs_struct { rip, rsp, .. } = thread.registers().ok()?;
+        let raised = RaisedFault { thread, signal, instruction: Address(rip), stack: rsp };
         if thread.handles(signal.number)? {
             self.handled.truncate(MAX_HANDLED_FAULTS - 1);
             self.handled.push_front(raised);

@@ -9,7 +9,7 @@ use inscio_agent::layout::Command;
 use super::remote::field;
 use super::session::{Reported, Session, Task};
 use super::translate::Level;
-use super::{Snapshot, too_large};
+use super::{Snapshot, TOO_LARGE, unsupported};
 use crate::{Batch, Limits, Outcome, Result, Status};
 
 pub(crate) struct RunWithReports {
@@ -34,7 +34,7 @@ impl Snapshot {
             field!(session.shared(), checks.watched).set(watched);
             let loaded = session.load((start..batch.len()).map(|index| batch.get(index)));
             if loaded == 0 {
-                runs.push(plain(too_large()));
+                runs.push(plain(unsupported(TOO_LARGE)));
             }
             while runs.len() - start < loaded && self.session.is_some() {
                 let (mut outcomes, mut reports, mut last_return) = (Vec::new(), Vec::new(), None);
@@ -73,5 +73,5 @@ impl Snapshot {
 /// The last `ret`, and where it went.
 fn last_return_of(session: &Session) -> Option<(Location, u64)> {
     let [place, target] = field!(session.shared(), checks.last_return).get();
-    Some((session.cache.code().modules.locate(Address(place))?, target))
+    Some((session.cache.code.modules.locate(Address(place))?, target))
 }

@@ -1,18 +1,22 @@
 //! What a stopped process has open, as `/proc` tells it.
 
-use std::fs::{self, Metadata};
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use inscio_agent::layout::{
     DescriptorKind, DescriptorSetup, MAX_DESCRIPTORS, OPEN_FILE_LOCK, PROCESS_LOCK,
     WHOLE_FILE_LOCK, Watch,
 };
-use inscio_process::{Role, Stopped};
+use inscio_process::procfs::{self, number_after};
+use inscio_process::{Role, Stopped, Thread};
+use itertools::Itertools;
 
-use super::status::number_after;
 use crate::{Error, Result};
+
+/// What `/proc` calls standard output and standard error.
+const OUTPUT_LINKS: [&str; 2] = ["/memfd:stdout (deleted)", "/memfd:stderr (deleted)"];
 
 /// The process's descriptors, in order, and what its epoll instances watch.
 pub struct OpenFiles {
@@ -28,10 +32,15 @@ struct Descriptor {
 }
 
 impl Descriptor {
-    fn read(folder: &Path, number: u32) -> io::Result<Self> {
-        let path = folder.join(format!("fd/{number}"));
-        let info = fs::read_to_string(folder.join(format!("fdinfo/{number}")))?;
-        Ok(Self { number, link: path.read_link()?, metadata: path.metadata()?, info })
+    fn read(thread: Thread, number: i32) -> io::Result<Self> {
+        let path = thread.descriptor_path(number);
+        let info = procfs::read(thread.id(), format_args!("fdinfo/{number}"));
+        Ok(Self {
+            number: number as u32,
+            link: path.read_link()?,
+            metadata: path.metadata()?,
+            info,
+        })
     }
 
     fn flags(&self) -> u32 {
@@ -86,27 +95,21 @@ impl Descriptor {
 }
 
 pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
-    let id = process.reader().id();
-    let folder = PathBuf::from(format!("/proc/{id}"));
-    let names = fs::read_dir(folder.join("fd"))?;
-    let mut numbers: Vec<u32> =
-        names.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+    let thread = process.reader();
+    let mut numbers = thread.descriptors()?;
     numbers.sort_unstable();
     if numbers.last().is_some_and(|&number| number as usize >= MAX_DESCRIPTORS) {
         return Err(Error::NoSnapshot(format!("it uses descriptors above {MAX_DESCRIPTORS}")));
     }
-    let all = numbers
-        .iter()
-        .map(|&number| Descriptor::read(&folder, number))
-        .collect::<io::Result<Vec<_>>>()?;
-    let path = process.input_path();
-    let input = folder.join("root").join(path.strip_prefix("/").unwrap_or(path)).metadata()?;
-    let pairs = socket_pairs(&folder, &all);
+    let all: Vec<_> = numbers.into_iter().map(|it| Descriptor::read(thread, it)).try_collect()?;
+    let input = thread.resolve(libc::AT_FDCWD, process.input_path()).metadata()?;
+    let pairs = socket_pairs(thread, &all);
 
     let describe = |own: &Descriptor| {
         let (kind, value) = classify(own, &all, &input, &pairs, process, is_windows)?;
-        let earlier =
-            all.iter().find(|other| other.is(&own.metadata) && is_same_file(id, other, own));
+        let earlier = all
+            .iter()
+            .find(|other| other.is(&own.metadata) && is_same_file(thread.id(), other, own));
         Ok(DescriptorSetup {
             number: own.number,
             same_as: earlier.unwrap_or(own).number,
@@ -131,9 +134,7 @@ fn classify(
 ) -> Result<(DescriptorKind, u64)> {
     let (kind, inode) = (own.metadata.file_type(), own.metadata.ino());
     let link = own.link.to_string_lossy();
-    let stream = ["/memfd:stdout (deleted)", "/memfd:stderr (deleted)"]
-        .iter()
-        .position(|&name| link == name);
+    let stream = OUTPUT_LINKS.iter().position(|&name| link == name);
     let mode = |descriptor: &Descriptor| descriptor.flags() as i32 & libc::O_ACCMODE;
     let has_both_ends = all.iter().any(|other| other.is(&own.metadata) && mode(other) != mode(own));
     let socket = process.socket().filter(|socket| {
@@ -194,10 +195,10 @@ fn is_same_file(id: i32, first: &Descriptor, second: &Descriptor) -> bool {
 
 /// The inodes of the socket pairs that the process has both ends of. The kernel numbers the ends
 /// one after the other; only a netlink query from within its namespace would say so outright.
-fn socket_pairs(folder: &Path, all: &[Descriptor]) -> Vec<[u64; 2]> {
+fn socket_pairs(thread: Thread, all: &[Descriptor]) -> Vec<[u64; 2]> {
     const STREAM: &str = "0001";
     const CONNECTED: &str = "03";
-    let table = fs::read_to_string(folder.join("net/unix")).unwrap_or_default();
+    let table = procfs::read(thread.id(), "net/unix");
     let unnamed =
         table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
             [_, _, _, _, STREAM, CONNECTED, inode] => inode.parse().ok(),
@@ -206,10 +207,8 @@ fn socket_pairs(folder: &Path, all: &[Descriptor]) -> Vec<[u64; 2]> {
     let is_open = |inode: &u64| {
         all.iter().any(|own| own.metadata.file_type().is_socket() && own.metadata.ino() == *inode)
     };
-    let mut inodes: Vec<u64> = unnamed.filter(is_open).collect();
-    inodes.sort_unstable();
     let mut pairs: Vec<[u64; 2]> = Vec::new();
-    for &[first, second] in inodes.array_windows() {
+    for (first, second) in unnamed.filter(is_open).sorted_unstable().tuple_windows() {
         if first + 1 == second && pairs.last().is_none_or(|pair| pair[1] != first) {
             pairs.push([first, second]);
         }

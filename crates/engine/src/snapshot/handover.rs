@@ -2,6 +2,7 @@
 
 use inscio_address::{Address, ModuleMap};
 use inscio_agent::layout::{AGENT, Handover, Unmodelled};
+use itertools::Itertools;
 use syscalls::x86_64::Sysno;
 
 /// Names a system call, and the path that it was about.
@@ -34,11 +35,8 @@ pub fn describe_instruction(handover: &Handover, modules: &ModuleMap) -> String 
     let place = modules.locate(address).map_or(address.to_string(), |place| place.to_string());
     let instruction = iced_x86::Decoder::new(64, bytes, iced_x86::DecoderOptions::NONE).decode();
     if instruction.is_invalid() {
-        let bytes: Vec<_> = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
-        format!(
-            "an instruction that inscio's decoder does not know, at {place}: {}",
-            bytes.join(" ")
-        )
+        let bytes = bytes.iter().format(" ");
+        format!("an instruction that inscio's decoder does not know, at {place}: {bytes:02x}")
     } else {
         format!("the instruction `{instruction}` at {place}, which cannot be translated")
     }

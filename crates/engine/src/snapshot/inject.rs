@@ -16,7 +16,7 @@ use inscio_agent::layout::{
     AGENT, CACHE, Context, INPUTS, PAGE, RegionSetup, SHARED, Shared, TABLES, ThreadSetup,
     VectorState, WINDOW, WINDOW_SLACK, ZONE, ZONE_SIZE,
 };
-use inscio_process::{Mapping, Stopped, Thread};
+use inscio_process::{Mapping, Stopped, Thread, procfs};
 use libc::{
     MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
@@ -187,7 +187,7 @@ fn load_agent(process: &mut Stopped) -> Result<u64> {
 fn map_zone(process: &mut Stopped) -> Result<Zone> {
     // The ELF header is the one string that is sure to be there.
     let descriptor = call(process, process.reader(), libc::SYS_memfd_create, &[AGENT + 1, 0])?;
-    let path = format!("/proc/{}/fd/{descriptor}", process.reader().id());
+    let path = process.reader().descriptor_path(descriptor as i32);
     let zone = Zone::map(&File::options().read(true).write(true).open(path)?)?;
     for (range, protection) in [
         (WINDOW.start..WINDOW.end + WINDOW_SLACK, PROT_READ | PROT_WRITE),
@@ -220,13 +220,9 @@ fn region(mapping: &Mapping) -> Option<RegionSetup> {
 
 /// Takes over what the kernel knows of a thread, and stops the kernel from writing its memory.
 fn adopt(process: &mut Stopped, thread: Thread) -> Result<ThreadSetup> {
-    let r = thread.registers()?;
-    let general = [
-        r.rax, r.rcx, r.rdx, r.rbx, r.rsp, r.rbp, r.rsi, r.rdi, r.r8, r.r9, r.r10, r.r11, r.r12,
-        r.r13, r.r14, r.r15,
-    ];
-    let context =
-        Context { general, flags: r.eflags, rip: r.rip, fs_base: r.fs_base, gs_base: r.gs_base };
+    let (rip, general) = thread.general_registers()?;
+    let libc::user_regs_struct { eflags: flags, fs_base, gs_base, .. } = thread.registers()?;
+    let context = Context { general, flags, rip, fs_base, gs_base };
     let mut vectors = VectorState::ZERO;
     vectors.0.iter_mut().zip(thread.xsave()?).for_each(|(byte, saved)| *byte = saved);
 
@@ -258,7 +254,7 @@ fn adopt(process: &mut Stopped, thread: Thread) -> Result<ThreadSetup> {
         name,
         clear_on_exit,
         robust_list,
-        pending: status::pending_signals(thread)?,
+        pending: procfs::number(&procfs::read(thread.id(), "status"), "SigPnd:", 16).unwrap_or(0),
         blocked: thread.signal_mask()?,
         signal_stack,
     })

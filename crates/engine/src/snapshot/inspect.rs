@@ -11,11 +11,11 @@ use inscio_agent::layout::{
 };
 use inscio_trace::{SnapshotMemory, Trace};
 
-use super::{Entered, Snapshot};
-use super::recording::Recording;
+use super::recording::{Comparisons, Recording};
 use super::remote::field;
 use super::session::{Session, Task};
 use super::translate::Level;
+use super::{Entered, Snapshot};
 use crate::{
     Batch, BlockMap, Comparison, Entry, Executor, Inspector, Layout, Outcome, Result, Site, Slot,
     Status,
@@ -127,17 +127,12 @@ impl Snapshot {
         budget: usize,
     ) -> Result<(Trace, Status)> {
         super::release::release_freed();
-        let mut recording = Recording::Trace { trace: Trace::default(), room: budget };
-        let task = Task {
-            recording: Some(&mut recording),
-            ..Task::new(command, Level::Trace, self.limits)
-        };
-        let mut blocks = Vec::new();
+        let (mut trace, mut blocks) = (Trace::default(), Vec::new());
+        let recording = Some(Recording::Trace { trace: &mut trace, room: budget });
+        let task = Task { recording, ..Task::new(command, Level::Trace, self.limits) };
         let outcome =
             self.work_once(task, items, |session| blocks.clone_from(&session.cache.trace_blocks))?;
-        let Recording::Trace { trace, .. } = recording else {
-            unreachable!("a recording keeps its kind")
-        };
+
         Ok((Trace { blocks, modules: self.modules().clone(), ..trace }, outcome.status))
     }
 }
@@ -182,15 +177,11 @@ impl Inspector for Snapshot {
 
     fn comparisons(&mut self, input: &[u8]) -> Result<Vec<Comparison>> {
         self.leave()?;
-        let mut recording = Recording::Comparisons(Default::default());
-        let task = Task {
-            recording: Some(&mut recording),
-            ..Task::new(Command::Run, Level::Comparisons, self.limits)
-        };
+        let mut comparisons = Comparisons::default();
+        let recording = Some(Recording::Comparisons(&mut comparisons));
+        let task = Task { recording, ..Task::new(Command::Run, Level::Comparisons, self.limits) };
         self.work_once(task, &[input], |_| {})?;
-        let Recording::Comparisons(comparisons) = recording else {
-            unreachable!("a recording keeps its kind")
-        };
+
         Ok(comparisons.all)
     }
 
@@ -231,6 +222,6 @@ impl SnapshotMemory for Snapshot {
     fn read(&self, address: Address, into: &mut [u8]) -> bool {
         self.session
             .as_ref()
-            .is_some_and(|session| session.cache.code().memory.read(address, into).is_ok())
+            .is_some_and(|session| session.cache.code.memory.read(address, into).is_ok())
     }
 }

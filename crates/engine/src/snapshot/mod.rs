@@ -30,8 +30,9 @@ use inscio_process::Launcher;
 
 use crate::debugger::Debugger;
 use crate::{
-    Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Layout, Limits, Site, ModuleBlocks,
-    Novelty, Observation, Outcome, Platform, Result, RunCounts, Source, Status, Target, effort,
+    Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Layout, Limits,
+    ModuleBlocks, Novelty, Observation, Outcome, Platform, Result, RunCounts, Site, Source, Status,
+    Target, effort,
 };
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Judge, Probes};
@@ -81,14 +82,11 @@ impl Snapshot {
     }
 
     pub(crate) fn starting(target: &Target, limits: Limits, start: Start) -> Result<Self> {
-        let obstacle = match (&target.platform, target.source, start) {
-            (Platform::Linux32, ..) => Some(inject::NOT_64_BIT),
-            (Platform::Windows(_), Source::Argv, _) => {
-                Some("Windows passes arguments as one line of text")
-            }
-            _ => None,
-        };
-        obstacle.map_or(Ok(()), |reason| Err(Error::NoSnapshot(reason.into())))?;
+        if target.platform == Platform::Linux32 {
+            return Err(Error::NoSnapshot(inject::NOT_64_BIT.into()));
+        } else if target.platform.wine().is_some() && target.source == Source::Argv {
+            return Err(Error::NoSnapshot("Windows passes arguments as one line of text".into()));
+        }
         let (probes, modules, counted, probed) = Default::default();
         let launcher = Launcher::new(target)?;
         let mut snapshot = Self {
@@ -129,7 +127,7 @@ impl Snapshot {
     /// Gives up the process, and says what became of the run that it was making.
     fn lose(&mut self, lost: Lost) -> Result<Status> {
         if let Some(session) = self.session.take() {
-            self.modules = session.cache.code().modules.clone();
+            self.modules = session.cache.code.modules.clone();
         }
         self.probed = Default::default();
         self.entered.iter_mut().for_each(|entered| entered.is_held = false);
@@ -245,7 +243,7 @@ impl Snapshot {
         look: impl FnOnce(&mut Session),
     ) -> Result<Outcome> {
         if self.session()?.0.load(items.iter().copied()) < items.len() {
-            return Ok(too_large());
+            return Ok(unsupported(TOO_LARGE));
         }
         let mut outcomes = Vec::new();
         self.work(task, 0..1, &mut outcomes, look)?;
@@ -263,17 +261,14 @@ impl Snapshot {
         let before = outcomes.len();
         while outcomes.len() - before < batch.len() {
             if !prepare(self)? {
-                outcomes.push(Outcome::new(
-                    Status::Unsupported("a site that is not reached".into()),
-                    0,
-                ));
+                outcomes.push(unsupported("a site that is not reached"));
                 continue;
             }
             let start = outcomes.len();
             let loaded =
                 self.session()?.0.load((start - before..batch.len()).map(|index| batch.get(index)));
             if loaded == 0 {
-                outcomes.push(too_large());
+                outcomes.push(unsupported(TOO_LARGE));
             }
             while outcomes.len() - start < loaded && self.session.is_some() {
                 let task = self.task(command)?;
@@ -284,8 +279,10 @@ impl Snapshot {
     }
 }
 
-fn too_large() -> Outcome {
-    Outcome::new(Status::Unsupported("an input of over 256 MiB".into()), 0)
+const TOO_LARGE: &str = "an input of over 256 MiB";
+
+fn unsupported(reason: &str) -> Outcome {
+    Outcome::new(Status::Unsupported(reason.into()), 0)
 }
 
 impl Executor for Snapshot {
@@ -332,7 +329,7 @@ impl Executor for Snapshot {
     }
 
     fn modules(&self) -> &ModuleMap {
-        self.session.as_ref().map_or(&self.modules, |session| &session.cache.code().modules)
+        self.session.as_ref().map_or(&self.modules, |session| &session.cache.code.modules)
     }
 
     fn inspector(&mut self) -> Option<&mut dyn Inspector> {

@@ -14,9 +14,9 @@ use crate::{Comparison, Operands};
 /// How many distinct comparisons are kept for each instruction.
 const MAX_PER_INSTRUCTION: usize = 32;
 
-pub enum Recording {
-    Trace { trace: Trace, room: usize },
-    Comparisons(Comparisons),
+pub enum Recording<'a> {
+    Trace { trace: &'a mut Trace, room: usize },
+    Comparisons(&'a mut Comparisons),
 }
 
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Comparisons {
     places: FxHashMap<u64, Vec<usize>>,
 }
 
-impl Recording {
+impl Recording<'_> {
     /// Empties the window. Returns whether the run should go on.
     pub fn drain(&mut self, cache: &Cache) -> bool {
         let (shared, window) = (cache.zone().shared(), cache.zone().window());

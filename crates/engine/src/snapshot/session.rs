@@ -72,7 +72,7 @@ pub struct Task<'a> {
     pub limits: Limits,
     pub keep_output: bool,
     pub keep_probes: bool,
-    pub recording: Option<&'a mut Recording>,
+    pub recording: Option<Recording<'a>>,
 }
 
 impl Task<'_> {
@@ -216,7 +216,7 @@ impl Session {
         &mut self,
         mut watchdog: Watchdog,
         probes: &mut Probes,
-        mut recording: Option<&mut Recording>,
+        mut recording: Option<Recording>,
     ) -> Result<(), Lost> {
         loop {
             self.wait(&mut watchdog)?;
@@ -226,7 +226,7 @@ impl Session {
             let nonsense = || Lost::Broken("the program overwrote the agent's memory".into());
             let answer = match Request::from_code(request).ok_or_else(nonsense)? {
                 Request::Idle => {
-                    recording.map(|recording| recording.drain(&self.cache));
+                    recording.as_mut().map(|recording| recording.drain(&self.cache));
                     return Ok(());
                 }
                 Request::Translate => {
@@ -239,9 +239,7 @@ impl Session {
                     self.cache.note_changed(first..second);
                     0
                 }
-                Request::Locate => {
-                    self.locate(first, recording.as_deref_mut()).ok_or_else(nonsense)?
-                }
+                Request::Locate => self.locate(first, recording.as_mut()).ok_or_else(nonsense)?,
                 Request::TakeStack => {
                     self.take_stack(first as i32, second);
                     0
@@ -249,7 +247,7 @@ impl Session {
                 Request::TakeException => self
                     .take_exception(WindowsRoutine::from_code(first as u32).ok_or_else(nonsense)?),
                 Request::Image => {
-                    self.cache.note_image(Address(first), second);
+                    self.cache.code.note_image(Address(first), second);
                     0
                 }
                 Request::Report => {
@@ -260,12 +258,10 @@ impl Session {
                     0
                 }
                 Request::CallEntered => {
-                    let context = self.context();
-                    self.interceptor.on_entry(&context, &self.cache.code().memory)
+                    self.interceptor.on_entry(&self.context(), &self.cache.code.memory)
                 }
                 Request::CallReturned => {
-                    let result =
-                        self.interceptor.on_return(first as i64, &self.cache.code().memory);
+                    let result = self.interceptor.on_return(first as i64, &self.cache.code.memory);
                     // A full log ends the interception.
                     self.interceptor.share(field!(self.shared(), interception));
                     result as u64
@@ -334,7 +330,7 @@ impl Session {
         if earlier.is_some_and(|earlier| windows::is_in_dispatch(&fault.frames, now.1, earlier.1)) {
             return;
         }
-        let code = self.cache.code();
+        let code = &self.cache.code;
         self.fault = Some(Box::new(match code.modules.has(Format::Pe) {
             true => windows::of_signal(fault, code.memory.read_u64(Address(rip)).ok()),
             false => fault,
@@ -344,7 +340,7 @@ impl Session {
     /// Takes note of the exception that `routine` is entered with, and gives its code, or 0.
     fn take_exception(&mut self, routine: WindowsRoutine) -> u64 {
         effort::spend(UNWINDING_EFFORT);
-        let (context, code) = (self.context(), self.cache.code());
+        let (context, code) = (self.context(), &self.cache.code);
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
         let place = (context.rip, context.general);
         let fault =
@@ -358,7 +354,7 @@ impl Session {
     fn frames(&mut self) -> Vec<Location> {
         effort::spend(UNWINDING_EFFORT);
         let context = self.context();
-        let code = self.cache.code();
+        let code = &self.cache.code;
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
         self.unwinder.frames(context.rip, &context.general, &mut read, &code.modules)
     }
@@ -366,20 +362,21 @@ impl Session {
     /// How a run ended. A crash must be the last run that the agent made.
     pub fn status(&mut self, result: RunResult) -> Status {
         let RunResult { ending, detail, .. } = result;
+        let modules = &self.cache.code.modules;
         match Ending::from_code(ending) {
             Some(Ending::Exited) => Status::Exited(detail as u8),
             Some(Ending::Finished | Ending::AtSite) => Status::Finished,
             Some(Ending::Killed) => Status::Killed(detail as i32),
             Some(Ending::Hung) => Status::Hung,
             Some(Ending::OutOfMemory) => Status::OutOfMemory,
-            Some(Ending::UnsupportedCall) => {
-                let is_windows = self.cache.code().modules.has(Format::Pe);
-                Status::Unsupported(describe_call(detail, &self.handover(), is_windows))
-            }
-            Some(Ending::UnsupportedInstruction) => Status::Unsupported(describe_instruction(
+            Some(Ending::UnsupportedCall) => Status::Unsupported(describe_call(
+                detail,
                 &self.handover(),
-                &self.cache.code().modules,
+                modules.has(Format::Pe),
             )),
+            Some(Ending::UnsupportedInstruction) => {
+                Status::Unsupported(describe_instruction(&self.handover(), modules))
+            }
             Some(Ending::Unmodelled) => Status::Unsupported(
                 Unmodelled::from_code(detail).map_or(OVERWRITTEN, describe_event).into(),
             ),

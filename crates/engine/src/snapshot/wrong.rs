@@ -8,7 +8,8 @@ use inscio_address::Address;
 use inscio_process::{Call, Memory};
 use syscalls::x86_64::Sysno;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 enum Mistake {
     Result,
     Data,
@@ -22,10 +23,7 @@ impl Default for WrongCall {
     fn default() -> Self {
         let parse = |text: String| {
             let (name, kind) = text.split_once(':')?;
-            let kinds =
-                [("result", Mistake::Result), ("data", Mistake::Data), ("skip", Mistake::Skip)];
-            let (_, kind) = kinds.into_iter().find(|(word, _)| *word == kind)?;
-            Some((name.parse::<Sysno>().ok()?.id().into(), kind))
+            Some((name.parse::<Sysno>().ok()?.id().into(), kind.parse().ok()?))
         };
         Self(std::env::var("INSCIO_WRONG_CALL").ok().and_then(parse))
     }

@@ -160,13 +160,8 @@ impl Monitor {
                 is_fatal = self.unhandled.explains(general[RDX] as u32, general[RSP]);
             }
             _ => {
-                self.exception = exception_at(
-                    routine,
-                    (address, general),
-                    &mut read,
-                    &thread.modules(),
-                    unwinder,
-                );
+                let (place, modules) = ((address, general), thread.modules());
+                self.exception = exception_at(routine, place, &mut read, &modules, unwinder);
                 let code = self.exception.as_ref().and_then(|fault| fault.exception);
                 self.unhandled =
                     code.map(|code| Unhandled::new(code, general[RSP])).unwrap_or_default();

@@ -7,7 +7,7 @@ use inscio_engine::debugger::PlainRunner;
 use inscio_engine::{Choice, Limits, Status};
 
 use crate::campaign::Campaign;
-use crate::programs::{INSCIO, Entry, Subject, entries};
+use crate::programs::{Entry, INSCIO, Subject, entries};
 use crate::table;
 
 const SECONDS: u64 = 60;

@@ -33,10 +33,10 @@ const MAX_LEFTOVER_BYTES: u64 = 16 << 20;
 #[derive(Debug)]
 pub(crate) struct Keeper {
     process: KeeperProcess,
-    containment: Containment,
+    pub(crate) containment: Containment,
     /// The root folder as the program sees it.
     root: File,
-    input_path: PathBuf,
+    pub(crate) input_path: PathBuf,
     pub(crate) target: Target,
     pub(crate) stdout: Stream,
     pub(crate) stderr: Stream,
@@ -148,14 +148,6 @@ impl Keeper {
             scratch,
             bare_size,
         })
-    }
-
-    pub(crate) fn containment(&self) -> &Containment {
-        &self.containment
-    }
-
-    pub(crate) fn input_path(&self) -> &Path {
-        &self.input_path
     }
 
     /// What vets the calls that Landlock cannot, where there are no namespaces.

@@ -71,14 +71,8 @@ pub(crate) struct Sockets {
 
 impl Sockets {
     pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
-        Self {
-            short_waits: 0,
-            keeper,
-            sockets: Vec::new(),
-            swaps: Vec::new(),
-            chosen: None,
-            peer_address: None,
-        }
+        let (sockets, swaps) = Default::default();
+        Self { short_waits: 0, keeper, sockets, swaps, chosen: None, peer_address: None }
     }
 
     pub(crate) fn chosen(&self) -> Option<&InputSocket> {
@@ -206,7 +200,7 @@ impl Sockets {
         }
         if chosen.is_datagram && endpoint.family() == libc::AF_UNIX {
             // Without a name of its own, ours could get no reply.
-            let path = self.keeper.input_path().with_file_name("peer");
+            let path = self.keeper.input_path.with_file_name("peer");
             let name = if self.is_isolated() {
                 Endpoint::Abstract(b"inscio".into())
             } else {
@@ -283,9 +277,9 @@ impl Sockets {
     fn private(&self, like: &Endpoint, position: usize) -> Endpoint {
         match like {
             Endpoint::Inet(address) => Endpoint::Inet(loopback(*address, 0)),
-            _ => Endpoint::Path(
-                self.keeper.input_path().with_file_name(format!("socket-{position}")),
-            ),
+            _ => {
+                Endpoint::Path(self.keeper.input_path.with_file_name(format!("socket-{position}")))
+            }
         }
     }
 
@@ -311,7 +305,7 @@ impl Sockets {
     }
 
     fn is_isolated(&self) -> bool {
-        *self.keeper.containment() == Containment::Namespaces
+        self.keeper.containment == Containment::Namespaces
     }
 
     fn position(&self, thread: Thread, descriptor: i32) -> Option<usize> {

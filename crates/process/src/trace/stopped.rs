@@ -126,7 +126,7 @@ impl Stopped {
 
     /// The input file's path as the program sees it.
     pub fn input_path(&self) -> &Path {
-        self.run.keeper.input_path()
+        &self.run.keeper.input_path
     }
 
     /// What the program has written to standard output.

@@ -1,9 +1,7 @@
 //! Which functions read each byte of a sample.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
-use iced_x86::Mnemonic;
 use inscio_address::Location;
 
 use super::{ModuleCode, TracedInput};
@@ -28,13 +26,8 @@ pub(crate) struct Reader {
 impl Sample {
     pub(super) fn new(label: String, followed: TracedInput, code: &[ModuleCode]) -> Self {
         let TracedInput { input: bytes, taint, modules, is_cut } = followed;
-        // A function that only saves and restores its caller's registers makes no use of them.
-        let saves = taint.instructions.iter().filter(|marked| {
-            matches!(marked.instruction.mnemonic(), Mnemonic::Push | Mnemonic::Pop)
-        });
-        let saves: HashSet<_> = saves.map(|marked| marked.address()).collect();
-        let reach = taint.reach(|address| {
-            let location = modules.locate(address).filter(|_| !saves.contains(&address))?;
+        let reach = taint.into_uses(|address| {
+            let location = modules.locate(address)?;
             let code = code.iter().find(|code| code.name == location.module)?;
             let function = code.binary.function_at(location.address)?;
             Some((code.locate(function.address), function.label()))

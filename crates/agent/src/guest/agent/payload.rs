@@ -90,14 +90,13 @@ impl Payload {
     pub fn undo(&self, memory: &mut Memory) -> Result {
         let mutated = self.item.bytes();
         let rest = each_slot(mutated.len(), |slot, range| {
+            if SlotPlace::from_code(slot.place) != Some(SlotPlace::Memory) {
+                return Ok(());
+            }
             // The function may have freed the memory.
-            let now = match SlotPlace::from_code(slot.place) {
-                Some(SlotPlace::Memory) => {
-                    memory.for_reading(slot.address, slot.length.into()).ok()
-                }
-                _ => None,
+            let Ok(now) = memory.for_reading(slot.address, slot.length.into()) else {
+                return Ok(());
             };
-            let Some(now) = now else { return Ok(()) };
             for (at, index) in range.enumerate() {
                 let original = self.original[index];
                 if memory.get(now)[at] == mutated[index] && original != mutated[index] {

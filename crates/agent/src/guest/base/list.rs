@@ -7,8 +7,6 @@
 use core::mem::MaybeUninit;
 use core::ops::{Deref, DerefMut};
 
-
-
 /// Up to `N` items. It is empty when zeroed, and the room that it does not use costs no memory.
 #[repr(C)]
 pub struct List<T, const N: usize> {

@@ -108,11 +108,8 @@ impl Cache {
             self.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, Register::RAX, usual));
             self.asm.load(Register::RAX, cell(SPILL[0]));
             let is_other = self.asm.skip_unless(ConditionCode::e);
-            self.count(
-                self.probe_of((EdgeKind::Arrival, target), false, work.probes),
-                target,
-                None,
-            );
+            let probe = self.probe_of((EdgeKind::Arrival, target), false, work.probes);
+            self.count(probe, target, None);
             self.go_for_fuel(target, USUAL_FUEL);
             self.asm.land(is_other);
         }
@@ -191,11 +188,8 @@ impl Cache {
         self.asm.switch(Area::Side);
         self.add_landing(Table::Jumps, address);
         let arrival = self.asm.here();
-        self.count(
-            self.probe_of((EdgeKind::Arrival, address), region.can_change, probes),
-            address,
-            None,
-        );
+        let probe = self.probe_of((EdgeKind::Arrival, address), region.can_change, probes);
+        self.count(probe, address, None);
         self.go_for_fuel(address, USUAL_FUEL);
         self.asm.switch(Area::Hot);
         arrival

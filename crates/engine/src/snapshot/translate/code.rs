@@ -69,7 +69,7 @@ impl Code {
         }
     }
 
-    pub(super) fn note_image(&mut self, start: Address, descriptor: u64) {
+    pub fn note_image(&mut self, start: Address, descriptor: u64) {
         let Ok(path) = std::fs::read_link(format!("/proc/{}/fd/{descriptor}", self.process)) else {
             return;
         };

@@ -19,7 +19,6 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use iced_x86::{InstructionInfoFactory, Register};
-use inscio_address::Address;
 use inscio_agent::layout::{CACHE, ExitKind};
 use inscio_trace::Block;
 use rustc_hash::FxHashMap;
@@ -58,7 +57,7 @@ pub struct ComparisonSite(pub u64, pub u8);
 
 pub struct Cache {
     asm: Assembler,
-    code: Code,
+    pub code: Code,
     factory: InstructionInfoFactory,
     /// The level of the job that is running.
     level: Level,
@@ -104,10 +103,6 @@ impl Cache {
 
     pub fn zone_mut(&mut self) -> &mut Zone {
         &mut self.asm.zone
-    }
-
-    pub fn code(&self) -> &Code {
-        &self.code
     }
 
     /// Makes `level` the one that is translated for, and returns its dispatcher.
@@ -164,11 +159,6 @@ impl Cache {
     pub fn note_changed(&mut self, range: Range<u64>) {
         self.code.note_changing(range.clone());
         self.links.iter_mut().for_each(|links| links.invalidate(range.clone(), &mut self.asm));
-    }
-
-    /// Takes note of a DLL that the process has read to `start` from its `descriptor`.
-    pub fn note_image(&mut self, start: Address, descriptor: u64) {
-        self.code.note_image(start, descriptor);
     }
 
     /// Between jobs only. Each site costs the translations around it, so over hours the cache would

@@ -1,12 +1,10 @@
 //! What one run of a sample adds to a ranking.
 
-use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::Context;
-use iced_x86::Mnemonic;
 use inscio_address::{Address, Module};
 use inscio_binary::{Binary, Marked};
 use inscio_taint::Taint;
@@ -42,14 +40,7 @@ pub fn follow(
     binary.learn(&seen)?;
 
     let taint = Taint::of(&trace, &input, inscio_taint::Options::TOTALS);
-    // A function that only saves and restores its caller's registers makes no use of them.
-    let is_save = |mnemonic| matches!(mnemonic, Mnemonic::Push | Mnemonic::Pop);
-    let saves = taint.instructions.iter().filter(|marked| is_save(marked.instruction.mnemonic()));
-    let saves: BTreeSet<_> = saves.map(|marked| marked.address()).collect();
-    let reach = taint.reach(|address| {
-        let address = in_file(address).filter(|_| !saves.contains(&address))?;
-        Some(binary.function_at(address)?.address)
-    });
+    let reach = taint.into_uses(|address| Some(binary.function_at(in_file(address)?)?.address));
     let bytes =
         |reach: inscio_taint::Reach| reach.input.value.iter().map(|r| r.end - r.start).sum();
     Ok(reach.into_iter().map(|(function, reach)| (function, bytes(reach))).collect())

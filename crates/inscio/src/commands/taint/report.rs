@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use iced_x86::{Formatter, Instruction, IntelFormatter, MemorySizeOptions, OpKind, Register};
 use inscio_address::{Address, FileAddress, Module, ModuleMap};
-use inscio_binary::Binary;
+use inscio_binary::{Binary, intel_formatter};
 use inscio_taint::{Input, MarkedInstruction, Taint};
 use inscio_trace::Trace;
 use serde::Serialize;
@@ -89,7 +89,9 @@ struct Rows<'a> {
 
 impl TaintReport {
     pub fn new(taint: &Taint, trace: &Trace, addresses: bool) -> Self {
-        let mut rows = Rows { modules: &trace.modules, addresses, formatter: formatter() };
+        let mut formatter = intel_formatter();
+        formatter.options_mut().set_memory_size_options(MemorySizeOptions::Minimal);
+        let mut rows = Rows { modules: &trace.modules, addresses, formatter };
         let instructions: Vec<_> =
             taint.instructions.iter().filter_map(|marked| rows.instruction(marked)).collect();
         let summary = Summary {
@@ -101,19 +103,6 @@ impl TaintReport {
         };
         Self { instructions, functions: rows.functions(taint), summary }
     }
-}
-
-fn formatter() -> IntelFormatter {
-    let mut formatter = IntelFormatter::new();
-    let options = formatter.options_mut();
-    options.set_hex_prefix("0x");
-    options.set_hex_suffix("");
-    options.set_uppercase_hex(false);
-    options.set_branch_leading_zeros(false);
-    options.set_show_branch_size(false);
-    options.set_space_after_operand_separator(true);
-    options.set_memory_size_options(MemorySizeOptions::Minimal);
-    formatter
 }
 
 fn ranges(ranges: &[Range<u64>]) -> Ranges {

@@ -95,11 +95,8 @@ impl Memory {
         locked.start = if locked.end == 0 { range.start } else { locked.start.min(range.start) };
         locked.end = locked.end.max(range.end);
 
-        if is_accessible && locked.bytes <= limit && limit > 0 {
-            Ok(0)
-        } else {
-            Err(Stop::Unsupported)
-        }
+        unsupported_if(!is_accessible || locked.bytes > limit || limit == 0)?;
+        Ok(0)
     }
 
     /// Unwinders ask this to learn whether an address is mapped.

@@ -117,14 +117,10 @@ impl Kernel {
                 (_, true) => PROCESS_LOCK,
                 (_, false) => PROCESS_LOCK | OPEN_FILE_LOCK,
             };
-            if other.references > 0
-                && other.locks & rivals != 0
-                && self.stat_of_file(other)?.identity() == identity
-            {
-                return Err(Stop::Unsupported);
-            }
+            let has_rival_lock = other.references > 0 && other.locks & rivals != 0;
+            unsupported_if(has_rival_lock && self.stat_of_file(other)?.identity() == identity)?;
         }
-        if file.object.is_file() { Ok(()) } else { Err(Stop::Unsupported) }
+        unsupported_if(!file.object.is_file())
     }
 
     fn device_control(&mut self, number: u64, request: u32, argument: u64) -> Reply {

@@ -142,17 +142,10 @@ impl Kernel {
 
     fn advise_on_file(&mut self, number: u64, length: i64, advice: u32) -> Reply {
         const LAST_ADVICE: u32 = 5;
-        let file = self.file(number)?;
-        match file.object {
-            Object::Pipe(_) => Err(ESPIPE.into()),
-            _ if length >= 0
-                && advice <= LAST_ADVICE
-                && !matches!(file.object, Object::Silent(_)) =>
-            {
-                Ok(0)
-            }
-            _ => Err(Stop::Unsupported),
-        }
+        let object = self.file(number)?.object;
+        fail_if(matches!(object, Object::Pipe(_)), ESPIPE)?;
+        unsupported_if(length < 0 || advice > LAST_ADVICE || matches!(object, Object::Silent(_)))?;
+        Ok(0)
     }
 
     fn list_folder(&mut self, number: u64, to: u64, length: u32) -> Reply {

@@ -93,18 +93,14 @@ impl Kernel {
     }
 
     fn change_watch(&mut self, epoll: u64, operation: u32, descriptor: u32, event: u64) -> Reply {
-        let wanted = if operation == DELETE {
-            None
-        } else {
-            Some(self.process.memory.read::<EpollEvent>(event)?)
-        };
+        let EpollEvent { events, data } =
+            if operation == DELETE { pod::zeroed() } else { self.process.memory.read(event)? };
         self.file(epoll)?;
         let file = self.file(descriptor.into())?;
         self.check_watchable(file)?;
         let epoll = self.instance(epoll)?;
         let watches = &mut self.files.watches;
         let known = watches.iter().position(|it| (it.epoll, it.descriptor) == (epoll, descriptor));
-        let EpollEvent { events, data } = wanted.unwrap_or(EpollEvent { events: 0, data: 0 });
         let is_exclusive =
             (events | known.map_or(0, |index| watches[index].events)) & EXCLUSIVE != 0;
         let may_be_exclusive = EXCLUSIVE | POLLIN | POLLOUT | ALWAYS | EDGE_TRIGGERED;

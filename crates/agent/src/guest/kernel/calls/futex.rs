@@ -45,9 +45,10 @@ impl Process {
             REQUEUE | CHECKED_REQUEUE if (value | fourth as u32) as i32 >= 0 => {
                 let (from, to) =
                     (self.futex_key(address, is_private)?, self.futex_key(other, is_private)?);
-                if command == CHECKED_REQUEUE && self.memory.read::<u32>(address)? != bits {
-                    return Err(EAGAIN.into());
-                }
+                fail_if(
+                    command == CHECKED_REQUEUE && self.memory.read::<u32>(address)? != bits,
+                    EAGAIN,
+                )?;
                 let woken =
                     if value == 0 { 0 } else { self.threads.wake_futex(from, ANY_BITS, value) };
                 unsupported_if(from == to)?;
@@ -57,11 +58,11 @@ impl Process {
                 let (first, second) =
                     (self.futex_key(address, is_private)?, self.futex_key(other, is_private)?);
                 let wakes_second = self.change_futex(other, bits)?;
-                let woken = self.threads.wake_futex(first, ANY_BITS, value);
-                if !wakes_second {
-                    return Ok(woken);
+                let mut woken = self.threads.wake_futex(first, ANY_BITS, value);
+                if wakes_second {
+                    woken += self.threads.wake_futex(second, ANY_BITS, fourth as u32);
                 }
-                Ok(woken + self.threads.wake_futex(second, ANY_BITS, fourth as u32))
+                Ok(woken)
             }
             // These include the ones with priority inheritance.
             _ => Err(Stop::Unsupported),

@@ -63,9 +63,10 @@ impl Kernel {
         fail_if(flags & MAP_FIXED_NOREPLACE != 0 && !place.as_ref().is_none_or(is_free), EEXIST)?;
         let wanted = NewMapping { place: place.map(|range| range.start), length, protection };
         let writes_through = is_shared && protection & PROT_WRITE != 0;
-        if file.is_some_and(|file| !file.may_read() || writes_through && !file.may_write()) {
-            return Err(EACCES.into());
-        }
+        fail_if(
+            file.is_some_and(|it| !it.may_read() || writes_through && !it.may_write()),
+            EACCES,
+        )?;
         let file = file.filter(|file| file.object != Object::Zeroes);
         unsupported_if(file.is_some() && writes_through)?;
         if protection & PROT_WRITE != 0 && flags & MAP_NORESERVE == 0 {

@@ -9,6 +9,8 @@ impl Process {
         const OF_A_PROCESS: u32 = 0;
         const UTSNAME_SIZE: u64 = 390;
         const SIGINFO_SIZE: u64 = 128;
+        /// The commands that register for a kind of barrier, which cannot be undone.
+        const REGISTERING: u64 = 0x4 | 0x10 | 0x40 | 0x100;
         let [first, second, third, fourth, ..] = arguments;
         // The kernel knows only the thread that the agent runs on, and all have the same settings.
         let about_us = [self.as_kernel_knows(first), second, third, 0, 0, 0];
@@ -44,7 +46,7 @@ impl Process {
             }
             nr::SCHED_GETPARAM => self.ask_kernel(number, about_us, &[(second, 4)]),
             nr::GETCPU => self.write_processor(first, second),
-            nr::MEMBARRIER => self.barrier(arguments),
+            nr::MEMBARRIER if first & REGISTERING == 0 => self.ask_kernel(number, arguments, &[]),
             nr::PRCTL => self.process_control(arguments),
             // With no child the kernel only picks the error.
             nr::WAIT4 if !self.has_children => {
@@ -90,15 +92,6 @@ impl Process {
             None => {}
         }
         self.memory.write_optional(old, previous).map(|()| 0)
-    }
-
-    fn barrier(&mut self, arguments: Arguments) -> Reply {
-        /// The commands that register for a kind of barrier, which cannot be undone.
-        const REGISTERING: u64 = 0x4 | 0x10 | 0x40 | 0x100;
-        match arguments[0] & REGISTERING {
-            0 => self.ask_kernel(nr::MEMBARRIER, arguments, &[]),
-            _ => Err(Stop::Unsupported),
-        }
     }
 
     fn process_control(&mut self, arguments: Arguments) -> Reply {

@@ -49,9 +49,8 @@ impl Process {
         /// The kernel drops the others, so that programs can tell which it has.
         const KNOWN_FLAGS: u64 = 0xdc00_0807;
         let new = self.memory.read_optional::<SignalAction>(new)?;
-        if !(1..=MAX_SIGNAL).contains(&signal) || new.is_some() && bit(signal) & UNBLOCKABLE != 0 {
-            return Err(EINVAL.into());
-        }
+        fail_if(!(1..=MAX_SIGNAL).contains(&signal), EINVAL)?;
+        fail_if(new.is_some() && bit(signal) & UNBLOCKABLE != 0, EINVAL)?;
         let previous = self.signals.action(signal);
         if let Some(new) = new {
             *self.signals.action_mut(signal) = SignalAction {

@@ -44,10 +44,9 @@ impl Kernel {
             nr::SOCKET => {
                 return Some(self.make_socket(socket as u32, second as u32, third as u32));
             }
-            nr::SOCKETPAIR if socket as u32 != UNIX.into() || third as u32 != 0 => {
-                return Some(Err(Stop::Unsupported));
+            nr::SOCKETPAIR if socket as u32 == UNIX.into() && third as u32 == 0 => {
+                return Some(self.make_socket_pair(second as u32, fourth));
             }
-            nr::SOCKETPAIR => return Some(self.make_socket_pair(second as u32, fourth)),
             nr::ACCEPT => |kernel, given| kernel.accept(given, 0),
             nr::ACCEPT4 => |kernel, given| kernel.accept(given, given[3] as u32),
             nr::CONNECT => |kernel, [socket, to, length, ..]| kernel.connect(socket, to, length),

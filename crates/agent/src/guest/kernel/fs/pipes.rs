@@ -140,14 +140,12 @@ impl Kernel {
     pub fn note_closed(&mut self, file: OpenFile) -> Result {
         match file.object {
             Object::Pipe(node) => self.notify(|it| it.object == Object::Pipe(node), u32::MAX),
-            // With bytes unread, the other end would get an error once.
-            Object::Pair { from, to }
-                if self.files.queued_bytes(from) > 0
-                    && self.files.in_use().any(|other| reads(other, to)) =>
-            {
-                return Err(Stop::Unsupported);
+            Object::Pair { from, to } => {
+                // With bytes unread, the other end would get an error once.
+                let has_unread = self.files.queued_bytes(from) > 0;
+                unsupported_if(has_unread && self.files.in_use().any(|other| reads(other, to)))?;
+                self.shut_pair(from, to, RECEIVING | SENDING);
             }
-            Object::Pair { from, to } => self.shut_pair(from, to, RECEIVING | SENDING),
             _ => {}
         }
         Ok(())

@@ -5,7 +5,7 @@
 //! That takes no knowledge of the requests beyond their frame, which is the same in every Wine. A
 //! file that comes with an answer is served like any other.
 
-use super::state::{Conversation, HEAD, MAX_MESSAGE, cannot_undo, word};
+use super::state::{Conversation, HEAD, MAX_MESSAGE, refuse_if, word};
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{Object, OpenFile};
 use crate::guest::prelude::*;
@@ -35,9 +35,7 @@ impl Kernel {
 
     fn take_request(&mut self, pipe: u32, buffers: Buffers) -> Reply {
         let Conversation { unread, is_asking, .. } = self.wine.conversation;
-        if unread != 0 || is_asking {
-            return Err(cannot_undo());
-        }
+        refuse_if(unread != 0 || is_asking)?;
         self.answers.draft.clear();
         for index in 0.. {
             let Some([address, length]) = buffers.get(&mut self.process.memory, index)? else {
@@ -46,9 +44,7 @@ impl Kernel {
             self.answers.draft.extend(self.process.memory.bytes(address, length)?)?;
         }
         // A reply that is too long to keep could not be left unread either.
-        if word(&self.answers.draft, 2) as usize > MAX_MESSAGE - HEAD {
-            return Err(cannot_undo());
-        }
+        refuse_if(word(&self.answers.draft, 2) as usize > MAX_MESSAGE - HEAD)?;
         let thread = self.process.threads.current;
         self.wine.conversation =
             Conversation { answer: 0, unread: 0, pipe, is_asking: true, thread };
@@ -57,16 +53,15 @@ impl Kernel {
 
     fn give_reply(&mut self, pipe: u32, to: u64, length: u64) -> Reply {
         let mut talk = self.wine.conversation;
-        if talk.thread != self.process.threads.current || !talk.is_asking && talk.unread == 0 {
-            return Err(cannot_undo());
-        } else if talk.is_asking {
+        refuse_if(
+            talk.thread != self.process.threads.current || !talk.is_asking && talk.unread == 0,
+        )?;
+        if talk.is_asking {
             talk.answer = self.answers.find(&mut self.wine.answers_in_use, talk.pipe, pipe)?;
         }
         let (start, end) = self.answers.known[talk.answer].reply;
         // It would wait for another thread, which the real server cannot see running.
-        if word(self.answers.text.at((start, end)), 0) == PENDING {
-            return Err(cannot_undo());
-        }
+        refuse_if(word(self.answers.text.at((start, end)), 0) == PENDING)?;
         let start = if talk.is_asking { start } else { end - talk.unread };
         let length = length.min((end - start).into()) as u32;
         self.process.memory.write_bytes(to, self.answers.text.at((start, start + length)))?;
@@ -110,12 +105,11 @@ impl Kernel {
         let stat = sys::fstat(real.into())?;
         let flags = sys::query(real, F_GETFL)? as u32;
         let node = self.files.node_for(stat.identity());
+        refuse_if(node.is_none() && ![S_IFREG, S_IFDIR, S_IFCHR].contains(&stat.kind()))?;
         let is_output =
             |output: &Option<Stat>| output.is_some_and(|it| it.identity() == stat.identity());
         let object = if let Some(node) = node {
             Object::Node(node)
-        } else if ![S_IFREG, S_IFDIR, S_IFCHR].contains(&stat.kind()) {
-            return Err(cannot_undo());
         } else if flags & O_ACCMODE != O_RDONLY
             && let Some(stream) = self.machine.outputs.iter().position(is_output)
         {

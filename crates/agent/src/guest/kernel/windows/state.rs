@@ -58,8 +58,9 @@ pub fn word(bytes: &[u8], index: usize) -> u32 {
     bytes.as_chunks().0.get(index).copied().map_or(0, u32::from_le_bytes)
 }
 
-pub fn cannot_undo() -> Stop {
-    End(Ending::UnsupportedRequest, 0).into()
+/// Hands the run over if a request would do what cannot be undone.
+pub fn refuse_if(cannot_be_undone: bool) -> Result {
+    if cannot_be_undone { Err(End(Ending::UnsupportedRequest, 0).into()) } else { Ok(()) }
 }
 
 impl ServerAnswers {
@@ -71,9 +72,7 @@ impl ServerAnswers {
     /// Sends the draft to the real server, and adds its answer.
     fn ask(&mut self, hash: u64, to: u32, from: u32) -> Result {
         // Once it has been asked, the answer must be kept.
-        if self.known.len() == MAX_ANSWERS || self.text.len() > MAX_TEXT - 2 * MAX_MESSAGE {
-            return Err(cannot_undo());
-        }
+        refuse_if(self.known.len() == MAX_ANSWERS || self.text.len() > MAX_TEXT - 2 * MAX_MESSAGE)?;
         let request = self.text.append(&self.draft)?;
         sys::simple(nr::WRITE, [to.into(), self.draft.as_ptr() as u64, self.draft.len() as u64])?;
         self.draft.clear();

@@ -67,9 +67,8 @@ impl Memory {
     }
 
     /// Spares the next run the faults for the pages of `range` that it is likely to write.
-    fn reopen(&mut self, range: Range<u64>) {
-        let mut rest = range.clone();
-        while let Some(part) = self.regions.next_in(&mut rest) {
+    fn reopen(&mut self, mut range: Range<u64>) {
+        while let Some(part) = self.regions.next_in(&mut range) {
             if part.is_writable() && part.absence.is_none() {
                 self.pages.reopen(part.range());
             }
