@@ -1,7 +1,7 @@
 //! Why findings could not be confirmed, saved or read.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 /// A result whose error is this crate's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,10 +38,6 @@ impl Error {
     /// Whether the cause is the [`interrupt_flag`](inscio_engine::interrupt_flag).
     pub fn is_interrupted(&self) -> bool {
         matches!(self, Self::Engine(error) if error.is_interrupted())
-    }
-
-    pub(crate) fn writing(path: &Path) -> impl FnOnce(io::Error) -> Self {
-        |cause| Self::Write { path: path.into(), cause }
     }
 }
 

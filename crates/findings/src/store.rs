@@ -53,7 +53,7 @@ impl Store {
         let mut store = Self { instance, next_numbers, leftovers, changes };
         for error in damaged {
             let Error::Damaged { path, cause } = error else { return Err(error) };
-            fs::remove_file(&path).map_err(Error::writing(&path))?;
+            fs::remove_file(&path).map_err(inscio_folder::Error::writing(&path))?;
             store.leftovers.damaged.push((path, format!("damaged ({cause})")));
         }
         store.remove_stale(&mut records, &experiments);
@@ -92,7 +92,8 @@ impl Store {
             let inputs = if folder.is_dir() { SavedInput::list(&folder)? } else { Vec::new() };
             for input in inputs.into_iter().filter(|input| !recorded.contains(&input.path)) {
                 if named.iter().any(|other| is_replacement(&input, other)) {
-                    fs::remove_file(&input.path).map_err(Error::writing(&input.path))?;
+                    fs::remove_file(&input.path)
+                        .map_err(inscio_folder::Error::writing(&input.path))?;
                 } else if part == Part::Crashes {
                     self.leftovers.crashes.push(input.path);
                 } else {

@@ -161,6 +161,6 @@ impl Experiment {
             payload,
         };
         let bytes = postcard::to_stdvec(&stored).map_err(std::io::Error::other);
-        Ok(Format::Experiment.to_binary(&bytes.map_err(Error::writing(path))?))
+        Ok(Format::Experiment.to_binary(&bytes.map_err(FileError::writing(path))?))
     }
 }

@@ -16,11 +16,11 @@ pub const OUTPUT_LIMIT: usize = 4 << 20;
 const INPUT_TIME: Duration = Duration::from_secs(1_700_000_000);
 
 /// What tells one file from every other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct FileId(u64, u64);
 
 impl FileId {
-    fn new(metadata: &Metadata) -> Self {
+    pub(crate) fn new(metadata: &Metadata) -> Self {
         Self(metadata.dev(), metadata.ino())
     }
 

@@ -9,10 +9,7 @@ use core::sync::atomic::{AtomicU32, Ordering};
 use crate::guest::base::pod::{self, Pod};
 use crate::guest::linux::abi::*;
 use crate::guest::linux::sys;
-use crate::layout::{
-    AGENTS_TURN, ComparisonRecord, HOSTS_TURN, Job, Report, Request, RunResult, SHARED, Shared,
-    WINDOW, WINDOW_SLACK,
-};
+use crate::layout::*;
 
 /// The way to the [`Shared`] structure. Keep no reference into it across a call that may use it.
 pub struct Host;

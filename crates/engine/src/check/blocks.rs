@@ -9,7 +9,7 @@ use inscio_address::{FileAddress, Module};
 use object::{Object, ObjectSection, ReadCache};
 use rustc_hash::FxHashSet;
 
-use crate::{BlockMap, ModuleBlocks, Scope};
+use crate::{ModuleBlocks, Scope};
 
 /// A block, by its module's position in the block map and its start.
 pub(crate) type BlockId = (usize, FileAddress);
@@ -21,7 +21,7 @@ pub type BlockSource = Box<dyn FnMut(&Path) -> Option<Arc<[FileAddress]>>>;
 pub(super) struct ComparedBlocks {
     source: BlockSource,
     scope: Scope,
-    map: Vec<ModuleBlocks>,
+    pub map: Vec<ModuleBlocks>,
     /// The modules that belong in the map, and whose blocks are not known yet.
     unanalysed: Vec<PathBuf>,
 }
@@ -29,10 +29,6 @@ pub(super) struct ComparedBlocks {
 impl ComparedBlocks {
     pub fn new(source: BlockSource, scope: Scope) -> Self {
         Self { source, scope, map: Vec::new(), unanalysed: Vec::new() }
-    }
-
-    pub fn map(&self) -> &BlockMap {
-        &self.map
     }
 
     /// The map without the blocks in `skipped`.

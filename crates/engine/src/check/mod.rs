@@ -201,7 +201,7 @@ impl SelfCheck {
         let run = loop {
             let reference = ReferenceOptions {
                 surroundings: Surroundings::Plain,
-                blocks: self.blocks.map(),
+                blocks: &self.blocks.map,
                 limits: self.limits,
                 idle_timeout,
                 only_reader: false,
@@ -213,7 +213,7 @@ impl SelfCheck {
             }
         };
         let ReferenceRun { status, output: [stdout, stderr], blocks: hits, .. } = run;
-        let mut blocks = vec![Vec::new(); self.blocks.map().len()];
+        let mut blocks = vec![Vec::new(); self.blocks.map.len()];
         hits.into_iter().sorted().dedup().for_each(|(module, start)| blocks[module].push(start));
         blocks.retain(|_| self.blocks.is_complete());
         Ok(Observation { status, stdout, stderr, blocks })
@@ -241,7 +241,7 @@ impl SelfCheck {
             return Err(Error::Process(inscio_process::Error::Interrupted));
         }
         let Some(snapshot) = &mut self.snapshot else { return Ok(None) };
-        let run = snapshot.observe_logged(input, self.blocks.map(), logging, variation)?;
+        let run = snapshot.observe_logged(input, &self.blocks.map, logging, variation)?;
         Ok((!matches!(run.observation.status, Status::Unsupported(_))).then_some(run))
     }
 }

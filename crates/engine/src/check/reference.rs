@@ -83,7 +83,7 @@ impl PlainRunner {
         // Waits take their real time in either style: one that is cut short may give another answer.
         let options = RunOptions { limits, idle_timeout, sleeps: Sleeps::Real, ends_at_exit: true };
         let end = session.finish(&mut table, options, &mut self.unwinder, &mut hook)?;
-        let hits = session.breakpoints.hits().iter().map(|&block| table.place(block));
+        let hits = session.breakpoints.hits.iter().map(|&block| table.place(block));
         Ok(ReferenceRun {
             status: end.status,
             output: [session.run.stdout(), session.run.stderr()],

@@ -93,7 +93,7 @@ impl SelfCheck {
         }
         let block =
             self.differing_blocks(evidence).first().map(|&OneSidedBlock { block, is_real }| {
-                let name = self.blocks.map()[block.0].path.file_name().unwrap_or_default();
+                let name = self.blocks.map[block.0].path.file_name().unwrap_or_default();
                 (format!("{}+{}", name.to_string_lossy(), block.1), is_real)
             });
         Ok(self.symptom(evidence).map_or(agreement, |symptom| {
@@ -125,7 +125,7 @@ impl SelfCheck {
             self.target.scope.snapshot_at.is_some()
                 || self.target.source == Source::Argv
                     && self.target.program.canonicalize().ok().as_ref()
-                        != Some(&self.blocks.map()[module].path)
+                        != Some(&self.blocks.map[module].path)
         };
         let mut blocks = evidence.one_sided_blocks();
         blocks.retain(|it| {
@@ -161,7 +161,7 @@ impl SelfCheck {
                 let mut snapshot = Snapshot::new(&self.target, self.limits)?;
                 let variation = Variation { seed, ..Variation::default() };
                 let mut run = || {
-                    snapshot.observe_logged(input, self.blocks.map(), Logging::Nothing, variation)
+                    snapshot.observe_logged(input, &self.blocks.map, Logging::Nothing, variation)
                 };
                 // The second run is the one that shows what the first has left behind.
                 run()?;

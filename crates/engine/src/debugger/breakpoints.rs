@@ -149,7 +149,8 @@ struct CoveredProcess {
 pub(crate) struct Breakpoints {
     filter: BlockFilter,
     processes: FxHashMap<i32, CoveredProcess>,
-    hits: Vec<BlockIndex>,
+    /// The blocks that have been hit, in the order of the hits.
+    pub(crate) hits: Vec<BlockIndex>,
 }
 
 impl Breakpoints {
@@ -224,11 +225,6 @@ impl Breakpoints {
         thread.set_registers(&registers).ok()?;
         self.hits.push(block);
         Some(())
-    }
-
-    /// The blocks that have been hit, in the order of the hits.
-    pub(crate) fn hits(&self) -> &[BlockIndex] {
-        &self.hits
     }
 
     /// The blocks that were hit, in the table's order.

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use inscio_address::{Address, Format, Location};
 use inscio_agent::layout::{
-    CheckEvent, Command, Context, Detector, Ending, ExitKind, Handover, INPUTS, Job, MAX_BATCH,
-    Report, Request, RunResult, Shared, Unmodelled, WindowsRoutine, reg,
+    CheckEvent, Command, Context, Detector, Ending, ExitKind, INPUTS, Job, MAX_BATCH, Report,
+    Request, RunResult, Shared, Unmodelled, WindowsRoutine, reg,
 };
 use inscio_process::{Launcher, Memory, Stopped};
 
@@ -156,10 +156,6 @@ impl Session {
     pub fn output(&self, stream: usize) -> Vec<u8> {
         let output = field!(self.shared(), output).at(stream);
         field!(output, bytes).first(field!(output, length).get() as usize)
-    }
-
-    fn handover(&self) -> Handover {
-        field!(self.shared(), handover).get()
     }
 
     fn context(&self) -> Context {
@@ -363,19 +359,18 @@ impl Session {
     pub fn status(&mut self, result: RunResult) -> Status {
         let RunResult { ending, detail, .. } = result;
         let modules = &self.cache.code.modules;
+        let handover = || field!(self.shared(), handover).get();
         match Ending::from_code(ending) {
             Some(Ending::Exited) => Status::Exited(detail as u8),
             Some(Ending::Finished | Ending::AtSite) => Status::Finished,
             Some(Ending::Killed) => Status::Killed(detail as i32),
             Some(Ending::Hung) => Status::Hung,
             Some(Ending::OutOfMemory) => Status::OutOfMemory,
-            Some(Ending::UnsupportedCall) => Status::Unsupported(describe_call(
-                detail,
-                &self.handover(),
-                modules.has(Format::Pe),
-            )),
+            Some(Ending::UnsupportedCall) => {
+                Status::Unsupported(describe_call(detail, &handover(), modules.has(Format::Pe)))
+            }
             Some(Ending::UnsupportedInstruction) => {
-                Status::Unsupported(describe_instruction(&self.handover(), modules))
+                Status::Unsupported(describe_instruction(&handover(), modules))
             }
             Some(Ending::Unmodelled) => Status::Unsupported(
                 Unmodelled::from_code(detail).map_or(OVERWRITTEN, describe_event).into(),

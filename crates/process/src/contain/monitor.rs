@@ -266,10 +266,8 @@ fn copy_with_sendfile(thread: Thread, call: &Call) -> io::Result<()> {
     if flags as u32 != 0 || thread.is_32_bit() || !is_file(from) || !is_file(to) {
         return Ok(());
     }
-    thread.set_registers(&user_regs_struct {
-        orig_rax: SYS_sendfile as u64,
-        ..thread.registers()?
-    })?;
+    let sendfile = user_regs_struct { orig_rax: SYS_sendfile as u64, ..thread.registers()? };
+    thread.set_registers(&sendfile)?;
     // `sendfile` refuses a length that would take the offset out of range.
     thread.set_arguments([to, from, offset, length.min(MAX_TRANSFER), length, flags])
 }

@@ -36,7 +36,7 @@ pub(super) enum Effect {
 pub(super) struct Operand {
     pub(super) effect: Effect,
     /// The descriptor that a relative path starts from. With no path, it is the file itself.
-    folder: i32,
+    folder: u64,
     /// The address of the path, or 0.
     path: u64,
     /// Whether a symbolic link at the end of the path is followed.
@@ -48,12 +48,7 @@ pub(super) fn operands(thread: Thread, call: &Call) -> Vec<Operand> {
     use Effect::*;
     let [a, b, c, d, e, _] = call.arguments;
     let here = AT_FDCWD as u64;
-    let at = |effect, folder: u64, path, follows| Operand {
-        effect,
-        folder: folder as i32,
-        path,
-        follows,
-    };
+    let at = |effect, folder, path, follows| Operand { effect, folder, path, follows };
     let open = |folder, path, flags: u64| {
         let writes = flags as i32 & (O_ACCMODE | O_CREAT | O_TRUNC) != 0;
         at(if writes { Writes } else { Reads }, folder, path, flags as i32 & O_NOFOLLOW == 0)
@@ -106,12 +101,12 @@ pub(super) fn operands(thread: Thread, call: &Call) -> Vec<Operand> {
 impl Operand {
     /// A file that is named in another way than by a path argument, as a Unix socket is.
     pub(super) const BY_NAME: Self =
-        Self { effect: Effect::Reads, folder: AT_FDCWD, path: 0, follows: true };
+        Self { effect: Effect::Reads, folder: AT_FDCWD as u64, path: 0, follows: true };
 
     /// Whether it is an open file that no folder holds, such as a pipe or a `memfd`.
     pub(super) fn is_nameless(self, thread: Thread) -> bool {
         use std::os::unix::fs::MetadataExt;
-        let link = thread.descriptor_path(self.folder);
+        let link = thread.descriptor_path(self.folder as i32);
         (self.path == 0 || thread.read_bytes(self.path, 1) == [0])
             && (link.read_link().is_ok_and(|name| name.is_relative())
                 || link.metadata().is_ok_and(|file| file.is_file() && file.nlink() == 0))
@@ -133,7 +128,7 @@ impl Operand {
         // The kernel would resolve absolute links and `/proc/self` as ours, so the path is walked here.
         let own = PathBuf::from(format!("/proc/{}", thread.id()));
         let root = fs::read_link(own.join("root"))?;
-        let mut found = match self.folder {
+        let mut found = match self.folder as i32 {
             _ if name.is_absolute() => root.clone(),
             AT_FDCWD => fs::read_link(own.join("cwd"))?,
             descriptor => fs::read_link(thread.descriptor_path(descriptor))?,

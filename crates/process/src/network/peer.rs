@@ -62,7 +62,7 @@ impl Delivery {
     }
 
     pub(crate) fn is_done(&self) -> bool {
-        self.peer.as_ref().is_some_and(Peer::is_done)
+        self.peer.as_ref().is_some_and(|peer| peer.unsent.is_empty())
     }
 }
 
@@ -93,10 +93,6 @@ impl Peer {
         let unsent = sendable.map(|message| Some(message[..message.len().min(limit)].into()));
         let unsent = unsent.chain((kind != libc::SOCK_DGRAM).then_some(None)).collect();
         Self { socket, kind, connected: false, unsent }
-    }
-
-    fn is_done(&self) -> bool {
-        self.unsent.is_empty()
     }
 
     /// Sends the next message, or as much of it as fits. False if nothing could be sent.

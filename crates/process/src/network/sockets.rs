@@ -99,12 +99,10 @@ impl Sockets {
             })
         } else if self.chosen.is_some() {
             None
+        } else if call.number == SYS_bind && self.is_isolated() {
+            Some(endpoint.clone())
         } else if call.number == SYS_bind {
-            Some(if self.is_isolated() {
-                endpoint.clone()
-            } else {
-                self.private(&endpoint, position)
-            })
+            Some(self.private(&endpoint, position))
         } else {
             self.serve(position, &endpoint, named)
         };
@@ -189,11 +187,8 @@ impl Sockets {
             }
             Endpoint::Path(path) => {
                 // By descriptor, since the way into the program's view may be too long for an address.
-                let found = File::options()
-                    .read(true)
-                    .custom_flags(libc::O_PATH)
-                    .open(thread.resolve(libc::AT_FDCWD, path));
-                file = found?;
+                let resolved = thread.resolve(libc::AT_FDCWD, path);
+                file = File::options().read(true).custom_flags(libc::O_PATH).open(resolved)?;
                 *path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
             }
             Endpoint::Abstract(_) => {}
@@ -328,9 +323,8 @@ pub(crate) fn address_argument(thread: Thread, call: &Call) -> Option<(Address, 
         }
         _ => return None,
     };
-    (at != 0).then(|| {
-        (Address(at), thread.read_bytes(at, MAX_ADDRESS_LENGTH.min(length as u32 as usize)))
-    })
+    let length = MAX_ADDRESS_LENGTH.min(length as u32 as usize);
+    (at != 0).then(|| (Address(at), thread.read_bytes(at, length)))
 }
 
 fn sends_several(call: &Call) -> bool {

@@ -9,7 +9,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use super::Run;
-use crate::files::size_on_disk;
+use crate::files::{FileId, size_on_disk};
 use crate::procfs;
 
 /// The threads and processes that a run may have.
@@ -55,12 +55,11 @@ impl Run {
     /// The bytes in open files that no folder shows, such as those of `memfd_create`.
     fn nameless_files(&self, processes: impl Iterator<Item = i32>) -> u64 {
         let streams = [&self.keeper.stdout, &self.keeper.stderr].map(|stream| stream.0.metadata());
-        let mut seen: HashSet<_> =
-            streams.iter().flatten().map(|it| (it.dev(), it.ino())).collect();
+        let mut seen: HashSet<_> = streams.iter().flatten().map(FileId::new).collect();
         let descriptors = processes.flat_map(|id| fs::read_dir(procfs::path(id, "fd"))).flatten();
         let files = descriptors.flatten().flat_map(|entry| entry.path().metadata());
         let nameless = files.filter(|file| file.is_file() && file.nlink() == 0);
-        nameless.filter(|it| seen.insert((it.dev(), it.ino()))).map(size_on_disk).sum()
+        nameless.filter(|it| seen.insert(FileId::new(it))).map(size_on_disk).sum()
     }
 
     /// Ends a run that forks on where nobody holds it to [`MAX_TASKS`], as during its start-up.

@@ -108,11 +108,10 @@ impl Run {
             }
             if self.tasks.is_empty() {
                 let end = self.first_end.unwrap_or(End::Killed(libc::SIGKILL));
-                return if self.watch.is_some() {
-                    Err(self.never_read(Some(end)))
-                } else {
-                    Ok(Event::Ended(end))
-                };
+                if self.watch.is_some() {
+                    return Err(self.never_read(Some(end)));
+                }
+                return Ok(Event::Ended(end));
             }
             if self.meter.is_due() {
                 return self.tick();

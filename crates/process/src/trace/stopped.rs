@@ -142,19 +142,11 @@ impl Stopped {
     /// Makes `thread` do a system call, and puts its registers back. An error is `-errno`.
     pub fn syscall(&mut self, thread: Thread, number: i64, arguments: &[u64]) -> Result<i64> {
         let saved = thread.registers()?;
-        let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
-        thread.set_registers(&user_regs_struct {
-            rip: self.syscall_address,
-            rax: number as u64,
-            orig_rax: NO_CALL,
-            rdi: argument(0),
-            rsi: argument(1),
-            rdx: argument(2),
-            r10: argument(3),
-            r8: argument(4),
-            r9: argument(5),
-            ..saved
-        })?;
+        let [rdi, rsi, rdx, r10, r8, r9] =
+            std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+        let (rip, rax, orig_rax) = (self.syscall_address, number as u64, NO_CALL);
+        let call = user_regs_struct { rip, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..saved };
+        thread.set_registers(&call)?;
         let result = self.finish_call(thread)?;
         thread.set_registers(&saved)?;
         Ok(result)

@@ -7,8 +7,5 @@ mod switch;
 
 pub use fault::{Fault, SignalContext, catch_faults, last_fault};
 pub use fuel::Fuel;
-pub use registers::{
-    ARITHMETIC_FLAGS, CARRY_FLAG, DIRECTION_FLAG, context, detect_features, register, sanitise,
-    set_context, set_user_flags, set_vectors, stack_pointer, vectors,
-};
+pub use registers::*;
 pub use switch::{Next, STACK_SIZE, Stack, exit_routine, run_translated};

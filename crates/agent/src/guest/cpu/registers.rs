@@ -62,8 +62,6 @@ pub fn vectors() -> VectorState {
 
 /// Makes `context` the running thread's.
 pub fn set_context(context: Context) {
-    const SET_GS: u64 = 0x1001;
-    const SET_FS: u64 = 0x1002;
     let Context { fs_base, gs_base, .. } = context;
     Host.cpu.context = context;
     if HAS_FSGSBASE.load(Relaxed) {
@@ -71,9 +69,9 @@ pub fn set_context(context: Context) {
         unsafe { asm!("wrfsbase {}", "wrgsbase {}", in(reg) fs_base, in(reg) gs_base) };
     } else if (FS_BASE.swap(fs_base, Relaxed), GS_BASE.swap(gs_base, Relaxed)) != (fs_base, gs_base)
     {
-        for arguments in [[SET_FS, fs_base], [SET_GS, gs_base]] {
+        for (operation, base) in [(ARCH_SET_FS, fs_base), (ARCH_SET_GS, gs_base)] {
             // SAFETY: it writes no memory, and the agent uses neither segment.
-            let _ = unsafe { sys::call(nr::ARCH_PRCTL, arguments) };
+            let _ = unsafe { sys::call(nr::ARCH_PRCTL, [operation.into(), base]) };
         }
     }
 }

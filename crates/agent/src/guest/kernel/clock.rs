@@ -45,6 +45,11 @@ pub struct StartTime {
     pub time_zone: u64,
 }
 
+/// A `timespec`, or with `unit` a microsecond a `timeval`.
+pub fn split(nanoseconds: u64, unit: u64) -> [u64; 2] {
+    [nanoseconds / SECOND, nanoseconds % SECOND / unit]
+}
+
 impl Clock {
     pub fn adopt(&mut self) -> Result {
         /// Timers are numbered from 0 as they are made.
@@ -109,7 +114,6 @@ impl Clock {
 
     /// The time stamp for a file that changes now.
     pub fn file_time(&self) -> [u64; 2] {
-        let time = self.start.date.saturating_add(self.now());
-        [time / SECOND, time % SECOND]
+        split(self.start.date.saturating_add(self.now()), 1)
     }
 }

@@ -25,9 +25,7 @@ impl Kernel {
         }
         // The kernel would restart a sequence that the thread may be in.
         let area = self.process.thread().sequences;
-        if area != 0
-            && self.process.memory.read::<u64>(area + 8).is_ok_and(|sequence| sequence != 0)
-        {
+        if area != 0 && matches!(self.process.memory.read::<u64>(area + 8), Ok(1..)) {
             return Err(End::unmodelled(Unmodelled::RestartableSequence));
         }
         self.process.threads.save_current();

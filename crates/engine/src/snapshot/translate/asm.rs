@@ -36,7 +36,7 @@ pub enum Area {
     /// Constants, which would dilute the code.
     Data,
     /// Dispatchers, which outlive a flush.
-    Lasting,
+    Permanent,
 }
 
 /// The 32-bit distance in a jump, which can be aimed again.
@@ -80,11 +80,11 @@ impl Assembler {
     }
 
     pub fn is_nearly_full(&self) -> bool {
-        (0..Area::Lasting as usize).any(|area| self.areas[area].end - self.cursors[area] < MARGIN)
+        (0..Area::Permanent as usize).any(|area| self.areas[area].end - self.cursors[area] < MARGIN)
     }
 
     pub fn rewind(&mut self) {
-        (0..Area::Lasting as usize).for_each(|area| self.cursors[area] = self.areas[area].start);
+        (0..Area::Permanent as usize).for_each(|area| self.cursors[area] = self.areas[area].start);
     }
 
     /// Writes to `area` from now on, and returns the one that was written to.

@@ -42,10 +42,8 @@ impl BlockProbes {
     /// The blocks of a run that left these probes, from the program's start.
     pub fn hit(&self, probes: &[u8]) -> BlocksHit {
         let mut hit = self.before_snapshot.clone();
-        for (&(module, start), _) in
-            self.blocks.iter().zip(probes).filter(|&(_, &probe)| probe != 0)
-        {
-            hit[module].push(start);
+        for (&(module, start), &probe) in self.blocks.iter().zip(probes) {
+            hit[module].extend((probe != 0).then_some(start));
         }
         hit.iter_mut().for_each(|starts| starts.sort_unstable());
         hit

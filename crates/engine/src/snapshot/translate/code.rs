@@ -7,7 +7,7 @@ use iced_x86::{
 };
 use inscio_address::{Address, Module, ModuleMap};
 use inscio_agent::layout::PAGE;
-use inscio_process::Memory;
+use inscio_process::{Memory, procfs};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 const MAX_INSTRUCTION: usize = 15;
@@ -69,11 +69,10 @@ impl Code {
         }
     }
 
+    /// Takes note of a DLL that the process has read to `start` from its `descriptor`.
     pub fn note_image(&mut self, start: Address, descriptor: u64) {
-        let Ok(path) = std::fs::read_link(format!("/proc/{}/fd/{descriptor}", self.process)) else {
-            return;
-        };
-        if self.modules.at(start).is_none_or(|known| known.path != path)
+        if let Ok(path) = procfs::path(self.process, format_args!("fd/{descriptor}")).read_link()
+            && self.modules.at(start).is_none_or(|known| known.path != path)
             && let Some(module) = inscio_process::image_at(path, start)
         {
             self.modules.insert(module);
@@ -127,7 +126,7 @@ impl Code {
     }
 
     /// The instruction at `address`, if that is a file's code that no run has changed.
-    fn lasting(&mut self, address: u64) -> Option<Instruction> {
+    fn constant_at(&mut self, address: u64) -> Option<Instruction> {
         let module = self.module_at(address).filter(|_| !self.is_changing(address))?;
         let region = Region { end: module.range.end.0, can_change: false };
         Some(self.decode(address, region).instruction)
@@ -143,7 +142,7 @@ impl Code {
                 continue;
             }
             let is_open = address != branch.ip() && seen.len() <= MAX_LOOK_AHEAD;
-            let Some(next) = self.lasting(address).filter(|_| is_open) else { return true };
+            let Some(next) = self.constant_at(address).filter(|_| is_open) else { return true };
             match next.flow_control() {
                 FlowControl::UnconditionalBranch => waiting.push(next.near_branch64()),
                 FlowControl::ConditionalBranch => {
@@ -159,7 +158,7 @@ impl Code {
 
     /// Whether the function at `address` only jumps on through a pointer, as one in the PLT does.
     pub(super) fn is_stub(&mut self, address: u64) -> bool {
-        match self.lasting(address) {
+        match self.constant_at(address) {
             Some(first) if first.mnemonic() == Mnemonic::Endbr64 => self.is_stub(first.next_ip()),
             first => first.is_some_and(|first| first.is_jmp_near_indirect()),
         }
@@ -168,7 +167,7 @@ impl Code {
     /// The function that a jump through a global pointer leads to now, and likely always.
     pub(super) fn imported_by(&mut self, jump: &Instruction) -> Option<u64> {
         let slot = jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())?;
-        self.lasting(jump.ip())?;
+        self.constant_at(jump.ip())?;
         let target = self.memory.read_u64(Address(slot)).ok()?;
         self.are_flags_dead(target).then_some(target)
     }
@@ -180,7 +179,7 @@ impl Code {
         const MAX_LOOK_AHEAD: usize = 32;
         let mut unset = ARITHMETIC_FLAGS;
         for _ in 0..MAX_LOOK_AHEAD {
-            let Some(instruction) = self.lasting(address) else { return false };
+            let Some(instruction) = self.constant_at(address) else { return false };
             if instruction.rflags_read() & unset != 0 {
                 return false;
             }

@@ -78,13 +78,13 @@ pub struct Links {
     units: Vec<Unit>,
     dropped: usize,
     /// The dispatcher, and for each table the end of every chain.
-    lasting: Option<(u64, [u64; TABLES_OF_LEVEL.len()])>,
+    permanent: Option<(u64, [u64; TABLES_OF_LEVEL.len()])>,
 }
 
 impl Links {
     pub fn new(level: Level) -> Self {
         let (entries, branches) = Default::default();
-        Self { level, entries, branches, units: Vec::new(), dropped: 0, lasting: None }
+        Self { level, entries, branches, units: Vec::new(), dropped: 0, permanent: None }
     }
 
     fn table(&self, table: Table) -> u64 {
@@ -94,10 +94,10 @@ impl Links {
 
     /// Readies the level for its first run, and returns the dispatcher.
     pub fn prepare(&mut self, asm: &mut Assembler) -> u64 {
-        if let Some((dispatcher, _)) = self.lasting {
+        if let Some((dispatcher, _)) = self.permanent {
             return dispatcher;
         }
-        let area = asm.switch(Area::Lasting);
+        let area = asm.switch(Area::Permanent);
         let dispatcher = asm.here();
         asm.store(cell(SPILL[1]), Register::RCX);
         let landing = self.look_up(Table::Resumptions, asm);
@@ -116,15 +116,15 @@ impl Links {
             miss
         });
         asm.switch(area);
-        self.lasting = Some((dispatcher, misses));
+        self.permanent = Some((dispatcher, misses));
         self.clear(asm);
         dispatcher
     }
 
     /// Forgets every translation.
     pub fn clear(&mut self, asm: &mut Assembler) {
-        *self = Self { lasting: self.lasting, ..Self::new(self.level) };
-        let Some((_, misses)) = self.lasting else { return };
+        *self = Self { permanent: self.permanent, ..Self::new(self.level) };
+        let Some((_, misses)) = self.permanent else { return };
         for (table, miss) in TABLES_OF_LEVEL.into_iter().zip(misses) {
             let (slots, _) = asm.zone.bytes(self.table(table), TABLE_SIZE as usize).as_chunks_mut();
             slots.fill(miss.to_le_bytes());
@@ -154,7 +154,7 @@ impl Links {
         let slot = asm.zone.bytes(self.table(table) + (address & 0xffff) * 8, 8);
         let next = u64::from_le_bytes((&*slot).try_into().expect("a slot has eight bytes"));
         slot.copy_from_slice(&start.to_le_bytes());
-        let is_last = self.lasting.is_some_and(|(_, misses)| misses[table as usize] == next);
+        let is_last = self.permanent.is_some_and(|(_, misses)| misses[table as usize] == next);
         if are_flags_dead && is_last && table != Table::Resumptions {
             asm.constant(Register::RCX, address);
             asm.emit(Instruction::with2(Code::Cmp_r64_rm64, Register::RCX, table.target()));

@@ -7,6 +7,7 @@
 use std::mem::offset_of;
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register};
+use inscio_address::Module;
 use inscio_agent::layout::{ExitKind, FUEL_COUNTERS, SHARED, Shared};
 
 use super::asm::{Area, FUEL, Jump, SPILL, TARGET, at, cell};
@@ -31,10 +32,8 @@ impl Cache {
         can_change: bool,
         probes: &mut Probes,
     ) -> Option<ProbeId> {
-        let module = self
-            .code
-            .module_at(edge.1)
-            .filter(|module| !can_change && self.scope.covers(&module.name))?;
+        let is_covered = |module: &&Module| !can_change && self.scope.covers(&module.name);
+        let module = self.code.module_at(edge.1).filter(is_covered)?;
         matches!(self.level, Level::Edges | Level::Blocks).then(|| {
             probes.of(edge, module, !module.is_runtime() || self.scope.includes(&module.name))
         })?

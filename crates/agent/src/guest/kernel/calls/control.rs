@@ -66,7 +66,7 @@ impl Kernel {
         match operation & !DO_NOT_WAIT {
             UNLOCK => self.open_file(number)?.locks = file.locks & !WHOLE_FILE_LOCK,
             SHARED | EXCLUSIVE => {
-                self.check_no_rival(number, WHOLE_FILE_LOCK)?;
+                self.check_no_conflict(number, WHOLE_FILE_LOCK)?;
                 self.open_file(number)?.locks |= WHOLE_FILE_LOCK;
             }
             _ => return Err(Stop::Unsupported),
@@ -90,12 +90,12 @@ impl Kernel {
             && (kind == PROCESS_LOCK || process as u32 == 0)
             && way <= if sets { UNLOCKED } else { WRITING };
         unsupported_if(!is_usual)?;
-        if sets && (way == READING && !file.may_read() || way == WRITING && !file.may_write()) {
-            return Err(EBADF.into());
-        } else if way == UNLOCKED {
+        let is_denied = way == READING && !file.may_read() || way == WRITING && !file.may_write();
+        fail_if(sets && is_denied, EBADF)?;
+        if way == UNLOCKED {
             return Ok(0);
         }
-        self.check_no_rival(number, kind)?;
+        self.check_no_conflict(number, kind)?;
         if sets {
             self.open_file(number)?.locks |= kind;
             return Ok(0);
@@ -104,21 +104,21 @@ impl Kernel {
     }
 
     /// Fails if the process may hold a lock that one of this `kind` through `number` would meet.
-    fn check_no_rival(&mut self, number: u64, kind: u8) -> Result {
+    fn check_no_conflict(&mut self, number: u64, kind: u8) -> Result {
         let own = usize::from(self.process.descriptors.get(number)?.file);
         let file = self.files.open[own];
         let identity = self.stat_of_file(file)?.identity();
         for index in 0..self.files.open.len() {
             let other = self.files.open[index];
-            let rivals = match (kind, index == own) {
+            let conflicting = match (kind, index == own) {
                 (WHOLE_FILE_LOCK, true) => 0,
                 (WHOLE_FILE_LOCK, false) => WHOLE_FILE_LOCK,
                 (PROCESS_LOCK, _) => OPEN_FILE_LOCK,
                 (_, true) => PROCESS_LOCK,
                 (_, false) => PROCESS_LOCK | OPEN_FILE_LOCK,
             };
-            let has_rival_lock = other.references > 0 && other.locks & rivals != 0;
-            unsupported_if(has_rival_lock && self.stat_of_file(other)?.identity() == identity)?;
+            let may_conflict = other.references > 0 && other.locks & conflicting != 0;
+            unsupported_if(may_conflict && self.stat_of_file(other)?.identity() == identity)?;
         }
         unsupported_if(!file.object.is_file())
     }

@@ -84,6 +84,9 @@ impl Kernel {
         let stat = self.stat_of(found)?;
         let ways = [MAY_READ, MAY_WRITE, MAY_READ | MAY_WRITE][(flags & O_ACCMODE) as usize];
         let is_own = stat.user == self.process.user.id;
+        // Whether these are allowed depends on capabilities, and on settings for sticky folders.
+        let may_be_refused = flags & O_NOATIME != 0 && !self.process.user.owns_all_files
+            || flags & O_CREAT != 0 && stat.user != 0;
         match stat.kind() {
             kind if kind != S_IFDIR && flags & O_DIRECTORY != 0 => return Err(ENOTDIR.into()),
             S_IFLNK if flags & O_PATH == 0 => return Err(ELOOP.into()),
@@ -91,14 +94,7 @@ impl Kernel {
                 return self.create_in(path, found, S_IFREG, mode, 0);
             }
             S_IFDIR if ways != MAY_READ || flags & O_CREAT != 0 => return Err(EISDIR.into()),
-            // Whether these are allowed depends on capabilities, and on settings for sticky
-            // folders.
-            _ if flags & O_NOATIME != 0 && !is_own && !self.process.user.owns_all_files => {
-                return Err(Stop::Unsupported);
-            }
-            _ if flags & O_CREAT != 0 && !is_own && stat.user != 0 => {
-                return Err(Stop::Unsupported);
-            }
+            _ if may_be_refused && !is_own => return Err(Stop::Unsupported),
             S_IFREG | S_IFDIR => {}
             S_IFCHR if Object::device(&stat).is_some() => {}
             // The program has a session of its own, with no terminal.
@@ -260,10 +256,8 @@ impl Kernel {
 
     fn make_folder(&mut self, folder: u64, pointer: u64, mode: u32) -> Reply {
         let place = self.resolve(folder, pointer, false)?;
-        match place.found {
-            Some(_) => Err(EEXIST.into()),
-            None => self.create(&place, S_IFDIR, mode).map(|_| 0),
-        }
+        fail_if(place.found.is_some(), EEXIST)?;
+        self.create(&place, S_IFDIR, mode).map(|_| 0)
     }
 
     fn rename(&mut self, [old_folder, old, new_folder, new]: [u64; 4], flags: u32) -> Reply {

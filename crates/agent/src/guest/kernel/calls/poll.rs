@@ -1,7 +1,7 @@
 //! Waiting for descriptors with `poll` and `select`.
 
-use super::time::split;
 use crate::guest::kernel::Kernel;
+use crate::guest::kernel::clock::split;
 use crate::guest::kernel::fs::{ALWAYS, Object, OpenFile, events_when_shut, with_synonyms};
 use crate::guest::kernel::net::peer::PeerState;
 use crate::guest::prelude::*;
@@ -145,9 +145,8 @@ impl Kernel {
             let mut wanted = [0; MAX_DESCRIPTORS / 8];
             wanted[..length]
                 .copy_from_slice(self.process.memory.bytes(sets[which], length as u64)?);
-            for descriptor in
-                (0..count).filter(|number| wanted[number / 8] >> (number % 8) & 1 != 0)
-            {
+            let is_wanted = |number: &usize| wanted[number / 8] >> (number % 8) & 1 != 0;
+            for descriptor in (0..count).filter(is_wanted) {
                 let Some(events) = self.events_of(descriptor as u64)? else {
                     let is_sure =
                         descriptor < MIN_TABLE_SIZE && self.open_file(descriptor as u64).is_err();

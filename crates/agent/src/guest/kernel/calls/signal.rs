@@ -121,16 +121,11 @@ impl Process {
             Some(index) => self.threads.all[index].pending,
             None => self.signals.pending,
         };
-        match signal {
-            0 => {}
-            // A real-time signal that is sent twice arrives twice.
-            FIRST_QUEUED..=MAX_SIGNAL if pending.set & bit(signal) != 0 => {
-                return Err(Stop::Unsupported);
-            }
-            1..=MAX_SIGNAL => {
-                self.send_signal(signal, index, index.map_or(Sender::Kill, |_| Sender::ThreadKill))
-            }
-            _ => return Err(EINVAL.into()),
+        fail_if(signal > MAX_SIGNAL, EINVAL)?;
+        // A real-time signal that is sent twice arrives twice.
+        unsupported_if(signal >= FIRST_QUEUED && pending.set & bit(signal) != 0)?;
+        if signal != 0 {
+            self.send_signal(signal, index, index.map_or(Sender::Kill, |_| Sender::ThreadKill));
         }
         Ok(0)
     }

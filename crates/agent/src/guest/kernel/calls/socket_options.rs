@@ -53,11 +53,8 @@ impl Kernel {
         let (file, length) = (self.file(socket)?, u64::from(length as u32));
         let index = WITHOUT_EFFECT.iter().position(|&it| it == (level as u32, name as u32));
         // The two ends of a pair do wait for each other.
-        let is_usual = length <= MAX_VALUE && !matches!(file.object, Object::Pair { .. });
-        let (Some(index), Some(SocketKind(family, kind)), true) = (index, file.socket, is_usual)
-        else {
-            return Err(Stop::Unsupported);
-        };
+        unsupported_if(length > MAX_VALUE || matches!(file.object, Object::Pair { .. }))?;
+        let (index, SocketKind(family, kind)) = index.zip(file.socket).ok_or(Stop::Unsupported)?;
         let value =
             self.process.memory.bytes(from, length).map_err(Stop::unless_error)?.as_ptr() as u64;
         let trial = Template::TrialSocket([family.into(), kind.into(), 0]);

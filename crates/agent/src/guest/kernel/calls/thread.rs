@@ -126,18 +126,16 @@ impl Process {
     }
 
     fn segment_base(&mut self, operation: u32, value: u64) -> Reply {
-        const SET_GS: u32 = 0x1001;
-        const SET_FS: u32 = 0x1002;
-        const GET_FS: u32 = 0x1003;
-        const GET_GS: u32 = 0x1004;
+        const ARCH_GET_FS: u32 = 0x1003;
+        const ARCH_GET_GS: u32 = 0x1004;
         /// glibc asks for a shadow stack's status by a number that no kernel has come to use.
         const UNUSED: u32 = 0x3001;
         let mut context = cpu::context();
         match operation {
-            SET_GS if value < USER_END => context.gs_base = value,
-            SET_FS if value < USER_END => context.fs_base = value,
-            GET_FS => self.memory.write(value, context.fs_base)?,
-            GET_GS => self.memory.write(value, context.gs_base)?,
+            ARCH_SET_GS if value < USER_END => context.gs_base = value,
+            ARCH_SET_FS if value < USER_END => context.fs_base = value,
+            ARCH_GET_FS => self.memory.write(value, context.fs_base)?,
+            ARCH_GET_GS => self.memory.write(value, context.gs_base)?,
             UNUSED => return Err(EINVAL.into()),
             _ => return Err(Stop::Unsupported),
         }

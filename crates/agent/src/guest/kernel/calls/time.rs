@@ -1,6 +1,6 @@
 //! Clocks, sleeps and timers. None of them takes real time.
 
-use crate::guest::kernel::clock::{Clock, MONOTONIC, PROCESS_TIME, REAL_TIME};
+use crate::guest::kernel::clock::{Clock, MONOTONIC, PROCESS_TIME, REAL_TIME, split};
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process, Wait};
 
@@ -10,11 +10,6 @@ const TICK: u64 = SECOND / 100;
 /// The other clocks that a thread can sleep on.
 const BOOT_TIME: usize = 7;
 const ATOMIC_TIME: usize = 11;
-
-/// A `timespec`, or with `unit` a microsecond a `timeval`.
-pub fn split(nanoseconds: u64, unit: u64) -> [u64; 2] {
-    [nanoseconds / SECOND, nanoseconds % SECOND / unit]
-}
 
 impl Process {
     pub fn time_call(&mut self, clock: &mut Clock, number: u64, arguments: Arguments) -> Served {

@@ -235,6 +235,8 @@ impl Kernel {
             file.offset = self.stat_of_file(file)?.size;
         }
         let offset = file.offset;
+        // Only `sendto` and `sendmsg` can say where a datagram is to go.
+        let has_destination = self.machine.input_socket.is_connected || flags & ADDRESSED != 0;
         let total = match (file.object, from) {
             (Object::Node(_) | Object::Output(_) | Object::Pipe(_), _) if length == 0 => 0,
             (Object::Node(node), _) => {
@@ -269,12 +271,7 @@ impl Kernel {
                 self.set_counter(number, sum.ok_or(Stop::Unsupported)?, POLLIN)?
             }
             (Object::Datagrams, _) if length > MAX_DATAGRAM => return Err(Stop::Unsupported),
-            // Only `sendto` and `sendmsg` can say where it is to go.
-            (Object::Datagrams, _)
-                if !self.machine.input_socket.is_connected && flags & ADDRESSED == 0 =>
-            {
-                return Err(Stop::Unsupported);
-            }
+            (Object::Datagrams, _) if !has_destination => return Err(Stop::Unsupported),
             // As when a program logs to a syslog that was not there.
             (Object::Silent(_) | Object::Unconnected, _)
                 if file.socket == Some(SocketKind(UNIX, DATAGRAM))
@@ -344,11 +341,9 @@ impl Kernel {
     fn random_bytes(&mut self, to: u64, length: u64, flags: u32) -> Reply {
         /// Kernels differ in how much more they give at once.
         const MAX_LENGTH: u64 = (32 << 20) - 1;
-        match flags {
-            ..=5 if length <= MAX_LENGTH => self.get_random(to, length).map_err(Stop::unless_error),
-            ..=5 => Err(Stop::Unsupported),
-            _ => Err(EINVAL.into()),
-        }
+        fail_if(flags > 5, EINVAL)?;
+        unsupported_if(length > MAX_LENGTH)?;
+        self.get_random(to, length).map_err(Stop::unless_error)
     }
 
     fn get_random(&mut self, to: u64, length: u64) -> Reply {

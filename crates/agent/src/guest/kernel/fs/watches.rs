@@ -46,9 +46,8 @@ impl Kernel {
             let descriptor = self.process.descriptors.get(watch.descriptor.into());
             let Ok(&mut descriptor) = descriptor else { continue };
             let file = &self.files.open[usize::from(descriptor.file)];
-            if watch.events & with_synonyms(events) & 0xffff != 0
-                && is_affected(descriptor.file, file)
-            {
+            let is_wanted = watch.events & with_synonyms(events) & 0xffff != 0;
+            if is_wanted && is_affected(descriptor.file, file) {
                 self.files.add_to_ready_list(index);
             }
         }

@@ -53,9 +53,7 @@ impl Memory {
                 _ => return Err(EFAULT.into()),
             };
             let last = page_up(end).min(region.end);
-            if let Some(origin) =
-                region.origin.filter(|&origin| write || origin == PageOrigin::Zero)
-            {
+            if let Some(origin) = region.origin.filter(|&it| write || it == PageOrigin::Zero) {
                 let mut pages = (page_down(next)..last).step_by(PAGE as usize);
                 if let Some(start) = pages.find(|&page| !self.pages.is_writable(page)) {
                     self.make_accessible(Region { start, end: last, ..region }, origin)?;
