@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{Error, Result, marker};
+use crate::{Error, Result};
+
+/// The name of the object that makes a folder a store.
+pub(crate) const MARKER: &str = "inscio-store.json";
 
 /// A store's URL, checked. It holds no credential, and may be shown.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -78,7 +81,7 @@ impl Address {
 
     /// Whether `path` is meant as a store, and not as an output folder.
     pub fn is_store(path: &Path) -> bool {
-        looks_like_url(path.as_os_str()) || path.join(marker::NAME).is_file()
+        looks_like_url(path.as_os_str()) || path.join(MARKER).is_file()
     }
 }
 

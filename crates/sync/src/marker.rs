@@ -2,16 +2,16 @@
 
 use serde_json::{Value, json};
 
+use crate::address::MARKER;
 use crate::store::Download;
 use crate::{Error, Result, Store};
 
-pub(crate) const NAME: &str = "inscio-store.json";
 const VERSION: u64 = 1;
 const MAX_SIZE: usize = 4096;
 
 /// The store's identity, which changes when it has been emptied; `None` if it has no sound marker.
 pub(crate) fn read(store: &Store) -> Result<Option<String>> {
-    let download = store.get([NAME.into()], MAX_SIZE)?.pop().transpose()?;
+    let download = store.get([MARKER.into()], MAX_SIZE)?.pop().transpose()?;
     let Some(Download::Bytes(bytes)) = download else { return Ok(None) };
     let marker: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     match marker["version"].as_u64() {
@@ -27,5 +27,5 @@ pub(crate) fn read(store: &Store) -> Result<Option<String>> {
 pub(crate) fn write(store: &Store) -> Result<String> {
     let identity = format!("{:032x}", fastrand::u128(..));
     let text = format!("{}\n", json!({"version": VERSION, "identity": identity}));
-    store.put([(NAME.into(), text.into())]).map(|()| identity)
+    store.put([(MARKER.into(), text.into())]).map(|()| identity)
 }

@@ -125,7 +125,7 @@ impl Fetcher {
                  Remove it and {}, and a node that has it sends it again.",
                 log.path(page, name),
                 store.name,
-                crate::marker::NAME,
+                crate::address::MARKER,
             ));
         }
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use super::*;
 use crate::Address;
+use crate::address::MARKER;
 
 struct Cluster(tempfile::TempDir);
 
@@ -121,7 +122,7 @@ fn nodes_that_are_killed_and_a_store_that_loses_data_end_with_every_pack() {
                 17 => _ = fs::remove_dir_all(cluster.path("store/corpus")),
                 18 => {
                     // The oldest objects expire.
-                    let _ = fs::remove_file(cluster.path("store").join(marker::NAME));
+                    let _ = fs::remove_file(cluster.path("store").join(MARKER));
                     cluster.objects().iter().take(40).for_each(|it| fs::remove_file(it).unwrap());
                 }
                 _ => {
@@ -217,7 +218,7 @@ fn a_damaged_pack_is_sent_again_once_it_and_the_marker_are_removed() {
     round(&mut reader);
     assert!(delivered(&reader).is_empty());
     fs::remove_file(&cluster.objects()[0]).unwrap();
-    fs::remove_file(cluster.path("store").join(marker::NAME)).unwrap();
+    fs::remove_file(cluster.path("store").join(MARKER)).unwrap();
     round(&mut writer);
     round(&mut reader);
     assert_eq!(delivered(&reader), [b"1"]);
@@ -226,7 +227,7 @@ fn a_damaged_pack_is_sent_again_once_it_and_the_marker_are_removed() {
 #[test]
 fn a_store_of_a_later_format_is_left_alone() {
     let cluster = Cluster::new();
-    let marker = cluster.path("store").join(marker::NAME);
+    let marker = cluster.path("store").join(MARKER);
     cluster.node("a").greet().unwrap();
     fs::write(&marker, r#"{"version":2}"#).unwrap();
     let error = cluster.node("a").meet().unwrap_err();
