@@ -125,7 +125,7 @@ fn error_of(Reported { report, frames }: Reported) -> Option<(HeapError, u64)> {
         CheckEvent::UseAfterFree => Misuse::UseAfterFree,
         CheckEvent::DoubleFree => Misuse::DoubleFree,
         CheckEvent::InvalidFree => Misuse::InvalidFree,
-        _ => return None,
+        CheckEvent::Allocated | CheckEvent::Freed => return None,
     };
     let access = match access {
         READS => HeapAccess::Read,

@@ -110,8 +110,9 @@ fn gdb_stops_a_hang_in_its_loop_and_a_memory_hog_at_its_request() {
     if tool("gdb").is_none() {
         return;
     }
-    let case = Case::new(program!("greedy.c", "-g"), &[b"H", b"M"]);
-    case.fuzz(&["-t", "50", "-m", "64"], &["./greedy".as_ref(), "@@".as_ref()]);
+    let case = Case::new(program!("greedy.c", "-g"), &[b"x"]);
+    let options = ["--mode", "input", "-E", "50000", "-t", "50", "-m", "64"];
+    case.fuzz(&options, &["./greedy".as_ref(), "@@".as_ref()]);
     let found = case.run("findings", &["--json"]).exits(0).json();
     for (kind, frame) in [("hangs", "spin ("), ("out_of_memory", "in hoard (")] {
         let id = found[kind][0]["id"].as_str().unwrap_or_else(|| panic!("no {kind} in {found:#}"));
