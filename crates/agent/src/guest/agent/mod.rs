@@ -21,7 +21,7 @@ use payload::BUFFER_ARENA;
 use site::{Arrival, Site};
 
 /// One run in this many of a batch has the guard behind the heap. See `Memory::guard_heap`.
-const RUNS_PER_HEAP_GUARD: u64 = 32;
+const RUNS_PER_HEAP_GUARD: u64 = 128;
 
 /// All of the agent's state. Every field is valid when zeroed.
 struct Agent {
@@ -69,18 +69,20 @@ impl Agent {
             let guards = always_guards || self.runs.is_multiple_of(RUNS_PER_HEAP_GUARD);
             self.kernel.process.memory.guard_heap(guards);
             let mut end = run(self, BatchItem::at(index));
+            let mut keep = self.is_notable(end);
             // An input that may be kept runs again with the guard. The heap checker has its own.
-            if self.kernel.process.memory.may_have_hidden_fault()
+            if keep
+                && self.kernel.process.memory.may_have_hidden_fault()
                 && !self.kernel.detectors.has(Detector::Heap)
                 && end.0 != Ending::Crashed
-                && coverage::has_news(self.depth > 0)
             {
                 coverage::clear();
                 self.kernel.restore(self.depth);
                 self.kernel.process.memory.guard_heap(true);
                 end = run(self, BatchItem::at(index));
+                keep = self.is_notable(end);
             }
-            let result = self.complete(end, keep_probes != 0);
+            let result = self.complete(end, keep);
             effort = effort.saturating_add(result.fuel).saturating_add(result.upkeep);
             self.kernel.restore(self.depth);
             let is_clean = matches!(end.0, Ending::Exited | Ending::Finished);
@@ -90,9 +92,13 @@ impl Agent {
         }
     }
 
-    /// Gives the host the result of the run that has just ended, with its probes if they matter.
-    fn complete(&mut self, End(ending, detail): End, keep_probes: bool) -> RunResult {
-        let keep = keep_probes || ending == Ending::Crashed || coverage::has_news(self.depth > 0);
+    /// Whether the host must see the probes of the run that has just come to this `end`.
+    fn is_notable(&self, end: End) -> bool {
+        job().keep_probes != 0 || end.0 == Ending::Crashed || coverage::has_news(self.depth > 0)
+    }
+
+    /// Gives the host the result of the run that has just ended, and may `keep` its probes for it.
+    fn complete(&mut self, End(ending, detail): End, keep: bool) -> RunResult {
         let Kernel { input, clock, process, .. } = &self.kernel;
         let result = RunResult {
             ending: ending as u32,
@@ -142,7 +148,7 @@ impl Agent {
 
     fn run_through_site(&mut self) {
         let end = self.run_to_site(Arrival::Put(BatchItem::at(1)));
-        self.complete(end, job().keep_probes != 0);
+        self.complete(end, self.is_notable(end));
         self.kernel.restore(self.depth);
     }
 

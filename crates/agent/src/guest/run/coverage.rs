@@ -8,6 +8,9 @@ use core::arch::x86_64::*;
 
 use crate::guest::prelude::*;
 
+/// So many counts are looked at together.
+const GROUP: usize = 64;
+
 /// The probes that were hit on the way to a snapshot. Every run from there starts with them.
 pub struct Baseline {
     counts: List<u8, MAX_PROBES>,
@@ -31,19 +34,28 @@ fn has_new_bucket(counts: &[u8], seen: &[u8]) -> bool {
     let load = |bytes: &[u8; 16]| unsafe { _mm_loadu_si128(bytes.as_ptr().cast::<__m128i>()) };
     let (by_low, by_high) = (load(&const { buckets(1) }), load(&const { buckets(16) }));
     let nibble = _mm_set1_epi8(15);
+    let is_zero = |bits| _mm_movemask_epi8(_mm_cmpeq_epi8(bits, _mm_setzero_si128())) == 0xffff;
     let mut new = _mm_setzero_si128();
-    for (counts, seen) in counts.as_chunks().0.iter().zip(seen.as_chunks().0) {
-        let counts = load(counts);
-        let low = _mm_shuffle_epi8(by_low, _mm_and_si128(counts, nibble));
-        let high = _mm_shuffle_epi8(by_high, _mm_and_si128(_mm_srli_epi16(counts, 4), nibble));
-        new = _mm_or_si128(new, _mm_andnot_si128(load(seen), _mm_max_epu8(low, high)));
+    let groups = counts.as_chunks::<GROUP>().0.iter().zip(seen.as_chunks::<GROUP>().0);
+    for (counts, seen) in groups {
+        let (counts, seen) = (counts.as_chunks().0, seen.as_chunks().0);
+        // Edges are numbered as they are met, so a run leaves most of the later groups empty.
+        if is_zero(counts.iter().fold(_mm_setzero_si128(), |all, it| _mm_or_si128(all, load(it)))) {
+            continue;
+        }
+        for (counts, seen) in counts.iter().zip(seen) {
+            let counts = load(counts);
+            let low = _mm_shuffle_epi8(by_low, _mm_and_si128(counts, nibble));
+            let high = _mm_shuffle_epi8(by_high, _mm_and_si128(_mm_srli_epi16(counts, 4), nibble));
+            new = _mm_or_si128(new, _mm_andnot_si128(load(seen), _mm_max_epu8(low, high)));
+        }
     }
-    _mm_movemask_epi8(_mm_cmpeq_epi8(new, _mm_setzero_si128())) != 0xffff
+    !is_zero(new)
 }
 
-/// The edge and block probes in use, rounded up to whole vectors.
+/// The edge and block probes in use, rounded up to whole groups.
 fn probes() -> (usize, usize) {
-    let rounded = |count: u32| (count as usize).next_multiple_of(32).min(MAX_PROBES);
+    let rounded = |count: u32| (count as usize).next_multiple_of(GROUP).min(MAX_PROBES);
     (rounded(Host.coverage.edge_probes), rounded(Host.coverage.block_probes))
 }
 
