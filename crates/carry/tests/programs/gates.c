@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { ROOM = 4096, MOST_GATES = 4 };
+enum { ROOM = 4096, MAX_GATES = 4 };
 
 typedef struct {
     uint8_t *bytes;
@@ -98,8 +98,8 @@ __attribute__((noinline)) void consume(const uint8_t *bytes, size_t size) {
 }
 
 int main(int argc, char **argv) {
-    static uint8_t buffers[MOST_GATES + 1][ROOM];
-    const Gate *stack[MOST_GATES];
+    static uint8_t buffers[MAX_GATES + 1][ROOM];
+    const Gate *stack[MAX_GATES];
     int depth = 0;
     for (char *name = strtok(argv[1], ","); name; name = strtok(NULL, ","))
         for (size_t i = 0; i < sizeof gates / sizeof *gates; i++)
@@ -107,7 +107,7 @@ int main(int argc, char **argv) {
     make_sbox();
 
     FILE *file = argc > 2 ? fopen(argv[2], "rb") : stdin;
-    Data data = {buffers[MOST_GATES], fread(buffers[MOST_GATES], 1, ROOM / 4, file)};
+    Data data = {buffers[MAX_GATES], fread(buffers[MAX_GATES], 1, ROOM / 4, file)};
     if (argc == 2) {
         while (depth--) data = stack[depth]->seal(data, buffers[depth]);
         return fwrite(data.bytes, 1, data.size, stdout) != data.size;

@@ -17,7 +17,7 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
-enum { PAGE = 4096, RUNS = 31, MOST_PAGES = 1 << 16, RESULT = 200 };
+enum { PAGE = 4096, RUNS = 31, MAX_PAGES = 1 << 16, RESULT = 200 };
 
 // In shared memory, which is not put back.
 static struct {
@@ -26,7 +26,7 @@ static struct {
     const char *input;
     int has_begun;
     unsigned long spent, resumed, opened;
-    char *pages[MOST_PAGES], copies[MOST_PAGES][PAGE];
+    char *pages[MAX_PAGES], copies[MAX_PAGES][PAGE];
 } *state;
 
 static long nanoseconds(void) {
@@ -47,7 +47,7 @@ static int copy_memory(void) {
     int count = 0;
     for (char *line = maps; *line; line = strchr(line, '\n') + 1) {
         char *start = (char *)strtoul(line, &line, 16), *end = (char *)strtoul(line + 1, &line, 16);
-        for (; start < end && !strncmp(line, " rw-p", 5) && count < MOST_PAGES; start += PAGE)
+        for (; start < end && !strncmp(line, " rw-p", 5) && count < MAX_PAGES; start += PAGE)
             state->pages[count++] = start;
     }
     for (int page = 0; page < count; page++) memcpy(state->copies[page], state->pages[page], PAGE);

@@ -15,10 +15,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MB = 1 << 20, MOST_MB = 768, MOST_PROCESSES = 1600, MOST_FILES = 60000 };
+enum { MB = 1 << 20, MAX_MB = 768, MAX_PROCESSES = 1600, MAX_FILES = 60000 };
 enum { REFUSED = 3, DISTURBED = 4 };
 
-static char block[MB], reserve[(size_t)MOST_MB * MB];
+static char block[MB], reserve[(size_t)MAX_MB * MB];
 static char word[32];
 
 static int is(const char *name) { return !strcmp(word, name); }
@@ -37,14 +37,14 @@ static void *map(size_t size, int protection, int flags) {
 static void fork_on(void) {
     int *count = map(4096, 0, MAP_SHARED);
     touch((char *)count + 8, 1);
-    while (__atomic_add_fetch(count, 1, __ATOMIC_SEQ_CST) < MOST_PROCESSES)
+    while (__atomic_add_fetch(count, 1, __ATOMIC_SEQ_CST) < MAX_PROCESSES)
         if (!fork() && is("zombies")) _exit(0);
     ceiling();
 }
 
 /* No one process has much. */
 static void eat_together(void) {
-    for (int eaten = 0; eaten < MOST_MB; eaten += 8) {
+    for (int eaten = 0; eaten < MAX_MB; eaten += 8) {
         int done[2];
         if (pipe(done)) _exit(REFUSED);
         if (!fork()) {
@@ -60,7 +60,7 @@ static void eat_together(void) {
 }
 
 static void eat(int file) {
-    for (int eaten = 0; eaten < MOST_MB; eaten++) {
+    for (int eaten = 0; eaten < MAX_MB; eaten++) {
         if (file >= 0 && write(file, block, MB) != MB) _exit(REFUSED);
         if (is("heap")) touch(malloc(MB), MB);
         if (is("shared")) touch(map(MB, 0, MAP_SHARED), MB);
@@ -79,7 +79,7 @@ static void eat(int file) {
 
 static void make_files(const char *beside) {
     if (mkdir(beside, 0700) || chdir(beside)) _exit(REFUSED);
-    for (int made = 0; made < MOST_FILES; made++) {
+    for (int made = 0; made < MAX_FILES; made++) {
         char name[16];
         snprintf(name, sizeof name, "%d", made);
         if (is("nest") ? mkdir(name, 0700) || chdir(name) : close(creat(name, 0))) _exit(REFUSED);
@@ -91,7 +91,7 @@ static void flood(void) {
     struct stat output;
     for (;;) {
         if (write(1, block, MB) < 0 || write(2, block, MB) < 0 || fstat(1, &output)) _exit(REFUSED);
-        if (output.st_blocks / 2048 > MOST_MB / 2) ceiling();
+        if (output.st_blocks / 2048 > MAX_MB / 2) ceiling();
     }
 }
 
