@@ -57,9 +57,11 @@ pub fn open_sharing(
     if choice == Choice::Snapshot {
         return Ok((Box::new(snapshot), None));
     }
-    // A snapshot holds one process, which behind a wrapper may not be the one that matters.
+    // Behind a wrapper, the process that reads may not be the one that matters.
     let program = target.program.canonicalize()?;
-    if snapshot.modules().iter().all(|module| module.path != program) {
+    if !snapshot.starts_before_partners()
+        && snapshot.modules().iter().all(|module| module.path != program)
+    {
         let mut debugger = debugger()?;
         if debugger.reader_is_a_helper()? {
             let reason = "its wrapper starts another program after the input's first use";

@@ -16,6 +16,8 @@ pub(crate) struct CallRecord {
     pub call: Call,
     /// Where in its page the instruction ends, which is the same wherever its module is loaded.
     pub site: u64,
+    /// Whether the process of the snapshot has made it, and none that a run has started.
+    pub is_first_process: bool,
     /// `None` if it never returned.
     pub result: Option<i64>,
     /// What each argument points to, if anything, before and after the call.
@@ -27,7 +29,14 @@ impl CallRecord {
     /// A call that the instruction before `rip` makes. Without `memory`, none of that is logged.
     pub fn entered(call: Call, rip: u64, memory: Option<&Memory>) -> Self {
         let before = pointed_to(&call, memory);
-        Self { call, site: rip % PAGE, result: None, before, after: Default::default() }
+        Self {
+            call,
+            site: rip % PAGE,
+            is_first_process: true,
+            result: None,
+            before,
+            after: Default::default(),
+        }
     }
 
     pub fn returned(&mut self, result: i64, memory: Option<&Memory>) {

@@ -140,8 +140,9 @@ fn a_wrapper_is_followed_to_the_program_that_parses() {
     let program = program!("behaviours.c", "-pthread", "-ldl");
     for (script, falls_back) in [
         (r#""$0" "$1"; true"#, false),
-        (r#"cp "$1" "$1.copy"; "$0" "$1.copy""#, true),
-        (r#"cat "$1" | "$0""#, true),
+        (r#"cp "$1" "$1.copy"; "$0" "$1.copy""#, false),
+        (r#"cat "$1" | "$0""#, false),
+        (r#"{ true < /dev/ptmx; cat "$1"; } | "$0""#, true),
     ] {
         let command =
             vec!["sh".into(), "-c".into(), script.into(), program.path().into(), "@@".into()];

@@ -2,6 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::collections::BTreeMap;
+
 use inscio_address::Address;
 use inscio_binary::{Binary, Options};
 use inscio_engine::debugger::PlainRunner;
@@ -127,6 +129,34 @@ fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
         "write_only",
         "guard_page",
         "shut_in",
+        "full_device",
+        "extracted_tree",
+        "many_files",
+        "many_real_paths",
+        "long_path",
+        "renamed_while_listing",
+        "resumed_listing",
+        "deleted_working_folder",
+        "sparse_file",
+        "awaited_lock",
+        "sent_to_pipe",
+        "dropped_privileges",
+        "queued_packets",
+        "timer",
+        "read_signal",
+        "address_limit",
+        "own_maps",
+        "full_pipe",
+        "mapped_and_written",
+        "child",
+        "own_stack",
+        "random_hints",
+        "huge_reservation",
+        "interfaces",
+        "timer_signal",
+        "old_ring",
+        "polled_ring",
+        "new_ring",
     ] {
         let mut both = Both::new(&program, case);
         for input in ["first", "second"] {
@@ -141,16 +171,8 @@ fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
 fn what_is_not_modelled_is_handed_over_and_named() {
     let program = cases();
     for (case, words) in [
-        ("queued_packets", "the system call poll on \"socket:"),
-        ("timer", "timer"),
-        ("read_signal", "signalfd"),
         ("read_change", "inotify"),
-        ("child", "another process"),
-        ("address_limit", "the system call prlimit64"),
-        ("own_maps", "the system call openat on \"/proc/self/maps\""),
-        ("full_pipe", "the system call write on \"pipe:"),
-        ("mapped_and_written", "mapping of a file that the run has changed"),
-        ("full_device", "\"/dev/full\" (if you can, name a regular file"),
+        ("other_device", "\"/dev/ptmx\" (if you can, name a regular file"),
         ("unknown_request", "ioctl with the request 0x1234"),
         ("dead_owner", "the system call exit"),
         ("unknown_instruction", "decoder does not know, at cases+0x"),
@@ -160,22 +182,34 @@ fn what_is_not_modelled_is_handed_over_and_named() {
     }
 }
 
+/// How the sequences of one family of calls are tried.
+struct Family {
+    /// Its place in `FAMILIES`, in `sequence.c`.
+    number: u8,
+    /// The most bytes of choices in a sequence.
+    max_length: usize,
+    /// How many in a hundred must stay on the snapshot.
+    min_agreeing: usize,
+}
+
 /// Holds random sequences of the calls of one `family` to Linux. `INSCIO_SEQUENCES` asks for more.
-fn check_sequences(family: u8) {
+fn check_sequences(family: Family) {
     let count = std::env::var("INSCIO_SEQUENCES").map_or(200, |count| count.parse().unwrap());
     let program = program!("kernel/sequence.c", "-w");
     let mut both = Both::new(&program, "");
-    let (mut random, mut agreeing) = (fastrand::Rng::with_seed(family.into()), 0);
-    let mut wrong = Vec::new();
+    let (mut random, mut agreeing) = (fastrand::Rng::with_seed(family.number.into()), 0);
+    let (mut wrong, mut reasons) = (Vec::new(), BTreeMap::<String, usize>::new());
     for _ in 0..count {
-        let length = random.usize(40..250);
+        let length = random.usize(40..family.max_length);
         let choices = std::iter::repeat_with(|| random.u8(..)).take(length);
-        let input: Vec<u8> = std::iter::once(family).chain(choices).collect();
+        let input: Vec<u8> = std::iter::once(family.number).chain(choices).collect();
         let (ours, reason, theirs) = both.run(&input);
         // Up to where it was handed over, it must still have been right.
         if ours == theirs {
             agreeing += 1;
-        } else if reason.is_none() || !theirs.1.starts_with(&ours.1) {
+        } else if let Some(reason) = reason.filter(|_| theirs.1.starts_with(&ours.1)) {
+            *reasons.entry(reason.split(" on ").next().unwrap().into()).or_default() += 1;
+        } else {
             let same = ours.1.lines().zip(theirs.1.lines()).take_while(|(a, b)| a == b).count();
             let before: Vec<_> = theirs.1.lines().take(same).collect();
             let [ours, theirs] = [&ours, &theirs].map(|it| (it.1.lines().nth(same), &it.0));
@@ -183,29 +217,57 @@ fn check_sequences(family: u8) {
         }
     }
     println!(
-        "{agreeing} of {count} agree, {} are wrong, and the rest are handed over",
+        "{agreeing} of {count} agree, {} are wrong, and the rest are handed over: {reasons:?}",
         wrong.len()
     );
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    assert!(agreeing * 10 > count, "only {agreeing} of {count} stay on the snapshot");
+    assert!(
+        agreeing * 100 >= count * family.min_agreeing,
+        "only {agreeing} of {count} stay on the snapshot"
+    );
 }
 
 #[test]
-fn sequences_of_calls_on_files_agree() {
-    check_sequences(0);
+fn sequences_of_calls_on_the_names_of_files_agree() {
+    check_sequences(Family { number: 0, max_length: 600, min_agreeing: 90 });
 }
 
 #[test]
-fn sequences_of_calls_on_pipes_sockets_and_epoll_agree() {
-    check_sequences(1);
+fn sequences_of_calls_on_pipes_sockets_timers_and_epoll_agree() {
+    check_sequences(Family { number: 1, max_length: 250, min_agreeing: 65 });
 }
 
 #[test]
 fn sequences_of_calls_on_memory_agree() {
-    check_sequences(2);
+    check_sequences(Family { number: 2, max_length: 250, min_agreeing: 75 });
 }
 
 #[test]
 fn sequences_of_calls_on_signals_limits_and_time_agree() {
-    check_sequences(3);
+    check_sequences(Family { number: 3, max_length: 250, min_agreeing: 90 });
+}
+
+#[test]
+fn sequences_of_calls_on_the_contents_and_locks_of_files_agree() {
+    check_sequences(Family { number: 4, max_length: 600, min_agreeing: 75 });
+}
+
+#[test]
+fn sequences_of_calls_on_credentials_and_files_agree() {
+    check_sequences(Family { number: 5, max_length: 600, min_agreeing: 90 });
+}
+
+#[test]
+fn sequences_of_calls_on_files_in_proc_agree() {
+    check_sequences(Family { number: 6, max_length: 600, min_agreeing: 60 });
+}
+
+#[test]
+fn sequences_of_calls_in_several_processes_agree() {
+    check_sequences(Family { number: 7, max_length: 700, min_agreeing: 80 });
+}
+
+#[test]
+fn sequences_of_calls_on_the_addresses_of_sockets_agree() {
+    check_sequences(Family { number: 8, max_length: 120, min_agreeing: 90 });
 }

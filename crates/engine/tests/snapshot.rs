@@ -81,9 +81,11 @@ fn a_run_that_forges_the_agents_progress_is_still_ended() {
 fn what_cannot_be_undone_goes_to_the_debugger() {
     let program = program!("endless.c");
     let (mut alone, _) = open(&target(&program), Limits::default(), Choice::Snapshot).unwrap();
-    assert_eq!(statuses(&mut *alone, &["f"]), [Status::Unsupported("starting a process".into())]);
+    assert!(
+        matches!(&statuses(&mut *alone, &["t"])[..], [Status::Unsupported(what)] if what.contains("/dev/ptmx"))
+    );
     let (mut both, _) = open(&target(&program), Limits::default(), Choice::Auto).unwrap();
-    assert_eq!(statuses(&mut *both, &["d", "f"]), [Status::Exited(3), Status::Exited(0)]);
+    assert_eq!(statuses(&mut *both, &["d", "t"]), [Status::Exited(3), Status::Exited(0)]);
     assert_eq!(both.detours().map(|detours| detours.count), Some(1));
 }
 

@@ -28,6 +28,8 @@ pub(crate) struct InputWatch {
     pub(crate) detecting: bool,
     /// Whether the program's entry point counts as its first use of the input.
     pub(crate) at_entry: bool,
+    /// Which of the first process's forks does, if one does.
+    pub(crate) at_fork: Option<usize>,
     /// Whether Wine makes the calls.
     pub(crate) under_wine: bool,
 }

@@ -30,6 +30,8 @@ enum Purpose {
     Stop,
     /// To hold it at its entry point.
     StopAtEntry,
+    /// To hold it at this one of its first process's calls that start another, counted from 1.
+    StopAtFork(usize),
     /// For a debugger to follow it to its end.
     Follow,
     /// To see whether it reads standard input or a socket.
@@ -79,6 +81,12 @@ impl Launcher {
         self.date = Some(seconds);
     }
 
+    /// What `set_date` has set.
+    #[doc(hidden)]
+    pub fn date(&self) -> Option<u64> {
+        self.date
+    }
+
     /// The number of wineserver's request to close a handle, as the way to the last stop showed it.
     pub fn closing_request(&self) -> Option<u32> {
         self.closing_request
@@ -92,6 +100,12 @@ impl Launcher {
     /// Has the loader run, and stops at the program's entry point.
     pub fn stop_at_entry(&mut self, input: &[u8]) -> Result<Stopped> {
         self.stop(input, Purpose::StopAtEntry)
+    }
+
+    /// Runs the program up to the call that [`Stopped::last_lone_fork`] has named.
+    #[doc(hidden)]
+    pub fn stop_at_fork(&mut self, input: &[u8], fork: usize) -> Result<Stopped> {
+        self.stop(input, Purpose::StopAtFork(fork))
     }
 
     fn stop(&mut self, input: &[u8], purpose: Purpose) -> Result<Stopped> {
@@ -173,6 +187,7 @@ impl Launcher {
             id: self.input.id,
             detecting: purpose == Purpose::Detect,
             at_entry: purpose == Purpose::StopAtEntry,
+            at_fork: if let Purpose::StopAtFork(fork) = purpose { Some(fork) } else { None },
             under_wine: self.target.platform.wine().is_some(),
         };
         Run::start(self.keeper.clone(), options, input, watch)

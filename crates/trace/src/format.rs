@@ -58,7 +58,8 @@ pub struct Registers {
 /// Something that the agent did on the program's behalf.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
-    /// This thread runs from here on. A new one has no markings. `Registers` follows.
+    /// This thread runs from here on. A new one has no markings, unless its id has
+    /// [`Event::FORKED`] added. `Registers` follows.
     Thread(u32),
     /// The values of all registers. Their markings stay.
     Registers(Box<Registers>),
@@ -98,7 +99,8 @@ pub enum Event {
         /// How many.
         length: u64,
     },
-    /// Memory was copied with its markings: into or out of a pipe or a file, or by `mremap`.
+    /// Memory was copied with its markings: into or out of a pipe or a file, by `mremap`, or for
+    /// a switch between processes.
     Copied {
         /// The source.
         from: Address,
@@ -117,6 +119,11 @@ pub enum Event {
         /// The instructions that completed.
         completed: u32,
     },
+}
+
+impl Event {
+    /// Added to the id of a thread that starts as a copy of the running one, in a new process.
+    pub const FORKED: u32 = 1 << 31;
 }
 
 /// The tested process's memory as it was when the trace began.

@@ -3,7 +3,7 @@
 //! The two take turns. The host sets a job and waits. When the agent needs something, such as a
 //! translation, it writes a request, wakes the host and sleeps until the answer is there.
 
-use core::ops::{Deref, DerefMut};
+use core::ops::{Deref, DerefMut, Range};
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use crate::guest::base::pod::{self, Pod};
@@ -86,6 +86,20 @@ impl Host {
         self.arguments[0]
     }
 
+    /// Where an ELF file with these own `addresses` is to be loaded, and in which layer.
+    pub fn place_module(
+        &mut self,
+        real: u32,
+        addresses: Range<u64>,
+        is_fixed: bool,
+    ) -> Option<(u64, u32)> {
+        let arguments = [real.into(), addresses.start, addresses.end, is_fixed.into()];
+        let answer = self.ask(Request::Module, arguments);
+        // SAFETY: as in `job`.
+        unsafe { JOB.dispatchers = self.job.dispatchers };
+        (answer != 0).then_some((page_down(answer), (answer % PAGE) as u32))
+    }
+
     /// Tells the host of what a detector has seen, at the instruction that the thread has come to.
     pub fn report(&mut self, report: Report) {
         self.checks.report = report;
@@ -101,6 +115,13 @@ impl Host {
         // SAFETY: the window and its slack are mapped, and only translated code writes them
         // besides.
         unsafe { (at as *mut T).write_unaligned(record) }
+    }
+
+    /// See `Request::Exhausted`.
+    pub fn ask_for_new_process(&mut self) -> ! {
+        loop {
+            self.ask(Request::Exhausted, []);
+        }
     }
 
     /// Reports that the agent cannot go on. The host ends the process.

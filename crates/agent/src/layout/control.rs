@@ -9,8 +9,13 @@ pub const MAX_BATCH: usize = 4096;
 /// A job ends after the run with which its fuel and upkeep reach this sum. So only its last run can
 /// take long or add much memory, and the host can limit that without knowing which run it is.
 pub const MAX_JOB_EFFORT: u64 = 25_000_000;
-/// The most snapshots on the stack, the first included.
-pub const MAX_SNAPSHOTS: usize = 4;
+/// The most sites of in-memory runs that have a snapshot at once.
+pub const MAX_SITES: usize = 3;
+/// The most snapshots on the stack: the first, that of `Command::Advance`, and those at sites.
+pub const MAX_SNAPSHOTS: usize = 2 + MAX_SITES;
+/// Programs that must lie at fixed addresses may overlap. Each that does has a *layer*: a set of
+/// translations of its own. All other code is in layer 0.
+pub const MAX_LAYERS: usize = 4;
 /// The most edge probes, and the most block probes.
 pub const MAX_PROBES: usize = 1 << 21;
 /// The most slots in a payload.
@@ -38,6 +43,10 @@ pub struct Shared {
     pub arguments: [u64; 4],
     /// Where translated code jumps to enter the agent.
     pub exit_routine: u64,
+    /// The layer of the running process.
+    pub layer: u32,
+    /// That of the process which last took any of the input.
+    pub readers_layer: u32,
     /// What the host wants once the agent is idle.
     pub job: Job,
     /// The cells of the detectors.
@@ -85,16 +94,22 @@ coded! {
         TakeException,
         /// At the first argument lies a copy of the PE file behind the second, a real descriptor.
         Image,
+        /// The ELF file behind the first argument, a real descriptor, is about to be loaded. Its own
+        /// addresses go from the second to the third, and the fourth says whether it must stay there.
+        /// Answer: where it is to start, plus its layer; or 0 if there is no room.
+        Module,
         /// Empty the window and the events.
         Drain,
         /// As `Drain`, then record all registers.
         Registers,
         /// A detector has seen what `Checks::report` says, at the running instruction.
-Report,
+        Report,
         /// The running thread makes an intercepted call. Answer: the number of the call to serve.
         CallEntered,
         /// That call has the first argument for its result. Answer: the result for the program.
         CallReturned,
+        /// Runs have filled a table that none can empty, so only a new process can go on.
+        Exhausted,
         /// The agent itself failed; the arguments are a signal or 0, and an address or a line.
         Broken,
     }
@@ -112,6 +127,11 @@ coded! {
         RunInMemory,
         /// Run the batch's first input, and put the second, a payload, in at the site.
         RunThroughSite,
+        /// Run up to where anything first depends on the input. If a process or a program was started
+        /// on the way, runs do not count the fuel up to there, and the result is `Ending::AtSite`.
+        FindFirstUse,
+        /// Add a snapshot at that place, from which runs take their input.
+        Advance,
         /// Drop the newest snapshot.
         Leave,
     }
@@ -137,8 +157,8 @@ pub struct Job {
     pub fuel: u64,
     /// Bytes that each run may map.
     pub memory: u64,
-    /// Code that goes to `Cpu::target` at the job's level of probes.
-    pub dispatcher: u64,
+    /// For each layer in use, code that goes to `Cpu::target` at the job's level of probes.
+    pub dispatchers: [u64; MAX_LAYERS],
 }
 
 coded! {
@@ -172,10 +192,9 @@ coded! {
 coded! {
     /// What the kernel might do to a run without being called.
     Unmodelled {
-        /// A timer that was started before the snapshot expires.
-        Timer,
-        /// A signal arrives at a signalfd, or one from before the snapshot is asked where it is
-        /// from.
+        /// A process has used up its limit on processor time.
+        ProcessorLimit,
+        /// A signal from before the snapshot is asked where it is from.
         Signal,
         /// inotify tells of a change that the run has made.
         FileChange,
@@ -187,6 +206,10 @@ coded! {
         RestartableSequence,
         /// A signal's frame may not fit on the stack for handlers.
         SmallSignalStack,
+        /// Processes have more memory, or a stranger state, than the agent can switch between.
+        ProcessSwitch,
+        /// More processes are alive at once than the agent has room for.
+        ManyProcesses,
     }
 }
 
@@ -342,6 +365,8 @@ coded! {
     EventKind {
         /// The thread's id.
         Thread,
+        /// The id of a new process's thread, which starts as a copy of the running one.
+        Forked,
         /// The register's index and value.
         Register,
         /// Address, input offset, length.

@@ -10,6 +10,7 @@ mod checks;
 mod control;
 mod cpu;
 mod intercept;
+mod ring;
 mod setup;
 mod windows;
 
@@ -19,6 +20,7 @@ pub use checks::*;
 pub use control::*;
 pub use cpu::*;
 pub use intercept::*;
+pub use ring::*;
 pub use setup::*;
 pub use windows::*;
 
@@ -43,7 +45,7 @@ pub const SHARED: Range<u64> = ZONE + 0x0200_0000..ZONE + 0x0400_0000;
 pub const INPUTS: Range<u64> = ZONE + 0x0400_0000..ZONE + 0x1400_0000;
 
 /// The tables that give the translation of an indirect branch's target; read-only there too.
-pub const TABLES: Range<u64> = ZONE + 0x1400_0000..ZONE + 0x1480_0000;
+pub const TABLES: Range<u64> = ZONE + 0x1400_0000..ZONE + 0x1600_0000;
 
 /// Translated code; read and execute only.
 pub const CACHE: Range<u64> = ZONE + 0x1800_0000..ZONE + 0x2400_0000;
@@ -57,14 +59,24 @@ pub const AGENT: u64 = ZONE + 0x3000_0000;
 /// Where the agent keeps its page tables, saved pages and the contents of files in memory.
 pub const STORAGE: u64 = ZONE + (1 << 40);
 
-/// Anonymous memory that a run maps; its pages are kept and cleared rather than unmapped.
-pub const LAZY_ARENA: Range<u64> = 0x3000_0000_0000..0x3100_0000_0000;
+/// Anonymous memory that a run maps.
+pub const ANONYMOUS_ARENA: Range<u64> = 0x3000_0000_0000..0x3100_0000_0000;
 
-/// Other memory that a run maps; the kernel maps it, and unmaps it after the run.
-pub const FRESH_ARENA: Range<u64> = 0x3200_0000_0000..0x3300_0000_0000;
+/// The same, for what it shares with its children.
+pub const SHARED_ARENA: Range<u64> = 0x3100_0000_0000..0x3200_0000_0000;
 
-/// Libraries that a run opens. Each file has its place for good, so it is translated only once.
+/// Real files that a run maps.
+pub const FILE_ARENA: Range<u64> = 0x3200_0000_0000..0x3300_0000_0000;
+
+/// The heap and the stack of a program that a run starts.
+pub const PROGRAM_ARENA: Range<u64> = 0x3300_0000_0000..0x3400_0000_0000;
+
+/// Programs and libraries that a run loads. Each file has its place for good, so it is translated
+/// only once.
 pub const LIBRARY_ARENA: Range<u64> = 0x3400_0000_0000..0x3500_0000_0000;
+
+/// Anonymous mappings of many gibibytes, which are mostly only reserved.
+pub const HUGE_ARENA: Range<u64> = 0x4000_0000_0000..0x5400_0000_0000;
 
 /// Declares an enum that crosses the shared memory as a `u32`.
 macro_rules! coded {

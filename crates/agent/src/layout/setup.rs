@@ -1,6 +1,6 @@
 //! What the host tells the agent about the process that it takes over.
 
-use super::{Context, VectorState, coded};
+use super::{Context, MAX_RINGS, RingSetup, VectorState, coded};
 
 /// The most mappings, at the snapshot and in a run.
 pub const MAX_REGIONS: usize = 8192;
@@ -10,17 +10,21 @@ pub const MAX_THREADS: usize = 256;
 pub const MAX_DESCRIPTORS: usize = 1024;
 /// The most descriptors that all epoll instances watch together.
 pub const MAX_WATCHES: usize = 512;
+/// The most timers of one process.
+pub const MAX_TIMERS: usize = 64;
+/// The most entries in the auxiliary vector.
+pub const MAX_AUXILIARY: usize = 96;
 /// Room for a path with its terminator.
 pub const MAX_PATH: usize = 4096;
 /// What stands between two messages of a network input.
 pub const NEXT_MESSAGE: &[u8] = b"\n--next-message--\n";
 
-/// A lock of `flock`.
-pub const WHOLE_FILE_LOCK: u8 = 1;
-/// A lock of `fcntl` that belongs to the process.
-pub const PROCESS_LOCK: u8 = 2;
-/// One that belongs to the open file.
-pub const OPEN_FILE_LOCK: u8 = 4;
+/// The most locks that are held on files.
+pub const MAX_LOCKS: usize = 1024;
+/// The most supplementary groups at the snapshot.
+pub const MAX_GROUPS: usize = 1024;
+/// The most ranges of ids that Linux lets a user namespace have.
+pub const MAX_ID_RANGES: usize = 340;
 
 /// The process at the snapshot.
 #[repr(C)]
@@ -43,14 +47,14 @@ pub struct Setup {
     pub is_alone: u32,
     /// Whether its network has nothing but loopback.
     pub has_own_network: u32,
-    /// Whether it has any capability in effect.
-    pub has_capabilities: u32,
-    /// Whether those let it do with any file what its owner may, and give it to anyone.
-    pub owns_all_files: u32,
+    /// Who it runs as.
+    pub credentials: CredentialsSetup,
     /// The signals that are pending for the process as a whole.
     pub pending: u64,
     /// How many bytes of memory it has locked.
     pub locked: u64,
+    /// How many are resident.
+    pub resident: u64,
     /// Where its heap starts.
     pub lowest_break: u64,
     /// Which of `threads` runs first.
@@ -63,6 +67,16 @@ pub struct Setup {
     pub descriptor_count: u32,
     /// How many of `watches` are.
     pub watch_count: u32,
+    /// How many of `timers` are.
+    pub timer_count: u32,
+    /// Its POSIX timers.
+    pub timers: [TimerSetup; MAX_TIMERS],
+    /// The auxiliary vector that the kernel has given it, with its terminator.
+    pub auxiliary: [[u64; 2]; MAX_AUXILIARY],
+    /// Where its arguments start and end, and then its environment.
+    pub strings: [u64; 4],
+    /// How many of `locks` are.
+    pub lock_count: u32,
     /// Its threads.
     pub threads: [ThreadSetup; MAX_THREADS],
     /// Its mappings, in order.
@@ -71,13 +85,46 @@ pub struct Setup {
     pub descriptors: [DescriptorSetup; MAX_DESCRIPTORS],
     /// What its epoll instances watch.
     pub watches: [Watch; MAX_WATCHES],
+    /// Its io_uring rings.
+    pub rings: [RingSetup; MAX_RINGS],
+    /// The locks that it holds on files.
+    pub locks: [LockSetup; MAX_LOCKS],
 }
 
 impl Setup {
+    /// What the auxiliary vector has for `key`.
+    pub fn auxiliary_value(&self, key: u64) -> Option<u64> {
+        self.auxiliary.iter().find(|entry| entry[0] == key).map(|entry| entry[1])
+    }
+
     /// The input file's path, without its terminator.
     pub fn input_path(&self) -> &[u8] {
         self.input_path.split(|&byte| byte == 0).next().unwrap_or_default()
     }
+}
+
+/// Who the process runs as, and what its user namespace allows.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CredentialsSetup {
+    /// Its real, effective, saved and file system user id.
+    pub user_ids: [u32; 4],
+    /// The same for its group.
+    pub group_ids: [u32; 4],
+    /// Its inheritable, permitted, effective, bounding and ambient capabilities.
+    pub capabilities: [u64; 5],
+    /// A bit for each capability that the kernel knows.
+    pub all_capabilities: u64,
+    /// Whether the namespace allows `setgroups`.
+    pub may_set_groups: u32,
+    /// How many of `groups` are in use.
+    pub group_count: u32,
+    /// Its supplementary groups.
+    pub groups: [u32; MAX_GROUPS],
+    /// The user ids that exist in the namespace: the first of each range, and how many it has.
+    pub user_ranges: [[u32; 2]; MAX_ID_RANGES],
+    /// The same for group ids.
+    pub group_ranges: [[u32; 2]; MAX_ID_RANGES],
 }
 
 /// A thread at the snapshot, about to make the system call that it was in.
@@ -122,6 +169,40 @@ pub struct RegionSetup {
     pub is_shared: u32,
     /// The lower half of its file's inode number.
     pub inode: u32,
+    /// An [`Inheritance`].
+    pub inheritance: u32,
+    /// Where it starts in its file.
+    pub offset: u64,
+}
+
+coded! {
+    /// What a child has in the place of a mapping.
+    #[derive(Default)]
+    Inheritance {
+        /// The same.
+        #[default]
+        Copy,
+        /// Zeroes.
+        Zeroes,
+        /// Nothing.
+        Nothing,
+    }
+}
+
+/// A POSIX timer at the snapshot.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct TimerSetup {
+    /// Its id.
+    pub id: u32,
+    /// The id of its clock.
+    pub clock: i32,
+    /// The signal that it sends, or 0.
+    pub signal: u32,
+    /// The thread that it sends that to, or 0 for the process.
+    pub thread: u32,
+    /// The value that goes with the signal.
+    pub value: u64,
 }
 
 coded! {
@@ -145,11 +226,15 @@ coded! {
         Stream,
         /// The socket that gets the input as datagrams.
         Datagrams,
-        /// Another socket, a timer, or the like. It is of use only while it has nothing to read.
+        /// A timerfd on the clock `value`.
+        Timer,
+        /// Another socket, or the like. It is of use only while it has nothing to read.
         Silent,
         /// A pipe or socket to wineserver.
         Server,
-        /// A signalfd.
+        /// The ring at the place `value` in [`Setup::rings`].
+        Ring,
+        /// A signalfd for the set `value`.
         Signals,
         /// An inotify instance that watches something.
         FileChanges,
@@ -170,12 +255,38 @@ pub struct DescriptorSetup {
     pub kind: u32,
     /// Its `O_` flags.
     pub flags: u32,
-    /// The kinds of lock that are held through it, such as [`WHOLE_FILE_LOCK`].
-    pub locks: u32,
     /// Its offset.
     pub offset: u64,
     /// Depends on the kind.
     pub value: u64,
+}
+
+coded! {
+    /// Whom a lock on a file belongs to.
+    LockKind {
+        /// A lock of `fcntl` that belongs to the process.
+        Process,
+        /// One that belongs to the open file.
+        OpenFile,
+        /// A lock of `flock`.
+        Flock,
+    }
+}
+
+/// A lock that is held at the snapshot.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct LockSetup {
+    /// The descriptor that it is held through.
+    pub descriptor: u32,
+    /// A [`LockKind`].
+    pub kind: u32,
+    /// Whether it is for writing.
+    pub is_exclusive: u32,
+    /// Its first byte.
+    pub start: u64,
+    /// Its last.
+    pub last: u64,
 }
 
 /// A descriptor that an epoll instance watches.
@@ -184,8 +295,10 @@ pub struct DescriptorSetup {
 pub struct Watch {
     /// The instance: at the snapshot its descriptor, later its place among the open files.
     pub epoll: u32,
-    /// The descriptor.
+    /// The descriptor that it was added by.
     pub descriptor: u32,
+    /// The place among the open files of what was behind that. The agent sets it.
+    pub file: u32,
     /// The `EPOLL` bits asked for.
     pub events: u32,
     /// Its place in the instance's ready list, which rises towards the end; 0 if it is not in that.

@@ -49,7 +49,8 @@ impl CallRecord {
     fn comparable_result(&self, order: CallOrder) -> Option<i64> {
         use Sysno::*;
         let is_incidental = match self.name() {
-            Some(mmap | mremap | brk | time | times | alarm | clone | clone3) => true,
+            Some(mmap | mremap | brk | time | times | alarm) => true,
+            Some(fork | vfork | clone | clone3 | setsid) => true,
             Some(getpid | gettid | getppid | getpgrp | getpgid | getsid | set_tid_address) => true,
             // How much is printed follows from what is, and output is compared by itself.
             Some(write | writev) => STANDARD_OUTPUTS.contains(&self.call.arguments[0]),
@@ -65,11 +66,11 @@ impl CallRecord {
     fn depends_on_timing(&self, order: CallOrder) -> bool {
         use Sysno::*;
         match self.name() {
-            Some(futex | sched_yield | rt_sigreturn | restart_syscall) => true,
+            Some(futex | sched_yield | rt_sigreturn | restart_syscall | wait4 | waitid) => true,
             Some(
                 read | readv | recvfrom | recvmsg | recvmmsg | write | writev | sendto | sendmsg
                 | accept | accept4 | shutdown | poll | ppoll | select | pselect6 | epoll_wait
-                | epoll_pwait | epoll_pwait2 | nanosleep | clock_nanosleep | pause | tgkill
+                | epoll_pwait | epoll_pwait2 | nanosleep | clock_nanosleep | pause | kill | tgkill
                 | rt_sigsuspend | rt_sigtimedwait,
             ) => order == CallOrder::Varying,
             _ => false,
@@ -122,7 +123,7 @@ impl CallRecord {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum CallOrder {
     Fixed,
-    /// It has threads, or talks to a peer.
+    /// It has threads or children, or talks to a peer.
     Varying,
 }
 

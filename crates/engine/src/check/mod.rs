@@ -204,7 +204,7 @@ impl SelfCheck {
                 blocks: &self.blocks.map,
                 limits: self.limits,
                 idle_timeout,
-                only_reader: false,
+                only_family: false,
                 should_stop: &self.should_stop,
             };
             let run = self.runner.reference_run(input, reference)?;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use inscio_address::{Address, ModuleMap};
-use inscio_process::{Event, Run, SYSCALL_LENGTH, Source, Style};
+use inscio_process::{End, Event, Run, SYSCALL_LENGTH, Source, Style, Thread};
 
 use super::blocks::BlockId;
 use super::call_log::CallLog;
@@ -37,8 +37,8 @@ pub(super) struct ReferenceOptions<'a> {
     pub limits: Limits,
     /// How long it may only wait before it counts as finished.
     pub idle_timeout: Duration,
-    /// Whether only the process that reads the input matters, as a snapshot holds no other.
-    pub only_reader: bool,
+    /// Whether only the reader of the input and the processes that it then starts matter.
+    pub only_family: bool,
     pub should_stop: &'a StopCheck,
 }
 
@@ -50,7 +50,8 @@ pub(super) struct ReferenceRun {
     /// The blocks that it hit from its first use of the input, in that order.
     pub blocks: Vec<BlockId>,
     pub calls: Vec<CallRecord>,
-    pub has_threads: bool,
+    /// Whether it had several threads or processes that matter.
+    pub is_concurrent: bool,
     pub modules: ModuleMap,
 }
 
@@ -60,7 +61,7 @@ impl PlainRunner {
         input: &[u8],
         options: ReferenceOptions,
     ) -> Result<ReferenceRun> {
-        let ReferenceOptions { blocks, limits, idle_timeout, only_reader, should_stop, .. } =
+        let ReferenceOptions { blocks, limits, idle_timeout, only_family, should_stop, .. } =
             options;
         let (style, agent_calls) = match options.surroundings {
             Surroundings::Plain => (Style::Plain, None),
@@ -68,14 +69,15 @@ impl PlainRunner {
         };
         let (mut session, mut table, mut hook) = self.launcher.with_retry(style, |launcher| {
             let log = agent_calls.map(CallLog::new);
+            let (family, end, is_concurrent) = Default::default();
             let mut hook =
-                ReferenceHook { should_stop, log, only_reader, reader: None, has_threads: false };
+                ReferenceHook { should_stop, log, only_family, family, end, is_concurrent };
             let (run, mut table) = (launcher.start(input, style)?, BlockTable::of(blocks));
             // Breakpoints in the start-up cost time, and matter only if the snapshot lies in it.
             let early_table = run.target().scope.snapshot_at.is_some().then_some(&mut table);
             Ok((Session::reach_input(run, early_table, &mut hook)?, table, hook))
         })?;
-        let covered = session.run.threads().filter(|&it| !only_reader || it == session.reader);
+        let covered = session.run.threads().filter(|&it| !only_family || it == session.reader);
         for thread in covered {
             session.breakpoints.cover(thread, &mut table);
         }
@@ -89,19 +91,22 @@ impl PlainRunner {
             output: [session.run.stdout(), session.run.stderr()],
             blocks: first_block.into_iter().chain(hits).collect(),
             calls: hook.log.map(|log| log.calls).unwrap_or_default(),
-            has_threads: hook.has_threads,
+            is_concurrent: hook.is_concurrent,
             modules: table.loaded,
         })
     }
 }
 
-/// Logs a reference run's calls, and watches the process that reads its input.
+/// Logs a reference run's calls, and watches the processes that matter.
 struct ReferenceHook<'a> {
     should_stop: &'a StopCheck,
     log: Option<CallLog>,
-    only_reader: bool,
-    reader: Option<i32>,
-    has_threads: bool,
+    only_family: bool,
+    /// The processes that matter and are alive, the reader first.
+    family: Vec<i32>,
+    /// How the reader has ended.
+    end: Option<End>,
+    is_concurrent: bool,
 }
 
 impl Hook for ReferenceHook<'_> {
@@ -111,14 +116,22 @@ impl Hook for ReferenceHook<'_> {
         }
         let _ = self.log.as_mut().map(|log| log.on_event(event));
         match event {
-            Event::Input(thread) => self.reader = Some(thread.process()),
-            Event::Gone(process, end) if self.only_reader && Some(process) == self.reader => {
-                return Ok(Action::End(end.into()));
+            Event::Input(thread) => self.family = vec![thread.process()],
+            Event::Forked(parent, child) if self.family.contains(&parent.process()) => {
+                self.family.push(child)
+            }
+            Event::Gone(process, end) if self.only_family && self.family.contains(&process) => {
+                self.end = self.end.or((self.family[0] == process).then_some(end));
+                self.family.retain(|&other| other != process);
+                if let Some(end) = self.end.filter(|_| self.family.is_empty()) {
+                    return Ok(Action::End(end.into()));
+                }
             }
             _ => {}
         }
-        let readers = run.threads().filter(|thread| Some(thread.process()) == self.reader);
-        self.has_threads |= readers.count() > 1;
+        let matters =
+            |thread: &Thread| !self.only_family || self.family.contains(&thread.process());
+        self.is_concurrent |= run.threads().filter(matters).count() > 1;
         Ok(Action::Continue)
     }
 }

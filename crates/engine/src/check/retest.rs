@@ -13,7 +13,7 @@ use super::disagreement::Symptom;
 use super::evidence::{Behaviour, OneSidedBlock, RunEvidence, end_alike};
 use super::reference::{ReferenceOptions, ReferenceRun, Surroundings};
 use super::{BlockId, Disagreement, SelfCheck, Verdict, idle_timeout};
-use crate::snapshot::{Logging, Snapshot, Variation};
+use crate::snapshot::{LoggedRun, Logging, Snapshot, Variation};
 use crate::{Result, Source, Status};
 
 /// A varied clock is ahead by a multiple of this, which changes every field of a date and a time.
@@ -101,6 +101,10 @@ impl SelfCheck {
         }))
     }
 
+    fn starts_before_partners(&self) -> bool {
+        self.snapshot.as_ref().is_some_and(Snapshot::starts_before_partners)
+    }
+
     /// The plainest difference that all runs so far bear out.
     fn symptom(&self, evidence: &RunEvidence) -> Option<Symptom> {
         let first_runs = [&evidence.snapshot[0], &evidence.real[0]];
@@ -171,7 +175,15 @@ impl SelfCheck {
                 if evidence.agent_calls.is_none() {
                     let run =
                         self.snapshot_run(input, Logging::Everything, Variation::default())?;
-                    evidence.agent_calls = run.map(|run| run.calls);
+                    // A real run logs only the calls of the process that reads.
+                    let is_reader = !self.starts_before_partners();
+                    let calls = |run: LoggedRun| {
+                        run.calls
+                            .into_iter()
+                            .filter(|call| is_reader && call.is_first_process)
+                            .collect()
+                    };
+                    evidence.agent_calls = run.map(calls);
                 }
                 surroundings =
                     Surroundings::Matching(evidence.agent_calls.as_deref().unwrap_or(&[]));
@@ -185,15 +197,15 @@ impl SelfCheck {
             blocks: breakpoints.as_deref().unwrap_or_default(),
             limits: self.limits,
             idle_timeout: idle_timeout(&evidence.snapshot[0].status),
-            only_reader: true,
+            only_family: !self.starts_before_partners(),
             should_stop: &self.should_stop,
         };
-        let ReferenceRun { status, output, mut blocks, calls, has_threads, .. } =
+        let ReferenceRun { status, output, mut blocks, calls, is_concurrent, .. } =
             self.runner.reference_run(input, reference)?;
         blocks.extend(&evidence.skipped_blocks);
         evidence.real.push(Behaviour { status, output, blocks: has_breakpoints.then_some(blocks) });
         evidence.real_calls.extend(matches!(retest, Retest::Matching).then_some(calls));
-        if has_threads {
+        if is_concurrent {
             evidence.order = CallOrder::Varying;
         }
         Ok(())

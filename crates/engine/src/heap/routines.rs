@@ -16,14 +16,17 @@ type Symbol<'a> = ElfSymbol64<'a, 'a, Endianness, &'a ReadCache<File>>;
 /// Only glibc has this. Another allocator has entries of its own, which would get our blocks.
 const GLIBC_MARK: &str = "__libc_memalign";
 
+/// A module defines `malloc`, and is not the C library.
+struct OwnAllocator;
+
 /// The routines of one process.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Routines {
     entries: FxHashMap<u64, Routine>,
     /// Code whose vector loads may run past a block's end.
     vector_code: Vec<Range<u64>>,
-    /// The loader, which has string routines of its own, with no names.
-    loader: Range<u64>,
+    /// Loaders, which have string routines of their own, with no names.
+    loaders: Vec<Range<u64>>,
     /// Why the allocator is not among the entries.
     pub missing: Option<String>,
 }
@@ -32,20 +35,9 @@ impl Routines {
     pub fn find(modules: &ModuleMap, memory: &Memory) -> Self {
         let mut routines = Self::default();
         for module in modules.iter() {
-            let Ok(data) = File::open(&module.path).map(ReadCache::new) else { continue };
-            let Ok(file) = Elf::parse(&data) else { continue };
-            let range = module.range.start.0..module.range.end.0;
-            let exports = |name| defines(file.dynamic_symbols(), name);
-            if module.name.starts_with("ld-") && module.is_runtime() {
-                routines.loader = range;
-            } else if module.is_runtime() && exports(GLIBC_MARK) {
-                routines.vector_code.push(range);
-                routines.add_shared(&file, module, memory);
-            } else if exports("malloc") {
+            if routines.search(module, memory).is_err() {
                 let missing = Some(format!("{} has an allocator of its own", module.name));
                 return Self { missing, ..Self::default() };
-            } else if defines(file.symbols(), GLIBC_MARK) {
-                routines.add_static(&file, module);
             }
         }
         if !routines.entries.values().any(|&routine| routine == Routine::Malloc) {
@@ -55,13 +47,49 @@ impl Routines {
         routines
     }
 
+    fn search(&mut self, module: &Module, memory: &Memory) -> Result<(), OwnAllocator> {
+        let Ok(data) = File::open(&module.path).map(ReadCache::new) else { return Ok(()) };
+        let Ok(file) = Elf::parse(&data) else { return Ok(()) };
+        let range = module.range.start.0..module.range.end.0;
+        let exports = |name| defines(file.dynamic_symbols(), name);
+        if module.name.starts_with("ld-") && module.is_runtime() {
+            self.loaders.push(range);
+        } else if module.is_runtime() && exports(GLIBC_MARK) {
+            self.vector_code.push(range);
+            self.add_shared(&file, module, memory);
+        } else if exports("malloc") {
+            return Err(OwnAllocator);
+        } else if defines(file.symbols(), GLIBC_MARK) {
+            self.add_static(&file, module);
+        }
+        Ok(())
+    }
+
+    /// Adds those of a module that a run has loaded, and says whether it has any. A program with an
+    /// allocator of its own does not call the C library's, so its blocks just go unchecked.
+    pub fn add_module(&mut self, module: &Module, memory: &Memory) -> bool {
+        let count = |routines: &Self| routines.entries.len() + routines.loaders.len();
+        let before = count(self);
+        self.search(module, memory).is_ok() && count(self) > before
+    }
+
+    /// Those that lie in `modules`, but not where `newcomer` has taken the place of another.
+    pub fn within(&self, modules: &ModuleMap, newcomer: &Module) -> Self {
+        let stays = |address: u64| modules.at(Address(address)).is_some_and(|it| it != newcomer);
+        let mut routines = self.clone();
+        routines.entries.retain(|&address, _| stays(address));
+        routines.vector_code.retain(|code| stays(code.start));
+        routines
+    }
+
     pub fn at(&self, address: u64) -> Option<Routine> {
         self.entries.get(&address).copied()
     }
 
     /// Whether a load at `address` goes unchecked.
     pub fn may_read_past_end(&self, address: u64, is_vector: bool) -> bool {
-        self.loader.contains(&address) || is_vector && self.may_be_string_code(address)
+        self.loaders.iter().any(|loader| loader.contains(&address))
+            || is_vector && self.may_be_string_code(address)
     }
 
     pub fn may_be_string_code(&self, address: u64) -> bool {

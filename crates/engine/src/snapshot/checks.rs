@@ -30,6 +30,7 @@ impl Snapshot {
         let mut runs = Vec::new();
         let plain = |outcome| RunWithReports { outcome, reports: Vec::new(), bad_return: None };
         while runs.len() < batch.len() {
+            self.start_at_first_snapshot()?;
             let (start, (session, _)) = (runs.len(), self.session()?);
             field!(session.shared(), checks.watched).set(watched);
             let loaded = session.load((start..batch.len()).map(|index| batch.get(index)));
@@ -66,12 +67,12 @@ impl Snapshot {
     }
 
     pub(crate) fn missing_allocator(&mut self) -> Result<Option<String>> {
-        Ok(self.session()?.0.cache.routines.missing.clone())
+        Ok(self.session()?.0.cache.routines().missing.clone())
     }
 }
 
 /// The last `ret`, and where it went.
 fn last_return_of(session: &Session) -> Option<(Location, u64)> {
     let [place, target] = field!(session.shared(), checks.last_return).get();
-    Some((session.cache.code.modules.locate(Address(place))?, target))
+    Some((session.cache.code.modules().locate(Address(place))?, target))
 }

@@ -6,22 +6,23 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 
 use inscio_agent::layout::{
-    DescriptorKind, DescriptorSetup, MAX_DESCRIPTORS, OPEN_FILE_LOCK, PROCESS_LOCK,
-    WHOLE_FILE_LOCK, Watch,
+    DescriptorKind, DescriptorSetup, LockKind, LockSetup, MAX_DESCRIPTORS, Watch,
 };
 use inscio_process::procfs::{self, number_after};
 use inscio_process::{Role, Stopped, Thread};
 use itertools::Itertools;
 
+use super::rings::{self, Ring};
 use crate::{Error, Result};
 
 /// What `/proc` calls standard output and standard error.
 const OUTPUT_LINKS: [&str; 2] = ["/memfd:stdout (deleted)", "/memfd:stderr (deleted)"];
 
-/// The process's descriptors, in order, and what its epoll instances watch.
+/// The process's descriptors, in order, what its epoll instances watch, and its locks.
 pub struct OpenFiles {
     pub descriptors: Vec<DescriptorSetup>,
     pub watches: Vec<Watch>,
+    pub locks: Vec<LockSetup>,
 }
 
 struct Descriptor {
@@ -51,14 +52,24 @@ impl Descriptor {
         (self.metadata.dev(), self.metadata.ino()) == (file.dev(), file.ino())
     }
 
-    fn locks(&self) -> u8 {
-        let locks = self.info.lines().filter(|line| line.starts_with("lock:"));
-        let kinds = locks.map(|line| match line.split_whitespace().nth(2) {
-            Some("FLOCK") => WHOLE_FILE_LOCK,
-            Some("POSIX") => PROCESS_LOCK,
-            _ => OPEN_FILE_LOCK,
-        });
-        kinds.fold(0, |all, kind| all | kind)
+    /// The locks that are held through it, with `None` for one of another kind, such as a lease.
+    fn locks(&self) -> impl Iterator<Item = Option<LockSetup>> {
+        self.info.lines().filter_map(|line| line.strip_prefix("lock:")).map(|line| {
+            let (_, kind, _, way, _, _, start, last) = line.split_whitespace().collect_tuple()?;
+            let kind = match kind {
+                "POSIX" => LockKind::Process,
+                "OFDLCK" => LockKind::OpenFile,
+                "FLOCK" => LockKind::Flock,
+                _ => return None,
+            };
+            Some(LockSetup {
+                descriptor: self.number,
+                kind: kind as u32,
+                is_exclusive: (way == "WRITE").into(),
+                start: start.parse().ok()?,
+                last: if last == "EOF" { i64::MAX as u64 } else { last.parse().ok()? },
+            })
+        })
     }
 
     /// Whether this epoll instance watches a file that is no longer behind the descriptor that it
@@ -86,6 +97,7 @@ impl Descriptor {
             Some(Watch {
                 epoll: self.number,
                 descriptor: number_after(line, "tfd:", 10)? as u32,
+                file: 0,
                 events: number_after(line, "events:", 16)? as u32,
                 ready_order: 0,
                 data: number_after(line, "data:", 16)?,
@@ -94,7 +106,7 @@ impl Descriptor {
     }
 }
 
-pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
+pub fn describe(process: &Stopped, rings: &[Ring], is_windows: bool) -> Result<OpenFiles> {
     let thread = process.reader();
     let mut numbers = thread.descriptors()?;
     numbers.sort_unstable();
@@ -106,7 +118,13 @@ pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
     let pairs = socket_pairs(thread, &all);
 
     let describe = |own: &Descriptor| {
-        let (kind, value) = classify(own, &all, &input, &pairs, process, is_windows)?;
+        let (kind, value) = match rings.iter().position(|ring| ring.inode == own.metadata.ino()) {
+            _ if own.link.as_os_str() != rings::LINK => {
+                classify(own, &all, &input, &pairs, process, is_windows)?
+            }
+            Some(index) => (DescriptorKind::Ring, index as u64),
+            None => (DescriptorKind::Opaque, 0),
+        };
         let earlier = all
             .iter()
             .find(|other| other.is(&own.metadata) && is_same_file(thread.id(), other, own));
@@ -115,13 +133,14 @@ pub fn describe(process: &Stopped, is_windows: bool) -> Result<OpenFiles> {
             same_as: earlier.unwrap_or(own).number,
             kind: kind as u32,
             flags: own.flags(),
-            locks: own.locks().into(),
             offset: number_after(&own.info, "pos:", 10).unwrap_or(0),
             value,
         })
     };
     let descriptors = all.iter().map(describe).collect::<Result<_>>()?;
-    Ok(OpenFiles { descriptors, watches: all.iter().flat_map(Descriptor::watches).collect() })
+    let watches = all.iter().flat_map(Descriptor::watches).collect();
+    let locks = all.iter().flat_map(Descriptor::locks).flatten().collect();
+    Ok(OpenFiles { descriptors, watches, locks })
 }
 
 fn classify(
@@ -141,6 +160,7 @@ fn classify(
         all.iter().any(|other| other.number as i32 == socket.descriptor && other.is(&own.metadata))
     });
     let has_passed_descriptors = !is_windows && number_after(&own.info, "scm_fds:", 10) > Some(0);
+    let has_lease = own.locks().any(|lock| lock.is_none());
     Ok(if let Some(socket) = socket {
         match (socket.is_datagram, socket.role) {
             (true, _) => (DescriptorKind::Datagrams, 0),
@@ -153,12 +173,14 @@ fn classify(
         (DescriptorKind::Output, stream as u64)
     } else if let Some(count) = number_after(&own.info, "eventfd-count:", 16) {
         (DescriptorKind::Counter, count)
-    } else if own.is_kernels() || own.has_stale_watch(all) || has_passed_descriptors {
+    } else if own.is_kernels() || own.has_stale_watch(all) || has_passed_descriptors || has_lease {
         (DescriptorKind::Opaque, 0)
     } else if link == "anon_inode:[eventpoll]" {
         (DescriptorKind::Epoll, 0)
     } else if link == "anon_inode:[signalfd]" {
-        (DescriptorKind::Signals, 0)
+        (DescriptorKind::Signals, number_after(&own.info, "sigmask:", 16).unwrap_or(0))
+    } else if let Some(clock) = number_after(&own.info, "clockid:", 10) {
+        (DescriptorKind::Timer, clock)
     } else if own.info.contains("inotify wd:") {
         (DescriptorKind::FileChanges, 0)
     } else if let Some(&[a, b]) =
@@ -196,12 +218,11 @@ fn is_same_file(id: i32, first: &Descriptor, second: &Descriptor) -> bool {
 /// The inodes of the socket pairs that the process has both ends of. The kernel numbers the ends
 /// one after the other; only a netlink query from within its namespace would say so outright.
 fn socket_pairs(thread: Thread, all: &[Descriptor]) -> Vec<[u64; 2]> {
-    const STREAM: &str = "0001";
     const CONNECTED: &str = "03";
     let table = procfs::read(thread.id(), "net/unix");
     let unnamed =
         table.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            [_, _, _, _, STREAM, CONNECTED, inode] => inode.parse().ok(),
+            [_, _, _, _, _, CONNECTED, inode] => inode.parse().ok(),
             _ => None,
         });
     let is_open = |inode: &u64| {

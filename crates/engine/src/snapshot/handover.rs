@@ -9,14 +9,20 @@ use syscalls::x86_64::Sysno;
 pub fn describe_call(number: u32, handover: &Handover, is_windows: bool) -> String {
     use Sysno::{clone, clone3, execve, execveat, fork, sendmsg, vfork, wait4, waitid};
     let call = match Sysno::new(number as usize) {
-        Some(fork | vfork | clone | clone3) => return "starting a process".into(),
-        Some(execve | execveat) => return "running another program".into(),
-        Some(wait4 | waitid) => return "waiting for a child process".into(),
+        Some(fork | vfork | clone | clone3) => {
+            return "this way of starting a process or a thread".into();
+        }
+        Some(execve | execveat) => "running another program: execve".into(),
+        Some(wait4 | waitid) => return "waiting for a child from before the snapshot".into(),
         Some(sendmsg) if is_windows => {
             return "passing a descriptor, as Wine does to start a thread or a process".into();
         }
         Some(call @ (Sysno::ioctl | Sysno::fcntl)) => {
             format!("the system call {call} with the request {:#x}", handover.arguments[1] as u32)
+        }
+        Some(call @ (Sysno::getsockopt | Sysno::setsockopt)) => {
+            let [_, level, option, ..] = handover.arguments.map(|argument| argument as u32);
+            format!("the system call {call} with the option {option} of level {level}")
         }
         Some(call) => format!("the system call {call}"),
         None => format!("a system call with the unknown number {number}"),
@@ -52,8 +58,10 @@ pub fn describe_failure(signal: u64, place: u64) -> String {
 
 pub fn describe_event(event: Unmodelled) -> &'static str {
     match event {
-        Unmodelled::Timer => "the expiry of a timer that was started before the snapshot",
-        Unmodelled::Signal => "a signal for a signalfd, or one from before the snapshot",
+        Unmodelled::Signal => "a signal whose origin is not known",
+        Unmodelled::ProcessorLimit => "a limit on processor time that has run out",
+        Unmodelled::ProcessSwitch => "a switch between processes that have written too much memory",
+        Unmodelled::ManyProcesses => "more than 32 processes at once",
         Unmodelled::FileChange => "a change to a file while inotify is watching",
         Unmodelled::ChangedMapping => "using the mapping of a file that the run has changed",
         Unmodelled::OtherProcess => "waiting for another process to write to a pipe or a socket",

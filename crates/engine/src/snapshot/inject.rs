@@ -13,10 +13,10 @@ use std::os::unix::ffi::OsStrExt;
 use inscio_address::{Address, Format};
 use inscio_agent::IMAGE;
 use inscio_agent::layout::{
-    AGENT, CACHE, Context, INPUTS, PAGE, RegionSetup, SHARED, Shared, TABLES, ThreadSetup,
-    VectorState, WINDOW, WINDOW_SLACK, ZONE, ZONE_SIZE,
+    AGENT, CACHE, Context, HUGE_ARENA, INPUTS, Inheritance, PAGE, RegionSetup, SHARED, Shared,
+    TABLES, ThreadSetup, VectorState, WINDOW, WINDOW_SLACK, ZONE, ZONE_SIZE,
 };
-use inscio_process::{Mapping, Stopped, Thread, procfs};
+use inscio_process::{KEPT_FREE, Mapping, Stopped, Thread, procfs};
 use libc::{
     MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
@@ -27,11 +27,13 @@ use syscalls::x86_64::Sysno;
 
 use super::remote::{Remote, field};
 use super::zone::Zone;
-use super::{descriptors, status};
+use super::{descriptors, rings, status};
 use crate::{Error, Result, Source, Target};
 
 /// Where calls made for us leave their results.
 const SCRATCH: u64 = SHARED.start + offset_of!(Shared, arguments) as u64;
+
+const _: () = assert!(KEPT_FREE.start == ZONE && KEPT_FREE.end == HUGE_ARENA.end);
 
 const HWCAP2_FSGSBASE: u64 = 2;
 
@@ -50,9 +52,11 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     if let Some(reason) = inscio_process::ulimits::against_snapshot(process.pid(), ZONE_SIZE) {
         return Err(Error::NoSnapshot(reason));
     }
+    let rings = rings::take_over(process)?;
     let mappings = process.maps()?;
+    let details = procfs::read(process.reader().id(), "smaps");
     let is_windows = target.platform.wine().is_some();
-    let open = descriptors::describe(process, is_windows)?;
+    let open = descriptors::describe(process, &rings, is_windows)?;
     let entry = load_agent(process)?;
     let zone = map_zone(process)?;
     let threads = process.threads().to_vec();
@@ -60,7 +64,9 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         threads.iter().map(|&thread| adopt(process, thread)).collect::<Result<Vec<_>>>()?;
 
     let setup = field!(zone.shared(), setup);
-    let mut regions: Vec<_> = mappings.iter().filter_map(region).collect();
+    let flags = details.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
+    let flags = flags.chain(std::iter::repeat(""));
+    let mut regions: Vec<_> = mappings.iter().zip(flags).filter_map(region).collect();
     if is_windows {
         // Wine reads most sections into anonymous memory. Their code lasts like any file's.
         let modules = process.modules()?;
@@ -75,6 +81,13 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     field!(setup, descriptor_count).set(count);
     let count = fill(field!(setup, watches), &open.watches, "files watched by epoll")?;
     field!(setup, watch_count).set(count);
+    let rings: Vec<_> = rings.iter().map(|ring| ring.setup).collect();
+    fill(field!(setup, rings), &rings, "io_uring rings")?;
+    let timers = status::timers(process);
+    field!(setup, timer_count).set(fill(field!(setup, timers), &timers, "timers")?);
+    let vector = status::auxiliary_vector(process)?;
+    fill(field!(setup, auxiliary), &vector, "entries in its auxiliary vector")?;
+    field!(setup, lock_count).set(fill(field!(setup, locks), &open.locks, "locks on files")?);
     let path = process.input_path().as_os_str().as_bytes();
     fill(field!(setup, input_path), path, "bytes in a path")?;
     field!(setup, first_thread)
@@ -126,7 +139,8 @@ fn fill<T: Copy, const N: usize>(
     Ok(items.len() as u32)
 }
 
-fn call(process: &mut Stopped, thread: Thread, number: i64, arguments: &[u64]) -> Result<u64> {
+/// Has `thread` make a system call that must not fail.
+pub fn call(process: &mut Stopped, thread: Thread, number: i64, arguments: &[u64]) -> Result<u64> {
     let result = process.syscall(thread, number, arguments)?;
     u64::try_from(result).map_err(|_| {
         let error = io::Error::from_raw_os_error(-result as i32);
@@ -202,19 +216,30 @@ fn map_zone(process: &mut Stopped) -> Result<Zone> {
     Ok(zone)
 }
 
-fn region(mapping: &Mapping) -> Option<RegionSetup> {
+/// The `flags` are those that `smaps` has for it.
+fn region((mapping, flags): (&Mapping, &str)) -> Option<RegionSetup> {
     let name = mapping.name.as_os_str().as_bytes();
     let bit = |is_set: bool, bit: i32| if is_set { bit as u32 } else { 0 };
+    let has = |flag| flags.split_whitespace().any(|it| it == flag);
+    let inheritance = match (has("dc"), has("wf")) {
+        (true, _) => Inheritance::Nothing,
+        (false, true) => Inheritance::Zeroes,
+        (false, false) => Inheritance::Copy,
+    };
+    // The kernel keeps shared anonymous memory in a file that has no name.
+    let has_file = mapping.name.is_absolute() && name != b"/dev/zero (deleted)";
     (name != b"[vsyscall]" && !name.starts_with(b"[vvar")).then(|| RegionSetup {
         start: mapping.range.start.0,
         end: mapping.range.end.0,
         protection: bit(mapping.readable, PROT_READ)
             | bit(mapping.writable, PROT_WRITE)
             | bit(mapping.executable, PROT_EXEC),
-        has_file: mapping.name.is_absolute().into(),
+        has_file: has_file.into(),
         is_stack: (name == b"[stack]").into(),
         is_shared: mapping.shared.into(),
         inode: mapping.inode as u32,
+        inheritance: inheritance as u32,
+        offset: mapping.offset,
     })
 }
 

@@ -6,8 +6,7 @@
 
 use inscio_address::Address;
 use inscio_agent::layout::{
-    Command, Ending, MAX_SLOTS, MAX_SNAPSHOTS, NO_REGISTER, PayloadSlot, SlotPlace,
-    register_address,
+    Command, Ending, MAX_SITES, MAX_SLOTS, NO_REGISTER, PayloadSlot, SlotPlace, register_address,
 };
 use inscio_trace::{SnapshotMemory, Trace};
 
@@ -33,7 +32,7 @@ impl Snapshot {
         layout: &Layout,
     ) -> Result<Option<Entry>> {
         let below = self.entered.len();
-        let has_room = layout.slots.len() <= MAX_SLOTS && below + 1 < MAX_SNAPSHOTS;
+        let has_room = layout.slots.len() <= MAX_SLOTS && below < MAX_SITES;
         if !has_room || !self.hold_sites(below)? {
             return Ok(None);
         }
@@ -57,7 +56,7 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Forgets every site, so that runs start from the first snapshot.
+    /// Forgets every site, so that runs start where they take their input.
     pub(super) fn leave(&mut self) -> Result<()> {
         (0..self.entered.len()).try_for_each(|_| self.pop_site())
     }
@@ -68,13 +67,17 @@ impl Snapshot {
             return Ok(());
         };
         session.cache.set_hooks(&[]);
-        if std::mem::take(&mut entered.is_held) {
-            let task = Task::new(Command::Leave, Level::Edges, self.limits);
-            if let Err(lost) = session.work(task, 0, 0, &mut self.probes) {
-                self.lose(lost)?;
-            }
+        if std::mem::take(&mut entered.is_held) { self.drop_snapshot() } else { Ok(()) }
+    }
+
+    /// Has the agent drop its newest snapshot.
+    pub(super) fn drop_snapshot(&mut self) -> Result<()> {
+        let task = Task::new(Command::Leave, Level::Edges, self.limits);
+        let (session, probes) = self.session()?;
+        match session.work(task, 0, 0, probes) {
+            Ok(()) => Ok(()),
+            Err(lost) => self.lose(lost).map(drop),
         }
-        Ok(())
     }
 
     /// Has the agent hold a snapshot at each of the first `count` sites, and says whether it does.
@@ -90,7 +93,9 @@ impl Snapshot {
     /// Hooks the site at `index`, and with `with_return` where its function returns to. Returns the
     /// input that leads there.
     fn aim_at_site(&mut self, index: usize, with_return: bool) -> Result<Vec<u8>> {
-        self.session()?;
+        if index == 0 {
+            self.start_at_first_use()?;
+        }
         let entered = &self.entered[index];
         let mut hooks = vec![entered.site.address.0];
         hooks.extend(entered.undo_at.filter(|_| with_return));
@@ -172,11 +177,13 @@ fn aim(session: &mut Session, entered: &Entered, hooks: &[u64]) {
 impl Inspector for Snapshot {
     fn trace(&mut self, input: &[u8], budget: usize) -> Result<(Trace, Status)> {
         self.leave()?;
+        self.start_at_first_use()?;
         self.record(Command::Run, &[input], budget)
     }
 
     fn comparisons(&mut self, input: &[u8]) -> Result<Vec<Comparison>> {
         self.leave()?;
+        self.start_at_first_use()?;
         let mut comparisons = Comparisons::default();
         let recording = Some(Recording::Comparisons(&mut comparisons));
         let task = Task { recording, ..Task::new(Command::Run, Level::Comparisons, self.limits) };

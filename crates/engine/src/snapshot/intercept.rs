@@ -10,8 +10,10 @@ use std::time::Duration;
 use inscio_address::{Address, Module};
 use inscio_agent::layout::{Context, Interception, MAX_CALL_NUMBER, REFUSE_CALL, reg};
 use inscio_process::{Call, Memory};
+use itertools::Itertools;
 
 use super::Snapshot;
+use super::first_use::FirstUse;
 use super::remote::{Remote, field};
 use crate::call_record::{CallRecord, MAX_LOGGED_CALLS};
 use crate::{BlockMap, Executor, Observation, Result, Status};
@@ -76,12 +78,13 @@ impl Interceptor {
     }
 
     /// Takes note of the call that `context` is about to make, and gives the number to serve.
-    pub fn on_entry(&mut self, context: &Context, memory: &Memory) -> u64 {
+    pub fn on_entry(&mut self, context: &Context, is_first_process: bool, memory: &Memory) -> u64 {
         let number = context.general[reg::RAX] as i64;
         let arguments = reg::CALL_ARGUMENTS.map(|index| context.general[index]);
         let call = Call { number, arguments };
         let memory = (self.logging == Logging::Everything).then_some(memory);
-        self.entered = Some(CallRecord::entered(call, context.rip, memory));
+        self.entered =
+            Some(CallRecord { is_first_process, ..CallRecord::entered(call, context.rip, memory) });
         if self.refused.contains(&number) {
             return REFUSE_CALL;
         }
@@ -136,15 +139,17 @@ impl Snapshot {
         self.refused_calls.insert(number);
         if let Some(session) = &mut self.session {
             session.interceptor.refused.insert(number);
+            // The way to the first use may have such a call.
+            session.first_use = FirstUse::Unknown;
         }
     }
 
     /// The modules in which a run has taken a branch.
     pub(crate) fn modules_reached(&self) -> Vec<Module> {
-        let is_reached = |module: &&Module| {
-            self.probes.addresses().any(|address| module.range.contains(&Address(address)))
-        };
-        self.modules().iter().filter(is_reached).cloned().collect()
+        let Some(session) = &self.session else { return Vec::new() };
+        let layers = session.cache.code.layers.all();
+        let reached = self.probes.places().filter_map(|(layer, at)| layers[layer].at(Address(at)));
+        reached.unique_by(|it| &it.path).sorted_by_key(|it| it.range.start).cloned().collect()
     }
 
     /// Runs `input` as [`Executor::observe`] does, and logs its calls.

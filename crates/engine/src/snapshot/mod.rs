@@ -5,14 +5,17 @@
 
 mod checks;
 mod descriptors;
+mod first_use;
 mod handover;
 mod inject;
 mod inspect;
 mod intercept;
+mod partners;
 mod probes;
 mod recording;
 mod release;
 mod remote;
+mod rings;
 mod session;
 mod status;
 mod translate;
@@ -23,10 +26,11 @@ mod zone;
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 
 use inscio_address::ModuleMap;
 use inscio_agent::layout::Command;
-use inscio_process::Launcher;
+use inscio_process::{Launcher, Stopped};
 
 use crate::debugger::Debugger;
 use crate::{
@@ -49,6 +53,8 @@ pub struct Snapshot {
     session: Option<Session>,
     launcher: Launcher,
     start: Start,
+    /// The fork that the snapshot is taken at, if the program has `partners`.
+    fork: Option<usize>,
     limits: Limits,
     probes: Probes,
     /// The modules of the last process, while there is none.
@@ -87,23 +93,67 @@ impl Snapshot {
         } else if target.platform.wine().is_some() && target.source == Source::Argv {
             return Err(Error::NoSnapshot("Windows passes arguments as one line of text".into()));
         }
-        let (probes, modules, counted, probed) = Default::default();
+        let mut snapshot = Self::unstarted(target, limits, start, None)?;
+        let process = snapshot.stop_program()?;
+        if let fork @ Some(_) = snapshot.fork_before_partners(&process)? {
+            match Self::unstarted(target, limits, start, fork)?.gets_through() {
+                Ok(true) => {
+                    // That one has made runs, and so cannot share its edges.
+                    let mut earlier = Self::unstarted(target, limits, start, fork)?;
+                    earlier.session()?;
+                    return Ok(earlier);
+                }
+                Err(error @ Error::Process(inscio_process::Error::Interrupted)) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        snapshot.session = Some(snapshot.start_session(process)?);
+        Ok(snapshot)
+    }
+
+    fn unstarted(
+        target: &Target,
+        limits: Limits,
+        start: Start,
+        fork: Option<usize>,
+    ) -> Result<Self> {
+        let (session, probes, modules, counted, probed, entered, refused_calls, unread_runs) =
+            Default::default();
         let launcher = Launcher::new(target)?;
-        let mut snapshot = Self {
-            session: None,
+        Ok(Self {
+            session,
             launcher,
             start,
+            fork,
             limits,
             probes,
             modules,
             counted,
             probed,
-            entered: Vec::new(),
-            refused_calls: BTreeSet::new(),
-            unread_runs: 0,
-        };
-        snapshot.session()?;
-        Ok(snapshot)
+            entered,
+            refused_calls,
+            unread_runs,
+        })
+    }
+
+    /// Runs the program up to the place of the snapshot. Nothing on the way can depend on the input.
+    fn stop_program(&mut self) -> Result<Stopped> {
+        // Where runs are to repeat on another day, the program is told that it was built just now.
+        let file = self.launcher.target().program.metadata().ok().filter(|_| effort::is_counted());
+        file.into_iter().for_each(|file| self.launcher.set_date(file.mtime().unsigned_abs()));
+        Ok(match self.fork {
+            Some(fork) => self.launcher.stop_at_fork(&[], fork),
+            None if self.start.is_at_entry => self.launcher.stop_at_entry(&[]),
+            None => self.launcher.stop_at_input(&[]),
+        }?)
+    }
+
+    fn start_session(&mut self, process: Stopped) -> Result<Session> {
+        let mut session = Session::start(process, &self.launcher, self.start, &mut self.probes)?;
+        session.interceptor.refused.clone_from(&self.refused_calls);
+        Ok(session)
     }
 
     /// Has it share `edges` with other executors. It must not have made a run yet.
@@ -115,11 +165,7 @@ impl Snapshot {
     fn session(&mut self) -> Result<(&mut Session, &mut Probes)> {
         let session = match self.session.take() {
             Some(session) => session,
-            None => {
-                let mut session = Session::start(&mut self.launcher, self.start, &mut self.probes)?;
-                session.interceptor.refused.clone_from(&self.refused_calls);
-                session
-            }
+            None => self.stop_program().and_then(|process| self.start_session(process))?,
         };
         Ok((self.session.insert(session), &mut self.probes))
     }
@@ -127,7 +173,7 @@ impl Snapshot {
     /// Gives up the process, and says what became of the run that it was making.
     fn lose(&mut self, lost: Lost) -> Result<Status> {
         if let Some(session) = self.session.take() {
-            self.modules = session.cache.code.modules.clone();
+            self.modules = session.cache.code.modules().clone();
         }
         self.probed = Default::default();
         self.entered.iter_mut().for_each(|entered| entered.is_held = false);
@@ -288,17 +334,21 @@ fn unsupported(reason: &str) -> Outcome {
 impl Executor for Snapshot {
     fn run_batch(&mut self, batch: &Batch, outcomes: &mut Vec<Outcome>) -> Result<()> {
         self.leave()?;
-        self.work_through(Command::Run, batch, outcomes, |_| Ok(true))
+        self.work_through(Command::Run, batch, outcomes, |it| {
+            it.start_at_first_use().map(|()| true)
+        })
     }
 
     fn run(&mut self, input: &[u8]) -> Result<Outcome> {
         self.leave()?;
+        self.start_at_first_use()?;
         let task = Task { keep_probes: true, ..self.task(Command::Run)? };
         self.work_once(task, &[input], |_| {})
     }
 
     fn observe(&mut self, input: &[u8], blocks: &BlockMap) -> Result<Observation> {
         self.leave()?;
+        self.start_at_first_snapshot()?;
         let blocks = self.with_prefix(blocks)?;
         self.probe_blocks(&blocks)?;
         let level = if blocks.0.is_empty() { Level::Edges } else { Level::Blocks };
@@ -329,7 +379,7 @@ impl Executor for Snapshot {
     }
 
     fn modules(&self) -> &ModuleMap {
-        self.session.as_ref().map_or(&self.modules, |session| &session.cache.code.modules)
+        self.session.as_ref().map_or(&self.modules, |session| session.cache.code.modules())
     }
 
     fn inspector(&mut self) -> Option<&mut dyn Inspector> {

@@ -48,8 +48,8 @@ pub struct Probes {
     pub table: EdgeTable,
     /// How many of the table's changes have been taken over.
     known_changes: usize,
-    /// The edges that have been translated.
-    ids: FxHashMap<Edge, ProbeId>,
+    /// The edges that have been translated in this process, each with its layer.
+    ids: FxHashMap<(Edge, usize), ProbeId>,
     /// By id.
     probes: Vec<Probe>,
     /// The probe at which `is_intact` looks next.
@@ -65,9 +65,18 @@ pub struct Reading {
 impl Probes {
     /// The probe for an edge of `module`, unless it has nothing more to tell. How often an edge of the
     /// C library is taken only echoes what its callers do, so there only the first hit matters.
-    pub fn of(&mut self, edge: Edge, module: &Module, counts_matter: bool) -> Option<ProbeId> {
+    pub fn of(
+        &mut self,
+        edge: Edge,
+        layer: usize,
+        module: &Module,
+        counts_matter: bool,
+    ) -> Option<ProbeId> {
         let (kind, offset) = (edge.0, module.to_file(Address(edge.1)));
-        let id = *self.ids.entry(edge).or_insert_with(|| self.table.id(&module.path, kind, offset));
+        let id = *self
+            .ids
+            .entry((edge, layer))
+            .or_insert_with(|| self.table.id(&module.path, kind, offset));
         let probe = self.probe(id)?;
         probe.counts_matter = counts_matter;
         (!probe.is_spent()).then_some(id)
@@ -84,13 +93,14 @@ impl Probes {
         self.probes.len()
     }
 
-    /// Where the edges lie that have been met.
-    pub fn addresses(&self) -> impl Iterator<Item = u64> {
-        self.ids.keys().map(|&(_, address)| address)
+    /// The layers and the addresses of the edges that have been met.
+    pub fn places(&self) -> impl Iterator<Item = (usize, u64)> {
+        self.ids.keys().map(|&((_, address), layer)| (layer, address))
     }
 
-    /// Tells a new agent what has been seen.
-    pub fn share(&self, coverage: Remote<'_, Coverage>) {
+    /// Tells a new agent what has been seen. Its modules may lie elsewhere than the last one's.
+    pub fn share(&mut self, coverage: Remote<'_, Coverage>) {
+        self.ids.clear();
         field!(coverage, edge_probes).set(self.count() as u32);
         (0..self.count()).for_each(|id| self.share_one(coverage, id));
     }

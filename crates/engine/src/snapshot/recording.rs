@@ -94,6 +94,7 @@ fn event(record: &EventRecord) -> Option<Event> {
     let kind = EventKind::from_code(record.kind)?;
     Some(match kind {
         EventKind::Thread => Event::Thread(first as u32),
+        EventKind::Forked => Event::Thread(first as u32 | Event::FORKED),
         EventKind::Register => Event::Register { index: first as u8 % 16, value: second },
         EventKind::Input => Event::Input { address: Address(first), offset: second, length: third },
         EventKind::InputInGeneral | EventKind::InputInVector => Event::InputInRegister {

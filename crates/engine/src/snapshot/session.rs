@@ -5,7 +5,6 @@
 //! is not trusted: if it dies, sticks or makes no sense, the session is [`Lost`] and another
 //! starts.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -16,6 +15,7 @@ use inscio_agent::layout::{
 };
 use inscio_process::{Launcher, Memory, Stopped};
 
+use super::first_use::FirstUse;
 use super::handover::{describe_call, describe_event, describe_failure, describe_instruction};
 use super::inject::inject;
 use super::intercept::Interceptor;
@@ -94,21 +94,19 @@ pub struct Session {
     /// What detectors have reported, each with its run's place in the batch.
     pub reports: Vec<(usize, Reported)>,
     pub(super) interceptor: Interceptor,
+    pub(super) first_use: FirstUse,
+    /// Whether the agent holds a snapshot there.
+    pub(super) has_advanced: bool,
 }
 
 impl Session {
-    /// Runs the program up to its input, and takes the snapshot.
-    pub fn start(launcher: &mut Launcher, start: Start, probes: &mut Probes) -> Result<Self> {
-        // Where runs are to repeat on another day, the program is told that it was built just now.
-        let file = launcher.target().program.metadata().ok().filter(|_| effort::is_counted());
-        let date = file.map(|file| file.mtime().unsigned_abs());
-        date.into_iter().for_each(|date| launcher.set_date(date));
-        // What a program does before it touches its input cannot depend on it.
-        let mut process = if start.is_at_entry {
-            launcher.stop_at_entry(&[])?
-        } else {
-            launcher.stop_at_input(&[])?
-        };
+    /// Takes the snapshot of `process`, which `launcher` has stopped.
+    pub fn start(
+        mut process: Stopped,
+        launcher: &Launcher,
+        start: Start,
+        probes: &mut Probes,
+    ) -> Result<Self> {
         effort::spend(START_EFFORT);
         let printed = [process.stdout(), process.stderr()];
         let leader = process.threads()[0].id();
@@ -122,17 +120,28 @@ impl Session {
         })?;
         let shared = zone.shared();
         probes.share(field!(shared, coverage));
-        field!(shared, setup.date).set(date.unwrap_or(0));
+        field!(shared, setup.date).set(launcher.date().unwrap_or(0));
         field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
         let enabled = start.detectors.iter().fold(0, |bits, detector| bits | detector.bit());
         field!(shared, checks.enabled).set(enabled);
-        let routines = (enabled != 0).then(|| Routines::find(&code.modules, &code.memory));
+        let routines = (enabled != 0).then(|| Routines::find(code.modules(), &code.memory));
         process.detach()?;
         let scope = launcher.target().scope.clone();
-        let cache = Cache::new(zone, code, scope, routines.unwrap_or_default());
-        let (unwinder, fault, last_fault, reports, interceptor) = Default::default();
-        let mut session =
-            Self { process, cache, printed, unwinder, fault, last_fault, reports, interceptor };
+        let cache = Cache::new(zone, code, scope, routines);
+        let (unwinder, fault, last_fault, reports, interceptor, first_use, has_advanced) =
+            Default::default();
+        let mut session = Self {
+            process,
+            cache,
+            printed,
+            unwinder,
+            fault,
+            last_fault,
+            reports,
+            interceptor,
+            first_use,
+            has_advanced,
+        };
         match session.serve(Watchdog::new(Duration::ZERO, u64::MAX), probes, None) {
             Ok(()) => Ok(session),
             Err(Lost::Interrupted) => Err(inscio_process::Error::Interrupted.into()),
@@ -141,6 +150,11 @@ impl Session {
             }
             Err(Lost::Broken(why)) => Err(Error::NoSnapshot(why)),
         }
+    }
+
+    /// Whether its process was the program's only one.
+    pub fn is_alone(&self) -> bool {
+        field!(self.shared(), setup.is_alone).get() != 0
     }
 
     pub fn shared(&self) -> Remote<'_, Shared> {
@@ -194,7 +208,7 @@ impl Session {
             keep_probes: task.keep_probes.into(),
             fuel: task.limits.fuel,
             memory: task.limits.memory,
-            dispatcher: self.cache.select(task.level),
+            dispatchers: self.cache.select(task.level),
         };
         self.last_fault = None;
         self.interceptor.share(field!(self.shared(), interception));
@@ -220,8 +234,11 @@ impl Session {
             let request = field!(self.shared(), request).get();
             let [first, second, third, fourth] = field!(self.shared(), arguments).get();
             let nonsense = || Lost::Broken("the program overwrote the agent's memory".into());
+            self.cache.enter_layer(field!(self.shared(), layer).get()).ok_or_else(nonsense)?;
             let answer = match Request::from_code(request).ok_or_else(nonsense)? {
                 Request::Idle => {
+                    // Between jobs, an address is taken to be of the program that reads the input.
+                    self.cache.enter_layer(field!(self.shared(), readers_layer).get());
                     recording.as_mut().map(|recording| recording.drain(&self.cache));
                     return Ok(());
                 }
@@ -246,6 +263,9 @@ impl Session {
                     self.cache.code.note_image(Address(first), second);
                     0
                 }
+                Request::Module => {
+                    self.cache.place_module(first, second..third, fourth != 0).unwrap_or(0)
+                }
                 Request::Report => {
                     let report = field!(self.shared(), checks.report).get();
                     CheckEvent::from_code(report.event).ok_or_else(nonsense)?;
@@ -254,7 +274,7 @@ impl Session {
                     0
                 }
                 Request::CallEntered => {
-                    self.interceptor.on_entry(&self.context(), &self.cache.code.memory)
+                    self.interceptor.on_entry(&self.context(), second != 0, &self.cache.code.memory)
                 }
                 Request::CallReturned => {
                     let result = self.interceptor.on_return(first as i64, &self.cache.code.memory);
@@ -268,6 +288,11 @@ impl Session {
                 Request::Registers => {
                     recording.as_mut().ok_or_else(nonsense)?.add_registers(&self.cache);
                     0
+                }
+                Request::Exhausted => {
+                    return Err(Lost::Broken(
+                        "more kinds of mapping than one process can keep".into(),
+                    ));
                 }
                 Request::Broken => return Err(Lost::Broken(describe_failure(first, second))),
             };
@@ -327,7 +352,7 @@ impl Session {
             return;
         }
         let code = &self.cache.code;
-        self.fault = Some(Box::new(match code.modules.has(Format::Pe) {
+        self.fault = Some(Box::new(match code.modules().has(Format::Pe) {
             true => windows::of_signal(fault, code.memory.read_u64(Address(rip)).ok()),
             false => fault,
         }));
@@ -340,7 +365,7 @@ impl Session {
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
         let place = (context.rip, context.general);
         let fault =
-            windows::exception_at(routine, place, &mut read, &code.modules, &mut self.unwinder);
+            windows::exception_at(routine, place, &mut read, code.modules(), &mut self.unwinder);
         let code = fault.as_ref().and_then(|fault| fault.exception);
         self.fault = fault.map(Box::new).or(self.fault.take());
         code.unwrap_or(0).into()
@@ -352,13 +377,13 @@ impl Session {
         let context = self.context();
         let code = &self.cache.code;
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
-        self.unwinder.frames(context.rip, &context.general, &mut read, &code.modules)
+        self.unwinder.frames(context.rip, &context.general, &mut read, code.modules())
     }
 
     /// How a run ended. A crash must be the last run that the agent made.
     pub fn status(&mut self, result: RunResult) -> Status {
         let RunResult { ending, detail, .. } = result;
-        let modules = &self.cache.code.modules;
+        let modules = self.cache.code.modules();
         let handover = || field!(self.shared(), handover).get();
         match Ending::from_code(ending) {
             Some(Ending::Exited) => Status::Exited(detail as u8),

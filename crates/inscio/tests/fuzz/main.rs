@@ -9,6 +9,7 @@ mod heap;
 mod kills;
 mod outside;
 mod platforms;
+mod processes;
 mod self_checks;
 mod sharing;
 mod sizes;

@@ -173,9 +173,9 @@ fn a_run_counts_only_if_the_program_reads_or_maps_its_input() {
 #[test]
 fn the_executor_that_takes_the_time_is_the_one_that_is_named() {
     let bench = asks(b"ok??");
-    let ran = fuzz(&bench, "forks", "", "-E 300 --mode input --no-heap-check").exits(0);
+    let ran = fuzz(&bench, "terminal", "", "-E 300 --mode input --no-heap-check").exits(0);
     assert!(ran.stdout.contains("The debugger executor made"), "{ran:#?}");
-    // An empty input ends before the fork, and so stays on the snapshot executor.
+    // An empty input ends before it asks for one, and so stays on the snapshot executor.
     assert!((1..=bench.count("execs_done")).contains(&bench.count("debugger_execs")));
     let is_debugger = bench.count("debugger_ms") > bench.count("snapshot_ms");
     let name = if is_debugger { "debugger" } else { "snapshot" };

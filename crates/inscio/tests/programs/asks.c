@@ -104,8 +104,8 @@ int main(int argc, char **argv) {
         if (poll(&timer, 1, 100000) == 1) parse();
     } else if (!strcmp(way, "rejects")) {
         if (input[0] != 'x' || input[1] != 'y') return fputs("asks: not an xy file\n", stderr), 2;
-    } else if (!strcmp(way, "forks")) {
-        if (fork() == 0) _exit(0);
+    } else if (!strcmp(way, "terminal")) {
+        close(open("/dev/ptmx", O_RDWR));
     }
     return 0;
 }

@@ -36,6 +36,7 @@ int main(int count, char **words) {
     if (*data == 'R') return recurse(0) < 0;
     if (*data == 'S') copy(data);
     if (*data == 'I') give_up();
-    if (*data == 'F' && !fork()) in_child();
+    if (*data == 'P') fopen("/dev/ptmx", "r");
+    if ((*data == 'F' || *data == 'P') && !fork()) in_child();
     wait(nullptr);
 }

@@ -51,7 +51,14 @@ fn endings_with_no_bad_operand_have_their_classes_and_demangled_names() {
         assert!(explanation["summary"].as_str().unwrap().contains(function), "{explanation:#}");
         assert_eq!(explanation["registers"][4]["name"], "rsp");
     }
-    assert!(case.explain(b"F")["gaps"][0].as_str().unwrap().contains("snapshot cannot undo"));
+    assert_eq!(case.explain(b"F")["gaps"], json!([]));
+}
+
+#[test]
+fn an_explanation_says_if_its_trace_ends_before_the_fault() {
+    let case = Case::new(program!("endings.cpp"), &[b"P"]);
+    case.fuzz(&[], &["./endings".as_ref(), "@@".as_ref()]);
+    assert!(case.explain(b"P")["gaps"][0].as_str().unwrap().contains("snapshot cannot undo"));
 }
 
 #[test]

@@ -102,7 +102,6 @@ impl ViewMonitor {
             files.push(NamedFile { path, effect: operand.effect, identity });
         }
         if let (SYS_copy_file_range, [from, to]) = (call.number, &files[..])
-            && from.path != to.path
             && share_a_disk(&from.path, &to.path)
         {
             // A call that cannot be changed is made as it is.
@@ -262,8 +261,19 @@ fn copy_with_sendfile(thread: Thread, call: &Call) -> io::Result<()> {
     /// The most that either call moves at once.
     const MAX_TRANSFER: u64 = 0x7fff_f000;
     let [from, offset, to, 0, length, flags] = call.arguments else { return Ok(()) };
-    let is_file = |descriptor| thread.descriptor_path(descriptor as i32).is_file();
-    if flags as u32 != 0 || thread.is_32_bit() || !is_file(from) || !is_file(to) {
+    let [source, sink] = [from, to].map(|descriptor| thread.descriptor_path(descriptor as i32));
+    let is_in_memory = |link: &Path| {
+        link.read_link().is_ok_and(|it| it.as_os_str().as_encoded_bytes().starts_with(b"/memfd:"))
+    };
+    let (from_file, to_file) = (source.metadata()?, sink.metadata()?);
+    let is_needed =
+        from_file.dev() != to_file.dev() && !is_in_memory(&source) && !is_in_memory(&sink);
+    if flags as u32 != 0
+        || thread.is_32_bit()
+        || !from_file.is_file()
+        || !to_file.is_file()
+        || !is_needed
+    {
         return Ok(());
     }
     let sendfile = user_regs_struct { orig_rax: SYS_sendfile as u64, ..thread.registers()? };

@@ -5,6 +5,7 @@
 //! `time`. The vDSO is hidden, so that no clock can be read without a system call.
 
 use std::io;
+use std::ops::Range;
 
 use inscio_address::Address;
 
@@ -62,6 +63,20 @@ pub(crate) fn repeat_answer(
         let _ = thread.set_registers(&libc::user_regs_struct { rax, ..registers });
         let _ = thread.write_bytes(address, &rax.to_le_bytes());
     }
+}
+
+/// The addresses that the snapshot executor needs for itself, and for what runs map.
+#[doc(hidden)]
+pub const KEPT_FREE: Range<u64> = 0x2a00_0000_0000..0x5400_0000_0000;
+
+/// The arguments with which `call` stays clear of those, if it would not. Some runtimes suggest random
+/// addresses to `mmap`.
+pub(super) fn clear_of_kept_range(call: &Call) -> Option<[u64; 6]> {
+    let mut arguments @ [hint, _, _, flags, ..] = call.arguments;
+    let is_hint = call.number == libc::SYS_mmap
+        && flags as i32 & (libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE) == 0;
+    arguments[0] = hint % (KEPT_FREE.start / 2) + KEPT_FREE.start / 4;
+    (is_hint && KEPT_FREE.contains(&hint)).then_some(arguments)
 }
 
 /// The entry point of the program that `thread` has just loaded.

@@ -23,6 +23,8 @@ pub use breakpoint::{Breakpoint, INT3};
 pub(crate) use dumpable::USER_CHANGES;
 pub(crate) use event::WATCHED_CALLS;
 pub use event::{Call, End, Event, Signal};
+#[doc(hidden)]
+pub use exec::KEPT_FREE;
 pub(crate) use exec::repeat_answer;
 pub use footprint::{MAX_TASKS, touched_memory};
 pub use run::Run;

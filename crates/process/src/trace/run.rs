@@ -15,6 +15,7 @@ use inscio_address::Location;
 use nix::sys::ptrace;
 
 use super::dumpable::{self, USER_CHANGES, Undumpable};
+use super::start_up::History;
 use super::thread::CallStop;
 use super::usage::UsageMeter;
 use super::wait::{self, Ticker, WaitStatus};
@@ -42,7 +43,7 @@ pub struct Run {
     /// The keeper's number for it; `None` for a fork, which leaves its fork server alive.
     pub(super) tree: Option<u64>,
     pub(super) tasks: BTreeMap<i32, Task>,
-    first: i32,
+    pub(super) first: i32,
     first_end: Option<End>,
     /// The thread that the last event named, and the signal that it is to get.
     pub(super) held: Option<(Thread, i32)>,
@@ -53,6 +54,7 @@ pub struct Run {
     pub(super) entry: Option<Breakpoint>,
     /// The user's place for the snapshot. Its breakpoint is set once its module is loaded.
     pub(super) snapshot_at: Option<Location>,
+    pub(super) history: History,
     pub(super) sockets: Option<Sockets>,
     pub(super) delivery: Option<Delivery>,
     pub(super) guard: Option<Guard>,
@@ -84,6 +86,7 @@ impl Run {
             watch: None,
             entry: None,
             snapshot_at: None,
+            history: History::default(),
             sockets: None,
             delivery: None,
             started: Instant::now(),
@@ -280,6 +283,12 @@ impl Run {
                 if call.number != libc::SYS_restart_syscall {
                     task.last_call = call.number;
                 }
+                if self.options.instrumented
+                    && self.watch.is_some()
+                    && let Some(arguments) = exec::clear_of_kept_range(&call)
+                {
+                    thread.set_arguments(arguments)?;
+                }
                 let sockets = self.sockets.as_mut();
                 let steered = sockets.map_or(Ok(false), |it| it.on_call(thread, &call))?;
                 if let Some(monitor) = self.monitor.as_mut().filter(|_| !steered) {
@@ -304,6 +313,10 @@ impl Run {
                 if let Some(monitor) = &mut self.monitor {
                     monitor.on_return(thread, &call, result, self.watch.is_none());
                 }
+                if self.options.instrumented && exec::clear_of_kept_range(&call).is_some() {
+                    thread.set_arguments(call.arguments)?;
+                }
+                self.note_ring(thread, &call, result);
                 if USER_CHANGES.contains(&call.number) {
                     dumpable::check_reach(thread, "has changed its user or group")?;
                 }

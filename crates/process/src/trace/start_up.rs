@@ -5,10 +5,12 @@
 //! an argument it is the program's start, and the user may name an instruction instead. A program
 //! that never gets there is an error, which says what it did.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use itertools::Itertools;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -30,6 +32,29 @@ const MAX_START_UP: Usage = Usage {
 
 /// A program that prints this much first is not on its way to its input.
 const MAX_START_UP_OUTPUT: u64 = 64 << 20;
+
+/// What only the calls of a start-up tell of the program.
+#[derive(Debug, Default)]
+pub(super) struct History {
+    /// How many processes the first has started.
+    forks: usize,
+    /// The number of the last of those that it started while it was the only one.
+    pub(super) last_lone_fork: Option<usize>,
+    /// The parameters of each io_uring ring, by its process and its descriptor.
+    pub(super) rings: BTreeMap<(i32, i32), [u32; 30]>,
+}
+
+fn starts_process(thread: Thread, call: &Call) -> bool {
+    let flags = match call.number {
+        libc::SYS_fork | libc::SYS_vfork => return true,
+        libc::SYS_clone => call.arguments[0] as u32,
+        libc::SYS_clone3 => {
+            thread.read_bytes(call.arguments[0], 4).try_into().map_or(0, u32::from_le_bytes)
+        }
+        _ => return false,
+    };
+    flags & libc::CLONE_THREAD as u32 == 0
+}
 
 impl Run {
     pub(crate) fn start(
@@ -106,7 +131,13 @@ impl Run {
         let Some(watch) = self.watch.as_ref().filter(|_| self.snapshot_at.is_none()) else {
             return Ok(false);
         };
-        if let Some(sockets) = &mut self.sockets
+        if thread.process == self.first && starts_process(thread, call) {
+            self.history.forks += 1;
+            if self.threads().all(|other| other.process == self.first) {
+                self.history.last_lone_fork = Some(self.history.forks);
+            }
+            return Ok(watch.at_fork == Some(self.history.forks));
+        } else if let Some(sockets) = &mut self.sockets
             && sockets.is_touched_by(thread, call)
         {
             if let Some(delivery) = &mut self.delivery {
@@ -115,6 +146,15 @@ impl Run {
             return Ok(true);
         }
         Ok(watch.is_touched_by(thread, call))
+    }
+
+    /// Notes the parameters of a ring that `call` has made, which nobody can ask for later.
+    pub(super) fn note_ring(&mut self, thread: Thread, call: &Call, result: i64) {
+        if call.number == libc::SYS_io_uring_setup && result >= 0 && self.watch.is_some() {
+            let bytes = thread.read_bytes(call.arguments[1], size_of::<[u32; 30]>());
+            let words = bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect_array();
+            self.history.rings.extend(words.map(|words| ((thread.process, result as i32), words)));
+        }
     }
 
     /// Sets the breakpoint for the user's snapshot, and sees that the input stays unread until then.

@@ -16,7 +16,7 @@ use nix::sys::ptrace;
 use super::thread::{CallStop, NO_CALL};
 use super::wait::{self, Ticker, WaitStatus};
 use super::{Run, SYSCALL_LENGTH, Thread};
-use crate::{InputSocket, Mapping, Memory, Result, maps, modules};
+use crate::{InputSocket, Mapping, Memory, Result, maps, modules, procfs};
 
 const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 
@@ -107,6 +107,27 @@ impl Stopped {
     pub fn other_processes(&self) -> usize {
         let leaders = self.run.threads().filter(|thread| thread.id == thread.process);
         leaders.filter(|leader| leader.id != self.pid()).count()
+    }
+
+    /// Whether any of those is its child.
+    #[doc(hidden)]
+    pub fn has_children(&self) -> bool {
+        let parent =
+            |thread: Thread| procfs::number(&procfs::read(thread.id, "status"), "PPid:", 10);
+        self.run.threads().any(|thread| parent(thread) == Some(self.pid() as u64))
+    }
+
+    /// Which of the first process's forks, counted from 1, ended its last time as the only process.
+    #[doc(hidden)]
+    pub fn last_lone_fork(&self) -> Option<usize> {
+        self.run.history.last_lone_fork
+    }
+
+    /// The descriptor and the `io_uring_params` of each ring that it has made.
+    #[doc(hidden)]
+    pub fn rings(&self) -> Vec<(i32, [u32; 30])> {
+        let own = self.run.history.rings.iter().filter(|((process, _), _)| *process == self.pid());
+        own.map(|(&(_, descriptor), &words)| (descriptor, words)).collect()
     }
 
     /// Its memory, which stays usable after [`Stopped::detach`].

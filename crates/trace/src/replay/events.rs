@@ -29,8 +29,12 @@ impl<Byte: Copy> Threads<Byte> {
     }
 
     fn switch(&mut self, thread: u32, registers: &mut Box<RegisterFile<Byte>>) {
+        let (thread, is_forked) = (thread & !Event::FORKED, thread & Event::FORKED != 0);
         if thread != self.current {
-            let new_thread = || (RegisterFile::new(), VecDeque::new());
+            let new_thread = || match is_forked {
+                true => (registers.clone(), self.interrupted.clone()),
+                false => (RegisterFile::new(), VecDeque::new()),
+            };
             let mut other = self.waiting.remove(&thread).unwrap_or_else(new_thread);
             mem::swap(&mut other.0, registers);
             mem::swap(&mut other.1, &mut self.interrupted);

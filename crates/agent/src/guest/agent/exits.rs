@@ -28,11 +28,15 @@ impl Agent {
         let mut next = self.kernel.clock.fuel.start_slice().map(|()| Next::Dispatch);
         loop {
             Host.cpu.resume = match next {
-                Err(end) => return end,
+                Err(end) if self.kernel.goes_on_after(end) => {
+                    next = self.kernel.end_process(end);
+                    continue;
+                }
+                Err(end) => return self.kernel.family.end_of_run(end),
                 Ok(Next::Cached(address)) => address,
                 Ok(Next::Dispatch) => {
                     Host.cpu.target = Host.cpu.context.rip;
-                    job().dispatcher
+                    job().dispatchers[self.kernel.process.memory.bounds.layer as usize]
                 }
             };
             // SAFETY: the address is the host's or follows an exit record, and every way out of
@@ -51,6 +55,7 @@ impl Agent {
         Host.cpu.context.rip = rip;
         let kind = ExitKind::from_code(kind).unwrap_or(ExitKind::Untranslatable);
         match kind {
+            ExitKind::Syscall if self.first_use.before_call()? => return kernel.hold_back(),
             ExitKind::Syscall => return kernel.system_call(after),
             ExitKind::Fault => return on_fault(kernel, cpu::last_fault()),
             ExitKind::Untranslated | ExitKind::UntranslatedCall => {
@@ -108,7 +113,7 @@ fn translate(kernel: &mut Kernel, address: u64, kind: ExitKind) -> Result<Next, 
     let Some(code) = region.filter(|region| region.is_executable()) else {
         let code = if region.is_some() { SEGV_ACCERR } else { SEGV_MAPERR };
         let (error, trap) = (INSTRUCTION_FETCH, PAGE_FAULT);
-        let fault = Fault { signal: SIGSEGV, code, address, error, trap, rip: 0 };
+        let fault = Fault { signal: SIGSEGV, code, address, error, trap, ..Fault::default() };
         return kernel.process.raise(&mut kernel.clock.fuel, fault);
     };
     let end = memory.regions.extent(address, u64::MAX, |region| {
@@ -135,10 +140,11 @@ fn verify(kernel: &mut Kernel, address: u64, translated: u64, length: u64) -> Re
 fn on_fault(kernel: &mut Kernel, mut fault: Fault) -> Result<Next, End> {
     const WRITE: u64 = 2;
     let memory = &mut kernel.process.memory;
+    let limit = job().fuel.saturating_add(kernel.clock.fuel.credit);
     if fault.signal == SIGSEGV && fault.code == SEGV_ACCERR {
         match memory.absorb_fault(fault.address, fault.error & WRITE != 0) {
-            Ok(true) if memory.pages.added > FREE_PAGES + job().fuel / PAGE_COST => {
-                kernel.clock.fuel.before_slice = job().fuel;
+            Ok(true) if memory.pages.added > FREE_PAGES + limit / PAGE_COST => {
+                kernel.clock.fuel.before_slice = limit;
                 return Err(End::HUNG);
             }
             Ok(true) => return Ok(Next::Cached(fault.rip)),
@@ -149,12 +155,12 @@ fn on_fault(kernel: &mut Kernel, mut fault: Fault) -> Result<Next, End> {
     Host.ask(Request::Locate, [fault.rip]);
     if fault.address == fault.rip {
         fault.address = Host.cpu.context.rip;
-    } else if fault.signal == SIGSEGV && fault.code == SEGV_ACCERR {
+    } else if fault.signal == SIGSEGV && matches!(fault.code, SEGV_MAPERR | SEGV_ACCERR) {
         let needed = if fault.error & WRITE == 0 { u8::MAX } else { PROT_WRITE };
         match memory.regions.at(fault.address) {
             // What we only reserved is not mapped, as far as the program knows.
             None | Some(Region { absence: Some(Absence::Guard), .. }) => fault.code = SEGV_MAPERR,
-            Some(region) if region.protection & needed == 0 => {}
+            Some(region) if region.protection & needed == 0 => fault.code = SEGV_ACCERR,
             Some(Region { absence: Some(Absence::Stale), .. }) => {
                 return Err(End::unmodelled(Unmodelled::ChangedMapping));
             }

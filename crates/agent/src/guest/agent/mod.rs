@@ -6,6 +6,7 @@
 
 mod emulate;
 mod exits;
+mod first_use;
 mod payload;
 mod site;
 
@@ -17,7 +18,7 @@ use crate::guest::prelude::*;
 use crate::guest::run::coverage::{self, Baseline};
 use crate::guest::run::input::BatchItem;
 use emulate::CpuidCache;
-use payload::BUFFER_ARENA;
+use first_use::FirstUse;
 use site::{Arrival, Site};
 
 /// One run in this many of a batch has the guard behind the heap. See `Memory::guard_heap`.
@@ -28,6 +29,9 @@ struct Agent {
     kernel: Kernel,
     /// The newest snapshot's place in the stack.
     depth: usize,
+    /// That of the snapshot at which runs take their input. Those above it are at sites.
+    base: usize,
+    first_use: FirstUse,
     /// The coverage at each snapshot.
     baselines: [Baseline; MAX_SNAPSHOTS],
     site: Site,
@@ -44,9 +48,6 @@ pub extern "C" fn main() -> ! {
     Host.exit_routine = cpu::exit_routine as *const () as u64;
     cpu::detect_features();
     agent.kernel.take_over();
-    if sys::reserve(BUFFER_ARENA, PROT_NONE).is_err() {
-        Host.give_up(0, line!().into());
-    }
     loop {
         Host.wait_for_job();
         match Command::from_code(job().command) {
@@ -54,6 +55,8 @@ pub extern "C" fn main() -> ! {
             Some(Command::RunInMemory) => agent.run_batch(Agent::run_payload),
             Some(Command::RunThroughSite) => agent.run_through_site(),
             Some(Command::Enter) => agent.enter_site(),
+            Some(Command::FindFirstUse) => agent.find_first_use(),
+            Some(Command::Advance) => agent.advance(),
             Some(Command::Leave) | None => agent.pop_snapshot(),
         }
     }
@@ -94,7 +97,9 @@ impl Agent {
 
     /// Whether the host must see the probes of the run that has just come to this `end`.
     fn is_notable(&self, end: End) -> bool {
-        job().keep_probes != 0 || end.0 == Ending::Crashed || coverage::has_news(self.depth > 0)
+        job().keep_probes != 0
+            || end.0 == Ending::Crashed
+            || coverage::has_news(self.depth > self.base)
     }
 
     /// Gives the host the result of the run that has just ended, and may `keep` its probes for it.
@@ -106,7 +111,7 @@ impl Agent {
             blocks: coverage::blocks_hit(),
             probes_kept: keep.into(),
             got_input: (input.is_taken || input.length() == 0).into(),
-            fuel: clock.fuel.used(),
+            fuel: clock.fuel.charged(),
             upkeep: process.memory.pages.upkeep(),
         };
         if !keep {
@@ -116,9 +121,9 @@ impl Agent {
         result
     }
 
-    /// Runs from the newest snapshot. A later one than the first has its input already.
+    /// Runs from the newest snapshot. One at a site has its input already.
     fn run_input(&mut self, input: BatchItem) -> End {
-        if self.depth > 0 {
+        if self.depth > self.base {
             self.baselines[self.depth].restore();
             self.kernel.begin_run();
         } else if self.kernel.begin_run_with(input).is_err() {
@@ -155,9 +160,17 @@ impl Agent {
     /// Runs to the site and takes a snapshot there. The result says whether that was done.
     fn enter_site(&mut self) {
         let (below, mut end) = (self.depth, self.run_to_site(Arrival::Stop));
-        if end.0 == Ending::AtSite && self.push_snapshot().is_err() {
-            end = End::OUT_OF_MEMORY;
+        if end.0 == Ending::AtSite {
+            let described = self.site.describe(&mut self.kernel.process.memory);
+            end =
+                described.and_then(|()| self.push_snapshot()).map_or(End::OUT_OF_MEMORY, |()| end);
         }
+        self.finish_entering(below, end);
+    }
+
+    /// Gives the host the `end` of a run from the snapshot at the depth `below`, and keeps the
+    /// snapshot that it has taken unless it has failed.
+    fn finish_entering(&mut self, below: usize, end: End) {
         self.complete(end, true);
         coverage::clear();
         match end.0 {
@@ -169,7 +182,6 @@ impl Agent {
 
     /// If it fails once the stack has grown, the caller drops the new snapshot.
     fn push_snapshot(&mut self) -> Result {
-        self.site.describe(&mut self.kernel.process.memory)?;
         self.kernel.clock.fuel.start_slice()?;
         self.baselines.get_mut(self.depth + 1).ok_or(Full)?.save();
         self.depth += 1;
@@ -180,6 +192,7 @@ impl Agent {
         if self.depth > 0 {
             self.kernel.pop_snapshot(self.depth);
             self.depth -= 1;
+            self.base = self.base.min(self.depth);
         }
     }
 }

@@ -6,12 +6,12 @@
 
 use crate::guest::cpu;
 use crate::guest::prelude::*;
-use crate::guest::process::{Memory, Region};
+use crate::guest::process::Memory;
 use crate::guest::run::input::BatchItem;
 use crate::guest::run::trace;
 
 /// Where the new buffers go.
-pub const BUFFER_ARENA: Range<u64> = STORAGE + (2 << 40)..STORAGE + (2 << 40) + (64 << 30);
+const BUFFER_ARENA: Range<u64> = STORAGE + (2 << 40)..STORAGE + (2 << 40) + (64 << 30);
 /// Every buffer ends at the same page, whose neighbour no run has ever been given.
 const BUFFER_END: u64 = BUFFER_ARENA.start.midpoint(BUFFER_ARENA.end);
 
@@ -151,14 +151,8 @@ fn fill_slot(memory: &mut Memory, slot: PayloadSlot, bytes: &[u8]) -> Result<Eve
 
 /// Writes even where the program may only read, as in an input file that it has mapped.
 fn overwrite(memory: &mut Memory, address: u64, bytes: &[u8]) -> Result {
-    if memory.write_bytes(address, bytes).is_ok() {
-        return Ok(());
-    }
-    let pages = page_down(address)..page_up(address.saturating_add(bytes.len() as u64));
-    let part = memory.regions.first_in(pages).ok_or(Stop::Unsupported)?;
-    memory.protect(part, READ_WRITE)?;
-    memory.write_bytes(address, bytes)?;
-    Ok(memory.protect(Region { protection: READ_WRITE, ..part }, part.protection)?)
+    let range = address..address.saturating_add(bytes.len() as u64);
+    memory.with_write_access(range, |memory| memory.write_bytes(address, bytes))
 }
 
 /// Puts `bytes` in a new buffer that ends where its mapping does, and returns its address.
@@ -166,7 +160,7 @@ fn make_buffer(memory: &mut Memory, bytes: &[u8], offset: u64) -> Result<u64> {
     let &SiteLayout { pointer_in, length_in, end_in, terminated, .. } = &Host.site;
     let length = bytes.len() as u64;
     let size = length + u64::from(terminated != 0);
-    memory.add_lazy(BUFFER_END - page_up(size.max(1))..BUFFER_END)?;
+    memory.add_zeroes(BUFFER_END - page_up(size.max(1))..BUFFER_END, READ_WRITE)?;
     let new = BUFFER_END - size;
     memory.write_bytes(new, bytes)?;
     trace::record(EventKind::Input, [new, offset, length]);

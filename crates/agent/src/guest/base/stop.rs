@@ -29,6 +29,11 @@ impl End {
     pub const HUNG: Self = Self(Ending::Hung, 0);
     pub const OUT_OF_MEMORY: Self = Self(Ending::OutOfMemory, 0);
 
+    /// Whether it is the end of one process, which others may outlive.
+    pub fn is_of_process(self) -> bool {
+        matches!(self.0, Ending::Exited | Ending::Killed)
+    }
+
     pub fn unmodelled(what: Unmodelled) -> Self {
         Self(Ending::Unmodelled, what as u32)
     }

@@ -39,12 +39,15 @@ impl SignalContext {
     const RAX: usize = 13;
 }
 
-/// What the processor raised, as a `siginfo` and a `ucontext` tell it.
+/// What the processor raised, as a `siginfo` and a `ucontext` tell it; or a signal that was sent.
 #[derive(Clone, Copy, Default)]
 pub struct Fault {
     pub signal: u32,
     pub code: i32,
+    /// For a signal that was sent, the sender's id and user, or a timer's id and overruns.
     pub address: u64,
+    /// What was sent with it, or the status of a child.
+    pub value: u64,
     pub error: u64,
     pub trap: u64,
     /// Where in the cache.
@@ -55,12 +58,14 @@ impl Fault {
     /// Its `siginfo`.
     pub fn info(&self) -> [u64; 16] {
         let mut info = [0; 16];
-        info[..3].copy_from_slice(&[self.signal.into(), u64::from(self.code as u32), self.address]);
+        let code = u64::from(self.code as u32);
+        info[..4].copy_from_slice(&[self.signal.into(), code, self.address, self.value]);
         info
     }
 }
 
-static mut LAST_FAULT: Fault = Fault { signal: 0, code: 0, address: 0, error: 0, trap: 0, rip: 0 };
+static mut LAST_FAULT: Fault =
+    Fault { signal: 0, code: 0, address: 0, value: 0, error: 0, trap: 0, rip: 0 };
 
 /// The fault behind the last `ExitKind::Fault`.
 pub fn last_fault() -> Fault {
@@ -76,7 +81,8 @@ extern "C" fn on_fault(signal: u32, info: &[u64; 3], context: &mut SignalContext
     if !CACHE.contains(&rip) {
         Host.give_up(signal.into(), rip);
     }
-    let fault = Fault { signal, code: info[1] as i32, address: info[2], error, trap, rip };
+    let fault =
+        Fault { signal, code: info[1] as i32, address: info[2], value: 0, error, trap, rip };
     // SAFETY: the agent is suspended in `run_translated`, so nothing else uses it.
     unsafe { (&raw mut LAST_FAULT).write_volatile(fault) };
     Host.cpu.context.general[reg::RAX] = context.general[SignalContext::RAX];

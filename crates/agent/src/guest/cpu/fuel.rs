@@ -15,6 +15,8 @@ pub struct Fuel {
     pub before_slice: u64,
     /// What that slice started with.
     slice: i64,
+    /// How much of it every run uses before anything depends on its input, and does not pay for.
+    pub credit: u64,
 }
 
 fn left_in_slice() -> i64 {
@@ -24,6 +26,11 @@ fn left_in_slice() -> i64 {
 impl Fuel {
     pub fn used(&self) -> u64 {
         self.before_slice + (self.slice - left_in_slice()) as u64
+    }
+
+    /// What counts against the run's limit.
+    pub fn charged(&self) -> u64 {
+        self.used().saturating_sub(self.credit)
     }
 
     /// Forgets the time slice that an earlier run has left in the counters.
@@ -44,7 +51,7 @@ impl Fuel {
     /// Starts a time slice, unless the run's fuel is spent.
     pub fn start_slice(&mut self) -> Result<(), End> {
         let used = self.used();
-        let left = job().fuel.checked_sub(used).ok_or(End::HUNG)?;
+        let left = job().fuel.saturating_add(self.credit).checked_sub(used).ok_or(End::HUNG)?;
         self.before_slice = used;
         Host.cpu.fuel.fill((left / FUEL_COUNTERS as u64).min(MAX_PER_COUNTER) as i64);
         self.slice = left_in_slice();

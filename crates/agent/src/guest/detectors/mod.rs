@@ -18,7 +18,9 @@ use heap::Heap;
 pub struct Detectors {
     /// The bits of the [`Detector`]s that are on.
     enabled: u32,
-    heap: Heap,
+    /// One for each address space, and which is in place.
+    heaps: [Heap; MAX_PROCESSES],
+    space: usize,
 }
 
 impl Detectors {
@@ -35,8 +37,33 @@ impl Detectors {
     }
 
     pub fn begin_run(&mut self) {
+        heap::begin_run();
+        self.on_new_program(0);
+    }
+
+    fn heap(&mut self) -> &mut Heap {
+        &mut self.heaps[self.space]
+    }
+
+    /// The address space `space` is in place from now on.
+    pub fn on_switch(&mut self, space: usize) {
+        self.space = space;
+    }
+
+    /// As `on_switch`, for one that is new and empty.
+    pub fn on_new_program(&mut self, space: usize) {
+        self.space = space;
         if self.has(Detector::Heap) {
-            self.heap.reset();
+            self.heap().reset();
+        }
+    }
+
+    /// A child has got a copy of the address space that is in place, as `space`.
+    pub fn on_fork(&mut self, space: usize) {
+        if self.has(Detector::Heap)
+            && let Ok([child, parent]) = self.heaps.get_disjoint_mut([space, self.space])
+        {
+            child.copy_from(parent);
         }
     }
 
@@ -51,14 +78,14 @@ impl Detectors {
         fuel.consume(ROUTINE_FUEL);
         let arguments = [reg::RDI, reg::RSI, reg::RDX].map(cpu::register);
         if routine.is_allocators() {
-            return self.heap.stand_in(process, fuel, routine, arguments);
+            return self.heap().stand_in(process, fuel, routine, arguments);
         }
-        self.heap.check_arguments(process, routine, arguments).map(|()| None)
+        self.heap().check_arguments(process, routine, arguments).map(|()| None)
     }
 
     /// An instruction is about to make an access that translated code could not tell to be good.
     pub fn on_instruction(&mut self, process: &mut Process, detail: u32) -> Result<(), End> {
-        self.heap.check_instruction(process, detail)
+        self.heap().check_instruction(process, detail)
     }
 
     /// A `rep movs` or a `rep stos` is about to run.
@@ -92,7 +119,7 @@ impl Detectors {
     #[inline]
     pub fn on_access(&mut self, process: &mut Process, access: Access) -> Result<(), End> {
         if self.has(Detector::Heap) {
-            self.heap.check(process, access)?;
+            self.heap().check(process, access)?;
         }
         Ok(())
     }

@@ -12,15 +12,16 @@ use crate::guest::prelude::*;
 pub const REAL_TIME: usize = 0;
 pub const MONOTONIC: usize = 1;
 pub const PROCESS_TIME: usize = 2;
-pub const THREAD_TIME: usize = 3;
+const THREAD_TIME: usize = 3;
+const BOOT_TIME: usize = 7;
+const ATOMIC_TIME: usize = 11;
 
 pub struct Clock {
     pub fuel: Saved<Fuel>,
     pub skipped: Saved<SkippedTime>,
+    /// No timer expires before this time.
+    pub next_check: Saved<u64>,
     pub start: StartTime,
-    /// When the first timer other than the alarm expires, which is not modelled; `u64::MAX` for
-    /// never.
-    pub other_timer: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -40,7 +41,7 @@ pub struct StartTime {
     pub clocks: [Option<u64>; 12],
     /// The answers of `time`, `times` and `getrusage`, and the time zone of `gettimeofday`.
     pub date: u64,
-    pub ticks: (u64, [u64; 4]),
+    pub ticks: u64,
     pub usage: [[u64; 2]; 9],
     pub time_zone: u64,
 }
@@ -50,17 +51,30 @@ pub fn split(nanoseconds: u64, unit: u64) -> [u64; 2] {
     [nanoseconds / SECOND, nanoseconds % SECOND / unit]
 }
 
+/// The reverse, in nanoseconds.
+pub fn join(seconds: u64, nanoseconds: u64) -> u64 {
+    // Long enough for never, short enough for sums not to overflow.
+    const CENTURY: u64 = 100 * 365 * 86_400 * SECOND;
+    seconds.saturating_mul(SECOND).saturating_add(nanoseconds).min(CENTURY)
+}
+
 impl Clock {
+    /// Whether the clock with this id counts processor time.
+    pub fn is_for_work(id: usize) -> bool {
+        matches!(id, PROCESS_TIME | THREAD_TIME)
+    }
+
+    /// Whether it is another that a sleep or a timer can go by.
+    pub fn can_time(id: usize) -> bool {
+        matches!(id, REAL_TIME | MONOTONIC | BOOT_TIME | ATOMIC_TIME)
+    }
+
+    /// The same for a timerfd.
+    pub fn can_time_file(id: usize) -> bool {
+        matches!(id, REAL_TIME | MONOTONIC | BOOT_TIME)
+    }
+
     pub fn adopt(&mut self) -> Result {
-        /// Timers are numbered from 0 as they are made.
-        const MAX_TIMERS: u64 = 1024;
-
-        self.other_timer = u64::MAX;
-        for which in 1..=2 {
-            self.note_timer(sys::fetch(nr::GETITIMER, [which]), MICROSECOND);
-        }
-        (0..MAX_TIMERS).for_each(|id| self.note_timer(sys::fetch(nr::TIMER_GETTIME, [id]), 1));
-
         let start = &mut self.start;
         // SAFETY: reading the time stamp counter has no effect.
         start.timestamp = unsafe { _rdtsc() };
@@ -72,20 +86,10 @@ impl Clock {
             0 => start.clocks[0].unwrap_or(0),
             seconds => seconds.saturating_mul(SECOND),
         };
-        start.ticks.0 = sys::fill(nr::TIMES, [], pod::bytes_of_mut(&mut start.ticks.1))?;
+        start.ticks = sys::fill(nr::TIMES, [], &mut [0; 32])?;
         start.usage = sys::fetch(nr::GETRUSAGE, [0])?;
         start.time_zone = sys::fetch(nr::GETTIMEOFDAY, [0])?;
         Ok(())
-    }
-
-    /// Takes note of a timer that is not modelled, given what the kernel says of it in `unit`s.
-    pub fn note_timer(&mut self, setting: Result<[[u64; 2]; 2], Errno>, unit: u64) {
-        if let Ok([_, [seconds, part]]) = setting
-            && (seconds, part) != (0, 0)
-        {
-            let left = seconds.saturating_mul(SECOND).saturating_add(part * unit);
-            self.other_timer = self.other_timer.min(left);
-        }
     }
 
     /// Nanoseconds since the first snapshot.
@@ -101,11 +105,9 @@ impl Clock {
         self.now()
     }
 
-    /// What a clock shows. Each thread is taken to have had all the processor time of the run.
-    pub fn time_on(&mut self, clock: usize) -> u64 {
-        let is_for_work = clock == PROCESS_TIME || clock == THREAD_TIME;
-        let idle = if is_for_work { self.skipped.waited } else { 0 };
-        self.start.clocks[clock].unwrap_or(0).saturating_add(self.read() - idle)
+    /// The processor time of all processes since the first snapshot.
+    pub fn work(&self) -> u64 {
+        self.now() - self.skipped.waited
     }
 
     pub fn time_until(&self, clock: usize, due: u64) -> u64 {

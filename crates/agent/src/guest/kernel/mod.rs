@@ -2,38 +2,45 @@
 //!
 //! It lives in the agent's memory, so a call costs no real one and undoing a run is mostly a copy.
 //! The [`Kernel`] owns what processes share: files and pipes in `fs`, the input's socket in `net`,
-//! and the clock. What each process has for itself is in its [`Process`], of which there is one.
-//! `calls` has the system calls, and `scheduler` gives the threads their turns.
+//! and the clock. What each process has for itself is in [`Process`], and how they are related in
+//! `family`. `calls` has the system calls, and `scheduler` gives threads and processes their turns.
 //!
 //! Whatever a run can change must lie in a [`Saved`] that `copy_state` copies. A field that is
 //! added to such a structure is restored with it.
 
 mod calls;
 pub mod clock;
+mod family;
 mod fs;
 mod handover;
+mod lifetime;
 mod net;
 pub mod random;
 mod scheduler;
 mod start;
+mod timers;
 mod windows;
 
 use crate::guest::detectors::Detectors;
 use crate::guest::detectors::access::Access;
 use crate::guest::linux::{InputSocket, RealFiles};
 use crate::guest::prelude::*;
-use crate::guest::process::Process;
+use crate::guest::process::{NewMapping, Process};
 use crate::guest::run::input::{BatchItem, Input};
 use crate::guest::run::trace;
+use calls::Filters;
 use clock::Clock;
-use fs::{Files, Object};
+use family::Family;
+use fs::{Files, ProcText, UserNamespace};
 use net::peer::Network;
 use random::Random;
 use windows::state::{ServerAnswers, WineState};
 
 pub struct Kernel {
     pub process: Process,
+    pub family: Saved<Family>,
     files: Saved<Files>,
+    filters: Saved<Filters>,
     network: Saved<Network>,
     pub clock: Clock,
     pub random: Saved<Random>,
@@ -52,12 +59,18 @@ pub struct Kernel {
     /// For each system call that has been made, the index of the family that serves it.
     families: [u8; MAX_CALL_NUMBER],
     subject: Subject,
+    proc_text: ProcText,
 }
 
 /// What the program's surroundings were like at the first snapshot.
 struct Machine {
     /// The answer of `sysinfo`.
     info: [u64; 14],
+    namespace: UserNamespace,
+    /// The path of the input file.
+    input_path: List<u8, MAX_PATH>,
+    /// A real descriptor of that, which answers for other files in memory too.
+    input_descriptor: u32,
     /// Standard output and standard error.
     outputs: [Option<Stat>; 2],
     input_socket: InputSocket,
@@ -66,11 +79,8 @@ struct Machine {
     has_own_network: bool,
 }
 
-/// What can make something happen to a run, in a way that is not modelled. So can
-/// `Clock::other_timer`.
+/// What can make something happen to a run, in a way that is not modelled.
 struct EventSources {
-    /// Whether there is a signalfd.
-    signals: bool,
     /// Whether an inotify instance watches anything.
     file_changes: bool,
     /// Whether another process may write to one of the program's pipes or sockets.
@@ -84,18 +94,21 @@ enum Subject {
     Nothing,
     /// The path at this address in the program's memory.
     Path(u64),
-    /// An open file, and its real descriptor.
-    File(Object, u32),
+    /// The open file at this place in `Files::open`.
+    File(u16),
 }
 
 impl Kernel {
     #[inline]
     fn copy_state(&mut self, copying: Copying) {
         self.process.copy_state(copying);
+        self.family.copy(copying);
         self.files.copy(copying);
+        self.filters.copy(copying);
         self.network.copy(copying);
         self.clock.fuel.copy(copying);
         self.clock.skipped.copy(copying);
+        self.clock.next_check.copy(copying);
         self.random.copy(copying);
         self.wine.copy(copying);
         self.input.copy(copying);
@@ -105,14 +118,14 @@ impl Kernel {
     pub fn restore(&mut self, depth: usize) {
         self.copy_state(Copying::FromSnapshot(depth));
         self.process.memory.restore();
-        self.real.close_borrowed();
+        self.real.make_room();
     }
 
     /// Takes a snapshot in the middle of a run. If that fails, it must still be dropped.
     pub fn push_snapshot(&mut self, depth: usize) -> Result<(), Full> {
         self.process.threads.save_current();
         let pushed = self.process.memory.push_snapshot(depth);
-        self.real.borrowed.push_snapshot();
+        self.real.push_snapshot();
         self.copy_state(Copying::ToSnapshot(depth));
         pushed
     }
@@ -120,20 +133,27 @@ impl Kernel {
     /// Drops the newest snapshot, which is at `depth`, and goes back to the one below.
     pub fn pop_snapshot(&mut self, depth: usize) {
         self.process.memory.pop_snapshot(depth);
-        self.real.borrowed.pop_snapshot();
+        self.real.pop_snapshot();
         self.restore(depth - 1);
+    }
+
+    /// Sets `Fuel::credit`, between runs from the first snapshot.
+    pub fn set_credit(&mut self, credit: u64) {
+        self.clock.fuel.credit = credit;
+        self.clock.fuel.copy(Copying::ToSnapshot(0));
     }
 
     /// Readies the thread that was running when the newest snapshot was taken.
     pub fn begin_run(&mut self) {
         Host.cpu.cursor = WINDOW.start;
+        Host.layer = self.process.memory.bounds.layer;
         self.clock.fuel.begin_run();
         self.process.memory.pages.added = 0;
         let current = self.process.threads.current;
         self.process.threads.load(current);
     }
 
-    /// Begins a run from the first snapshot, which has had no input yet.
+    /// Begins a run from a snapshot that has had no input yet.
     pub fn begin_run_with(&mut self, input: BatchItem) -> Result {
         self.input.item = input;
         self.detectors.begin_run();
@@ -143,7 +163,9 @@ impl Kernel {
             return Ok(());
         }
         let length = input.bytes().iter().take_while(|&&byte| byte != 0).count() as u64;
-        let argument = self.process.memory.map_zeroes(page_up(length + 1))?;
+        let wanted =
+            NewMapping { place: None, length: page_up(length + 1), protection: READ_WRITE };
+        let argument = self.process.memory.map_zeroes(wanted)?;
         self.copy_input(0, argument, length)?;
         self.process.memory.write(self.input_argument, argument)
     }
@@ -156,7 +178,7 @@ impl Kernel {
             return Err(End::FINISHED.into());
         }
         self.input.is_taken = true;
-        Host.checks.has_taken_input = 1;
+        (Host.checks.has_taken_input, Host.readers_layer) = (1, self.process.memory.bounds.layer);
         self.clock.skipped.idle_waits = 0;
         self.detectors.on_access(&mut self.process, Access::write(to, length))?;
         let bytes = &self.input.item.bytes()[offset as usize..][..length as usize];

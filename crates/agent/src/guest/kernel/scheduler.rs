@@ -1,13 +1,15 @@
-//! Giving the threads their turns.
+//! Giving the threads and the processes their turns.
 //!
 //! A thread runs until its time slice ends or it has to wait, and then the next that is ready
-//! follows. When none is, the network's peer takes its next step, or else time passes. A program
-//! that only goes on waiting has finished, as a server has that waits for its next client.
+//! follows. A switch between processes costs far more than one between threads, so a process keeps
+//! the turn until a slice ends or none of its threads is ready. When no thread at all is, the
+//! network's peer takes its next step, or else time passes. A program that only goes on waiting has
+//! finished, as a server has that waits for its next client.
 
 use super::Kernel;
 use crate::guest::cpu::Next;
 use crate::guest::prelude::*;
-use crate::guest::process::{Attempt, Sender, Wait};
+use crate::guest::process::{Attempt, Wait};
 
 /// How often a program may sit out a timeout after its input before it counts as finished.
 const MAX_TIMEOUTS: u32 = 4;
@@ -15,12 +17,19 @@ const MAX_TIMEOUTS: u32 = 4;
 const MAX_SLEEPS: u32 = 32;
 /// The same before it has taken any input.
 const MAX_WAITS_BEFORE_INPUT: u32 = 1000;
+/// What a switch between processes costs in fuel.
+const SWITCH_FUEL: i64 = 10_000;
 
 impl Kernel {
     pub fn end_time_slice(&mut self, after: u64) -> Result<Next, End> {
         self.clock.fuel.start_slice()?;
         self.expire_timers()?;
-        if self.process.threads.all.len() == 1 && self.process.deliverable() == 0 {
+        let process = &mut self.process;
+        if process.work(&self.clock) / SECOND >= process.soft_limit(RLIMIT_CPU).max(1) {
+            return Err(End::unmodelled(Unmodelled::ProcessorLimit));
+        }
+        let is_alone = process.threads.all.len() == 1 && self.next_ready_process().is_none();
+        if is_alone && self.process.deliverable() == 0 {
             return Ok(Next::Cached(after));
         }
         // The kernel would restart a sequence that the thread may be in.
@@ -28,6 +37,22 @@ impl Kernel {
         if area != 0 && matches!(self.process.memory.read::<u64>(area + 8), Ok(1..)) {
             return Err(End::unmodelled(Unmodelled::RestartableSequence));
         }
+        self.give_way()
+    }
+
+    /// Lets others go before the running thread, which could go on.
+    pub(super) fn give_way(&mut self) -> Result<Next, End> {
+        self.process.threads.save_current();
+        if let Some(slot) = self.next_ready_process() {
+            self.switch_to(slot)?;
+        }
+        self.schedule()
+    }
+
+    /// Has the running thread make the call that it has come to only when all others wait.
+    pub fn hold_back(&mut self) -> Result<Next, End> {
+        Host.cpu.context.rip -= SYSCALL_LENGTH;
+        self.process.thread().wait = Wait::Others;
         self.process.threads.save_current();
         self.schedule()
     }
@@ -35,11 +60,11 @@ impl Kernel {
     /// Gives the turn to the next thread that can run. The one that ran is saved, or gone.
     pub(super) fn schedule(&mut self) -> Result<Next, End> {
         loop {
-            let (count, last) = (self.process.threads.all.len(), self.process.threads.current);
-            let mut order = (1..=count).map(|step| (last + step) % count);
-            let is_ready = |&index: &usize| self.process.threads.all[index].wait == Wait::Nothing;
-            let Some(index) = order.find(is_ready) else {
-                self.idle()?;
+            let Some(index) = self.process.threads.next_ready() else {
+                match self.next_ready_process() {
+                    Some(slot) => self.switch_to(slot)?,
+                    None => self.idle()?,
+                }
                 continue;
             };
             self.clock.fuel.start_slice()?;
@@ -51,21 +76,65 @@ impl Kernel {
         }
     }
 
+    /// The slot of the next other process that can run, in turn.
+    pub fn next_ready_process(&self) -> Option<usize> {
+        let Self { process, .. } = self;
+        let is_ready = |&slot: &usize| process.threads.of(Some(slot)).next_ready().is_some();
+        let mut ready = process.common.parked.iter().filter(is_ready);
+        ready.clone().find(|&slot| slot > process.attributes.slot).or_else(|| ready.next())
+    }
+
+    fn switch_to(&mut self, slot: usize) -> Result<(), End> {
+        self.clock.fuel.consume(SWITCH_FUEL);
+        self.swap_processes(slot).map_err(|_| End::unmodelled(Unmodelled::ProcessSwitch))?;
+        if self.process.signals.timers.is_empty() { Ok(()) } else { self.expire_timers() }
+    }
+
+    fn swap_processes(&mut self, slot: usize) -> Result {
+        let (old, new) = (*self.process.attributes, self.process.attributes.of(Some(slot)).space);
+        let is_alive = !self.process.threads.all.is_empty();
+        if old.space != new && (is_alive || self.process.shares_space()) {
+            self.collect_shared(0..USER_END)?;
+            self.process.memory.park_space(old.space)?;
+        }
+        if is_alive {
+            self.process.attributes.work_before = self.process.work(&self.clock);
+            self.process.park_in(old.slot);
+        }
+        self.process.resume_from(slot);
+        self.process.attributes.turn_start = self.clock.work();
+        if old.space != new {
+            self.process.memory.resume_space(new)?;
+            self.detectors.on_switch(new);
+            self.spread_all_shared()?;
+        }
+        Ok(())
+    }
+
     /// With every thread waiting, lets the next message arrive or time pass, or ends the run.
     fn idle(&mut self) -> Result<(), End> {
-        if self.advance_network() {
+        let mut was_held = false;
+        self.process.each_thread(|thread| {
+            if thread.wait == Wait::Others {
+                (thread.wait, was_held) = (Wait::Nothing, true);
+            }
+        });
+        if was_held || self.advance_network() {
             return Ok(());
         }
         self.check_idleness()?;
-        let threads = &self.process.threads.all;
-        let alarm = Some(self.process.signals.alarm.0).filter(|&due| due != 0).unwrap_or(u64::MAX);
-        let due = threads.iter().map(|thread| thread.deadline).fold(alarm, u64::min);
-        let due = due.min(self.clock.other_timer);
+        let threads = || self.process.all_threads();
+        let due = threads().map(|thread| thread.deadline).fold(self.next_timer(), u64::min);
+        let any_waits = |wait| threads().any(|thread| thread.wait == wait);
         if due == u64::MAX {
-            let is_deadlock = threads.iter().all(|t| matches!(t.wait, Wait::Futex { .. }));
+            let is_locked = |wait| matches!(wait, Wait::Futex { .. });
+            let is_deadlock = threads().any(|thread| is_locked(thread.wait))
+                && threads().all(|it| is_locked(it.wait) || it.wait == Wait::Child);
             return Err(End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0));
         }
-        let is_serving = threads.iter().any(|thread| thread.wait == Wait::Files);
+        // A process that waits for a pipe from one that sleeps serves nobody.
+        let is_serving = any_waits(Wait::Files)
+            && (self.network.is_present() || !self.process.has_others() || !any_waits(Wait::Time));
         let allowed = match (self.input.is_taken, is_serving) {
             (false, _) if !self.network.has_hung_up() => MAX_WAITS_BEFORE_INPUT,
             (_, true) if self.network.has_hung_up() => 0,
@@ -80,22 +149,5 @@ impl Kernel {
         self.clock.skipped.total += waited;
         self.clock.skipped.waited += waited;
         self.expire_timers()
-    }
-
-    fn expire_timers(&mut self) -> Result<(), End> {
-        let now = self.clock.now();
-        if now >= self.clock.other_timer {
-            return Err(End::unmodelled(Unmodelled::Timer));
-        }
-        for thread in self.process.threads.all.iter_mut().filter(|thread| thread.deadline <= now) {
-            thread.wake(Attempt::TimedOut);
-        }
-        let (due, interval) = self.process.signals.alarm;
-        if due != 0 && due <= now {
-            self.process.signals.alarm.0 =
-                if interval == 0 { 0 } else { now.saturating_add(interval) };
-            self.process.send_signal(SIGALRM, None, Sender::Kernel);
-        }
-        Ok(())
     }
 }

@@ -6,11 +6,14 @@
 pub mod abi;
 mod page_map;
 mod path;
+mod real_descriptors;
 mod real_files;
+mod real_sockets;
 mod socket;
 pub mod sys;
 
 pub use page_map::PageMap;
-pub use path::Path;
-pub use real_files::{RealFiles, Template};
+pub use path::{Path, ReversePath};
+pub use real_descriptors::Template;
+pub use real_files::{Area, Feature, RealFile, RealFiles};
 pub use socket::{InputSocket, SocketAddress};

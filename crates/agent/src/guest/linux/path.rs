@@ -1,14 +1,13 @@
 //! A path in a buffer of its own, ready to be given to the kernel.
 
-use super::abi::*;
-use super::sys;
-use crate::guest::base::{Errno, Full, List, Result, Stop};
+use crate::guest::base::{Full, List};
+use crate::layout::MAX_PATH;
 
-/// A path is moved several times in a call, so it has less room than the kernel allows.
-const PATH_CAPACITY: usize = 768;
+/// A path with a terminator.
+pub struct Path(List<u8, MAX_PATH>);
 
-/// A path with a terminator. One that was resolved is absolute, with no link, `.` or `..` in it.
-pub struct Path(List<u8, PATH_CAPACITY>);
+/// A path that is put together from its last name to its first. It holds the bytes in reverse.
+pub struct ReversePath(List<u8, MAX_PATH>);
 
 impl Path {
     pub fn new(text: &[u8]) -> Result<Self, Full> {
@@ -16,26 +15,10 @@ impl Path {
         path.extend(text).and_then(|()| path.push(0)).map(|()| Self(path))
     }
 
-    pub fn root() -> Self {
-        Self::shortened(b"/")
-    }
-
-    /// As much of `text` as there is room for.
-    pub fn shortened(text: &[u8]) -> Self {
-        Self::new(&text[..text.len().min(PATH_CAPACITY - 1)]).unwrap_or_else(|Full| unreachable!())
-    }
-
     /// Where the kernel shows a real descriptor.
     pub fn of_descriptor(real: u32) -> Result<Self, Full> {
-        let digits = [10_000, 1000, 100, 10, 1].map(|unit| b'0' + (real / unit % 10) as u8);
-        let first = digits[..4].iter().take_while(|&&digit| digit == b'0').count();
-        let mut path = Self::new(b"/proc/self/fd")?;
-        path.push(&digits[first..]).map(|()| path)
-    }
-
-    /// The path that a real descriptor was opened by.
-    pub fn behind(real: u32) -> Result<Self> {
-        Self::of_descriptor(real)?.read_link()
+        let mut path = Self::new(b"/proc/self/fd/")?;
+        path.append_number(real.into()).map(|()| path)
     }
 
     pub fn text(&self) -> &[u8] {
@@ -46,38 +29,37 @@ impl Path {
         self.0.as_ptr() as u64
     }
 
-    /// Goes down to `name`.
-    pub fn push(&mut self, name: &[u8]) -> Result<(), Full> {
-        self.0.truncate(if self.text() == b"/" { 0 } else { self.text().len() });
-        self.0.push(b'/').and_then(|()| self.0.extend(name)).and_then(|()| self.0.push(0))
+    pub fn append(&mut self, text: &[u8]) -> Result<(), Full> {
+        self.0.pop();
+        self.0.extend(text).and_then(|()| self.0.push(0))
     }
 
-    /// Goes up to the folder that holds it.
-    pub fn pop(&mut self) {
-        let end = self.text().iter().rposition(|&byte| byte == b'/').unwrap_or(0).max(1);
-        self.0.truncate(end + 1);
-        self.0[end] = 0;
+    pub fn append_number(&mut self, number: u64) -> Result<(), Full> {
+        if number >= 10 {
+            self.append_number(number / 10)?;
+        }
+        self.append(&[b'0' + (number % 10) as u8])
+    }
+}
+
+impl ReversePath {
+    pub fn new() -> Self {
+        Self(List::new())
     }
 
-    pub fn parent(&self) -> Self {
-        let mut parent = Self::shortened(self.text());
-        parent.pop();
-        parent
+    /// Puts the name of the folder that holds it in front.
+    pub fn prepend(&mut self, name: &[u8]) -> Result<(), Full> {
+        if !self.0.is_empty() {
+            self.0.push(b'/')?;
+        }
+        name.iter().rev().try_for_each(|&byte| self.0.push(byte))
     }
 
-    /// Whether it lies where files are the kernel's controls, and writing one does not store bytes.
-    pub fn is_kernels(&self) -> bool {
-        self.text().starts_with(b"/proc/") || self.text().starts_with(b"/sys/")
-    }
-
-    pub fn read_link(&self) -> Result<Self> {
-        let mut target = [0; PATH_CAPACITY];
-        let length = sys::fill(nr::READLINK, [self.pointer()], &mut target);
-        Ok(Self::new(&target[..length.map_err(|_| Stop::Unsupported)? as usize])?)
-    }
-
-    /// Asks whether the program may use it in these ways, going by its effective ids.
-    pub fn check_access(&self, wanted: u32) -> Result<u64, Errno> {
-        sys::simple(nr::FACCESSAT2, [AT_FDCWD, self.pointer(), wanted.into(), AT_EACCESS])
+    pub fn finish(mut self, is_absolute: bool) -> Result<Path, Full> {
+        if is_absolute {
+            self.0.push(b'/')?;
+        }
+        self.0.reverse();
+        self.0.push(0).map(|()| Path(self.0))
     }
 }

@@ -1,137 +1,548 @@
-//! What the real kernel says of paths, and the real descriptors that the agent holds.
+//! What the real kernel says of the real file system.
 //!
-//! Runs never change the real file system, so each answer is asked for once and then remembered. A
-//! pipe or a socket that a run makes exists only in memory. Questions about it, such as `fstat`, go
-//! to a real one of the same kind, its [`Template`].
+//! Runs never change that, so each question is asked once and its answer remembered for later runs.
+//! The question "what has this name in that folder?" gives a [`RealFile`], which further questions
+//! can be about. So the answers form a tree, and a path is looked up by one hash for each name.
+//!
+//! Mutated inputs make up names without end. When the room for answers runs low, those that no
+//! snapshot depends on are forgotten between two runs.
 
 use super::abi::*;
-use super::path::Path;
+use super::path::{Path, ReversePath};
+use super::real_descriptors::RealDescriptors;
 use super::sys;
-use crate::guest::base::{Errno, List, Result, Span, Stop, UndoLog, quick_hash, unsupported_if};
+use crate::guest::base::pod::{self, Pod};
+use crate::guest::base::{Errno, List, Result, Span, Stop, Table, quick_hash, unsupported_if};
+use crate::layout::{MAX_PATH, MAX_SNAPSHOTS};
 
-#[derive(Clone, Copy)]
-struct CachedPath {
-    hash: u64,
-    text: Span,
-    /// Of `lstat`.
-    stat: Option<Result<Stat, Errno>>,
-    /// Of `readlink`.
-    target: Option<Span>,
-    /// Of asking whether it may be written.
-    writable: Option<Result<u64, Errno>>,
-    /// Of opening it to read.
-    descriptor: Option<Result<u32, Errno>>,
+const MAX_ANSWERS: usize = 1 << 16;
+const MAX_TEXT: usize = 32 << 20;
+/// The longest answer is a folder's listing.
+const MAX_ANSWER_SIZE: usize = 4 << 20;
+
+/// A name in the real file system, or a file that is known only by a real descriptor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct RealFile(u32);
+
+impl RealFile {
+    pub const ROOT: Self = Self(0);
 }
 
-/// A real descriptor, or a pair, that answers for those of its kind that runs make.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Template {
-    Pipe,
-    Pair,
-    Counter,
-    Epoll,
-    MemoryFile,
-    /// With the arguments of `socket`.
-    Socket([u32; 3]),
-    /// The same, to try options and addresses on. Its state means nothing.
-    TrialSocket([u32; 3]),
+pub(super) enum Question {
+    /// The `stat` of a name in a folder.
+    Entry,
+    /// The `stat` of a real descriptor.
+    Descriptor,
+    /// The path of a real descriptor.
+    Path,
+    LinkTarget,
+    Access,
+    ExtendedStat,
+    FileSystem,
+    AttributeNames,
+    Attribute,
+    Listing,
+    Bytes,
+    Text,
+    /// What `maps` says of the file with an inode number.
+    MappedFile,
+    Seals,
+    Feature,
+    Capacity,
+    Charge,
+    Netlink,
+    /// The address that a socket has after `bind` or `connect`.
+    Address,
+    Ring,
+}
+
+/// What sort of file system a real file lies in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Area {
+    Storage,
+    /// The top folder of a `proc` file system.
+    ProcRoot,
+    /// Elsewhere among the kernel's controls, where writing a file does not store bytes.
+    Kernel,
+}
+
+/// Something that only newer kernels do.
+#[derive(Clone, Copy)]
+pub enum Feature {
+    /// The call `fchmodat2`.
+    ChangeModeWithFlags,
+    /// `linkat` with `AT_EMPTY_PATH`, for a process with no privilege over the machine.
+    LinkByDescriptor,
+    /// `copy_file_range` refuses to copy from one file system to another.
+    NoCopyAcross,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Answer {
+    about: RealFile,
+    question: Question,
+    /// The rest of the question, such as the name.
+    key: Span,
+    value: Result<Span, Errno>,
+    /// These are for an answer that is a `RealFile`. The descriptor may be read.
+    area: Area,
+    pub(super) descriptor: Option<u32>,
+}
+
+/// How to name a real file to the kernel: by a path from a folder, or by a descriptor alone.
+pub(super) struct Address {
+    pub(super) base: u64,
+    pub(super) path: Path,
+}
+
+impl Address {
+    const FLAGS: u64 = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
+
+    /// For a call that takes no folder: the one of `calls` for a path or for a descriptor, and its
+    /// first argument.
+    fn pick(&self, [by_path, by_descriptor]: [u64; 2]) -> Result<(u64, u64)> {
+        match (self.base, self.path.text()) {
+            (AT_FDCWD, _) => Ok((by_path, self.path.pointer())),
+            (real, b"") => Ok((by_descriptor, real)),
+            _ => Err(Stop::Unsupported),
+        }
+    }
+
+    /// Opens it to be read.
+    pub(super) fn open(&self) -> Result<u32> {
+        let flags = u64::from(O_RDONLY | O_NONBLOCK);
+        let opened = if self.path.text().is_empty() {
+            let link = Path::of_descriptor(self.base as u32)?;
+            sys::simple(nr::OPENAT, [AT_FDCWD, link.pointer(), flags])
+        } else {
+            sys::simple(nr::OPENAT, [self.base, self.path.pointer(), flags])
+        };
+        Ok(opened.map_err(|_| Stop::Unsupported)? as u32)
+    }
+
+    /// Reads it to its end, and returns the length.
+    fn read_all(&self, room: &mut [u8]) -> Result<u64> {
+        self.while_open(|real| fill_all(nr::READ, real, room))
+    }
+
+    /// Opens it for as long as `read` takes.
+    fn while_open(&self, read: impl FnOnce(u64) -> Result<u64>) -> Result<u64> {
+        let real = self.open()?.into();
+        let outcome = read(real);
+        let _ = sys::simple(nr::CLOSE, [real]);
+        outcome
+    }
 }
 
 pub struct RealFiles {
-    /// Few enough that their descriptors stay well within the usual limit of 1,024.
-    known: List<CachedPath, 384>,
-    text: List<u8, { 64 << 10 }>,
-    /// Descriptors opened when `known` was full, to close after the run.
-    pub borrowed: UndoLog<u32, 256>,
-    templates: List<(Template, [u32; 2]), 32>,
-}
-
-/// The program's error for a real call that makes a descriptor, unless it is the agent's own.
-fn programs_error(errno: Errno) -> Stop {
-    if [EMFILE, ENFILE, ENOMEM].contains(&errno) { Stop::Unsupported } else { errno.into() }
+    pub(super) answers: Table<Answer, MAX_ANSWERS>,
+    text: List<u8, MAX_TEXT>,
+    /// For each snapshot, the lengths of those two when it was taken.
+    lengths: List<(usize, usize), MAX_SNAPSHOTS>,
+    /// Where the kernel writes an answer.
+    room: [u8; MAX_ANSWER_SIZE],
+    pub(super) descriptors: RealDescriptors,
 }
 
 impl RealFiles {
-    fn answers(&mut self, path: &Path) -> Option<&mut CachedPath> {
-        let text = path.text();
-        let hash = quick_hash(text);
-        let is_it = |known: &CachedPath| known.hash == hash && self.text.at(known.text) == text;
-        let index = self.known.iter().position(is_it).unwrap_or(self.known.len());
-        if index == self.known.len() && !self.known.is_full() {
-            let text = self.text.append(text).ok()?;
-            let (stat, target, writable, descriptor) = Default::default();
-            self.known.push(CachedPath { hash, text, stat, target, writable, descriptor }).ok()?;
-        }
-        self.known.get_mut(index)
+    /// Asks the first question, whose answer is `RealFile::ROOT`.
+    pub fn adopt_root(&mut self) -> Result {
+        let root: Stat = sys::fetch(nr::NEWFSTATAT, [AT_FDCWD, c"/".as_ptr() as u64])?;
+        let value = Ok(self.text.append(pod::bytes_of(&root))?);
+        self.add(RealFile::ROOT, Question::Entry, b"", value).map(drop)
     }
 
-    /// What `lstat` says.
-    pub fn stat(&mut self, path: &Path) -> Result<Stat, Errno> {
-        let ask = || sys::fetch(nr::LSTAT, [path.pointer()]);
-        self.answers(path).map_or_else(ask, |answers| *answers.stat.get_or_insert_with(ask))
+    pub fn push_snapshot(&mut self) {
+        assert!(self.lengths.push((self.answers.len(), self.text.len())).is_ok());
+        self.descriptors.opened.push_snapshot();
     }
 
-    pub fn link_target(&mut self, path: &Path) -> Result<Path> {
-        if let Some(span) = self.answers(path).and_then(|answers| answers.target) {
-            return Ok(Path::new(self.text.at(span))?);
-        }
-        // The kernel refuses to follow some links in folders that anyone may write.
-        unsupported_if(sys::fetch::<Stat, _>(nr::STAT, [path.pointer()]).err() == Some(EACCES))?;
-        let target = path.read_link()?;
-        if self.answers(path).is_some() {
-            let span = self.text.append(target.text()).ok();
-            self.answers(path).into_iter().for_each(|answers| answers.target = span);
-        }
-        Ok(target)
+    pub fn pop_snapshot(&mut self) {
+        self.lengths.pop();
+        self.descriptors.opened.pop_snapshot();
     }
 
-    pub fn check_writable(&mut self, path: &Path) -> Result<u64, Errno> {
-        let ask = || path.check_access(MAY_WRITE);
-        self.answers(path).map_or_else(ask, |answers| *answers.writable.get_or_insert_with(ask))
-    }
-
-    /// A real descriptor to read `path` from.
-    pub fn open(&mut self, path: &Path) -> Result<u32> {
-        let flags = u64::from(O_RDONLY | O_NONBLOCK);
-        let ask = || sys::simple(nr::OPEN, [path.pointer(), flags]).map(|real| real as u32);
-        if let Some(answers) = self.answers(path) {
-            return answers.descriptor.get_or_insert_with(ask).map_err(programs_error);
-        }
-        unsupported_if(self.borrowed.items.is_full())?;
-        let real = ask().map_err(programs_error)?;
-        Ok(self.borrowed.items.push(real).map(|()| real)?)
-    }
-
-    /// Whether `real` will be closed after the run, so that its number may come to mean another
-    /// file.
-    pub fn is_borrowed(&self, real: u32) -> bool {
-        self.borrowed.items.contains(&real)
-    }
-
-    pub fn close_borrowed(&mut self) {
-        while let Some(real) = self.borrowed.pop() {
-            let _ = sys::simple(nr::CLOSE, [real.into()]);
+    /// Between two runs, forgets what runs have asked if that takes half of the room that they had.
+    #[inline]
+    pub fn make_room(&mut self) {
+        let (answers, text) = self.lengths.last().copied().unwrap_or_default();
+        if 2 * self.answers.len() > MAX_ANSWERS + answers || 2 * self.text.len() > MAX_TEXT + text {
+            self.close_unused(|_| false);
+            self.answers.truncate(answers);
+            self.text.truncate(text);
         }
     }
 
-    /// Both ends of a pipe or a pair; otherwise the one descriptor twice.
-    pub fn template(&mut self, kind: Template) -> Result<[u32; 2]> {
-        if let Some(known) = self.templates.iter().find(|known| known.0 == kind) {
-            return Ok(known.1);
-        }
-        unsupported_if(self.templates.is_full())?;
-        let twice = |real| [real as u32; 2];
-        let made = match kind {
-            Template::Pipe => sys::fetch(nr::PIPE, []),
-            Template::Pair => sys::fetch(nr::SOCKETPAIR, [UNIX.into(), STREAM.into()]),
-            Template::Counter => sys::simple(nr::EVENTFD, [0]).map(twice),
-            Template::Epoll => sys::simple(nr::EPOLL_CREATE1, [0]).map(twice),
-            Template::MemoryFile => sys::simple(nr::MEMFD_CREATE, [c"".as_ptr() as u64]).map(twice),
-            Template::Socket(arguments) | Template::TrialSocket(arguments) => {
-                sys::simple(nr::SOCKET, arguments.map(u64::from)).map(twice)
-            }
+    fn hash(about: RealFile, question: Question, key: &[u8]) -> u64 {
+        quick_hash(key).wrapping_add((u64::from(about.0) << 8 | question as u64) << 20)
+    }
+
+    fn add(
+        &mut self,
+        about: RealFile,
+        question: Question,
+        key: &[u8],
+        value: Result<Span, Errno>,
+    ) -> Result<usize> {
+        let (hash, key) = (Self::hash(about, question, key), self.text.append(key)?);
+        let answer = Answer { about, question, key, value, area: Area::Storage, descriptor: None };
+        Ok(self.answers.push(hash, answer)?)
+    }
+
+    /// The place of an answer. If it is new, `ask` writes it and returns its length.
+    fn remember(
+        &mut self,
+        about: RealFile,
+        question: Question,
+        key: &[u8],
+        ask: impl FnOnce(&mut Address, &mut [u8]) -> Result<u64>,
+    ) -> Result<usize> {
+        let is_it = |it: &Answer| {
+            it.about == about && it.question == question && self.text.at(it.key) == key
         };
-        let made = made.map_err(programs_error)?;
-        Ok(self.templates.push((kind, made)).map(|()| made)?)
+        if let Some(index) = self.answers.find(Self::hash(about, question, key), is_it) {
+            return Ok(index);
+        }
+        let value = match ask(&mut self.address(about)?, &mut self.room) {
+            Ok(length) => Ok(self.text.append(&self.room[..length as usize])?),
+            Err(Stop::Error(errno)) if errno != ENOMEM => Err(errno),
+            Err(_) => return Err(Stop::Unsupported),
+        };
+        self.add(about, question, key, value)
+    }
+
+    /// As `remember`, but gives the answer itself.
+    pub(super) fn answer(
+        &mut self,
+        about: RealFile,
+        question: Question,
+        key: &[u8],
+        ask: impl FnOnce(&mut Address, &mut [u8]) -> Result<u64>,
+    ) -> Result<&[u8]> {
+        let index = self.remember(about, question, key, ask)?;
+        Ok(self.text.at(self.answers[index].value?))
+    }
+
+    pub(super) fn entry(&mut self, file: RealFile) -> &mut Answer {
+        &mut self.answers[file.0 as usize]
+    }
+
+    pub(super) fn address(&self, mut file: RealFile) -> Result<Address> {
+        let mut path = ReversePath::new();
+        while let Some(folder) = self.folder_of(file) {
+            path.prepend(self.name(file))?;
+            file = folder;
+        }
+        let base = self.only_descriptor(file).map_or(AT_FDCWD, u64::from);
+        Ok(Address { base, path: path.finish(file == RealFile::ROOT)? })
+    }
+
+    /// The real descriptor of a file that is known by nothing else.
+    pub fn only_descriptor(&self, file: RealFile) -> Option<u32> {
+        let answer = &self.answers[file.0 as usize];
+        (answer.question == Question::Descriptor).then(|| pod::from_bytes(self.text.at(answer.key)))
+    }
+
+    /// The folder in which it was found.
+    pub fn folder_of(&self, file: RealFile) -> Option<RealFile> {
+        let answer = &self.answers[file.0 as usize];
+        (answer.question == Question::Entry && file != RealFile::ROOT).then_some(answer.about)
+    }
+
+    /// Its name in that folder.
+    pub fn name(&self, file: RealFile) -> &[u8] {
+        self.text.at(self.answers[file.0 as usize].key)
+    }
+
+    pub fn area(&self, file: RealFile) -> Area {
+        self.answers[file.0 as usize].area
+    }
+
+    pub fn stat(&self, file: RealFile) -> Stat {
+        let Ok(span) = self.answers[file.0 as usize].value else { unreachable!() };
+        pod::from_bytes(self.text.at(span))
+    }
+
+    /// What has `name` in a folder.
+    pub fn look_up(&mut self, folder: RealFile, name: &[u8]) -> Result<Option<RealFile>> {
+        let known = self.answers.len();
+        let index = self.remember(folder, Question::Entry, name, |address, room| {
+            if !matches!(address.path.text(), b"" | b"/") {
+                address.path.append(b"/")?;
+            }
+            address.path.append(name)?;
+            let arguments = [address.base, address.path.pointer(), 0, AT_SYMLINK_NOFOLLOW];
+            fill_one::<Stat, _>(nr::NEWFSTATAT, arguments, room)
+        })?;
+        match self.answers[index].value {
+            Ok(_) => {}
+            Err(ENOENT) => return Ok(None),
+            Err(ENAMETOOLONG) => return Err(ENAMETOOLONG.into()),
+            // The agent may lack a permission that the program has.
+            Err(_) => return Err(Stop::Unsupported),
+        }
+        let file = RealFile(index as u32);
+        if index >= known {
+            let stat = self.stat(file);
+            self.entry(file).area = match self.area(folder) {
+                Area::Storage if stat.kind() != S_IFDIR => Area::Storage,
+                Area::Storage if stat.device == self.stat(folder).device => Area::Storage,
+                Area::Storage => self.area_of_mount(file),
+                _ => Area::Kernel,
+            };
+        }
+        Ok(Some(file))
+    }
+
+    fn area_of_mount(&mut self, file: RealFile) -> Area {
+        match self.file_system(file).map(|it| it.kind) {
+            Ok(PROC_SUPER_MAGIC) if self.folder_of(file).is_some() => Area::ProcRoot,
+            Ok(PROC_SUPER_MAGIC | SYSFS_MAGIC | DEVPTS_SUPER_MAGIC) | Err(_) => Area::Kernel,
+            Ok(_) => Area::Storage,
+        }
+    }
+
+    /// What is at an absolute path that has no link, `.` or `..` in it.
+    pub fn at_path(&mut self, path: &[u8]) -> Option<RealFile> {
+        let names = path.strip_prefix(b"/")?.split(|&byte| byte == b'/');
+        names.filter(|name| !name.is_empty()).try_fold(RealFile::ROOT, |folder, name| {
+            (self.stat(folder).kind() == S_IFDIR).then(|| self.look_up(folder, name).ok()?)?
+        })
+    }
+
+    /// The file behind a real descriptor that is never closed, without its name.
+    pub fn by_descriptor(&mut self, real: u32) -> Result<RealFile> {
+        let known = self.answers.len();
+        let ask =
+            |_: &mut Address, room: &mut [u8]| fill_one::<Stat, _>(nr::FSTAT, [real.into()], room);
+        let index =
+            self.remember(RealFile::ROOT, Question::Descriptor, &real.to_ne_bytes(), ask)?;
+        self.answers[index].value.map_err(|_| Stop::Unsupported)?;
+        let file = RealFile(index as u32);
+        if index >= known {
+            self.entry(file).area = self.area_of_mount(file);
+        }
+        Ok(file)
+    }
+
+    /// What the kernel shows as the path of such a descriptor.
+    pub fn path_behind(&mut self, real: u32) -> Result<Path> {
+        let path = self.answer(RealFile::ROOT, Question::Path, &real.to_ne_bytes(), |_, room| {
+            let link = Path::of_descriptor(real)?;
+            Ok(sys::fill(nr::READLINKAT, [AT_FDCWD, link.pointer()], &mut room[..MAX_PATH])?)
+        });
+        Ok(Path::new(path.map_err(Stop::unless_error)?)?)
+    }
+
+    /// The file behind such a descriptor, by its name if that still leads to it.
+    pub fn identify(&mut self, real: u32) -> Result<RealFile> {
+        let nameless = self.by_descriptor(real)?;
+        let stat = self.stat(nameless);
+        let named = self.path_behind(real).ok().and_then(|path| self.at_path(path.text()));
+        // Wine's server may have changed a file since its name was first looked up.
+        let is_it = |other: Stat| {
+            other.identity() == stat.identity() && (stat.is_folder() || other.size == stat.size)
+        };
+        Ok(named.filter(|&file| is_it(self.stat(file))).unwrap_or(nameless))
+    }
+
+    pub fn link_target(&mut self, link: RealFile) -> Result<&[u8]> {
+        let target = self.answer(link, Question::LinkTarget, b"", |address, room| {
+            let arguments = [address.base, address.path.pointer()];
+            Ok(sys::fill(nr::READLINKAT, arguments, &mut room[..MAX_PATH])?)
+        });
+        target.map_err(Stop::unless_error)
+    }
+
+    /// Fails unless the agent may use the file in the `wanted` ways.
+    pub fn check_access(&mut self, file: RealFile, wanted: u32) -> Result {
+        let answer = self.answer(file, Question::Access, &[wanted as u8], |address, _| {
+            let flags = AT_EACCESS | Address::FLAGS;
+            let arguments = [address.base, address.path.pointer(), wanted.into(), flags];
+            Ok(sys::simple(nr::FACCESSAT2, arguments)?)
+        });
+        answer.map(drop)
+    }
+
+    /// What `statx` says if it is asked for the fields in `wanted`.
+    pub fn extended_stat(&mut self, file: RealFile, wanted: u32) -> Result<ExtendedStat> {
+        let key = wanted.to_ne_bytes();
+        let answer = self.answer(file, Question::ExtendedStat, &key, |address, room| {
+            let arguments = [address.base, address.path.pointer(), Address::FLAGS, wanted.into()];
+            fill_one::<ExtendedStat, _>(nr::STATX, arguments, room)
+        });
+        answer.map(pod::from_bytes).map_err(Stop::unless_error)
+    }
+
+    /// The id of the mount that it lies in.
+    pub fn mount(&mut self, file: RealFile) -> Result<u64> {
+        let stat = self.extended_stat(file, STATX_MNT_ID)?;
+        unsupported_if(stat.mask & STATX_MNT_ID == 0).map(|()| stat.mount)
+    }
+
+    pub fn file_system(&mut self, file: RealFile) -> Result<FileSystem> {
+        // The call would follow a link.
+        let is_link = self.stat(file).kind() == S_IFLNK;
+        let file = self.folder_of(file).filter(|_| is_link).unwrap_or(file);
+        let answer = self.answer(file, Question::FileSystem, b"", |address, room| {
+            let (call, file) = address.pick([nr::STATFS, nr::FSTATFS])?;
+            fill_one::<FileSystem, _>(call, [file], room)
+        });
+        answer.map(pod::from_bytes).map_err(Stop::unless_error)
+    }
+
+    /// The names of its extended attributes, each with a terminator.
+    pub fn attribute_names(&mut self, file: RealFile) -> Result<&[u8]> {
+        self.answer(file, Question::AttributeNames, b"", |address, room| {
+            let (call, file) = address.pick([nr::LLISTXATTR, nr::FLISTXATTR])?;
+            // That is the error for a descriptor with `O_PATH`.
+            let length = sys::fill(call, [file], &mut room[..MAX_ATTRIBUTE_SIZE]);
+            length.map_err(|errno| if errno == EBADF { Stop::Unsupported } else { errno.into() })
+        })
+    }
+
+    pub fn has_attribute(&mut self, file: RealFile, name: &[u8]) -> Result<bool> {
+        match self.attribute_names(file) {
+            Ok(names) => Ok(names.split(|&byte| byte == 0).any(|it| it == name)),
+            Err(Stop::Error(EOPNOTSUPP)) => Ok(false),
+            Err(_) => Err(Stop::Unsupported),
+        }
+    }
+
+    /// The value of an extended attribute.
+    pub fn attribute(&mut self, file: RealFile, name: &[u8]) -> Result<&[u8]> {
+        self.answer(file, Question::Attribute, name, |address, room| {
+            let (call, file) = address.pick([nr::LGETXATTR, nr::FGETXATTR])?;
+            let name = Path::new(name)?;
+            match sys::fill(call, [file, name.pointer()], &mut room[..MAX_ATTRIBUTE_SIZE]) {
+                Err(EACCES | EBADF) => Err(Stop::Unsupported),
+                length => Ok(length?),
+            }
+        })
+    }
+
+    /// All that `getdents64` gives for a folder.
+    pub fn listing(&mut self, folder: RealFile) -> Result<&[u8]> {
+        let held = self.entry(folder).descriptor;
+        let listing = self.answer(folder, Question::Listing, b"", |address, room| {
+            let mut list = |real: u64| {
+                sys::simple(nr::LSEEK, [real, 0, SEEK_SET.into()])?;
+                fill_all(nr::GETDENTS64, real, room)
+            };
+            match held {
+                Some(real) => list(real.into()),
+                None => address.while_open(list),
+            }
+        });
+        listing.map_err(Stop::unless_error)
+    }
+
+    /// Up to `length` bytes of a file from `offset` on. `real` is a descriptor of it.
+    pub fn bytes(&mut self, file: RealFile, real: u32, offset: u64, length: u64) -> Result<&[u8]> {
+        self.answer(file, Question::Bytes, pod::bytes_of(&[offset, length]), |_, room| {
+            Ok(sys::fill(nr::PREAD64, [real.into(), 0, 0, offset], &mut room[..length as usize])?)
+        })
+    }
+
+    /// The seals of a file that is known by a descriptor.
+    pub fn seals(&mut self, file: RealFile) -> Result<u8> {
+        let seals = self.answer(file, Question::Seals, b"", |address, room| {
+            room[0] = sys::query(address.base as u32, F_GET_SEALS)? as u8;
+            Ok(1)
+        });
+        seals.map(pod::from_bytes)
+    }
+
+    /// All that a file of the kernel's says.
+    pub fn text_of(&mut self, file: RealFile) -> Result<&[u8]> {
+        self.answer(file, Question::Text, b"", |address, room| address.read_all(room))
+            .map_err(Stop::unless_error)
+    }
+
+    /// The device, the inode number and the name that the real process's `maps` has for a file, given
+    /// the lower half of that number.
+    pub fn mapped_file(&mut self, maps: RealFile, inode: u32) -> Result<&[u8]> {
+        /// The range, the permissions and the offset come before.
+        const SKIPPED: usize = 3;
+        self.answer(maps, Question::MappedFile, &inode.to_ne_bytes(), |address, room| {
+            let (length, mut start) = (address.read_all(room)? as usize, 0);
+            for line in room[..length].split(|&byte| byte == b'\n') {
+                let mut fields = line.split_inclusive(|&byte| byte == b' ');
+                let skipped: usize = fields.by_ref().take(SKIPPED).map(<[u8]>::len).sum();
+                let number = fields
+                    .nth(1)
+                    .and_then(|it| core::str::from_utf8(it).ok()?.trim().parse::<u64>().ok());
+                if number.is_some_and(|number| number as u32 == inode) {
+                    let wanted = start + skipped..start + line.len();
+                    room.copy_within(wanted.clone(), 0);
+                    return Ok(wanted.len() as u64);
+                }
+                start += line.len() + 1;
+            }
+            Err(Stop::Unsupported)
+        })
+    }
+
+    /// The value of a setting under `/proc/sys` that is one digit.
+    pub fn setting(&mut self, path: &[u8]) -> Result<u8> {
+        let file = self.at_path(path).ok_or(Stop::Unsupported)?;
+        match self.text_of(file) {
+            Ok(&[digit @ b'0'..=b'9', b'\n']) => Ok(digit - b'0'),
+            _ => Err(Stop::Unsupported),
+        }
+    }
+
+    /// Hands the run over unless the kernel has `feature`.
+    pub fn require(&mut self, feature: Feature) -> Result {
+        let key = [feature as u8];
+        let answer = self.answer(RealFile::ROOT, Question::Feature, &key, |root, _| {
+            let (empty, top) = (c"".as_ptr() as u64, root.path.pointer());
+            // Each of these calls fails, in a way that tells.
+            let has_it = match feature {
+                Feature::ChangeModeWithFlags => {
+                    sys::simple(nr::FCHMODAT2, [AT_FDCWD, empty, 0, u64::MAX]) == Err(EINVAL)
+                }
+                Feature::LinkByDescriptor => {
+                    let link = |real| [real, empty, AT_FDCWD, top, AT_EMPTY_PATH];
+                    let outcome = root.while_open(|real| Ok(sys::simple(nr::LINKAT, link(real))?));
+                    matches!(outcome, Err(Stop::Error(EEXIST)))
+                }
+                Feature::NoCopyAcross => refuses_copy_across()?,
+            };
+            if has_it { Ok(0) } else { Err(ENOSYS.into()) }
+        });
+        answer.map(drop).map_err(Stop::unless_error)
+    }
+}
+
+/// Tries to copy no bytes from a file in `/proc` to one in memory.
+fn refuses_copy_across() -> Result<bool> {
+    let source = Address { base: AT_FDCWD, path: Path::new(b"/proc/version")? };
+    let outcome = source.while_open(|source| {
+        let sink = sys::simple(nr::MEMFD_CREATE, [c"".as_ptr() as u64])?;
+        // SAFETY: it is given no pointer.
+        let copied = unsafe { sys::call(nr::COPY_FILE_RANGE, [source, 0, sink]) };
+        sys::simple(nr::CLOSE, [sink])?;
+        Ok(copied?)
+    });
+    Ok(matches!(outcome, Err(Stop::Error(EXDEV))))
+}
+
+/// Makes a call that writes one `T` at the start of `room`, and returns that one's size.
+fn fill_one<T: Pod, const N: usize>(call: u64, given: [u64; N], room: &mut [u8]) -> Result<u64> {
+    sys::fill(call, given, &mut room[..size_of::<T>()])?;
+    Ok(size_of::<T>() as u64)
+}
+
+/// Repeats a call that reads from `real` until it gives no more, and returns the length of all.
+fn fill_all(call: u64, real: u64, room: &mut [u8]) -> Result<u64> {
+    let mut length = 0;
+    loop {
+        unsupported_if(length == room.len())?;
+        match sys::fill(call, [real], &mut room[length..])? {
+            0 => return Ok(length as u64),
+            more => length += more as usize,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The addresses of the socket that delivers a network input, and what it adds to a message.
+//! The addresses of sockets, and what the one that delivers a network input adds to a message.
 
 use core::ops::Range;
 
@@ -51,6 +51,18 @@ impl SocketAddress {
         unsafe { sys::call(call, [real.into(), bytes, length]) }.map(|_| address)
     }
 
+    /// That of the netlink socket with this `port`, which is 0 for the kernel.
+    pub fn netlink(port: u32) -> Self {
+        let mut address = Self([0; 128], 12);
+        address.0[..2].copy_from_slice(&NETLINK.to_ne_bytes());
+        address.0[4..8].copy_from_slice(&port.to_ne_bytes());
+        address
+    }
+
+    pub fn is_same_netlink(&self, other: &Self) -> bool {
+        self.1 >= other.1 && self.family() == NETLINK && self.0[4..12] == other.0[4..12]
+    }
+
     pub fn bytes(&self) -> &[u8] {
         &self.0[..self.0.len().min(self.1 as usize)]
     }
@@ -64,6 +76,36 @@ impl SocketAddress {
         const SIZE: u32 = 110;
         let path = self.bytes().get(2..).filter(|_| self.1 <= SIZE)?;
         Some(path.iter().take_while(|&&byte| byte != 0).count() as u64).filter(|&length| length > 0)
+    }
+
+    /// A Unix address with its path's terminator, and nothing behind that.
+    pub fn up_to_terminator(mut self) -> Self {
+        let end = 2 + self.path_length().unwrap_or(0) as usize;
+        (self.0[end], self.1) = (0, end as u32 + 1);
+        self
+    }
+
+    /// The port, if it is a whole address of the internet's.
+    pub fn port(&self) -> Option<u16> {
+        let is_whole = matches!((self.family(), self.1), (INET, 16..) | (INET6, 28..));
+        is_whole.then(|| u16::from_be_bytes([self.0[PORT.start], self.0[PORT.start + 1]]))
+    }
+
+    /// Whether it is an IPv4 address in the form of IPv6.
+    pub fn is_mapped(&self) -> bool {
+        self.family() == INET6 && self.0[8..20] == [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff]
+    }
+
+    pub fn with_port(mut self, port: u16) -> Self {
+        self.0[PORT].copy_from_slice(&port.to_be_bytes());
+        self
+    }
+
+    /// That of this `port` on any host.
+    pub fn any(family: u16, port: u16) -> Self {
+        let mut address = Self([0; 128], 28);
+        address.0[..2].copy_from_slice(&family.to_ne_bytes());
+        address.with_port(port)
     }
 
     /// Where the host's address lies, and what the loopback's is.
@@ -94,7 +136,7 @@ impl SocketAddress {
     fn client(mut self) -> Self {
         match self.family() {
             UNIX => self.1 = 2,
-            _ => self.0[PORT].copy_from_slice(&PEER_PORT.to_be_bytes()),
+            _ => self = self.with_port(PEER_PORT),
         }
         self
     }

@@ -41,8 +41,9 @@ enum Room {
 pub fn fill<const N: usize>(number: u64, given: [u64; N], into: &mut [u8]) -> Result<u64, Errno> {
     use Room::{Fixed, InArgument};
     let (pointer, room) = match number {
-        nr::STAT | nr::LSTAT | nr::FSTAT => (1, Fixed(size_of::<Stat>())),
-        nr::STATFS | nr::FSTATFS => (1, Fixed(120)),
+        nr::FSTAT => (1, Fixed(size_of::<Stat>())),
+        nr::NEWFSTATAT => (2, Fixed(size_of::<Stat>())),
+        nr::STATFS | nr::FSTATFS | nr::IO_URING_SETUP => (1, Fixed(120)),
         nr::RT_SIGACTION => (2, Fixed(32)),
         nr::STATX => (4, Fixed(256)),
         nr::GETITIMER | nr::TIMER_GETTIME | nr::TIMERFD_GETTIME => (1, Fixed(32)),
@@ -56,7 +57,10 @@ pub fn fill<const N: usize>(number: u64, given: [u64; N], into: &mut [u8]) -> Re
         nr::LGETXATTR | nr::FGETXATTR => (2, InArgument(3)),
         nr::LLISTXATTR | nr::FLISTXATTR => (1, InArgument(2)),
         nr::SYSINFO => (0, Fixed(112)),
-        nr::READ | nr::PREAD64 | nr::READLINK | nr::GETDENTS64 => (1, InArgument(2)),
+        nr::READ | nr::PREAD64 | nr::GETDENTS64 => (1, InArgument(2)),
+        // Not the sender's address.
+        nr::RECVFROM if N <= 4 => (1, InArgument(2)),
+        nr::READLINKAT => (2, InArgument(3)),
         nr::GETCWD => (0, InArgument(1)),
         _ => unreachable!(),
     };
@@ -80,25 +84,30 @@ pub fn fetch<T: Pod, const N: usize>(number: u64, given: [u64; N]) -> Result<T, 
 /// Makes a call that has no effect on memory, whatever its arguments are.
 #[inline]
 pub fn simple<const N: usize>(number: u64, arguments: [u64; N]) -> Result<u64, Errno> {
-    const WRITE_NOTHING: [u64; 20] = [
+    const WRITE_NOTHING: &[u64] = &[
+        nr::BIND,
         nr::CLOSE,
         nr::CONNECT,
         nr::EPOLL_CREATE1,
         nr::EPOLL_CTL,
         nr::EVENTFD,
         nr::FACCESSAT2,
+        nr::FCHMODAT2,
         nr::FDATASYNC,
         nr::FSYNC,
-        nr::GETEGID,
-        nr::GETEUID,
-        nr::GETGID,
         nr::GETPID,
-        nr::GETUID,
         nr::LANDLOCK_CREATE_RULESET,
+        nr::LINKAT,
         nr::LSEEK,
         nr::MEMFD_CREATE,
         nr::OPEN,
+        nr::OPENAT,
+        nr::PIDFD_OPEN,
+        nr::SENDTO,
+        nr::SETRLIMIT,
+        nr::SIGNALFD,
         nr::SOCKET,
+        nr::TIMERFD_CREATE,
         nr::UMASK,
         nr::WRITE,
     ];
@@ -117,10 +126,12 @@ pub fn query(real: u32, command: u32) -> Result<u64, Errno> {
     unsafe { call(nr::FCNTL, [real.into(), command.into(), 0]) }
 }
 
-pub fn bytes_waiting(real: u32) -> Result<u32, Errno> {
+/// Asks for `BYTES_WAITING` or `BYTES_UNSENT`.
+pub fn count(real: u32, request: u32) -> Result<u32, Errno> {
+    assert!(request == BYTES_WAITING || request == BYTES_UNSENT);
     let mut count = 0_u32;
     // SAFETY: it writes only `count`.
-    unsafe { call(nr::IOCTL, [real.into(), BYTES_WAITING.into(), &raw mut count as u64]) }?;
+    unsafe { call(nr::IOCTL, [real.into(), request.into(), &raw mut count as u64]) }?;
     Ok(count)
 }
 
@@ -147,6 +158,13 @@ pub fn socket_option(real: u32, (level, name): (u32, u32)) -> Result<([u32; 128]
 /// Fails if the kernel does not know this advice for memory.
 pub fn check_advice(advice: u64) -> Result<u64, Errno> {
     change_mapping(nr::MADVISE, 0..0, [advice, 0, 0, 0])
+}
+
+/// Whether the eight bytes at `address` can be read. The kernel fetches a set of signals before it
+/// finds that it is told to do nothing that it knows with them.
+pub fn can_read(address: u64) -> bool {
+    // SAFETY: it writes nothing.
+    unsafe { call(nr::RT_SIGPROCMASK, [u64::MAX, address, 0, 8]) != Err(EFAULT) }
 }
 
 pub fn is_resident(page: u64) -> Result<bool, Errno> {

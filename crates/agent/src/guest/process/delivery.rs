@@ -5,42 +5,86 @@
 //! that of a crash, the host takes the stack first, since the handler may hide it.
 
 use super::Process;
-use super::signals::{CRASH_SIGNALS, DEFAULT, Sender, bit};
-use super::threads::{Attempt, CrashHandler, Thread, Wait};
+use super::signals::{CRASH_SIGNALS, DEFAULT, FIRST_QUEUED, Queued, Signals, bit};
+use super::threads::{Attempt, CrashHandler, Thread, Threads, Wait};
+use super::timers::TimerId;
 use crate::guest::cpu::{Fault, Fuel, Next};
 use crate::guest::prelude::*;
 
 /// What a fault costs, so that a handler that mends nothing is soon a hang.
 const FAULT_FUEL: i64 = 20_000;
 
-impl Process {
+/// The parts of a process, running or not, that a signal is sent to.
+pub struct Recipient<'a> {
+    pub signals: &'a mut Signals,
+    pub threads: &'a mut Threads,
+}
+
+impl Recipient<'_> {
     /// Makes a signal pending for the thread at `index`, or for the process.
-    pub fn send_signal(&mut self, signal: u32, index: Option<usize>, sender: Sender) {
-        let takes = |thread: &Thread| {
-            thread.blocked & bit(signal) == 0
-                || matches!(thread.wait, Wait::Signal(set) if set & bit(signal) != 0)
+    pub fn send(&mut self, about: Fault, index: Option<usize>) -> Result<(), Full> {
+        let signal = about.signal;
+        let takes = |thread: &Thread| match thread.wait {
+            Wait::Signal(set) if set & bit(signal) != 0 => true,
+            Wait::Vfork(_) => signal == SIGKILL,
+            _ => thread.blocked & bit(signal) == 0,
         };
-        let is_blocked = self.threads.all[index.unwrap_or(0)].blocked & bit(signal) != 0;
-        if self.signals.is_ignored(signal) && !is_blocked {
-            return;
+        let (current, threads) = (self.threads.current, &mut self.threads.all);
+        let Some(first) = threads.get(index.unwrap_or(0)) else { return Ok(()) };
+        if self.signals.is_ignored(signal) && first.blocked & bit(signal) == 0 {
+            return Ok(());
         }
         // The kernel offers a signal for the process to its main thread first.
-        let (current, threads) = (self.threads.current, &mut self.threads.all);
         let taker = index.or_else(|| threads.iter().position(takes));
         // It waits with that thread, so that the one that is running does not take it first.
-        match taker.filter(|&taker| index.is_some() || taker != current) {
-            Some(taker) => threads[taker].pending.add(signal, sender),
-            None => self.signals.pending.add(signal, sender),
+        let (pending, thread) = match taker.filter(|&taker| index.is_some() || taker != current) {
+            Some(taker) => {
+                let Thread { pending, id, .. } = &mut threads[taker];
+                (pending, *id)
+            }
+            None => (&mut self.signals.pending, 0),
+        };
+        if *pending & bit(signal) == 0 || signal >= FIRST_QUEUED || about.code == SI_TIMER {
+            self.signals.queue.push(Queued { thread, about })?;
+            *pending |= bit(signal);
         }
         if let Some(thread) = taker.map(|index| &mut threads[index]).filter(|thread| takes(thread))
         {
             thread.wake(Attempt::Interrupted);
         }
+        Ok(())
     }
 
+    /// Forgets the pending signals that are `unwanted`.
+    pub fn discard(&mut self, unwanted: impl Fn(&Fault) -> bool) {
+        while let Some(index) = self.signals.queue.iter().position(|it| unwanted(&it.about)) {
+            let Queued { thread, about } = self.signals.queue[index];
+            self.signals.queue.remove(index..index + 1);
+            self.note_taken(thread, about.signal);
+        }
+    }
+
+    /// Notes that `signal` is no longer pending for a `Queued::thread`, unless it is queued again.
+    fn note_taken(&mut self, thread: u64, signal: u32) {
+        if self.signals.queue.iter().all(|it| (it.thread, it.about.signal) != (thread, signal)) {
+            match self.threads.all.iter_mut().find(|it| it.id == thread) {
+                Some(thread) => thread.pending &= !bit(signal),
+                None if thread == 0 => self.signals.pending &= !bit(signal),
+                None => {}
+            }
+        }
+    }
+}
+
+impl Process {
     /// The pending signals that the running thread does not block.
     pub fn deliverable(&mut self) -> u64 {
-        (self.signals.pending.set | self.thread().pending.set) & !self.thread().blocked
+        self.pending() & !self.thread().blocked
+    }
+
+    /// The signals that wait for the running thread.
+    pub fn pending(&mut self) -> u64 {
+        self.signals.pending | self.thread().pending
     }
 
     /// Whether a signal ends the running thread's wait. Those that are ignored go without a trace.
@@ -55,28 +99,33 @@ impl Process {
     }
 
     /// Takes a signal of `set` off the pending ones: the thread's own first, those that tell of a
-    /// fault first among them, and otherwise the lowest.
-    pub fn take_pending(&mut self, set: u64) -> Option<(u32, Sender)> {
-        let (current, threads) = (self.threads.current, &mut self.threads.all);
-        let own = &mut threads[current].pending;
-        let pending = if own.set & set != 0 { own } else { &mut self.signals.pending };
+    /// fault first among them, and otherwise the lowest. It comes with its description, if that is
+    /// known.
+    pub fn take_pending(&mut self, set: u64) -> Option<(u32, Option<Fault>)> {
+        let (thread, pending) = match *self.thread() {
+            Thread { id, pending, .. } if pending & set != 0 => (id, pending),
+            _ => (0, self.signals.pending),
+        };
         let sets = [set & CRASH_SIGNALS & !bit(SIGABRT), set];
-        let first_set = sets.into_iter().map(|set| pending.set & set).find(|&it| it != 0)?;
-        let signal = first_set.trailing_zeros() + 1;
-        pending.set &= !bit(signal);
-        Some((signal, pending.senders[signal as usize - 1]))
+        let signal = sets.into_iter().find(|set| pending & set != 0)? & pending;
+        let signal = signal.trailing_zeros() + 1;
+        let queue = &mut self.signals.queue;
+        let index = queue.iter().position(|it| (it.thread, it.about.signal) == (thread, signal));
+        let about = index.map(|index| queue[index].about);
+        index.into_iter().for_each(|index| queue.remove(index..index + 1));
+        self.recipient(None).note_taken(thread, signal);
+        if let Some(Fault { code: SI_TIMER, address, .. }) = about {
+            let timers = self.signals.timers.iter_mut();
+            let own = timers.filter(|it| it.id == TimerId::Posix(address as u32));
+            own.for_each(|timer| timer.overruns = (address >> 32) as u32);
+        }
+        Some((signal, about))
     }
 
-    /// How a signal that was sent describes itself, if that is known.
-    pub fn origin_of(&self, signal: u32, sender: Sender) -> Option<Fault> {
-        let own_ids = self.id | u64::from(self.user.real_id) << 32;
-        let (code, address) = match sender {
-            Sender::Unknown => return None,
-            Sender::Kill => (SI_USER, own_ids),
-            Sender::ThreadKill => (SI_TKILL, own_ids),
-            Sender::Kernel => (SI_KERNEL, 0),
-        };
-        Some(Fault { signal, code, address, ..Fault::default() })
+    /// How a signal describes itself that the running process sends with this `code`.
+    pub fn signal_from_us(&self, signal: u32, code: i32) -> Fault {
+        let address = self.id() | u64::from(self.settings.credentials.user.real) << 32;
+        Fault { signal, code, address, ..Fault::default() }
     }
 
     /// Acts on the running thread's pending signals. Each handler's frame goes on top of the last.
@@ -85,11 +134,13 @@ impl Process {
             let open = !self.thread().blocked;
             match self.take_pending(open) {
                 Some((signal, _)) if self.signals.is_ignored(signal) => {}
-                Some((signal, sender)) => {
+                Some((signal, about)) => {
                     let wants_origin = self.signals.action(signal).flags & SA_SIGINFO != 0;
                     let bare = (!wants_origin).then(|| Fault { signal, ..Fault::default() });
-                    let sent = self.origin_of(signal, sender).or(bare);
-                    self.deliver(sent.ok_or(End::unmodelled(Unmodelled::Signal))?, false)?;
+                    self.deliver(
+                        about.or(bare).ok_or(End::unmodelled(Unmodelled::Signal))?,
+                        false,
+                    )?;
                 }
                 None => match self.thread().blocked_before_call.take() {
                     Some(blocked) => self.thread().blocked = blocked,

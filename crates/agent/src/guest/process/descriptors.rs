@@ -24,6 +24,11 @@ impl Descriptors {
         self.table.get_mut(number as u32 as usize).and_then(Option::as_mut).ok_or(EBADF)
     }
 
+    /// One more than the highest number that may be in use.
+    pub fn end(&self) -> u64 {
+        self.table.len() as u64
+    }
+
     /// The lowest number from `from` on that the program's limit lets it have.
     pub fn lowest_free(&self, from: usize) -> Result<usize> {
         let is_free = |&number: &usize| self.table.get(number).is_none_or(Option::is_none);
@@ -32,6 +37,11 @@ impl Descriptors {
             MAX_DESCRIPTORS.. => Err(Stop::Unsupported),
             number => Ok(number),
         }
+    }
+
+    /// The numbers that are in use, from `first` on.
+    pub fn open_from(&self, first: usize) -> impl Iterator<Item = usize> {
+        (first..self.table.len()).filter(|&number| self.table[number].is_some())
     }
 
     pub fn set(&mut self, number: usize, descriptor: Option<Descriptor>) -> Result<(), Full> {

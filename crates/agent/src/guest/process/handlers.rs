@@ -22,8 +22,8 @@ struct SignalFrame {
 // SAFETY: it is a C structure of integers, with no padding.
 unsafe impl Pod for SignalFrame {}
 
-/// The state of the floating-point unit that a handler starts with.
-fn initial_vectors() -> VectorState {
+/// The state of the floating-point unit that a handler, or a program, starts with.
+pub fn initial_vectors() -> VectorState {
     const MXCSR: Range<usize> = 24..26;
     const ALL_EXCEPTIONS_MASKED: u16 = 0x1f80;
     let mut vectors = VectorState::ZERO;

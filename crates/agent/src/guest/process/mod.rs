@@ -1,79 +1,97 @@
-//! A process of the tested program: its memory, descriptors, signal actions and threads.
+//! The running process of the tested program: its memory, descriptors, signal actions and threads.
 //!
-//! This is all that Linux keeps apart for each process. What processes share, such as open files
-//! and the clock, is the kernel's. Nothing here uses the kernel.
+//! This is all that Linux keeps apart for each process. The same of the processes that wait for their
+//! turn is parked beside it. What processes share, such as open files and the clock, is the kernel's.
+//! Nothing here uses the kernel.
 
+mod attributes;
+mod credentials;
 mod delivery;
 mod descriptors;
 mod handlers;
 mod memory;
+mod others;
 mod signals;
 mod start;
 mod threads;
+mod timers;
 
+use crate::guest::linux::RealFile;
 use crate::guest::prelude::*;
+pub use attributes::Attributes;
+pub use credentials::{Capability, Credentials, Ids, KEEP_CAPABILITIES, NO_AMBIENT_RAISE};
 pub use descriptors::Descriptor;
 use descriptors::Descriptors;
-pub use memory::{Absence, Buffers, MAX_TRANSFER, Memory, NewMapping, Region};
+pub use handlers::initial_vectors;
+pub use memory::{Absence, Buffers, Image, MAX_TRANSFER, MappedFile, Memory, NewMapping, Region};
+use others::Common;
+pub use others::Place;
 use signals::Signals;
-pub use signals::{Sender, SignalAction, UNBLOCKABLE, bit};
+pub use signals::{DEFAULT, IGNORE, STOPPING, SignalAction, UNBLOCKABLE, bit};
 use threads::Threads;
 pub use threads::{ANY_BITS, Attempt, FutexKey, Thread, Wait};
+pub use timers::{Countdown, Timer, TimerId};
 
 pub struct Process {
     pub memory: Memory,
-    pub descriptors: Saved<Descriptors>,
-    pub signals: Saved<Signals>,
-    pub threads: Saved<Threads>,
-    pub settings: Saved<ProcessSettings>,
-    pub id: u64,
-    pub user: User,
-    /// The soft and the hard limit on each resource, at the first snapshot.
-    pub limits: [[u64; 2]; 16],
+    pub attributes: PerProcess<Attributes>,
+    pub descriptors: PerProcess<Descriptors>,
+    pub signals: PerProcess<Signals>,
+    pub threads: PerProcess<Threads>,
+    pub settings: PerProcess<ProcessSettings>,
+    pub common: Saved<Common>,
     /// The processor that it ran on, and that one's memory node.
     pub processor: [u32; 2],
+    /// Whether the first process had children at the first snapshot.
     pub has_children: bool,
-    /// Whether it is the program's only process.
+    /// Whether it was the program's only process.
     pub is_alone: bool,
 }
 
 copied_by_field! {
     /// The rest of what a run can change about its process.
     pub struct ProcessSettings {
-        pub working_folder: List<u8, MAX_PATH>,
+        pub credentials: Credentials,
+        pub working_folder: Folder,
+        pub root: Folder,
         pub umask: u32,
-        /// The soft and the hard limit on the size of a core file.
-        pub core_limit: [u64; 2],
-        /// Whether the run has changed a setting with `prctl` that is not kept.
-        pub has_new_settings: bool,
         /// Whether it has restricted itself with Landlock.
         pub is_landlocked: bool,
     }
 }
 
-/// Who the process runs as.
-#[derive(Clone, Copy)]
-pub struct User {
-    /// The effective ids.
-    pub id: u32,
-    pub group: u32,
-    pub real_id: u32,
-    /// Whether those are the real ids too.
-    pub is_real: bool,
-    pub has_capabilities: bool,
-    /// Whether it may do with any file what its owner may, and give it to anyone.
-    pub owns_all_files: bool,
+/// A process's working folder or its root. The kernel knows what lies behind it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Folder {
+    /// The agent cannot reach it.
+    Unknown,
+    Real(RealFile),
+    Node(u16),
 }
 
 impl Process {
     #[inline]
     pub fn copy_state(&mut self, copying: Copying) {
-        self.memory.regions.copy(copying);
-        self.memory.usage.copy(copying);
+        self.memory.copy_state(copying);
+        self.common.copy(copying);
+        self.copy_own(SlotCopying::Running(copying));
+        for slot in self.common.parked.iter() {
+            self.copy_own(SlotCopying::Parked(slot, copying));
+        }
+    }
+
+    #[inline]
+    fn copy_own(&mut self, copying: SlotCopying) {
+        self.attributes.copy(copying);
         self.descriptors.copy(copying);
         self.signals.copy(copying);
         self.threads.copy(copying);
         self.settings.copy(copying);
+    }
+
+    pub fn id(&self) -> u64 {
+        self.attributes.id
     }
 
     /// The running thread.
@@ -83,14 +101,13 @@ impl Process {
     }
 
     pub fn soft_limit(&self, resource: u32) -> u64 {
-        self.limits[resource as usize][0]
+        self.attributes.soft_limit(resource)
     }
 
     /// 0 for the id of any of the program's threads, and otherwise `id`.
     pub fn as_kernel_knows(&self, id: u64) -> u64 {
         let id = u64::from(id as u32);
-        let is_ours = id == self.id || self.threads.all.iter().any(|it| it.id == id);
-        if is_ours { 0 } else { id }
+        if self.place_of(id).is_some() { 0 } else { id }
     }
 
     /// Makes the running thread wait for `wait`. Returns only once `timeout` nanoseconds have
@@ -110,7 +127,6 @@ impl Process {
 
     /// Waits in a call that `SA_RESTART` starts again after a signal.
     pub fn wait_or_restart(&mut self, wait: Wait) -> Stop {
-        const SYSCALL_LENGTH: u64 = 2;
         if !self.is_interrupted() {
             self.thread().wait = wait;
             return Stop::Waiting;

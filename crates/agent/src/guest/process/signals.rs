@@ -1,12 +1,16 @@
 //! What a process does with each signal, and the signals that wait for it.
 
+use super::timers::Timer;
+use crate::guest::cpu::Fault;
 use crate::guest::prelude::*;
 
 /// The two handlers that are no address.
 pub const DEFAULT: u64 = 0;
-const IGNORE: u64 = 1;
+pub const IGNORE: u64 = 1;
+/// `SIGSTOP`, `SIGTSTP`, `SIGTTIN` and `SIGTTOU`.
+pub const STOPPING: u64 = 0xf << 18;
 /// `SIGCHLD`, `SIGCONT`, `SIGURG` and `SIGWINCH`, and those that would only stop the process.
-const IGNORED_BY_DEFAULT: u64 = 0x7f << 16 | 1 << 27;
+const IGNORED_BY_DEFAULT: u64 = 3 << 16 | STOPPING | 1 << 22 | 1 << 27;
 pub const UNBLOCKABLE: u64 = bit(SIGKILL) | bit(SIGSTOP);
 pub const CRASH_SIGNALS: u64 = bit(SIGILL)
     | bit(SIGTRAP)
@@ -15,6 +19,9 @@ pub const CRASH_SIGNALS: u64 = bit(SIGILL)
     | bit(SIGFPE)
     | bit(SIGSEGV)
     | bit(SIGSYS);
+/// From this one on, a signal that is sent twice arrives twice.
+pub const FIRST_QUEUED: u32 = 32;
+const MAX_QUEUED: usize = 256;
 
 pub const fn bit(signal: u32) -> u64 {
     1 << (signal - 1)
@@ -33,47 +40,24 @@ pub struct SignalAction {
 // SAFETY: it is a C structure of integers, with no padding.
 unsafe impl Pod for SignalAction {}
 
-/// Who sent a signal that is pending.
+/// How a pending signal describes itself.
 #[derive(Clone, Copy)]
-#[repr(u8)]
-pub enum Sender {
-    /// It was pending at the snapshot.
-    Unknown,
-    /// The process itself, to the process.
-    Kill,
-    /// The process itself, to one thread.
-    ThreadKill,
-    Kernel,
-}
-
-/// The signals that wait for a thread, or for the process.
-#[derive(Clone, Copy)]
-pub struct PendingSignals {
-    pub set: u64,
-    pub senders: [Sender; MAX_SIGNAL as usize],
-}
-
-impl PendingSignals {
-    /// For signals whose senders are not known.
-    pub fn new(set: u64) -> Self {
-        Self { set, senders: [Sender::Unknown; MAX_SIGNAL as usize] }
-    }
-
-    pub fn add(&mut self, signal: u32, sender: Sender) {
-        if self.set & bit(signal) == 0 {
-            self.set |= bit(signal);
-            self.senders[signal as usize - 1] = sender;
-        }
-    }
+pub struct Queued {
+    /// The id of the thread that it waits for, or 0 if it waits for any.
+    pub thread: u64,
+    pub about: Fault,
 }
 
 copied_by_field! {
     pub struct Signals {
         actions: Versioned<[SignalAction; MAX_SIGNAL as usize]>,
-        /// Those that were sent to the process as a whole.
-        pub pending: PendingSignals,
-        /// When `SIGALRM` is next due, or 0, and then at what interval.
-        pub alarm: (u64, u64),
+        /// Those that wait for the process as a whole.
+        pub pending: u64,
+        /// All that wait, oldest first, but for some from before the snapshot.
+        pub queue: List<Queued, MAX_QUEUED>,
+        pub timers: List<Timer, MAX_TIMERS>,
+        /// The id that the next POSIX timer gets.
+        pub next_timer: u32,
     }
 }
 
@@ -89,5 +73,13 @@ impl Signals {
     pub fn is_ignored(&self, signal: u32) -> bool {
         let handler = self.action(signal).handler;
         handler == IGNORE || handler == DEFAULT && IGNORED_BY_DEFAULT & bit(signal) != 0
+    }
+
+    /// Takes away every handler, as for a new program. What is ignored stays so.
+    pub fn forget_handlers(&mut self) {
+        for action in self.actions.get_mut() {
+            let handler = if action.handler == IGNORE { IGNORE } else { DEFAULT };
+            *action = SignalAction { handler, ..SignalAction::default() };
+        }
     }
 }

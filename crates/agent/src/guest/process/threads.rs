@@ -4,7 +4,6 @@
 //! A thread that has to wait in a system call notes what for, and another gets the turn. When it is
 //! woken it makes the same call again, and its [`Attempt`] tells the call why.
 
-use super::signals::PendingSignals;
 use crate::guest::cpu;
 use crate::guest::prelude::*;
 use crate::guest::run::trace;
@@ -13,6 +12,8 @@ use crate::guest::run::trace;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct FutexKey {
     pub address: u64,
+    /// The address space that the word is in; `None` if processes share it.
+    pub space: Option<u8>,
     pub is_private: bool,
 }
 
@@ -24,7 +25,7 @@ pub const ANY_BITS: u32 = u32::MAX;
 #[repr(u8)]
 pub enum Wait {
     Nothing,
-    /// Any change to a pipe, socket or counter.
+    /// A change to any of the open files in `Thread::watched`.
     Files,
     Futex {
         key: FutexKey,
@@ -35,6 +36,12 @@ pub enum Wait {
     Time,
     /// One of these signals, or one that it handles.
     Signal(u64),
+    /// The end of a child.
+    Child,
+    /// That the child with this id gives its memory back. The call has returned already.
+    Vfork(u64),
+    /// That all other threads wait. It has not begun its call.
+    Others,
 }
 
 /// Why a thread's system call is made again.
@@ -61,6 +68,8 @@ pub struct Thread {
     /// Stale while the thread runs.
     pub context: Context,
     pub id: u64,
+    /// What a trace calls it. That changes when it starts another program.
+    pub id_in_trace: u64,
     pub name: [u8; 16],
     pub clear_on_exit: u64,
     /// Where the list of the robust mutexes that it holds starts, or 0.
@@ -70,10 +79,14 @@ pub struct Thread {
     pub blocked: u64,
     /// What `blocked` goes back to after a call that changes it while it waits.
     pub blocked_before_call: Option<u64>,
-    pub pending: PendingSignals,
+    pub pending: u64,
     pub signal_stack: [u64; 3],
     pub crash_handler: CrashHandler,
     pub wait: Wait,
+    /// The open files that it waits for, a bit for each. Those whose places differ by 64 share one.
+    pub watched: u64,
+    /// How far its call had got when it began to wait, or 0. Mostly that is a number of bytes.
+    pub progress: u64,
     /// When its wait ends; `u64::MAX` for never.
     pub deadline: u64,
     pub attempt: Attempt,
@@ -85,24 +98,28 @@ impl Thread {
         Self {
             context,
             id,
+            id_in_trace: id,
             name,
             clear_on_exit: 0,
             robust_list: 0,
             sequences: 0,
             blocked,
             blocked_before_call: None,
-            pending: PendingSignals::new(0),
+            pending: 0,
             signal_stack: [0; 3],
             crash_handler: CrashHandler::default(),
             wait: Wait::Nothing,
+            watched: 0,
+            progress: 0,
             deadline: u64::MAX,
             attempt: Attempt::First,
         }
     }
 
     pub fn wake(&mut self, attempt: Attempt) {
-        if self.wait != Wait::Nothing {
-            (self.wait, self.attempt) = (Wait::Nothing, attempt);
+        match core::mem::replace(&mut self.wait, Wait::Nothing) {
+            Wait::Nothing | Wait::Vfork(_) | Wait::Others => {}
+            _ => self.attempt = attempt,
         }
     }
 }
@@ -114,15 +131,11 @@ copied_by_field! {
         vectors: Versioned<List<VectorState, MAX_THREADS>>,
         /// The index of the one that is running.
         pub current: usize,
-        pub last_id: u64,
-        /// The last `order` of a wait on a futex.
-        pub last_futex_order: u32,
     }
 }
 
 impl Threads {
     pub fn add(&mut self, thread: Thread, vectors: VectorState) -> Result<(), Full> {
-        self.last_id = self.last_id.max(thread.id);
         self.all.push(thread)?;
         self.vectors.get_mut().push(vectors)
     }
@@ -133,6 +146,13 @@ impl Threads {
         self.all.remove(index..index + 1);
         self.vectors.get_mut().remove(index..index + 1);
         self.current = index + self.all.len() - 1;
+    }
+
+    /// Makes `thread` the only one.
+    pub fn replace_all(&mut self, thread: Thread, vectors: VectorState) {
+        self.all.set(&[thread]);
+        self.vectors.get_mut().set(&[vectors]);
+        self.current = 0;
     }
 
     /// Keeps the running thread's registers, before another gets the turn.
@@ -146,42 +166,14 @@ impl Threads {
         self.current = index;
         cpu::set_context(self.all[index].context);
         cpu::set_vectors(&self.vectors.get()[index]);
-        trace::record(EventKind::Thread, [self.all[index].id, 0, 0]);
+        trace::record(EventKind::Thread, [self.all[index].id_in_trace, 0, 0]);
         trace::record_registers();
     }
 
-    /// Lets threads that wait for a descriptor look again.
-    pub fn wake_file_waiters(&mut self) {
-        for thread in self.all.iter_mut().filter(|thread| thread.wait == Wait::Files) {
-            thread.wake(Attempt::Woken);
-        }
-    }
-
-    /// The thread that has waited longest at `word` for any of the `wanted` bits.
-    fn first_waiter(&mut self, word: FutexKey, wanted: u32) -> Option<&mut Thread> {
-        let order = |thread: &Thread| match thread.wait {
-            Wait::Futex { key, bits, order } if key == word && bits & wanted != 0 => Some(order),
-            _ => None,
-        };
-        self.all.iter_mut().filter(|it| order(it).is_some()).min_by_key(|it| order(it))
-    }
-
-    /// Wakes up to `limit` waiters, but at least one, and returns how many.
-    pub fn wake_futex(&mut self, word: FutexKey, wanted: u32, limit: u32) -> u64 {
-        let wake = |_| self.first_waiter(word, wanted).map(|thread| thread.wake(Attempt::Woken));
-        (0..(limit as i32).max(1)).map_while(wake).count() as u64
-    }
-
-    /// Moves up to `limit` waiters to another futex, and returns how many.
-    pub fn requeue(&mut self, from: FutexKey, to: FutexKey, limit: u32) -> u64 {
-        let move_one = |_| {
-            self.last_futex_order += 1;
-            let last = self.last_futex_order;
-            if let Wait::Futex { key, order, .. } = &mut self.first_waiter(from, ANY_BITS)?.wait {
-                (*key, *order) = (to, last);
-            }
-            Some(())
-        };
-        (0..limit).map_while(move_one).count() as u64
+    /// The index of the next thread that can run, in turn.
+    pub fn next_ready(&self) -> Option<usize> {
+        let count = self.all.len();
+        let mut order = (1..=count).map(|step| (self.current + step) % count);
+        order.find(|&index| self.all[index].wait == Wait::Nothing)
     }
 }

@@ -11,7 +11,7 @@ use crate::{BlockMap, BlocksHit, ModuleBlocks};
 pub struct BlockProbes {
     map: Vec<ModuleBlocks>,
     before_snapshot: BlocksHit,
-    ids: FxHashMap<u64, u32>,
+    ids: FxHashMap<(usize, FileAddress), u32>,
     /// For each probe, its module's place in `map` and its block.
     blocks: Vec<(usize, FileAddress)>,
 }
@@ -32,7 +32,7 @@ impl BlockProbes {
         self.map[index].starts.binary_search(&start).ok()?;
         self.before_snapshot[index].binary_search(&start).err()?;
         (self.count() < MAX_PROBES).then(|| {
-            *self.ids.entry(address).or_insert_with(|| {
+            *self.ids.entry((index, start)).or_insert_with(|| {
                 self.blocks.push((index, start));
                 self.blocks.len() as u32 - 1
             })

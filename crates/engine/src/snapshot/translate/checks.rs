@@ -24,7 +24,7 @@ impl Cache {
     /// Writes what goes in front of `instruction`.
     pub(super) fn add_checks(&mut self, instruction: &Instruction, work: &Work<'_>) {
         let address = instruction.ip();
-        if let Some(routine) = self.routines.at(address) {
+        if let Some(routine) = self.routines().at(address) {
             self.asm.exit(ExitKind::Routine, routine as u32, address);
         }
         if instruction.flow_control() == FlowControl::Return {
@@ -39,9 +39,9 @@ impl Cache {
             let size = instruction.memory_size().size() as u32;
             return self.asm.exit(ExitKind::RepeatedAccess, size | ways, address);
         }
-        let place = if self.routines.may_be_string_code(address) { IN_LIBRARY } else { 0 };
+        let place = if self.routines().may_be_string_code(address) { IN_LIBRARY } else { 0 };
         for touch in touches {
-            if touch.writes || !self.routines.may_read_past_end(address, is_vector) {
+            if touch.writes || !self.routines().may_read_past_end(address, is_vector) {
                 self.check_access(instruction, touch, way_of(&touch) | place, work);
             }
         }

@@ -1,6 +1,7 @@
 //! Reading and decoding the program's code.
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits,
@@ -9,6 +10,8 @@ use inscio_address::{Address, Module, ModuleMap};
 use inscio_agent::layout::PAGE;
 use inscio_process::{Memory, procfs};
 use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::layers::Layers;
 
 const MAX_INSTRUCTION: usize = 15;
 const ARITHMETIC_FLAGS: u32 = RflagsBits::OF
@@ -42,25 +45,32 @@ impl Decoded {
 pub struct Code {
     process: i32,
     pub memory: Memory,
-    pub modules: ModuleMap,
-    /// Pages of code that cannot change.
-    pages: FxHashMap<u64, Box<[u8; PAGE as usize]>>,
+    pub layers: Layers,
+    /// That of the process whose code is wanted.
+    pub(super) layer: usize,
+    /// Pages of code that cannot change, by their layer and address.
+    pages: FxHashMap<(usize, u64), Box<[u8; PAGE as usize]>>,
     /// Code of files that some run has made writable.
     changing: Vec<Range<u64>>,
 }
 
 impl Code {
     pub fn new(process: i32, memory: Memory, modules: ModuleMap) -> Self {
-        Self { process, memory, modules, pages: FxHashMap::default(), changing: Vec::new() }
+        let (layers, pages) = (Layers::new(modules), FxHashMap::default());
+        Self { process, memory, layers, layer: 0, pages, changing: Vec::new() }
     }
 
-    /// Takes note of the region that a translation starts in, and says what is true of it in all runs.
-    pub(super) fn enter(&mut self, address: u64, region: Region) -> Region {
-        if !region.can_change && self.module_at(address).is_none() {
-            // The run has opened a library. If the process is gone, the next wait finds that out.
-            let loaded = inscio_process::modules(self.process).unwrap_or_default();
-            loaded.iter().cloned().for_each(|module| self.modules.insert(module));
-        }
+    pub fn modules(&self) -> &ModuleMap {
+        &self.layers.all()[self.layer]
+    }
+
+    /// The file behind a descriptor of the process.
+    pub(super) fn path_of(&self, descriptor: u64) -> Option<PathBuf> {
+        procfs::path(self.process, format_args!("fd/{descriptor}")).read_link().ok()
+    }
+
+    /// What is true in all runs of the region that a translation starts in.
+    pub(super) fn enter(&self, address: u64, region: Region) -> Region {
         let starts = self.changing.iter().map(|range| range.start).filter(|&start| start > address);
         if region.can_change || self.is_changing(address) {
             Region { can_change: true, ..region }
@@ -71,11 +81,11 @@ impl Code {
 
     /// Takes note of a DLL that the process has read to `start` from its `descriptor`.
     pub fn note_image(&mut self, start: Address, descriptor: u64) {
-        if let Ok(path) = procfs::path(self.process, format_args!("fd/{descriptor}")).read_link()
-            && self.modules.at(start).is_none_or(|known| known.path != path)
+        if let Some(path) = self.path_of(descriptor)
+            && self.modules().at(start).is_none_or(|known| known.path != path)
             && let Some(module) = inscio_process::image_at(path, start)
         {
-            self.modules.insert(module);
+            self.layers.insert(&module);
         }
     }
 
@@ -90,7 +100,7 @@ impl Code {
     }
 
     pub(super) fn module_at(&self, address: u64) -> Option<&Module> {
-        self.modules.at(Address(address))
+        self.modules().at(Address(address))
     }
 
     /// Copies as many bytes of one page as there are room for, and returns their number.
@@ -100,12 +110,13 @@ impl Code {
         if can_change {
             return self.memory.read(Address(address), &mut into[..length]).ok().map(|()| length);
         }
-        if !self.pages.contains_key(&page) {
+        let key = (self.layer, page);
+        if !self.pages.contains_key(&key) {
             let mut bytes = Box::new([0; PAGE as usize]);
             self.memory.read(Address(page), &mut bytes[..]).ok()?;
-            self.pages.insert(page, bytes);
+            self.pages.insert(key, bytes);
         }
-        into[..length].copy_from_slice(&self.pages[&page][offset..offset + length]);
+        into[..length].copy_from_slice(&self.pages[&key][offset..offset + length]);
         Some(length)
     }
 

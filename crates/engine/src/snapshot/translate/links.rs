@@ -1,4 +1,4 @@
-//! How the translations of one level reach each other.
+//! How the translations of one level and one layer reach each other.
 //!
 //! A direct branch is a jump that is aimed at its target's translation once there is one. An
 //! indirect one goes through a table, indexed by the target's low 16 bits, to a chain of landings;
@@ -7,11 +7,11 @@
 use std::ops::Range;
 
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register};
-use inscio_agent::layout::{ExitKind, TABLES};
+use inscio_agent::layout::{ExitKind, MAX_LAYERS, TABLES};
 use rustc_hash::FxHashMap;
 
 use super::asm::{Area, Assembler, Jump, SPILL, TARGET, at, cell};
-use super::level::Level;
+use super::level::LEVELS;
 
 const TABLE_SIZE: u64 = 8 << 16;
 
@@ -30,6 +30,11 @@ pub enum Table {
 }
 
 const TABLES_OF_LEVEL: [Table; 3] = [Table::Returns, Table::Jumps, Table::Resumptions];
+
+const _: () = assert!(
+    (MAX_LAYERS * LEVELS.len() * TABLES_OF_LEVEL.len()) as u64 * TABLE_SIZE
+        <= TABLES.end - TABLES.start
+);
 
 impl Table {
     /// Where the target is while it is looked up.
@@ -60,8 +65,9 @@ pub struct Unit {
 /// Where a probe's code is.
 pub struct ProbeCode {
     pub code: Range<u64>,
-    /// The branch that makes a detour only for this probe: its level, and where it really goes.
-    pub detour: Option<(Jump, Level, u64)>,
+    /// The branch that makes a detour only for this probe: the index of its links, and where it
+    /// really goes.
+    pub detour: Option<(Jump, usize, u64)>,
 }
 
 #[derive(Default)]
@@ -72,7 +78,8 @@ struct Branches {
 }
 
 pub struct Links {
-    level: Level,
+    /// Its place among all of them, which is that of its tables too.
+    index: usize,
     entries: FxHashMap<u64, u64>,
     branches: FxHashMap<u64, Branches>,
     units: Vec<Unit>,
@@ -82,14 +89,13 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(level: Level) -> Self {
+    pub fn new(index: usize) -> Self {
         let (entries, branches) = Default::default();
-        Self { level, entries, branches, units: Vec::new(), dropped: 0, permanent: None }
+        Self { index, entries, branches, units: Vec::new(), dropped: 0, permanent: None }
     }
 
     fn table(&self, table: Table) -> u64 {
-        TABLES.start
-            + (TABLES_OF_LEVEL.len() * self.level as usize + table as usize) as u64 * TABLE_SIZE
+        TABLES.start + (TABLES_OF_LEVEL.len() * self.index + table as usize) as u64 * TABLE_SIZE
     }
 
     /// Readies the level for its first run, and returns the dispatcher.
@@ -123,7 +129,7 @@ impl Links {
 
     /// Forgets every translation.
     pub fn clear(&mut self, asm: &mut Assembler) {
-        *self = Self { permanent: self.permanent, ..Self::new(self.level) };
+        *self = Self { permanent: self.permanent, ..Self::new(self.index) };
         let Some((_, misses)) = self.permanent else { return };
         for (table, miss) in TABLES_OF_LEVEL.into_iter().zip(misses) {
             let (slots, _) = asm.zone.bytes(self.table(table), TABLE_SIZE as usize).as_chunks_mut();

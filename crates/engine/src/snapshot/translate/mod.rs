@@ -8,6 +8,7 @@ mod blocks;
 mod branch;
 mod checks;
 mod code;
+mod layers;
 mod level;
 mod links;
 mod probe;
@@ -19,7 +20,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use iced_x86::{InstructionInfoFactory, Register};
-use inscio_agent::layout::{CACHE, ExitKind};
+use inscio_address::{Address, Module};
+use inscio_agent::layout::{CACHE, ExitKind, MAX_LAYERS};
 use inscio_trace::Block;
 use rustc_hash::FxHashMap;
 
@@ -61,7 +63,8 @@ pub struct Cache {
     factory: InstructionInfoFactory,
     /// The level of the job that is running.
     level: Level,
-    links: [Links; LEVELS.len()],
+    /// For each level of each layer.
+    links: Vec<Links>,
     fault_points: Vec<FaultPoint>,
     probe_code: FxHashMap<ProbeId, Vec<ProbeCode>>,
     /// Instructions that enter the agent before they run.
@@ -69,29 +72,33 @@ pub struct Cache {
     scope: Scope,
     exit_at: Option<u64>,
     block_probes: BlockProbes,
-    pub routines: Routines,
+    /// For each layer; none if nothing is checked.
+    routines: Vec<Routines>,
+    /// The modules that runs have loaded, and that have not been searched for routines yet.
+    unsearched: Vec<(usize, Module)>,
     windows: Entries,
     pub trace_blocks: Vec<Arc<Block>>,
     pub comparison_sites: Vec<ComparisonSite>,
 }
 
 impl Cache {
-    pub fn new(zone: Zone, code: Code, scope: Scope, routines: Routines) -> Self {
-        let exit_at = scope.exit_at.as_ref().and_then(|place| code.modules.find(place));
+    pub fn new(zone: Zone, code: Code, scope: Scope, routines: Option<Routines>) -> Self {
+        let exit_at = scope.exit_at.as_ref().and_then(|place| code.modules().find(place));
         Self {
             exit_at: exit_at.map(|address| address.0),
             scope,
-            windows: Entries::find(&code.modules),
+            windows: Entries::find(code.modules()),
             asm: Assembler::new(zone, CACHE),
             code,
             factory: InstructionInfoFactory::new(),
             level: Level::Edges,
-            links: LEVELS.map(Links::new),
+            links: (0..MAX_LAYERS * LEVELS.len()).map(Links::new).collect(),
             fault_points: Vec::new(),
             probe_code: FxHashMap::default(),
             hooks: Vec::new(),
             block_probes: BlockProbes::default(),
-            routines,
+            routines: Vec::from_iter(routines),
+            unsearched: Vec::new(),
             trace_blocks: Vec::new(),
             comparison_sites: Vec::new(),
         }
@@ -105,10 +112,77 @@ impl Cache {
         &mut self.asm.zone
     }
 
-    /// Makes `level` the one that is translated for, and returns its dispatcher.
-    pub fn select(&mut self, level: Level) -> u64 {
+    /// Makes `level` the one that is translated for, and returns its dispatcher in each layer.
+    pub fn select(&mut self, level: Level) -> [u64; MAX_LAYERS] {
         self.level = level;
-        self.links[level as usize].prepare(&mut self.asm)
+        let mut dispatchers = [0; MAX_LAYERS];
+        for (layer, dispatcher) in
+            dispatchers[..self.code.layers.all().len()].iter_mut().enumerate()
+        {
+            *dispatcher = self.links[layer * LEVELS.len() + level as usize].prepare(&mut self.asm);
+        }
+        dispatchers
+    }
+
+    /// Makes `layer` the one that addresses are in, if there is such a layer.
+    pub fn enter_layer(&mut self, layer: u32) -> Option<()> {
+        self.code.layers.all().get(layer as usize)?;
+        self.code.layer = layer as usize;
+        Some(())
+    }
+
+    /// Serves `Request::Module`.
+    pub fn place_module(
+        &mut self,
+        descriptor: u64,
+        own: Range<u64>,
+        is_fixed: bool,
+    ) -> Option<u64> {
+        let path = self.code.path_of(descriptor)?;
+        let is_known =
+            self.code.layers.all().iter().flat_map(|it| it.iter()).any(|it| it.path == path);
+        let (module, layer) = self.code.layers.place(path, own, is_fixed)?;
+        let answer = module.range.start.0 + layer as u64;
+        if !is_known && !self.routines.is_empty() {
+            if layer == self.routines.len() {
+                self.routines
+                    .push(self.routines[0].within(&self.code.layers.all()[layer], &module));
+            }
+            self.unsearched.push((layer, module));
+        }
+        let dispatchers = self.select(self.level);
+        field!(self.zone().shared(), job.dispatchers).set(dispatchers);
+        Some(answer)
+    }
+
+    /// Once a program that a run has started comes to its own code, its loader has chosen the C
+    /// library's routines.
+    fn search_new_modules(&mut self, address: u64) {
+        let is_entered = |it: &Module| it.range.contains(&Address(address)) && !it.is_runtime();
+        if !self.unsearched.iter().any(|(_, module)| is_entered(module)) {
+            return;
+        }
+        let mut has_more = false;
+        for (own_layer, module) in std::mem::take(&mut self.unsearched) {
+            let layers = self.routines.iter_mut().enumerate();
+            for (_, routines) in layers.filter(|&(layer, _)| own_layer == 0 || own_layer == layer) {
+                has_more |= routines.add_module(&module, &self.code.memory);
+            }
+        }
+        if has_more {
+            self.flush();
+        }
+    }
+
+    /// Those of the layer that is translated for. Only a cache that checks has any.
+    pub fn routines(&self) -> &Routines {
+        &self.routines[self.code.layer]
+    }
+
+    /// Whether the user wants runs to end at `address`.
+    fn is_exit(&self, address: u64) -> bool {
+        let place = || self.code.modules().locate(Address(address));
+        self.exit_at == Some(address) && place() == self.scope.exit_at
     }
 
     /// Translates the code that an exit of `kind` asked for, and returns where to go on.
@@ -122,9 +196,10 @@ impl Cache {
         if self.asm.is_nearly_full() {
             self.flush();
         }
+        self.search_new_modules(address);
         let region = self.code.enter(address, region);
         let arrival = (kind == ExitKind::UntranslatedCall).then(|| self.add_call_entry(address));
-        let entry = match self.links[self.level as usize].entry(address) {
+        let entry = match self.links().0.entry(address) {
             Some(entry) => {
                 arrival.into_iter().for_each(|_| self.go_to(address));
                 entry
@@ -182,7 +257,8 @@ impl Cache {
 
     pub fn set_block_probes(&mut self, probes: BlockProbes) {
         self.block_probes = probes;
-        self.links[Level::Blocks as usize].clear(&mut self.asm);
+        let of_level = self.links.iter_mut().skip(Level::Blocks as usize).step_by(LEVELS.len());
+        of_level.for_each(|links| links.clear(&mut self.asm));
         field!(self.zone().shared(), coverage.block_probes).set(0);
     }
 
@@ -198,7 +274,12 @@ impl Cache {
         self.fault_points[..passed].last().copied().filter(|_| at < self.asm.end_of(Area::Hot))
     }
 
+    fn links_index(&self) -> usize {
+        self.code.layer * LEVELS.len() + self.level as usize
+    }
+
     fn links(&mut self) -> (&mut Links, &mut Assembler) {
-        (&mut self.links[self.level as usize], &mut self.asm)
+        let index = self.links_index();
+        (&mut self.links[index], &mut self.asm)
     }
 }

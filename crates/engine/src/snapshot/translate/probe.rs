@@ -35,7 +35,12 @@ impl Cache {
         let is_covered = |module: &&Module| !can_change && self.scope.covers(&module.name);
         let module = self.code.module_at(edge.1).filter(is_covered)?;
         matches!(self.level, Level::Edges | Level::Blocks).then(|| {
-            probes.of(edge, module, !module.is_runtime() || self.scope.includes(&module.name))
+            probes.of(
+                edge,
+                self.code.layer,
+                module,
+                !module.is_runtime() || self.scope.includes(&module.name),
+            )
         })?
     }
 
@@ -52,7 +57,7 @@ impl Cache {
             self.asm.store_rcx(1, counter);
             self.asm.load(Register::RCX, cell(SPILL[1]));
         }
-        let detour = detour.map(|jump| (jump, self.level, target));
+        let detour = detour.map(|jump| (jump, self.links_index(), target));
         let code = ProbeCode { code: start..self.asm.here(), detour };
         self.probe_code.entry(probe).or_default().push(code);
     }
@@ -61,8 +66,8 @@ impl Cache {
     pub fn remove_probe(&mut self, probe: ProbeId) {
         for placed in self.probe_code.remove(&probe).unwrap_or_default() {
             self.asm.blank(placed.code);
-            if let Some((jump, level, target)) = placed.detour {
-                self.links[level as usize].link(jump, target, &mut self.asm);
+            if let Some((jump, links, target)) = placed.detour {
+                self.links[links].link(jump, target, &mut self.asm);
             }
         }
     }

@@ -65,7 +65,7 @@ impl Cache {
                 || next >= region.end
                 || self.hooks.contains(&next)
                 || self.windows.at(next).is_some()
-                || self.exit_at == Some(next)
+                || self.is_exit(next)
                 || self.links().0.entry(next).is_some()
             {
                 break;
@@ -97,7 +97,7 @@ impl Cache {
             self.asm.exit(ExitKind::Verify, bytes.len() as u32, first.ip());
             self.asm.bytes(&bytes);
         }
-        if self.exit_at == Some(first.ip()) {
+        if self.is_exit(first.ip()) {
             self.asm.exit(ExitKind::Finish, 0, first.ip());
             return None;
         }

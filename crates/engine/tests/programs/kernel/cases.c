@@ -1,10 +1,17 @@
 /* One behaviour of Linux for each name. Usage: cases INPUT NAME. */
 #include "../alike/input.h"
+#include <dirent.h>
+#include <ftw.h>
+#include <grp.h>
+#include <ifaddrs.h>
 #include <libgen.h>
+#include <linux/io_uring.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <semaphore.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/file.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
@@ -12,6 +19,7 @@
 #include <sys/sendfile.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <sys/un.h>
 #include <time.h>
@@ -91,8 +99,60 @@ static void shut_in(void) {
     long ruleset = syscall(444, &(uint64_t){1}, 8, 0);
     if (ruleset >= 0) SHOW(syscall(446, ruleset, 0));
 }
-
-/* It hands these over. */
+static void full_device(void) { SHOW(write(open("/dev/full", O_WRONLY), "x", 1)); }
+static long count;
+static int delete_one(const char *name, const struct stat *about, int kind, struct FTW *place) { return count += about->st_mode, remove(name); }
+static void extracted_tree(void) {
+    mkdir("a", 0700), mkdir("a/b", 0755), file_with("a/b/f", "text"), SHOW(symlink("b/f", "a/l")), SHOW(link("a/b/f", "a/h")), SHOW(mkfifo("a/p", 0600));
+    SHOW(lchown("a/l", getuid(), getgid())), SHOW(chmod("a", 02755)), SHOW(rename("a", "c")), SHOW(read(open("c/l", O_RDONLY), text, 99));
+    SHOW(nftw("c", delete_one, 9, FTW_DEPTH | FTW_PHYS)), SHOW(count);
+}
+static void add_files(int number) {
+    mkdir("many", 0755);
+    while (number--) sprintf(text, "many/%d", number), close(file_with(text, "x"));
+}
+static void many_files(void) { add_files(3000), SHOW(nftw("many", delete_one, 9, FTW_DEPTH | FTW_PHYS)), SHOW(count); }
+static int open_one(const char *name, const struct stat *about, int kind, struct FTW *place) { return close(open(name, O_RDONLY)), ++count == 6000; }
+/* Over two runs, it asks for more names than are remembered. */
+static void many_real_paths(void) {
+    SHOW(nftw("/usr/include", open_one, 9, FTW_PHYS)), SHOW(count);
+    for (int i = 0; i < 30000; i++) sprintf(text, "/usr/%s-%d", input, i), count += access(text, F_OK);
+    SHOW(count);
+}
+static void long_path(void) {
+    char *end = text;
+    do end = memset(end, 'n', 200) + 200, *end++ = '/', count++;
+    while (!mkdir(text, 0755));
+    SHOW(-count);
+}
+static void fill_folder(void) { add_files(40); }
+static void renamed_while_listing(void) {
+    DIR *folder = opendir("many");
+    for (struct dirent *entry; (entry = readdir(folder));)
+        sprintf(text, "%s.new", entry->d_name), count += !renameat(dirfd(folder), entry->d_name, dirfd(folder), text);
+    SHOW(count);
+}
+static void begin_listing(void) { fill_folder(), getdents64(ends[0] = open("many", O_RDONLY), text, 240); }
+static void resumed_listing(void) { SHOW(getdents64(ends[0], text, sizeof text)), SHOW(getdents64(ends[0], text, sizeof text)); }
+static void leave_no_folder(void) { mkdir("gone", 0755), chdir("gone"), rmdir("../gone"); }
+static void deleted_working_folder(void) { SHOW(getcwd(text, 99) ? 0 : -1), SHOW(mkdir("a", 0755)), SHOW(access(".", F_OK)); }
+static void make_sparse(void) { pwrite(ends[0] = file_with("f", ""), "x", 1, 3 * 4096); }
+static void sparse_file(void) {
+    struct stat about;
+    SHOW(lseek(ends[0], 0, SEEK_DATA)), pwrite(ends[1] = file_with("g", "x"), "x", 1, 5 * 4096), SHOW(lseek(ends[1], 0, SEEK_HOLE));
+    fstat(ends[1], &about), SHOW(about.st_blocks);
+}
+static void take_lock(void) { flock(ends[0] = file_with("f", ""), LOCK_EX); }
+static void *wait_for_lock(void *nothing) { return SHOW(flock(file_with("f", ""), LOCK_SH)), NULL; }
+static void awaited_lock(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, wait_for_lock, NULL), usleep(2000), puts("closing"), close(ends[0]), pthread_join(thread, NULL);
+}
+static void sent_to_pipe(void) { pipe(ends), SHOW(sendfile(ends[1], open(path, O_RDONLY), NULL, 99)), SHOW(read(ends[0], text, 99)), puts(text); }
+static void dropped_privileges(void) {
+    mkdir("jail", 0755), file_with("jail/f", ""), SHOW(chroot("jail")), SHOW(initgroups("nobody", 7)), SHOW(setgid(7)), SHOW(setuid(7));
+    SHOW(open("/../f", O_RDONLY)), SHOW(open("/f", O_WRONLY)), SHOW(setuid(0)), SHOW(getcwd(text, 99) ? 0 : -1);
+}
 static void fill_packets(void) { socketpair(AF_UNIX, SOCK_SEQPACKET, 0, ends), write(ends[1], "one", 3), write(ends[1], "two", 3); }
 static void start_timer(void) { timerfd_settime(ends[0] = timerfd_create(CLOCK_MONOTONIC, 0), 0, &(struct itimerspec){{0}, {0, 300000000}}, NULL); }
 static void make_signal_file(void) {
@@ -100,8 +160,6 @@ static void make_signal_file(void) {
     sigprocmask(SIG_BLOCK, &set, NULL), ends[0] = signalfd(-1, &set, 0);
 }
 static void read_signal(void) { raise(SIGUSR1), read_when_ready(); }
-static void watch_folder(void) { mkdir("w", 0755), inotify_add_watch(ends[0] = inotify_init(), "w", IN_CREATE); }
-static void read_change(void) { file_with("w/f", ""), read_when_ready(); }
 static void start_child(void) {
     pipe(ends);
     if (!fork()) usleep(200000), write(ends[1], "late", 4), _exit(0);
@@ -113,7 +171,64 @@ static void mapped_and_written(void) {
     int file = file_with("f", "old");
     view = mmap(NULL, 3, PROT_READ, MAP_SHARED, file, 0), pwrite(file, "n", 1, 0), SHOW(view[0]);
 }
-static void full_device(void) { SHOW(write(open("/dev/full", O_WRONLY), "x", 1)); }
+static void own_stack(void) {
+    pthread_attr_t about;
+    char *start;
+    size_t size;
+    SHOW(pthread_getattr_np(pthread_self(), &about)), pthread_attr_getstack(&about, (void **)&start, &size), SHOW((size_t)((char *)&size - start) < size);
+}
+static void huge_reservation(void) {
+    view = mmap(NULL, 1L << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    SHOW(mprotect((char *)view + (1L << 39), 4096, PROT_READ | PROT_WRITE)), SHOW(view[1L << 39]++), SHOW(munmap((void *)view, 1L << 40));
+}
+static char *hinted[100];
+static void map_all_over(void) {
+    for (long i = 0; i < 100; i++) hinted[i] = mmap((void *)(i * 0xe000000000), 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), *hinted[i] = i;
+}
+static void random_hints(void) {
+    for (int i = 0; i < 100; i++) count += *hinted[i], munmap(hinted[i], 4096);
+    map_all_over(), SHOW(count);
+}
+static void interfaces(void) {
+    struct ifaddrs *each;
+    for (SHOW(getifaddrs(&each)); each; each = each->ifa_next) printf("%s %d\n", each->ifa_name, each->ifa_addr ? each->ifa_addr->sa_family : 0);
+}
+static void timer_signal(void) {
+    timer_t timer;
+    timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_signo = SIGUSR1}, &timer), timer_settime(timer, 0, &(struct itimerspec){{0}, {0, 2000000}}, NULL);
+    read_when_ready(), SHOW(((struct signalfd_siginfo *)text)->ssi_code);
+}
+static struct io_uring_params ring;
+static struct io_uring_sqe *requests;
+#define IN_RING(offset) (*(volatile unsigned *)(view + (offset)))
+static void make_ring(void) {
+    if ((ends[0] = syscall(SYS_io_uring_setup, 4, &ring)) < 0) return;
+    view = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, ends[0], IORING_OFF_SQ_RING);
+    requests = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_POPULATE, ends[0], IORING_OFF_SQES);
+    epoll_ctl(ends[1] = epoll_create1(0), EPOLL_CTL_ADD, ends[0], &(struct epoll_event){EPOLLIN});
+}
+static void make_polled_ring(void) { ring.flags = IORING_SETUP_SQPOLL, make_ring(); }
+static int submit(struct io_uring_sqe request) {
+    unsigned index = IN_RING(ring.sq_off.tail) & IN_RING(ring.sq_off.ring_mask);
+    requests[index] = request, IN_RING(ring.sq_off.array + 4 * index) = index, IN_RING(ring.sq_off.tail)++, __sync_synchronize();
+    if (!ring.flags || IN_RING(ring.sq_off.flags) & IORING_SQ_NEED_WAKEUP) syscall(SYS_io_uring_enter, ends[0], 1, 0, IORING_ENTER_SQ_WAKEUP, NULL, 0);
+    while (epoll_wait(ends[1], &(struct epoll_event){0}, 1, -1) < 1) continue;
+    return IN_RING(ring.cq_off.cqes + 16 * (IN_RING(ring.cq_off.head)++ & IN_RING(ring.cq_off.ring_mask)) + 8);
+}
+static void use_ring(void) {
+    if (!requests) return (void)puts("this machine allows no ring");
+    for (int round = 0; round < 3; round++) {
+        int file = submit((struct io_uring_sqe){IORING_OP_OPENAT, .fd = AT_FDCWD, .addr = (long)(round ? path : "absent")});
+        SHOW(submit((struct io_uring_sqe){IORING_OP_READV, .fd = file < 0 ? open(path, O_RDONLY) : file, .off = 1, .addr = (long)&(struct iovec){text, 9}, .len = 1})), puts(text);
+        SHOW(submit((struct io_uring_sqe){IORING_OP_EPOLL_CTL, .fd = ends[1], .off = 0, .addr = (long)&(struct epoll_event){0}, .len = EPOLL_CTL_MOD}));
+    }
+}
+static void new_ring(void) { make_ring(), use_ring(); }
+
+/* It hands these over. */
+static void watch_folder(void) { mkdir("w", 0755), inotify_add_watch(ends[0] = inotify_init(), "w", IN_CREATE); }
+static void read_change(void) { file_with("w/f", ""), read_when_ready(); }
+static void other_device(void) { SHOW(open("/dev/ptmx", O_RDWR)); }
 static void unknown_request(void) { SHOW(ioctl(open(path, O_RDONLY), 0x1234, text)); }
 static pthread_mutex_t robust;
 static void *die_holding(void *nothing) { return pthread_mutex_lock(&robust), NULL; }
@@ -132,9 +247,14 @@ static const struct { const char *name; void (*after)(void), (*before)(void); } 
     CASE(through_link, make_link), CASE(sent_file), CASE(dropped_pages), CASE(rewritten_output), CASE(few_descriptors),
     CASE(time_left), CASE(sleep_is_no_work), CASE(restarted_wait), CASE(no_socket_file), CASE(still_pending, raise_blocked),
     CASE(zeroes_over_file, map_writable), CASE(write_only, map_writable), CASE(guard_page), CASE(shut_in),
+    CASE(full_device), CASE(extracted_tree), CASE(many_files), CASE(many_real_paths), CASE(long_path), CASE(renamed_while_listing, fill_folder),
+    CASE(resumed_listing, begin_listing), CASE(deleted_working_folder, leave_no_folder), CASE(sparse_file, make_sparse), CASE(awaited_lock, take_lock),
+    CASE(sent_to_pipe), CASE(dropped_privileges),
     {"queued_packets", read_when_ready, fill_packets}, {"timer", read_when_ready, start_timer}, CASE(read_signal, make_signal_file),
     CASE(read_change, watch_folder), {"child", read_when_ready, start_child}, CASE(address_limit), CASE(own_maps), CASE(full_pipe),
-    CASE(mapped_and_written), CASE(full_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),
+    CASE(mapped_and_written), CASE(own_stack), CASE(random_hints, map_all_over), CASE(huge_reservation), CASE(interfaces), CASE(timer_signal, make_signal_file),
+    {"old_ring", use_ring, make_ring}, {"polled_ring", use_ring, make_polled_ring}, CASE(new_ring),
+    CASE(other_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),
 };
 
 int main(int argc, char **argv) {

@@ -3,7 +3,9 @@
 //! What cannot be served here is left to the C library, whose blocks go unchecked: those from
 //! before the snapshot, those too large for the memory limit, and all once the budget is spent.
 
-use super::{Block, Heap, mark_valid, unmark};
+use core::sync::atomic::Ordering;
+
+use super::{Block, Heap, LAST_NUMBER, mark_valid, unmark};
 use crate::guest::cpu::Fuel;
 use crate::guest::detectors::access::Access;
 use crate::guest::prelude::*;
@@ -55,7 +57,7 @@ impl Heap {
     }
 
     fn add_block(&mut self, process: &mut Process, size: u64, alignment: u64) -> Option<u64> {
-        let is_possible = size <= job().memory.min(process.memory.bounds.max_mapping)
+        let is_possible = size <= job().memory.min(process.memory.max_mapping)
             && alignment.is_power_of_two()
             && alignment <= LARGE;
         let start = is_possible.then(|| self.top.next_multiple_of(alignment.max(ALIGNMENT)))?;
@@ -63,7 +65,9 @@ impl Heap {
         if top + PAGE >= HEAP_ARENA.end {
             return None;
         }
-        self.blocks.push(Block { start, size, is_freed: false }).ok()?;
+        let number = LAST_NUMBER.load(Ordering::Relaxed) + 1;
+        self.blocks.push(Block { start, size, number, is_freed: false }).ok()?;
+        LAST_NUMBER.store(number, Ordering::Relaxed);
         self.footprint += LARGE.min(top - self.top);
         self.top = top;
         mark_valid(&mut process.memory, start, size.min(PAGE));
@@ -99,7 +103,7 @@ impl Heap {
     ) -> Result<u64, End> {
         let Some(index) = self.block_to_free(process, pointer) else { return Ok(0) };
         let mut moved = 0;
-        if size > process.memory.bounds.max_mapping {
+        if size > process.memory.max_mapping {
             return Ok(0);
         } else if size > 0 {
             let has_room = self.footprint <= 2 * BUDGET;
@@ -115,7 +119,7 @@ impl Heap {
     }
 
     fn report_if_watched(&mut self, index: usize, event: CheckEvent) {
-        if Host.checks.watched == index as u64 + 1 {
+        if Host.checks.watched == u64::from(self.blocks[index].number) {
             Host.report(Report { event: event as u32, ..Report::default() });
         }
     }
@@ -125,6 +129,6 @@ impl Heap {
 fn is_c_librarys(memory: &Memory, pointer: u64) -> bool {
     !HEAP_ARENA.contains(&pointer)
         && pointer.is_multiple_of(ALIGNMENT)
-        && !memory.bounds.stack.contains(&pointer)
+        && !memory.bounds.stack().contains(&pointer)
         && memory.regions.at(pointer).is_none_or(|region| !region.has_file)
 }

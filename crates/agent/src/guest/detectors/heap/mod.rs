@@ -7,6 +7,8 @@
 mod allocator;
 mod strings;
 
+use core::sync::atomic::{AtomicU32, Ordering};
+
 use super::access::Access;
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
@@ -20,6 +22,8 @@ const UNDERFLOW_REACH: u64 = 24;
 struct Block {
     start: u64,
     size: u64,
+    /// Counts the blocks of the run, in all its processes, from 1.
+    number: u32,
     is_freed: bool,
 }
 
@@ -29,6 +33,13 @@ impl Block {
     }
 }
 
+static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
+
+pub fn begin_run() {
+    LAST_NUMBER.store(0, Ordering::Relaxed);
+}
+
+copied_by_field! {
 pub struct Heap {
     /// In order of address, which is that of allocation.
     blocks: List<Block, { 1 << 20 }>,
@@ -42,12 +53,13 @@ pub struct Heap {
     /// address there.
     in_routine: [(u64, u64); MAX_THREADS],
 }
+}
 
 impl Heap {
     pub fn reserve(memory: &mut Memory) -> Result {
-        memory.reserve_lazy(HEAP_ARENA, PROT_NONE)?;
+        memory.add_agents_own(HEAP_ARENA, PROT_NONE, false)?;
         // Looking up a wild address then adds no page to the hot set.
-        memory.reserve_lazy(HEAP_SHADOW, PROT_READ)
+        memory.add_agents_own(HEAP_SHADOW, PROT_READ, false)
     }
 
     pub fn reset(&mut self) {
@@ -164,7 +176,7 @@ impl Heap {
             event: what as u32,
             access: bad.way,
             length: bad.length,
-            object: index.map_or(0, |index| index as u64 + 1),
+            object: block.map_or(0, |block| block.number.into()),
             size: block.map_or(0, |block| block.size),
             offset: block.map_or(0, |block| bad.address.wrapping_sub(block.start) as i64),
         });

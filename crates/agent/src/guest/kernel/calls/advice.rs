@@ -4,6 +4,10 @@ use super::mapping::pages;
 use crate::guest::prelude::*;
 use crate::guest::process::{Absence, Memory, Process, Region};
 
+const DO_NOT_FORK: u64 = 10;
+const DO_FORK: u64 = 11;
+const WIPE_ON_FORK: u64 = 18;
+const KEEP_ON_FORK: u64 = 19;
 const INSTALL_GUARD: u64 = 102;
 
 impl Process {
@@ -37,11 +41,11 @@ impl Memory {
     }
 
     fn advise(&mut self, address: u64, length: u64, advice: u64) -> Reply {
-        /// How the memory will be used, and whether it goes into children and core files.
-        const WITHOUT_EFFECT: [u64; 8] = [0, 1, 2, 3, 10, 11, 16, 17];
-        /// `MADV_FREE`, after which the contents may stay, and those for huge and for cold pages
-        /// and for wiping in children. Not every kernel has them, or takes them for any memory.
-        const FOR_PRIVATE_MEMORY: [u64; 7] = [8, 14, 15, 18, 19, 20, 21];
+        /// How the memory will be used, and whether it goes into core files.
+        const WITHOUT_EFFECT: [u64; 6] = [0, 1, 2, 3, 16, 17];
+        /// `MADV_FREE`, after which the contents may stay, and those for merged, huge and cold pages.
+        /// Not every kernel has them, or takes them for any memory.
+        const FOR_PRIVATE_MEMORY: [u64; 7] = [8, 12, 13, 14, 15, 20, 21];
         let range = pages(address, length)?;
         let locked = self.usage.locked;
         // The kernel takes the advice for the parts that are mapped before it fails, and refuses
@@ -51,6 +55,8 @@ impl Memory {
             return Err(ENOMEM.into());
         } else if WITHOUT_EFFECT.contains(&advice) {
             return Ok(0);
+        } else if let DO_NOT_FORK | DO_FORK | WIPE_ON_FORK | KEEP_ON_FORK = advice {
+            return self.set_inheritance(range, advice);
         } else if locked.start < range.end && range.start < locked.end {
             return Err(Stop::Unsupported);
         } else if advice == MADV_DONTNEED {
@@ -65,12 +71,25 @@ impl Memory {
         Err(Stop::Unsupported)
     }
 
+    fn set_inheritance(&mut self, range: Range<u64>, advice: u64) -> Reply {
+        let kind = if advice >= WIPE_ON_FORK { Inheritance::Zeroes } else { Inheritance::Nothing };
+        // The kernel keeps the two kinds apart, and wipes only private memory with no file.
+        let is_usual = |region: &Region| {
+            [Inheritance::Copy, kind].contains(&region.inheritance)
+                && (advice != WIPE_ON_FORK || !region.has_file && !region.is_shared)
+        };
+        unsupported_if(!self.regions.cover(range.clone(), is_usual))?;
+        let new = if matches!(advice, DO_FORK | KEEP_ON_FORK) { Inheritance::Copy } else { kind };
+        Ok(self.regions.change(range, |region| region.inheritance = new).map(|()| 0)?)
+    }
+
     /// glibc does this below each new thread's stack.
     fn install_guard(&mut self, range: Range<u64>) -> Reply {
         sys::check_advice(INSTALL_GUARD)?;
         let part = self.regions.first_in(range.clone());
         let is_usual = |it: &Region| it.range() == range && !it.has_file && !it.is_shared;
-        self.make_absent(part.filter(is_usual).ok_or(Stop::Unsupported)?, Absence::Guard)?;
+        let part = part.filter(is_usual).ok_or(Stop::Unsupported)?;
+        self.replace(Region { absence: Some(Absence::Guard), ..part })?;
         Ok(0)
     }
 

@@ -4,259 +4,245 @@
 //! with holes. They are given plausible values. Reading a file does not move its access time.
 
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Found, Object, OpenFile};
-use crate::guest::linux::Path;
+use crate::guest::kernel::fs::FileId;
+use crate::guest::linux::Feature;
 use crate::guest::prelude::*;
+use crate::guest::process::{Capability, Credentials};
 
-/// What a call names, by a descriptor or by a path.
-#[expect(clippy::large_enum_variant, reason = "the agent has no allocator")]
-enum Named {
-    Open(OpenFile),
-    At(Path, Found),
-}
+/// The times of access and of modification, each in seconds and nanoseconds.
+type Times = [[u64; 2]; 2];
 
-/// `struct statx`.
-type Statx = [u64; 32];
+/// In place of nanoseconds.
+const UTIME_NOW: u64 = (1 << 30) - 1;
+const UTIME_OMIT: u64 = (1 << 30) - 2;
+const NOW: Times = [[0, UTIME_NOW]; 2];
+
+/// The flags of most calls that take a folder and a path.
+const LOOKUP_FLAGS: u64 = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
 
 impl Kernel {
     pub fn attribute_call(&mut self, number: u64, arguments: Arguments) -> Served {
         let [first, second, third, fourth, fifth, _] = arguments;
-        type Call = fn(&mut Kernel, &Named, [u64; 4]) -> Reply;
+        type Call = fn(&mut Kernel, FileId, [u64; 4]) -> Result;
         let call: Call = match number {
-            nr::STAT | nr::LSTAT | nr::FSTAT | nr::NEWFSTATAT => |kernel, named, [to, ..]| {
-                let stat = kernel.stat_of_named(named)?;
-                kernel.process.memory.write(to, stat).map(|()| 0)
+            nr::STAT | nr::LSTAT | nr::FSTAT | nr::NEWFSTATAT => |kernel, file, [to, ..]| {
+                let stat = kernel.stat_of(file)?;
+                kernel.process.memory.write(to, stat)
             },
-            nr::STATX => Self::extended_stat,
-            nr::STATFS | nr::FSTATFS => Self::file_system_of,
-            nr::ACCESS | nr::FACCESSAT => |kernel, named, [ways, ..]| kernel.access(named, ways, 0),
-            nr::FACCESSAT2 => |kernel, named, [ways, flags, ..]| kernel.access(named, ways, flags),
-            nr::CHMOD | nr::FCHMOD | nr::FCHMODAT => Self::change_mode,
+            nr::STATX => |kernel, file, [_, wanted, to, _]| {
+                let stat = kernel.extended_stat_of(file, wanted as u32)?;
+                kernel.process.memory.write(to, stat)
+            },
+            nr::STATFS | nr::FSTATFS => |kernel, file, [to, ..]| {
+                let file_system = kernel.file_system_of(file)?;
+                kernel.process.memory.write(to, file_system)
+            },
+            nr::CHMOD | nr::FCHMOD | nr::FCHMODAT | nr::FCHMODAT2 => {
+                |kernel, file, [mode, ..]| kernel.change_mode(file, mode as u32 & ALL_MODE_BITS)
+            }
             nr::CHOWN | nr::LCHOWN | nr::FCHOWN | nr::FCHOWNAT => Self::change_owner,
-            nr::UTIME => |kernel, named, [times, ..]| {
-                let times = kernel.process.memory.read_optional::<[u64; 2]>(times)?;
-                kernel.change_times(named, times.map(|times| times.map(|seconds| [seconds, 0])))
-            },
-            nr::UTIMES => |kernel, named, [times, ..]| {
-                let in_nanoseconds = |[seconds, part]: [u64; 2]| [seconds, part.min(SECOND) * 1000];
-                let times = kernel.process.memory.read_optional::<[[u64; 2]; 2]>(times)?;
-                kernel.change_times(named, times.map(|times| times.map(in_nanoseconds)))
-            },
-            nr::UTIMENSAT => |kernel, named, [times, ..]| {
-                let times = kernel.process.memory.read_optional(times)?;
-                kernel.change_times(named, times)
-            },
+            nr::TRUNCATE if (second as i64) < 0 => return Some(Err(EINVAL.into())),
             nr::TRUNCATE => Self::truncate_named,
-            nr::GETXATTR | nr::LGETXATTR | nr::FGETXATTR => |kernel, named, [name, to, room, _]| {
-                kernel.process.memory.c_string(name).map_err(|_| Stop::Unsupported)?;
-                kernel.extended_attributes(named, [nr::LGETXATTR, nr::FGETXATTR], name, to, room)
-            },
-            nr::LISTXATTR | nr::LLISTXATTR | nr::FLISTXATTR => |kernel, named, [to, room, ..]| {
-                kernel.extended_attributes(named, [nr::LLISTXATTR, nr::FLISTXATTR], 0, to, room)
-            },
-            _ => return None,
+            _ => return self.access_or_time_call(number, arguments).map(|it| it.map(|()| 0)),
         };
         let (rest, rest_behind_path) = ([second, third, fourth, fifth], [third, fourth, fifth, 0]);
-        let (named, rest) = match number {
-            nr::FSTAT | nr::FSTATFS => (self.named_by_descriptor(first), rest),
-            nr::FCHMOD | nr::FCHOWN | nr::FGETXATTR | nr::FLISTXATTR => {
-                (self.file(first).map(Named::Open), rest)
+        let (file, rest) = match number {
+            nr::FSTAT | nr::FSTATFS => (self.locate_descriptor(first).map(|it| it.file), rest),
+            nr::FCHMOD | nr::FCHOWN => (self.named_by_descriptor(first), rest),
+            nr::LSTAT | nr::LCHOWN => (self.named(AT_FDCWD, first, AT_SYMLINK_NOFOLLOW), rest),
+            nr::FCHMODAT => (self.named(first, second, 0), rest_behind_path),
+            nr::FCHMODAT2 => {
+                let is_known = self.real.require(Feature::ChangeModeWithFlags);
+                (is_known.and_then(|()| self.named(first, second, fourth)), rest_behind_path)
             }
-            nr::UTIMENSAT if second == 0 && fourth == 0 && first as i32 >= 0 => {
-                (self.file(first).map(Named::Open), rest_behind_path)
-            }
-            nr::LSTAT | nr::LCHOWN | nr::LGETXATTR | nr::LLISTXATTR => {
-                (self.named(AT_FDCWD, first, AT_SYMLINK_NOFOLLOW), rest)
-            }
-            nr::FACCESSAT | nr::FCHMODAT => (self.named(first, second, 0), rest_behind_path),
-            nr::FACCESSAT2 => (self.named(first, second, fourth & !AT_EACCESS), rest_behind_path),
-            nr::NEWFSTATAT | nr::UTIMENSAT => (self.named(first, second, fourth), rest_behind_path),
-            nr::STATX => (self.named(first, second, third), rest_behind_path),
+            nr::NEWFSTATAT => (self.named_for_stat(first, second, fourth, 0), rest_behind_path),
+            nr::STATX => (self.named_for_stat(first, second, third, fourth), rest_behind_path),
             nr::FCHOWNAT => (self.named(first, second, fifth), rest_behind_path),
             _ => (self.named(AT_FDCWD, first, 0), rest),
         };
-        Some(named.and_then(|named| call(self, &named, rest)))
+        Some(file.and_then(|file| call(self, file, rest)).map(|()| 0))
     }
 
-    fn named_by_descriptor(&mut self, number: u64) -> Result<Named> {
-        Ok(Named::Open(*self.open_file(number)?))
+    /// These check their other arguments before they look for the file.
+    fn access_or_time_call(&mut self, number: u64, arguments: Arguments) -> Option<Result> {
+        let [first, second, third, fourth, ..] = arguments;
+        Some(match number {
+            nr::ACCESS => self.access(AT_FDCWD, first, second as u32, 0),
+            nr::FACCESSAT => self.access(first, second, third as u32, 0),
+            nr::FACCESSAT2 => self.access(first, second, third as u32, fourth),
+            nr::UTIME => self.process.memory.read_optional::<[u64; 2]>(second).and_then(|times| {
+                let times = times.map_or(NOW, |times| times.map(|seconds| [seconds, 0]));
+                self.change_times(AT_FDCWD, first, times, 0)
+            }),
+            nr::UTIMES => self.change_times_in_microseconds(AT_FDCWD, first, second),
+            nr::FUTIMESAT => self.change_times_in_microseconds(first, second, third),
+            nr::UTIMENSAT => (self.process.memory.read_optional(third))
+                .and_then(|times| self.change_times(first, second, times.unwrap_or(NOW), fourth)),
+            _ => return None,
+        })
     }
 
-    fn named(&mut self, folder: u64, pointer: u64, flags: u64) -> Result<Named> {
-        const NO_AUTOMOUNT: u64 = 0x800;
-        const DO_NOT_SYNC: u64 = 0x4000;
-        let known = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH | NO_AUTOMOUNT | DO_NOT_SYNC;
-        unsupported_if(u64::from(flags as u32) & !known != 0)?;
+    /// The file behind a descriptor that was not opened with `O_PATH`.
+    pub fn named_by_descriptor(&mut self, number: u64) -> Result<FileId> {
+        self.file(number)?;
+        Ok(self.locate_descriptor(number)?.file)
+    }
+
+    /// The file at a path, with `LOOKUP_FLAGS`.
+    pub fn named(&mut self, folder: u64, pointer: u64, flags: u64) -> Result<FileId> {
+        fail_if(u64::from(flags as u32) & !LOOKUP_FLAGS != 0, EINVAL)?;
         // Newer kernels take a null pointer for an empty path.
         unsupported_if(pointer == 0 && flags & AT_EMPTY_PATH != 0)?;
-        if flags & AT_EMPTY_PATH == 0 || self.process.memory.read::<u8>(pointer)? != 0 {
-            let place = self.resolve(folder, pointer, flags & AT_SYMLINK_NOFOLLOW == 0)?;
-            return place.existing().map(|found| Named::At(place.path, found));
-        } else if folder as u32 != AT_FDCWD as u32 {
-            return self.named_by_descriptor(folder);
+        if flags & AT_EMPTY_PATH != 0 && self.process.memory.read::<u8>(pointer)? == 0 {
+            return Ok(self.locate_start(folder)?.file);
         }
-        let path = self.path_of(folder)?;
-        self.find(&path)?.ok_or(Stop::Unsupported).map(|found| Named::At(path, found))
+        Ok(self.resolve(folder, pointer, flags & AT_SYMLINK_NOFOLLOW == 0)?.existing()?.file)
     }
 
-    fn stat_of_named(&mut self, named: &Named) -> Result<Stat> {
-        match *named {
-            Named::Open(file) => self.stat_of_file(file),
-            Named::At(_, found) => self.stat_of(found),
+    fn named_for_stat(
+        &mut self,
+        folder: u64,
+        path: u64,
+        flags: u64,
+        wanted: u64,
+    ) -> Result<FileId> {
+        const NO_AUTOMOUNT: u64 = 0x800;
+        const DO_NOT_SYNC: u64 = 0x4000;
+        const RESERVED_FIELD: u64 = 1 << 31;
+        let flags = u64::from(flags as u32) & !(NO_AUTOMOUNT | DO_NOT_SYNC);
+        // Kernels differ in whether they look at these.
+        unsupported_if(flags & !LOOKUP_FLAGS != 0 || wanted & RESERVED_FIELD != 0)?;
+        self.named(folder, path, flags)
+    }
+
+    fn access(&mut self, folder: u64, pointer: u64, ways: u32, flags: u64) -> Result {
+        fail_if(ways & !(MAY_READ | MAY_WRITE | MAY_EXECUTE) != 0, EINVAL)?;
+        let own = self.process.settings.credentials;
+        // They count for the folders on the way, too.
+        let who = if flags & AT_EACCESS == 0 { own.as_real_user() } else { own };
+        let has_changed = own.has_changed || !who.is_same_for_files(&own);
+        self.process.settings.credentials = Credentials { has_changed, ..who };
+        let file = self.named(folder, pointer, flags & !AT_EACCESS);
+        self.process.settings.credentials = own;
+        if ways == 0 { file.map(drop) } else { self.check_permission_of(&who, file?, ways) }
+    }
+
+    /// The node of a file whose mode or owners are about to change.
+    fn node_to_protect(&mut self, file: FileId) -> Result<u16> {
+        if let Some(real) = self.real_file(file) {
+            unsupported_if(self.real.has_attribute(real, ACCESS_ACL)?)?;
         }
+        self.node_to_change(file)
     }
 
-    /// A real descriptor that answers for what is named, or else its real path.
-    fn real_side<'a>(&mut self, named: &'a Named) -> Result<u32, &'a Path> {
-        match *named {
-            Named::Open(OpenFile { real, .. }) | Named::At(_, Found::Output(_, real)) => Ok(real),
-            Named::At(_, Found::Node(node)) => Ok(self.files.node(node).real),
-            Named::At(ref path, Found::Real(_)) => Err(path),
+    pub fn change_mode(&mut self, file: FileId, mut mode: u32) -> Result {
+        self.check_changeable(file)?;
+        let stat = self.stat_of(file)?;
+        if stat.kind() == S_IFLNK {
+            // Before that call came, it depended on the file system.
+            self.real.require(Feature::ChangeModeWithFlags)?;
+            return Err(EOPNOTSUPP.into());
         }
+        fail_if(!self.acts_as_owner(file)?, EPERM)?;
+        let node = self.node_to_protect(file)?;
+        fail_if((stat.mode ^ mode) & 0o111 != 0 && self.has_seal(node, F_SEAL_EXEC), EPERM)?;
+        if mode & S_ISGID != 0 && !self.may_set_group_id(&stat)? {
+            mode &= !S_ISGID;
+        }
+        self.change_attributes(node).mode = stat.kind() | mode;
+        self.files.node(node).has_real_permissions &= stat.mode & ALL_MODE_BITS == mode;
+        Ok(())
     }
 
-    /// The kernel gives what `stat` lacks, such as the mount and the time of birth.
-    fn extended_stat(&mut self, named: &Named, [flags, wanted, to, _]: [u64; 4]) -> Reply {
-        let flags = flags & AT_SYMLINK_NOFOLLOW;
-        let mut words: Statx = match self.real_side(named) {
-            Ok(real) => {
-                sys::fetch(nr::STATX, [real.into(), c"".as_ptr() as u64, AT_EMPTY_PATH, wanted])
-            }
-            Err(path) => sys::fetch(nr::STATX, [AT_FDCWD, path.pointer(), flags, wanted]),
-        }?;
-        let stat = self.stat_of_named(named)?;
-        let halves = |low: u64, high: u64| low & 0xffff_ffff | high << 32;
-        let [accessed, modified, changed] = stat.times;
-        words[2] = halves(stat.links, stat.user.into());
-        words[3] = halves(stat.group, stat.mode.into());
-        words[4..7].copy_from_slice(&[stat.inode, stat.size, stat.blocks]);
-        words[8..10].copy_from_slice(&accessed);
-        words[12..16].copy_from_slice([changed, modified].as_flattened());
-        words[17] =
-            halves(stat.device >> 8 & 0xfff, stat.device & 0xff | stat.device >> 12 & 0xf_ff00);
-        self.process.memory.write(to, words).map(|()| 0)
-    }
-
-    fn file_system_of(&mut self, named: &Named, [to, ..]: [u64; 4]) -> Reply {
-        let node = match *named {
-            Named::Open(OpenFile { object: Object::Node(node), .. })
-            | Named::At(_, Found::Node(node)) => Some(node),
-            _ => None,
+    fn change_owner(&mut self, file: FileId, [user, group, ..]: [u64; 4]) -> Result {
+        self.check_changeable(file)?;
+        let [user, group] = [user, group].map(|id| Some(id as u32).filter(|&id| id != NO_ID));
+        let namespace = &self.machine.namespace;
+        fail_if(user.is_some_and(|id| !namespace.users.has(id)), EINVAL)?;
+        fail_if(group.is_some_and(|id| !namespace.groups.has(id)), EINVAL)?;
+        let (old, who) = (self.stat_of(file)?, self.process.settings.credentials);
+        let new = Stat {
+            user: user.unwrap_or(old.user),
+            group: group.map_or(old.group, u64::from),
+            ..old
         };
-        // What the run has made lies on the file system of the nearest real folder.
-        let name = node.and_then(|node| self.files.name_of(node)).map(Path::shortened);
-        let answer: [u64; 15] = match (name, self.real_side(named)) {
-            (Some(mut path), _) => {
-                while matches!(self.find(&path)?, Some(Found::Node(_))) {
-                    path.pop();
-                }
-                sys::fetch(nr::STATFS, [path.pointer()])
-            }
-            (None, Ok(real)) => sys::fetch(nr::FSTATFS, [real.into()]),
-            (None, Err(path)) => sys::fetch(nr::STATFS, [path.pointer()]),
-        }?;
-        self.process.memory.write(to, answer).map(|()| 0)
-    }
-
-    fn access(&mut self, named: &Named, ways: u64, flags: u64) -> Reply {
-        let (Named::At(path, found), ways @ 0..=7) = (named, ways as u32) else {
-            return Err(Stop::Unsupported);
-        };
-        let stat = self.stat_of(*found)?;
-        let user = self.process.user;
-        let has_other_ids = flags & AT_EACCESS == 0 && !user.is_real;
-        // Its file system may forbid that.
-        let is_program =
-            ways & MAY_EXECUTE != 0 && stat.kind() == S_IFREG && stat.mode & 0o111 != 0;
-        match found {
-            Found::Real(_) if ways == 0 && !has_other_ids => Ok(0),
-            Found::Real(_) => {
-                let flags = flags & (AT_EACCESS | AT_SYMLINK_NOFOLLOW);
-                Ok(sys::simple(nr::FACCESSAT2, [AT_FDCWD, path.pointer(), ways.into(), flags])?)
-            }
-            _ if has_other_ids || is_program => Err(Stop::Unsupported),
-            _ => self.check_permission(path, *found, ways).map(|()| 0),
+        if (user.is_some() || group.is_some())
+            && !self.is_capable(&who, Capability::ChangeOwner, &old)
+        {
+            fail_if(!self.owns(file)? || new.user != old.user, EPERM)?;
+            fail_if(new.group != old.group && !self.is_in_group(&who, new.group as u32)?, EPERM)?;
         }
-    }
-
-    /// The attributes of what is named, to change them as its owner may.
-    fn owned(&mut self, named: &Named) -> Result<&mut Stat> {
-        let node = match *named {
-            Named::Open(file) if file.flags & O_PATH != 0 => return Err(Stop::Unsupported),
-            Named::Open(OpenFile { object: Object::Node(node), .. }) => node,
-            Named::Open(_) => return Err(Stop::Unsupported),
-            Named::At(ref path, found) => self.node_at(path, found)?,
-        };
-        let user = self.process.user;
+        let node = self.node_to_protect(file)?;
+        if !old.is_folder() && old.mode & (S_ISUID | S_ISGID) != 0 {
+            // Taking those bits away is a change of mode.
+            let is_marked = old.mode & S_ISGID != 0 && !old.runs_as_group();
+            unsupported_if(
+                is_marked && !(self.may_set_group_id(&old)? && self.may_set_group_id(&new)?),
+            )?;
+            fail_if((old.mode & S_ISUID != 0 || !is_marked) && !self.acts_as_owner(file)?, EPERM)?;
+            self.clear_set_id(node)?;
+        }
         let stat = self.change_attributes(node);
-        if stat.user == user.id || user.owns_all_files { Ok(stat) } else { Err(Stop::Unsupported) }
+        (stat.user, stat.group) = (new.user, new.group);
+        self.files.node(node).has_real_permissions &=
+            (new.user, new.group) == (old.user, old.group);
+        Ok(())
     }
 
-    fn change_mode(&mut self, named: &Named, [mode, ..]: [u64; 4]) -> Reply {
-        let (mode, user) = (mode as u32 & 0o7777, self.process.user);
-        let stat = self.owned(named)?;
-        let is_in_group = stat.group == user.group.into() || user.owns_all_files;
-        unsupported_if(mode & S_ISGID != 0 && !is_in_group)?;
-        stat.mode = stat.mode & S_IFMT | mode;
-        Ok(0)
+    fn change_times_in_microseconds(&mut self, folder: u64, pointer: u64, times: u64) -> Result {
+        let Some(times) = self.process.memory.read_optional::<Times>(times)? else {
+            return self.change_times(folder, pointer, NOW, 0);
+        };
+        fail_if(times.iter().any(|time| time[1] >= SECOND / MICROSECOND), EINVAL)?;
+        self.change_times(
+            folder,
+            pointer,
+            times.map(|[whole, part]| [whole, part * MICROSECOND]),
+            0,
+        )
     }
 
-    fn change_owner(&mut self, named: &Named, [user, group, ..]: [u64; 4]) -> Reply {
-        let may_give_away = self.process.user.owns_all_files;
-        let stat = self.owned(named)?;
-        let old = [stat.user, stat.group as u32];
-        let pick = |new: u64, old| if new as u32 == u32::MAX { old } else { new as u32 };
-        let new = [pick(user, old[0]), pick(group, old[1])];
-        unsupported_if(new != old && !may_give_away || stat.mode & (S_ISUID | S_ISGID) != 0)?;
-        (stat.user, stat.group) = (new[0], new[1].into());
-        Ok(0)
-    }
-
-    fn change_times(&mut self, named: &Named, times: Option<[[u64; 2]; 2]>) -> Reply {
-        const NOW: u64 = (1 << 30) - 1;
-        const OMIT: u64 = (1 << 30) - 2;
-        let stat = self.owned(named)?;
-        for (index, time) in times.unwrap_or([[0, NOW]; 2]).into_iter().enumerate() {
-            stat.times[index] = match time {
-                [_, NOW] => stat.times[2],
-                [_, OMIT] => stat.times[index],
-                [..=0x7fff_ffff, ..SECOND] => time,
-                // File systems differ in the times that they can hold.
-                _ => return Err(Stop::Unsupported),
+    fn change_times(&mut self, folder: u64, pointer: u64, times: Times, flags: u64) -> Result {
+        let parts = times.map(|time| time[1]);
+        if parts == [UTIME_OMIT; 2] {
+            return Ok(());
+        }
+        let file = if pointer == 0 && folder as u32 != AT_FDCWD as u32 {
+            fail_if(flags as u32 != 0, EINVAL)?;
+            self.named_by_descriptor(folder)?
+        } else {
+            self.named(folder, pointer, flags)?
+        };
+        fail_if(parts.iter().any(|it| !matches!(*it, ..SECOND | UTIME_NOW | UTIME_OMIT)), EINVAL)?;
+        self.check_changeable(file)?;
+        if !self.acts_as_owner(file)? {
+            fail_if(parts != [UTIME_NOW; 2], EPERM)?;
+            self.check_permission(file, MAY_WRITE)?;
+        }
+        let node = self.node_to_change(file)?;
+        for (index, time @ [seconds, part]) in times.into_iter().enumerate() {
+            // File systems on disks differ in the times that they can hold.
+            if part < SECOND && i32::try_from(seconds as i64).is_err() {
+                let is_extreme = [i64::MIN, i64::MAX].contains(&(seconds as i64));
+                unsupported_if(is_extreme || !self.file_system_of(file)?.writes_to_memory())?;
+            }
+            let stat = self.change_attributes(node);
+            stat.times[index] = match part {
+                UTIME_NOW => stat.times[2],
+                UTIME_OMIT => stat.times[index],
+                _ => time,
             };
         }
-        Ok(0)
+        Ok(())
     }
 
-    fn truncate_named(&mut self, named: &Named, [size, ..]: [u64; 4]) -> Reply {
-        let (Named::At(path, found), 0..) = (named, size as i64) else {
-            return Err(Stop::Unsupported);
-        };
-        match self.files.kind_of(*found) {
+    fn truncate_named(&mut self, file: FileId, [size, ..]: [u64; 4]) -> Result {
+        match self.kind_of(file)? {
             S_IFDIR => return Err(EISDIR.into()),
-            S_IFREG => self.check_permission(path, *found, MAY_WRITE)?,
+            S_IFREG => self.check_permission(file, MAY_WRITE)?,
             _ => return Err(EINVAL.into()),
         }
-        let node = self.node_at(path, *found)?;
-        self.truncate_node(node, size).map(|()| 0)
-    }
-
-    /// Makes the first of `calls` for a path, or the second for a descriptor. Runs set none.
-    fn extended_attributes(
-        &mut self,
-        named: &Named,
-        calls: [u64; 2],
-        name: u64,
-        to: u64,
-        room: u64,
-    ) -> Reply {
-        const MAX_VALUE: u64 = 64 << 10;
-        let (number, file) = match self.real_side(named) {
-            Err(path) if path.is_kernels() => return Err(Stop::Unsupported),
-            Err(path) => (calls[0], path.pointer()),
-            Ok(real) => (calls[1], real.into()),
-        };
-        let room = self.process.memory.bytes_mut(to, room.min(MAX_VALUE));
-        Ok(sys::fill(number, [file, name], room.map_err(|_| Stop::Unsupported)?)?)
+        let node = self.node_to_change(file)?;
+        self.truncate_node(node, size)
     }
 }

@@ -1,7 +1,8 @@
 //! `fcntl`, `ioctl` and `flock`.
 
+use super::lock::{F_GETLK, F_OFD_GETLK};
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Object, OpenFile};
+use crate::guest::kernel::fs::{FileId, Object, OpenFile};
 use crate::guest::prelude::*;
 
 impl Kernel {
@@ -21,9 +22,10 @@ impl Kernel {
         const GET_FD: u32 = 1;
         const SET_FD: u32 = 2;
         const SET_FLAGS: u32 = 4;
-        /// Each of these is followed by the two commands that set such a lock.
-        const GET_LOCK: u32 = 5;
-        const GET_OPEN_FILE_LOCK: u32 = 36;
+        const F_SETLKW: u32 = F_GETLK + 2;
+        const F_OFD_SETLKW: u32 = F_OFD_GETLK + 2;
+        const F_SETPIPE_SZ: u32 = 1031;
+        const F_ADD_SEALS: u32 = 1033;
         let limit = self.process.descriptors.limit[0];
         let descriptor = self.process.descriptors.get(number)?;
         match command {
@@ -40,11 +42,18 @@ impl Kernel {
             }
             F_GETFL => Ok(self.open_file(number)?.flags.into()),
             SET_FLAGS => self.set_flags(number, argument as u32),
-            GET_LOCK..=7 => self.lock_range(number, PROCESS_LOCK, command != GET_LOCK, argument),
-            GET_OPEN_FILE_LOCK..=38 => {
-                self.lock_range(number, OPEN_FILE_LOCK, command != GET_OPEN_FILE_LOCK, argument)
+            F_GETLK..=F_SETLKW | F_OFD_GETLK..=F_OFD_SETLKW => {
+                self.lock_range(number, command, argument)
             }
-            F_GETPIPE_SZ => Ok(sys::query(self.file(number)?.real, command)?),
+            F_ADD_SEALS => self.add_seals(number, argument as u32),
+            F_GET_SEALS => self.seals_of(number).map(u64::from),
+            F_GETPIPE_SZ | F_SETPIPE_SZ => match self.file(number)?.object {
+                Object::Pipe(node) if command == F_SETPIPE_SZ => {
+                    self.resize_pipe(node, argument as u32)
+                }
+                Object::Pipe(node) => Ok(u64::from(self.files.node(node).queue.capacity) * PAGE),
+                _ => Err(EBADF.into()),
+            },
             _ => self.file(number).and(Err(Stop::Unsupported)),
         }
     }
@@ -57,72 +66,6 @@ impl Kernel {
         Ok(0)
     }
 
-    fn lock_whole_file(&mut self, number: u64, operation: u32) -> Reply {
-        const SHARED: u32 = 1;
-        const EXCLUSIVE: u32 = 2;
-        const DO_NOT_WAIT: u32 = 4;
-        const UNLOCK: u32 = 8;
-        let file = self.file(number)?;
-        match operation & !DO_NOT_WAIT {
-            UNLOCK => self.open_file(number)?.locks = file.locks & !WHOLE_FILE_LOCK,
-            SHARED | EXCLUSIVE => {
-                self.check_no_conflict(number, WHOLE_FILE_LOCK)?;
-                self.open_file(number)?.locks |= WHOLE_FILE_LOCK;
-            }
-            _ => return Err(Stop::Unsupported),
-        }
-        Ok(0)
-    }
-
-    /// Tests for a lock of this `kind`, or `sets` one. Ranges are not kept: where two locks might
-    /// meet, the run is handed over.
-    fn lock_range(&mut self, number: u64, kind: u8, sets: bool, pointer: u64) -> Reply {
-        const READING: u16 = 0;
-        const WRITING: u16 = 1;
-        const UNLOCKED: u16 = 2;
-        const LAST_ORIGIN: u16 = 2;
-        let file = self.file(number)?;
-        let [head, start, length, process] = self.process.memory.read::<[i64; 4]>(pointer)?;
-        let (way, origin) = (head as u16, (head >> 16) as u16);
-        let is_usual = origin <= LAST_ORIGIN
-            && (0..1 << 62).contains(&start)
-            && (0..1 << 61).contains(&length)
-            && (kind == PROCESS_LOCK || process as u32 == 0)
-            && way <= if sets { UNLOCKED } else { WRITING };
-        unsupported_if(!is_usual)?;
-        let is_denied = way == READING && !file.may_read() || way == WRITING && !file.may_write();
-        fail_if(sets && is_denied, EBADF)?;
-        if way == UNLOCKED {
-            return Ok(0);
-        }
-        self.check_no_conflict(number, kind)?;
-        if sets {
-            self.open_file(number)?.locks |= kind;
-            return Ok(0);
-        }
-        self.process.memory.write(pointer, UNLOCKED).map(|()| 0)
-    }
-
-    /// Fails if the process may hold a lock that one of this `kind` through `number` would meet.
-    fn check_no_conflict(&mut self, number: u64, kind: u8) -> Result {
-        let own = usize::from(self.process.descriptors.get(number)?.file);
-        let file = self.files.open[own];
-        let identity = self.stat_of_file(file)?.identity();
-        for index in 0..self.files.open.len() {
-            let other = self.files.open[index];
-            let conflicting = match (kind, index == own) {
-                (WHOLE_FILE_LOCK, true) => 0,
-                (WHOLE_FILE_LOCK, false) => WHOLE_FILE_LOCK,
-                (PROCESS_LOCK, _) => OPEN_FILE_LOCK,
-                (_, true) => PROCESS_LOCK,
-                (_, false) => PROCESS_LOCK | OPEN_FILE_LOCK,
-            };
-            let may_conflict = other.references > 0 && other.locks & conflicting != 0;
-            unsupported_if(may_conflict && self.stat_of_file(other)?.identity() == identity)?;
-        }
-        unsupported_if(!file.object.is_file())
-    }
-
     fn device_control(&mut self, number: u64, request: u32, argument: u64) -> Reply {
         const NON_BLOCKING: u32 = 0x5421;
         const KEEP_ON_EXEC: u32 = 0x5450;
@@ -133,10 +76,11 @@ impl Kernel {
         /// A file's attribute flags, and a listing that only FAT has. Wine asks folders for both.
         const GET_ATTRIBUTES: u32 = 0x8008_6601;
         const LIST_FAT_FOLDER: u32 = 0x8230_7201;
+        const FICLONE: u32 = 0x4004_9409;
         /// An interface's name, flags, address, netmask, MTU and index: each fills one `ifreq`.
         const ABOUT_INTERFACE: [u32; 6] = [0x8910, 0x8913, 0x8915, 0x891b, 0x8921, 0x8933];
         const INTERFACE_REQUEST_SIZE: u64 = 40;
-        let file = self.file(number)?;
+        let mut file = self.file(number)?;
         let is_plain =
             matches!(file.object, Object::Pipe(_) | Object::Null) || file.object.is_file();
         let written = match request {
@@ -156,7 +100,11 @@ impl Kernel {
             _ if FOR_TERMINALS.contains(&request) && is_plain => return Err(ENOTTY.into()),
             // No terminal gets this far, so the kernel only picks the error.
             _ if FOR_TERMINALS.contains(&request) => return self.control_real(file, request, 0),
-            GET_ATTRIBUTES | LIST_FAT_FOLDER if file.object == Object::Real => {
+            FICLONE => return self.clone_file(number, argument),
+            GET_ATTRIBUTES | LIST_FAT_FOLDER if file.object.is_file() => {
+                if file.object != Object::Real {
+                    file.real = self.real_descriptor_like(number, request == GET_ATTRIBUTES)?;
+                }
                 u64::from(request >> 16 & 0x3fff)
             }
             _ if ABOUT_INTERFACE.contains(&request) => INTERFACE_REQUEST_SIZE,
@@ -164,6 +112,17 @@ impl Kernel {
         };
         self.process.memory.bytes_mut(argument, written).map_err(|_| Stop::Unsupported)?;
         self.control_real(file, request, argument)
+    }
+
+    /// A real descriptor of the file behind `number`. Unless it must be of that one `itself`, one
+    /// of a folder in its mount will do.
+    fn real_descriptor_like(&mut self, number: u64, itself: bool) -> Result<u32> {
+        let file = self.locate_descriptor(number)?.file;
+        unsupported_if(
+            !matches!(file, FileId::Node(_)) || itself && self.real_file(file).is_none(),
+        )?;
+        let real = self.real_neighbour(file)?;
+        self.open_real(real)
     }
 
     /// Passes on a request that changes nothing. Its `argument` is null, or was checked for
@@ -176,13 +135,17 @@ impl Kernel {
     fn bytes_waiting(&mut self, file: OpenFile) -> Reply {
         Ok(match file.object {
             Object::Stream | Object::Datagrams => {
-                self.readiness(file);
+                self.network_events(file.object);
                 self.network.unread_bytes()
+            }
+            Object::Pair { from, .. } if file.socket_type() == DATAGRAM => {
+                self.files.buffers_of(from).next().map_or(0, |buffer| buffer.unread.into())
             }
             Object::Pipe(node) | Object::Pair { from: node, .. } => self.files.queued_bytes(node),
             _ => match self.stat_of_file(file)? {
+                stat if stat.is_folder() => return Err(ENOTTY.into()),
                 stat if stat.kind() == S_IFREG => stat.size.wrapping_sub(file.offset),
-                _ => sys::bytes_waiting(file.real)?.into(),
+                _ => sys::count(file.real, BYTES_WAITING)?.into(),
             },
         })
     }

@@ -3,7 +3,7 @@
 
 use super::poll::milliseconds;
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{ALWAYS, Object, OpenFile};
+use crate::guest::kernel::fs::{ALWAYS, Object, OpenFile, watched_bit};
 use crate::guest::linux::Template;
 use crate::guest::prelude::*;
 
@@ -80,6 +80,7 @@ impl Kernel {
             Object::Node(_) | Object::Output(_) | Object::Null | Object::Zeroes => {
                 Err(EPERM.into())
             }
+            Object::Full | Object::ProcFolder | Object::ProcText(_) => Err(EPERM.into()),
             Object::Real | Object::Random => {
                 // Deleting a watch that was never added fails in another way if it could have been.
                 let [epoll, _] = self.real.template(Template::Epoll)?;
@@ -92,15 +93,24 @@ impl Kernel {
         }
     }
 
-    fn change_watch(&mut self, epoll: u64, operation: u32, descriptor: u32, event: u64) -> Reply {
+    pub fn change_watch(
+        &mut self,
+        epoll: u64,
+        operation: u32,
+        descriptor: u32,
+        event: u64,
+    ) -> Reply {
         let EpollEvent { events, data } =
             if operation == DELETE { pod::zeroed() } else { self.process.memory.read(event)? };
         self.file(epoll)?;
         let file = self.file(descriptor.into())?;
         self.check_watchable(file)?;
         let epoll = self.instance(epoll)?;
-        let watches = &mut self.files.watches;
-        let known = watches.iter().position(|it| (it.epoll, it.descriptor) == (epoll, descriptor));
+        let (watches, file) =
+            (&mut self.files.watches, self.process.descriptors.get(descriptor.into())?.file.into());
+        let known = watches
+            .iter()
+            .position(|it| (it.epoll, it.descriptor, it.file) == (epoll, descriptor, file));
         let is_exclusive =
             (events | known.map_or(0, |index| watches[index].events)) & EXCLUSIVE != 0;
         let may_be_exclusive = EXCLUSIVE | POLLIN | POLLOUT | ALWAYS | EDGE_TRIGGERED;
@@ -117,7 +127,7 @@ impl Kernel {
             }
             (MODIFY, Some(index)) => index,
             (ADD, None) => {
-                watches.push(Watch { epoll, descriptor, events, ready_order: 0, data })?;
+                watches.push(Watch { epoll, descriptor, file, events, ready_order: 0, data })?;
                 watches.len() - 1
             }
             _ => return Err(EINVAL.into()),
@@ -125,19 +135,19 @@ impl Kernel {
         (watches[index].events, watches[index].data) = (events | ALWAYS, data);
         if self.due(index)? != 0 {
             self.files.add_to_ready_list(index);
-            self.process.threads.wake_file_waiters();
+            self.process.wake_file_waiters(watched_bit(epoll as u16));
         }
         Ok(0)
     }
 
     /// What the watch at `index` has to report.
     fn due(&mut self, index: usize) -> Result<u32> {
-        let Watch { descriptor, events, .. } = self.files.watches[index];
-        Ok(self.events_of(descriptor.into())?.unwrap_or(0) & events)
+        let Watch { file, events, .. } = self.files.watches[index];
+        Ok(self.events_of_file(file as u16)? & events)
     }
 
-    pub fn has_ready_watch(&mut self, descriptor: u64) -> Result<bool> {
-        let epoll = self.instance(descriptor)?;
+    /// Whether the instance at this place among the open files has anything to report.
+    pub fn has_ready_watch(&mut self, epoll: u32) -> Result<bool> {
         while let Some(index) = self.files.next_ready(epoll, 1..=u32::MAX) {
             if self.due(index)? != 0 {
                 return Ok(true);

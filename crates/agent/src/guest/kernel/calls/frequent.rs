@@ -4,8 +4,10 @@
 
 use super::transfer::BYTES_PER_FUEL;
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Backing, INPUT, Object, OpenFile};
+use crate::guest::kernel::fs::{Backing, FileId, INPUT, Location, Object, OpenFile};
+use crate::guest::linux::RealFile;
 use crate::guest::prelude::*;
+use crate::guest::process::Folder;
 
 /// No limit of the kernel's on an offset or a length is as low as this.
 const MAX_USUAL_SIZE: u64 = 1 << 30;
@@ -31,14 +33,16 @@ impl Kernel {
     }
 
     fn open_input(&mut self, path: u64, flags: u32) -> Served {
-        const READABLE_BY_ALL: u32 = 0o444;
-        let path = self.process.memory.c_string(path).ok()?;
-        let files = &mut *self.files;
-        let is_usual = files.named(path) == Some(Some(INPUT))
-            && files.node(INPUT).stat.mode & READABLE_BY_ALL == READABLE_BY_ALL
-            && !self.process.settings.is_landlocked;
-        let file = OpenFile::new(Object::Node(INPUT), files.node(INPUT).real, flags | O_LARGEFILE);
-        is_usual.then(|| self.add_file(file))
+        let settings = &self.process.settings;
+        let is_usual = !self.files.has_changes
+            && !settings.credentials.has_changed
+            && !settings.is_landlocked
+            && settings.root == Folder::Real(RealFile::ROOT)
+            && self.process.memory.c_string(path).ok()? == &*self.machine.input_path;
+        let node = self.files.node(INPUT);
+        let location = Some(Location { file: FileId::Node(INPUT), place: node.place });
+        let file = OpenFile::new(Object::Node(INPUT), node.real, flags | O_LARGEFILE);
+        is_usual.then(|| self.add_file(OpenFile { location, ..file }))
     }
 
     fn stat_open_file(&mut self, number: u64, to: u64) -> Served {

@@ -7,29 +7,49 @@
 //! families knows, and for any flag, file or state that one does not model. Guessing an answer
 //! would test a program that does not exist.
 
+mod address;
 mod advice;
 mod attributes;
+mod clone;
 mod control;
+mod copy;
+mod credentials;
 mod descriptor;
 mod epoll;
+mod events;
+mod exec;
+mod extended_attributes;
 mod frequent;
 mod futex;
 mod landlock;
+mod limit;
+mod lock;
 mod mapping;
+mod message;
+mod netlink;
+mod open;
 mod path;
 mod poll;
 mod process;
+mod relatives;
+mod ring;
+mod seccomp;
 mod signal;
 mod socket;
 mod socket_options;
+mod storage;
 mod thread;
 mod time;
+mod timer;
 mod transfer;
+mod wait;
+
+pub use seccomp::Filters;
 
 use super::{Kernel, Subject};
 use crate::guest::cpu::{self, Next};
 use crate::guest::prelude::*;
-use crate::guest::process::Attempt;
+use crate::guest::process::{Attempt, Wait};
 use crate::guest::run::trace;
 
 /// What a system call costs in fuel, so that a loop of them is a hang like any other.
@@ -37,22 +57,39 @@ const CALL_FUEL: i64 = 200;
 
 type Family = fn(&mut Kernel, u64, Arguments) -> Served;
 
-const FAMILIES: [Family; 15] = [
+const FAMILIES: &[Family] = &[
     Kernel::transfer_call,
     Kernel::descriptor_call,
+    Kernel::open_call,
+    Kernel::storage_call,
     Kernel::path_call,
     Kernel::attribute_call,
+    Kernel::extended_attribute_call,
+    Kernel::copy_call,
+    Kernel::credential_call,
     Kernel::mapping_call,
     Kernel::control_call,
-    |it, number, arguments| it.process.thread_call(&it.clock, number, arguments),
+    |it, number, arguments| it.process.futex_call(&it.clock, number, arguments),
+    |it, number, arguments| it.process.thread_call(number, arguments),
     |it, number, arguments| it.process.signal_call(&it.clock, number, arguments),
     |it, number, arguments| it.process.time_call(&mut it.clock, number, arguments),
     Kernel::poll_call,
     Kernel::epoll_call,
     Kernel::socket_call,
+    Kernel::message_call,
+    Kernel::event_call,
     |it, number, arguments| it.process.advice_call(number, arguments),
     |it, number, arguments| it.process.process_call(number, arguments),
+    |it, number, arguments| it.process.timer_call(&mut it.clock, number, arguments),
+    |it, number, arguments| it.process.limit_call(number, arguments),
+    Kernel::process_control_call,
+    Kernel::relatives_call,
+    Kernel::clone_call,
+    Kernel::exec_call,
+    Kernel::wait_call,
+    Kernel::seccomp_call,
     Kernel::landlock_call,
+    Kernel::ring_call,
 ];
 
 /// What became of the thread that made a call.
@@ -61,6 +98,8 @@ enum Caller {
     Returned,
     Jumped,
     Yielded,
+    /// The call is over, but the thread waits for its child.
+    Suspended,
     Waits,
     Gone,
 }
@@ -69,6 +108,7 @@ impl Kernel {
     /// Serves the call that translated code has just made; `after` is the code behind it.
     pub fn system_call(&mut self, after: u64) -> Result<Next, End> {
         self.clock.fuel.consume(CALL_FUEL);
+        self.check_timers()?;
         self.detectors.on_system_call(&mut self.process)?;
         match self.perform()? {
             Caller::Returned
@@ -80,7 +120,8 @@ impl Kernel {
             Caller::Returned | Caller::Jumped => {
                 self.process.deliver_pending().map(|()| Next::Dispatch)
             }
-            Caller::Yielded | Caller::Waits => {
+            Caller::Yielded => self.give_way(),
+            Caller::Suspended | Caller::Waits => {
                 self.process.threads.save_current();
                 self.schedule()
             }
@@ -98,6 +139,9 @@ impl Kernel {
         let Context { rip, flags, .. } = Host.cpu.context;
         let (number, arguments) = (cpu::register(reg::RAX), reg::CALL_ARGUMENTS.map(cpu::register));
         let (result, caller) = match self.dispatch_intercepted(number, arguments) {
+            Ok(value) if self.process.thread().wait != Wait::Nothing => {
+                (Some(value), Caller::Suspended)
+            }
             Ok(value) => (Some(value), Caller::Returned),
             Err(Stop::Error(errno)) => (Some(errno.as_result()), Caller::Returned),
             Err(Stop::Yield) => (Some(0), Caller::Yielded),
@@ -109,6 +153,7 @@ impl Kernel {
         };
         let thread = self.process.thread();
         (thread.attempt, thread.deadline) = (Attempt::First, u64::MAX);
+        (thread.watched, thread.progress) = (0, 0);
         if let Some(result) = result {
             trace::set_register(reg::RAX, result);
             trace::set_register(reg::RCX, rip);
@@ -123,7 +168,8 @@ impl Kernel {
         if Host.interception.calls.get(number as usize).is_none_or(|&wanted| wanted == 0) {
             return self.dispatch(number, arguments);
         }
-        let number = Host.ask(Request::CallEntered, [number]);
+        let is_first = self.family.is_first(self.process.id());
+        let number = Host.ask(Request::CallEntered, [number, is_first.into()]);
         let result = match self.dispatch(number, arguments) {
             Ok(value) => value,
             Err(Stop::Error(errno)) => errno.as_result(),
@@ -134,13 +180,22 @@ impl Kernel {
 
     fn dispatch(&mut self, number: u64, arguments: Arguments) -> Reply {
         self.subject = Subject::Nothing;
-        if let Some(reply) = self.frequent_call(number, arguments) {
+        if let Some(filter) = self.process.attributes.filter
+            && let Some(reply) = self.filter_call(filter, number, arguments)
+        {
+            return reply;
+        } else if let Some(reply) = self.frequent_call(number, arguments) {
             return reply;
         } else if self.process.memory.is_windows
             && let Some(reply) = self.server_call(number, arguments)
         {
             return reply;
         }
+        self.serve(number, arguments)
+    }
+
+    /// Has the call's family serve it.
+    fn serve(&mut self, number: u64, arguments: Arguments) -> Reply {
         // A call belongs to one family, so the search can start where it last ended.
         let first = *self.families.get(number as usize).ok_or(Stop::Unsupported)?;
         for (index, family) in FAMILIES.iter().enumerate().skip(first.into()) {

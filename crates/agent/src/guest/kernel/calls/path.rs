@@ -1,306 +1,312 @@
-//! Calls that open, make, move and delete names. What they change exists only in memory.
+//! Calls that make, move and delete names, and those that read a link or change the working folder.
+//!
+//! What they change exists only in memory. Each makes its checks in the kernel's order, since that
+//! decides which of several errors the program gets.
 
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Found, INPUT, LastPart, Object, OpenFile, ResolvedPath};
-use crate::guest::linux::Path;
+use crate::guest::kernel::fs::{FileId, LastPart, Location, Origin, Parent};
+use crate::guest::linux::{Feature, Path};
 use crate::guest::prelude::*;
+use crate::guest::process::{Capability, Folder};
 
-/// The flags of `open` that are modelled.
-const KNOWN_FLAGS: u32 = O_ACCMODE | ONLY_FOR_OPENING | FOR_LOOKUP | FOR_TRANSFERS | O_CLOEXEC;
-const FOR_LOOKUP: u32 = O_DIRECTORY | O_NOFOLLOW | O_TMPFILE;
-const FOR_TRANSFERS: u32 = O_APPEND | O_NONBLOCK | O_DSYNC | O_SYNC | O_LARGEFILE | O_NOATIME;
-const ONLY_FOR_OPENING: u32 = O_CREAT | O_EXCL | O_NOCTTY | O_TRUNC;
-
-/// What a path was opened as, and the real descriptor that answers for it.
-type Opened = (Object, u32);
+const RENAME_NOREPLACE: u32 = 1;
+const RENAME_EXCHANGE: u32 = 2;
+const RENAME_WHITEOUT: u32 = 4;
 
 impl Kernel {
     pub fn path_call(&mut self, number: u64, arguments: Arguments) -> Served {
         let [first, second, third, fourth, fifth, _] = arguments;
-        Some(match number {
-            nr::OPEN => self.open(AT_FDCWD, first, second as u32, third as u32),
-            nr::OPENAT => self.open(first, second, third as u32, fourth as u32),
-            nr::CREAT => self.open(AT_FDCWD, first, O_CREAT | O_WRONLY | O_TRUNC, second as u32),
-            nr::READLINK => self.read_link(AT_FDCWD, first, second, third as i32),
-            nr::READLINKAT => self.read_link(first, second, third, fourth as i32),
-            nr::UNLINK => self.delete(AT_FDCWD, first, 0),
-            nr::RMDIR => self.delete(AT_FDCWD, first, AT_REMOVEDIR),
-            nr::UNLINKAT => self.delete(first, second, (third as u32).into()),
+        let (by_paths, by_folders) =
+            ([AT_FDCWD, first, AT_FDCWD, second], [first, second, third, fourth]);
+        let done = match number {
+            nr::READLINK => return Some(self.read_link(AT_FDCWD, first, second, third as i32)),
+            nr::READLINKAT => return Some(self.read_link(first, second, third, fourth as i32)),
+            nr::GETCWD => return Some(self.working_folder(first, second)),
+            nr::UMASK => {
+                let old =
+                    core::mem::replace(&mut self.process.settings.umask, first as u32 & 0o777);
+                return Some(Ok(old.into()));
+            }
+            nr::UNLINK => self.delete_file(AT_FDCWD, first),
+            nr::RMDIR => self.delete_folder(AT_FDCWD, first),
+            nr::UNLINKAT => match u64::from(third as u32) {
+                0 => self.delete_file(first, second),
+                AT_REMOVEDIR => self.delete_folder(first, second),
+                _ => Err(EINVAL.into()),
+            },
             nr::MKDIR => self.make_folder(AT_FDCWD, first, second as u32),
             nr::MKDIRAT => self.make_folder(first, second, third as u32),
-            nr::RENAME => self.rename([AT_FDCWD, first, AT_FDCWD, second], 0),
-            nr::RENAMEAT => self.rename([first, second, third, fourth], 0),
-            nr::RENAMEAT2 => self.rename([first, second, third, fourth], fifth as u32),
-            nr::GETCWD => self.working_folder(first, second),
-            nr::CHDIR => {
-                self.resolve(AT_FDCWD, first, true).and_then(|to| self.change_folder(&to.path))
-            }
-            nr::FCHDIR if (first as i32) < 0 => Err(EBADF.into()),
-            nr::FCHDIR => self.path_of(first).and_then(|path| self.change_folder(&path)),
-            nr::UMASK => {
-                Ok(core::mem::replace(&mut self.process.settings.umask, first as u32 & 0o777)
-                    .into())
-            }
-            nr::SYNC => Ok(0),
+            nr::MKNOD => self.make_special(AT_FDCWD, first, second as u16, third as u32),
+            nr::MKNODAT => self.make_special(first, second, third as u16, fourth as u32),
+            nr::SYMLINK => self.make_symbolic_link(first, AT_FDCWD, second),
+            nr::SYMLINKAT => self.make_symbolic_link(first, second, third),
+            nr::LINK => self.make_hard_link(by_paths, 0),
+            nr::LINKAT => self.make_hard_link(by_folders, (fifth as u32).into()),
+            nr::RENAME => self.rename(by_paths, 0),
+            nr::RENAMEAT => self.rename(by_folders, 0),
+            nr::RENAMEAT2 => self.rename(by_folders, fifth as u32),
+            nr::CHDIR => self.folder_at(first).map(|it| self.process.settings.working_folder = it),
+            nr::FCHDIR => (self.locate_descriptor(first).and_then(|it| self.enterable(it.file)))
+                .map(|folder| self.process.settings.working_folder = folder),
+            nr::CHROOT => self.change_root(first),
             _ => return None,
-        })
-    }
-
-    fn open(&mut self, folder: u64, pointer: u64, flags: u32, mode: u32) -> Reply {
-        let flags = match flags & O_PATH {
-            0 => flags | O_LARGEFILE,
-            _ => flags & (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
         };
-        let has = |wanted| flags & wanted == wanted;
-        let writes = flags & O_ACCMODE != O_RDONLY;
-        // Kernels differ on these.
-        let is_odd = flags & !(KNOWN_FLAGS | O_PATH) != 0
-            || has(O_ACCMODE)
-            || has(O_CREAT | O_DIRECTORY)
-            || has(O_TRUNC) && !writes
-            || has(O_SYNC) && !has(O_DSYNC)
-            || has(O_TMPFILE) && !(has(O_DIRECTORY) && writes);
-        let number = self.process.descriptors.lowest_free(0)?;
-        let place = self.resolve(folder, pointer, !has(O_NOFOLLOW) && !has(O_CREAT | O_EXCL));
-        let place = match place {
-            _ if is_odd => return Err(Stop::Unsupported),
-            // Behind the last name, a slash would make it `EISDIR`.
-            Err(Stop::Error(ENOTDIR)) if has(O_CREAT) => return Err(Stop::Unsupported),
-            place => place?,
-        };
-        let (object, real) = match place.found {
-            _ if has(O_CREAT) && place.last == LastPart::NameAndSlash => return Err(EISDIR.into()),
-            None if has(O_CREAT) => self.create(&place, S_IFREG, mode)?,
-            Some(_) if has(O_CREAT | O_EXCL) => return Err(EEXIST.into()),
-            _ => self.open_existing(&place, flags, mode)?,
-        };
-        let file = OpenFile::new(object, real, flags & !ONLY_FOR_OPENING);
-        self.add_file_as(number, file)
-    }
-
-    fn open_existing(&mut self, place: &ResolvedPath, flags: u32, mode: u32) -> Result<Opened> {
-        const TERMINAL: u64 = 5 << 8;
-        let (path, found) = (&place.path, place.existing()?);
-        let stat = self.stat_of(found)?;
-        let ways = [MAY_READ, MAY_WRITE, MAY_READ | MAY_WRITE][(flags & O_ACCMODE) as usize];
-        let is_own = stat.user == self.process.user.id;
-        // Whether these are allowed depends on capabilities, and on settings for sticky folders.
-        let may_be_refused = flags & O_NOATIME != 0 && !self.process.user.owns_all_files
-            || flags & O_CREAT != 0 && stat.user != 0;
-        match stat.kind() {
-            kind if kind != S_IFDIR && flags & O_DIRECTORY != 0 => return Err(ENOTDIR.into()),
-            S_IFLNK if flags & O_PATH == 0 => return Err(ELOOP.into()),
-            S_IFDIR if flags & O_TMPFILE != 0 => {
-                return self.create_in(path, found, S_IFREG, mode, 0);
-            }
-            S_IFDIR if ways != MAY_READ || flags & O_CREAT != 0 => return Err(EISDIR.into()),
-            _ if may_be_refused && !is_own => return Err(Stop::Unsupported),
-            S_IFREG | S_IFDIR => {}
-            S_IFCHR if Object::device(&stat).is_some() => {}
-            // The program has a session of its own, with no terminal.
-            S_IFCHR if stat.special_device == TERMINAL && flags & O_PATH == 0 => {
-                return Err(ENXIO.into());
-            }
-            _ => return Err(Stop::Unsupported),
-        }
-        let opened = match found {
-            Found::Output(stream, real) => Ok((Object::Output(stream), real)),
-            Found::Node(node) => self
-                .check_permission(path, found, ways)
-                .map(|()| (Object::Node(node), self.files.node(node).real)),
-            Found::Real(stat) => self.open_real(path, stat, ways),
-        };
-        let (object, real) = match opened {
-            // Such a descriptor needs no permission, but ours for it does.
-            Err(_) if flags & O_PATH != 0 => return Err(Stop::Unsupported),
-            opened => opened?,
-        };
-        match object {
-            Object::Node(node) if flags & O_TRUNC != 0 => self.truncate_node(node, 0)?,
-            Object::Output(stream) if flags & O_TRUNC != 0 => self.resize_output(stream, 0)?,
-            _ => {}
-        }
-        Ok((object, real))
-    }
-
-    fn open_real(&mut self, path: &Path, stat: Stat, ways: u32) -> Result<Opened> {
-        if stat.kind() != S_IFREG || ways == MAY_READ {
-            let object = Object::device(&stat).filter(|_| stat.kind() == S_IFCHR);
-            return Ok((object.unwrap_or(Object::Real), self.real.open(path)?));
-        }
-        self.real.check_writable(path)?;
-        // The kernel refuses if it is a program that is running.
-        let regions = &self.process.memory.regions;
-        unsupported_if(regions.mappings_of(stat.inode).any(|it| it.is_executable()))?;
-        let node = self.node_at(path, Found::Real(stat))?;
-        Ok((Object::Node(node), self.files.node(node).real))
-    }
-
-    /// The node for what was found at `path`, which the run is about to change.
-    pub fn node_at(&mut self, path: &Path, found: Found) -> Result<u16> {
-        match found {
-            Found::Node(node) => Ok(node),
-            Found::Real(stat)
-                if stat.kind() == S_IFREG
-                    && !path.is_kernels()
-                    && self.real.check_writable(path).is_ok() =>
-            {
-                let real = self.real.open(path).map_err(|_| Stop::Unsupported)?;
-                self.import(stat, real)
-            }
-            _ => Err(Stop::Unsupported),
-        }
-    }
-
-    /// The folder that holds `path`, if the program may add to it and delete from it.
-    fn writable_parent(&mut self, path: &Path) -> Result<Stat> {
-        let parent = path.parent();
-        let found = self.find(&parent)?.filter(|_| !path.is_kernels()).ok_or(Stop::Unsupported)?;
-        self.check_permission(&parent, found, MAY_WRITE)?;
-        self.stat_of(found)
-    }
-
-    /// Makes a file or a folder at a place that is free.
-    fn create(&mut self, place: &ResolvedPath, kind: u32, mode: u32) -> Result<Opened> {
-        let parent = place.path.parent();
-        let found = self.find(&parent)?.ok_or(Stop::Unsupported)?;
-        let made =
-            self.create_in(&parent, found, kind, mode, if kind == S_IFDIR { 2 } else { 1 })?;
-        let change = (self.stat_of(found)?.identity(), self.clock.file_time());
-        let node = self.files.nodes.len() as u16 - 1;
-        self.files.set_name(place.path.text(), Some(node), Some(change))?;
-        Ok(made)
-    }
-
-    /// Makes a node that has `links` names, as the folder at `path` would make it.
-    fn create_in(
-        &mut self,
-        path: &Path,
-        folder: Found,
-        kind: u32,
-        mode: u32,
-        links: u64,
-    ) -> Result<Opened> {
-        let parent = self.stat_of(folder)?;
-        unsupported_if(path.is_kernels() || parent.mode & S_ISGID != 0 || mode & 0o7000 != 0)?;
-        self.check_permission(path, folder, MAY_WRITE)?;
-        let stat = Stat {
-            links,
-            mode: kind | mode & 0o777 & !self.process.settings.umask,
-            user: self.process.user.id,
-            group: self.process.user.group.into(),
-            times: [self.clock.file_time(); 3],
-            ..parent
-        };
-        // The input is such a new file too.
-        let real = self.files.node(INPUT).real;
-        let node = self.files.add_new_node(stat, real)?;
-        if kind == S_IFDIR {
-            self.files.node(node).stat.size = parent.size;
-        }
-        Ok((Object::Node(node), real))
+        Some(done.map(|()| 0))
     }
 
     fn read_link(&mut self, folder: u64, pointer: u64, to: u64, room: i32) -> Reply {
         let room = usize::try_from(room).ok().filter(|&room| room > 0).ok_or(EINVAL)?;
-        let place = self.resolve(folder, pointer, false)?;
-        fail_if(self.files.kind_of(place.existing()?) != S_IFLNK, EINVAL)?;
-        let target = self.real.link_target(&place.path)?;
+        let (link, errno) = match self.process.memory.read::<u8>(pointer)? {
+            0 => (self.locate_start(folder)?.file, ENOENT),
+            _ => (self.resolve(folder, pointer, false)?.existing()?.file, EINVAL),
+        };
+        fail_if(self.kind_of(link)? != S_IFLNK, errno)?;
+        let target = match link {
+            FileId::Proc(link) => self.proc_link_target(link)?,
+            _ => Path::new(self.link_target(link)?)?,
+        };
         let length = target.text().len().min(room);
         self.process.memory.write_bytes(to, &target.text()[..length]).map(|()| length as u64)
     }
 
-    /// Resolves the name that a call is to make, move or delete.
-    fn resolve_name(&mut self, folder: u64, pointer: u64) -> Result<ResolvedPath> {
-        let place = self.resolve(folder, pointer, false)?;
-        // A read-only file system refuses before it looks for the name.
-        let is_read_only =
-            place.found.is_none() && self.real.check_writable(&place.path.parent()) == Err(EROFS);
-        unsupported_if(place.last == LastPart::Dots || is_read_only)?;
-        Ok(place)
+    /// What has the name that a call is to move or delete.
+    fn look_up_to_remove(&mut self, parent: &Parent) -> Result<Location> {
+        self.check_changeable(parent.folder)?;
+        Ok(self.look_up(parent.folder, &parent.name)?.ok_or(ENOENT)?)
     }
 
-    /// Takes the name of a `place` away. Returns the node that had it.
-    fn remove_name(&mut self, place: &ResolvedPath) -> Result<u16> {
-        let parent = self.writable_parent(&place.path)?;
-        let node = self.node_at(&place.path, place.existing()?)?;
-        let user = self.process.user;
-        let is_guarded = parent.mode & S_ISVTX != 0 && !user.owns_all_files;
-        unsupported_if(is_guarded && self.change_attributes(node).user != user.id)?;
-        let stat = self.change_attributes(node);
-        stat.links = if stat.kind() == S_IFDIR { 0 } else { stat.links.saturating_sub(1) };
-        let change = (parent.identity(), self.clock.file_time());
-        self.files.set_name(place.path.text(), None, Some(change))?;
-        Ok(node)
+    fn delete_file(&mut self, folder: u64, pointer: u64) -> Result {
+        let parent = self.resolve_parent(folder, pointer)?;
+        fail_if(parent.last != LastPart::Name, EISDIR)?;
+        let found = self.look_up_to_remove(&parent)?;
+        let is_folder = self.kind_of(found.file)? == S_IFDIR;
+        fail_if(parent.has_slash, if is_folder { EISDIR } else { ENOTDIR })?;
+        self.check_may_remove(parent.folder, found.file, false)?;
+        self.remove_name(&parent, found)
     }
 
-    fn delete(&mut self, folder: u64, pointer: u64, flags: u64) -> Reply {
-        fail_if(flags & !AT_REMOVEDIR != 0, EINVAL)?;
-        let place = self.resolve_name(folder, pointer)?;
-        let stat = self.stat_of(place.existing()?)?;
-        unsupported_if(flags == 0 && place.last == LastPart::NameAndSlash)?;
-        self.writable_parent(&place.path)?;
-        match (stat.kind() == S_IFDIR, flags == AT_REMOVEDIR) {
-            (true, false) => Err(EISDIR.into()),
-            (false, true) => Err(ENOTDIR.into()),
-            (true, true) if matches!(place.found, Some(Found::Real(_))) => Err(Stop::Unsupported),
-            (true, true) if self.files.changes_in(&stat).any(|it| it.0.is_some()) => {
-                Err(ENOTEMPTY.into())
-            }
-            (true, true) if *self.process.settings.working_folder == *place.path.text() => {
-                Err(Stop::Unsupported)
-            }
-            _ => self.remove_name(&place).map(|_| 0),
-        }
-    }
-
-    fn make_folder(&mut self, folder: u64, pointer: u64, mode: u32) -> Reply {
-        let place = self.resolve(folder, pointer, false)?;
-        fail_if(place.found.is_some(), EEXIST)?;
-        self.create(&place, S_IFDIR, mode).map(|_| 0)
-    }
-
-    fn rename(&mut self, [old_folder, old, new_folder, new]: [u64; 4], flags: u32) -> Reply {
-        const NO_REPLACE: u32 = 1;
-        // Which error comes first depends on both paths.
-        let places = [(new_folder, new), (old_folder, old)].map(|it| self.resolve_name(it.0, it.1));
-        let [Ok(new), Ok(old)] = places else { return Err(Stop::Unsupported) };
-        let parents = [&old, &new].map(|place| self.writable_parent(&place.path));
-        let is_usual = flags & !NO_REPLACE == 0 && [old.last, new.last] == [LastPart::Name; 2];
-        let parent = match parents {
-            [Ok(from), Ok(to)] if is_usual && from.device == to.device => to,
-            _ => return Err(Stop::Unsupported),
+    fn delete_folder(&mut self, folder: u64, pointer: u64) -> Result {
+        let parent = self.resolve_parent(folder, pointer)?;
+        let found = match parent.last {
+            LastPart::Name => self.look_up_to_remove(&parent)?,
+            LastPart::Dot => return Err(EINVAL.into()),
+            LastPart::DotDot => return Err(ENOTEMPTY.into()),
+            LastPart::Root => return Err(EBUSY.into()),
         };
-        let moved = self.stat_of(old.existing()?)?;
-        match new.found.map(|found| self.stat_of(found)).transpose()? {
-            Some(_) if flags & NO_REPLACE != 0 => return Err(EEXIST.into()),
-            _ if moved.kind() != S_IFREG => return Err(Stop::Unsupported),
-            Some(replaced) if replaced.identity() == moved.identity() => return Ok(0),
-            Some(replaced) if replaced.kind() == S_IFDIR => return Err(Stop::Unsupported),
-            Some(_) => drop(self.remove_name(&new)?),
-            None => {}
+        self.check_may_remove(parent.folder, found.file, true)?;
+        fail_if(!self.is_empty_folder(found.file)?, ENOTEMPTY)?;
+        self.remove_name(&parent, found)
+    }
+
+    /// Resolves a name that a call is to make. Only that of a folder may end with a slash.
+    pub(super) fn resolve_new(
+        &mut self,
+        folder: u64,
+        pointer: u64,
+        is_folder: bool,
+    ) -> Result<Parent> {
+        let parent = self.resolve_parent(folder, pointer)?;
+        let is_taken =
+            parent.last != LastPart::Name || self.look_up(parent.folder, &parent.name)?.is_some();
+        fail_if(is_taken, EEXIST)?;
+        fail_if(parent.has_slash && !is_folder, ENOENT).map(|()| parent)
+    }
+
+    fn make_folder(&mut self, folder: u64, pointer: u64, mode: u32) -> Result {
+        let parent = self.resolve_new(folder, pointer, true)?;
+        self.create(&parent, S_IFDIR | mode & (S_ISVTX | 0o777)).map(drop)
+    }
+
+    fn make_special(&mut self, folder: u64, pointer: u64, mode: u16, device: u32) -> Result {
+        let kind = match u32::from(mode) & S_IFMT {
+            0 => S_IFREG,
+            kind @ (S_IFREG | S_IFIFO | S_IFSOCK | S_IFCHR | S_IFBLK) => kind,
+            S_IFDIR => return Err(EPERM.into()),
+            _ => return Err(EINVAL.into()),
+        };
+        let parent = self.resolve_new(folder, pointer, false)?;
+        if kind == S_IFCHR || kind == S_IFBLK {
+            self.check_may_add(parent.folder)?;
+            // Anyone may make the device 0, but not on every file system.
+            let may_succeed = self.process.settings.credentials.has(Capability::MakeDevice)
+                || kind == S_IFCHR && device == 0;
+            return Err(if may_succeed { Stop::Unsupported } else { EPERM.into() });
         }
-        let node = self.remove_name(&old)?;
-        self.change_attributes(node).links += 1;
-        let change = (parent.identity(), self.clock.file_time());
-        self.files.set_name(new.path.text(), Some(node), Some(change))?;
-        Ok(0)
+        self.create(&parent, kind | u32::from(mode)).map(drop)
+    }
+
+    fn make_symbolic_link(&mut self, target: u64, folder: u64, pointer: u64) -> Result {
+        /// Every file system takes a target of this length.
+        const MAX_USUAL_TARGET: usize = 1000;
+        let target = Path::new(self.process.memory.c_string(target)?)?;
+        let length = target.text().len();
+        fail_if(length == 0, ENOENT)?;
+        let parent = self.resolve_new(folder, pointer, false)?;
+        let (node, _) = self.create(&parent, S_IFLNK | 0o777)?;
+        unsupported_if(
+            length > MAX_USUAL_TARGET && !self.file_system_of(parent.folder)?.is_common(),
+        )?;
+        let target = self.files.names.get_mut().text.append(target.text())?;
+        let node = self.files.node(node);
+        (node.target, node.stat.size) = (target, length as u64);
+        Ok(())
+    }
+
+    fn make_hard_link(
+        &mut self,
+        [old_folder, old, new_folder, new]: [u64; 4],
+        flags: u64,
+    ) -> Result {
+        const AT_SYMLINK_FOLLOW: u64 = 0x400;
+        fail_if(flags & !(AT_SYMLINK_FOLLOW | AT_EMPTY_PATH) != 0, EINVAL)?;
+        let file = if flags & AT_EMPTY_PATH == 0 {
+            self.resolve(old_folder, old, flags & AT_SYMLINK_FOLLOW != 0)?.existing()?.file
+        } else {
+            self.file_to_link(old_folder, old, flags & AT_SYMLINK_FOLLOW != 0)?
+        };
+        let parent = self.resolve_new(new_folder, new, false)?;
+        self.check_changeable(parent.folder)?;
+        let is_in_no_folder = match file {
+            FileId::Node(node) => self.files.node(node).origin == Origin::None,
+            _ => matches!(file, FileId::Open(_) | FileId::Proc(_)),
+        };
+        fail_if(is_in_no_folder, EXDEV)?;
+        self.check_same_mount(file, parent.folder)?;
+        self.check_may_link(file)?;
+        self.check_may_add(parent.folder)?;
+        fail_if(self.kind_of(file)? == S_IFDIR, EPERM)?;
+        let index = self.node_to_change(file)?;
+        let node = self.files.node(index);
+        fail_if(node.stat.links == 0 && !core::mem::take(&mut node.is_linkable), ENOENT)?;
+        self.add_name(&parent, index).map(drop)
+    }
+
+    /// The file that `linkat` names with `AT_EMPTY_PATH`. That takes a capability, unless the
+    /// process has opened `folder` with the very credentials that it has now.
+    fn file_to_link(&mut self, folder: u64, pointer: u64, follows: bool) -> Result<FileId> {
+        self.real.require(Feature::LinkByDescriptor)?;
+        let who = self.process.settings.credentials;
+        let is_capable = who.has(Capability::ReadAndSearch);
+        if self.process.memory.read::<u8>(pointer)? != 0 {
+            unsupported_if(!is_capable && folder as u32 != AT_FDCWD as u32)?;
+            return Ok(self.resolve(folder, pointer, follows)?.existing()?.file);
+        }
+        let file = self.locate_start(folder)?.file;
+        let is_new = matches!(file, FileId::Node(_)) && self.real_file(file).is_none();
+        let is_opener = is_new && !who.has_changed && !self.family.has_started_any;
+        unsupported_if(!is_capable && !is_opener).map(|()| file)
+    }
+
+    fn rename(&mut self, [old_folder, old, new_folder, new]: [u64; 4], flags: u32) -> Result {
+        let (exchanges, may_replace) =
+            (flags & RENAME_EXCHANGE != 0, flags & RENAME_NOREPLACE == 0);
+        fail_if(flags & !(RENAME_NOREPLACE | RENAME_EXCHANGE | RENAME_WHITEOUT) != 0, EINVAL)?;
+        fail_if(exchanges && flags != RENAME_EXCHANGE, EINVAL)?;
+        let (old, new) =
+            (self.resolve_parent(old_folder, old)?, self.resolve_parent(new_folder, new)?);
+        unsupported_if(flags & RENAME_WHITEOUT != 0)?;
+        self.check_same_mount(old.folder, new.folder)?;
+        fail_if(old.last != LastPart::Name, EBUSY)?;
+        fail_if(new.last != LastPart::Name, if may_replace { EBUSY } else { EEXIST })?;
+        let source = self.look_up_to_remove(&old)?;
+        let target = self.look_up(new.folder, &new.name)?;
+        fail_if(target.is_some() && !may_replace, EEXIST)?;
+        fail_if(target.is_none() && exchanges, ENOENT)?;
+        if self.check_rename((&old, source.file), (&new, target.map(|it| it.file)), exchanges)? {
+            return Ok(());
+        }
+        let (moved, _) = self.take_name(&old, source)?;
+        let other = match target {
+            Some(target) if exchanges => Some((target.place, self.take_name(&new, target)?.0)),
+            Some(target) => self.remove_name(&new, target).map(|()| None)?,
+            None => None,
+        };
+        let there = (source.place, self.add_name(&new, moved)?);
+        let back = match other {
+            Some((place, node)) => (place, self.add_name(&old, node)?),
+            None => there,
+        };
+        self.move_open_files(&[there, back]);
+        Ok(())
+    }
+
+    /// Fails if the `source` may not take the place of the `target`, or swap with it if it
+    /// `exchanges`. Returns whether they are one file, which leaves nothing to do.
+    fn check_rename(
+        &mut self,
+        (old, source): (&Parent, FileId),
+        (new, target): (&Parent, Option<FileId>),
+        exchanges: bool,
+    ) -> Result<bool> {
+        let moves_folder = self.kind_of(source)? == S_IFDIR;
+        let target_folder = match target {
+            Some(target) if self.kind_of(target)? == S_IFDIR => Some(target),
+            _ => None,
+        };
+        let folder_at_new = if exchanges { target_folder.is_some() } else { moves_folder };
+        fail_if(old.has_slash && !moves_folder || new.has_slash && !folder_at_new, ENOTDIR)?;
+        let changes_folder = old.folder != new.folder;
+        fail_if(changes_folder && moves_folder && self.is_within(new.folder, source)?, EINVAL)?;
+        if let Some(target) = target_folder.filter(|_| changes_folder) {
+            fail_if(
+                self.is_within(old.folder, target)?,
+                if exchanges { EINVAL } else { ENOTEMPTY },
+            )?;
+        }
+        if let Some(target) = target
+            && self.stat_of(target)?.identity() == self.stat_of(source)?.identity()
+        {
+            return Ok(true);
+        }
+        self.check_may_remove(old.folder, source, moves_folder)?;
+        match target {
+            Some(target) => self.check_may_remove(new.folder, target, folder_at_new)?,
+            None => self.check_may_add(new.folder)?,
+        }
+        // A folder that moves to another has its `..` rewritten.
+        let moving = [moves_folder.then_some(source), target_folder.filter(|_| exchanges)];
+        for folder in moving.into_iter().flatten().filter(|_| changes_folder) {
+            self.check_permission(folder, MAY_WRITE)?;
+        }
+        if let Some(target) = target_folder.filter(|_| !exchanges) {
+            fail_if(!self.is_empty_folder(target)?, ENOTEMPTY)?;
+        }
+        Ok(false)
     }
 
     fn working_folder(&mut self, to: u64, room: u64) -> Reply {
-        let path = self.path_of(AT_FDCWD)?;
+        let folder = self.locate_start(AT_FDCWD)?;
+        fail_if(self.stat_of(folder.file)?.links == 0, ENOENT)?;
+        let (below_root, is_reachable) = self.path_from_root(folder)?;
+        let mut path = Path::new(if is_reachable { b"" } else { b"(unreachable)" })?;
+        path.append(below_root.text())?;
         let length = path.text().len() as u64;
         fail_if(room <= length, ERANGE)?;
         self.process.memory.write_bytes(to, path.text())?;
         self.process.memory.write(to + length, 0_u8).map(|()| length + 1)
     }
 
-    fn change_folder(&mut self, path: &Path) -> Reply {
-        let found = self.find(path)?.ok_or(ENOENT)?;
-        unsupported_if(path.is_kernels())?;
-        fail_if(self.files.kind_of(found) != S_IFDIR, ENOTDIR)?;
-        self.check_permission(path, found, MAY_EXECUTE)?;
-        self.process.settings.working_folder.set(path.text());
-        Ok(0)
+    /// Fails unless the process may make `file` its working folder.
+    fn enterable(&mut self, file: FileId) -> Result<Folder> {
+        fail_if(self.kind_of(file)? != S_IFDIR, ENOTDIR)?;
+        let who = self.process.settings.credentials;
+        self.check_permission_of(&who, file, MAY_EXECUTE)?;
+        match file {
+            FileId::Real(real) => Ok(Folder::Real(real)),
+            FileId::Node(node) => Ok(Folder::Node(node)),
+            FileId::Open(_) | FileId::Proc(_) => Err(Stop::Unsupported),
+        }
+    }
+
+    fn folder_at(&mut self, pointer: u64) -> Result<Folder> {
+        let found = self.resolve(AT_FDCWD, pointer, true)?.existing()?;
+        self.enterable(found.file)
+    }
+
+    fn change_root(&mut self, pointer: u64) -> Result {
+        let root = self.folder_at(pointer)?;
+        fail_if(!self.process.settings.credentials.has(Capability::ChangeRoot), EPERM)?;
+        self.process.settings.root = root;
+        Ok(())
     }
 }

@@ -1,8 +1,9 @@
 //! Waiting for descriptors with `poll` and `select`.
 
+use super::events::MAX_COUNT;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::clock::split;
-use crate::guest::kernel::fs::{ALWAYS, Object, OpenFile, events_when_shut, with_synonyms};
+use crate::guest::kernel::fs::{ALWAYS, Object, events_when_shut, with_synonyms};
 use crate::guest::kernel::net::peer::PeerState;
 use crate::guest::prelude::*;
 use crate::guest::process::{Attempt, Wait};
@@ -36,40 +37,60 @@ impl Kernel {
         })
     }
 
-    /// The poll bits of an open file. Writing never has to wait.
-    pub fn readiness(&mut self, file: OpenFile) -> u32 {
-        let bit_if = |condition: bool, bit: u32| if condition { bit } else { 0 };
-        match file.object {
-            Object::Pipe(_) | Object::Pair { .. } => self.files.queue_events(file),
-            Object::Counter { value, .. } => bit_if(value > 0, POLLIN) | POLLOUT,
+    /// The poll bits of a descriptor.
+    pub fn readiness(&mut self, descriptor: u64) -> Result<u32> {
+        self.file(descriptor)?;
+        let index = self.process.descriptors.get(descriptor)?.file;
+        self.events_of_file(index)
+    }
+
+    /// Those of the open file at `index`.
+    pub fn events_of_file(&mut self, index: u16) -> Result<u32> {
+        let file = self.files.open[usize::from(index)];
+        let events = match file.object {
+            Object::Real | Object::Random | Object::Unconnected => {
+                return Ok(sys::poll(file.real)?);
+            }
+            Object::Counter { value, .. } => {
+                return Ok(bit_if(value > 0, POLLIN) | bit_if(value < MAX_COUNT, POLLOUT));
+            }
+            Object::Timer => {
+                let mut own = self.files.timers.iter().filter(|timer| timer.file == index);
+                return Ok(bit_if(own.any(|timer| timer.has_expired(self.clock.now())), POLLIN));
+            }
+            Object::Signals(set) => return Ok(bit_if(self.process.pending() & set != 0, POLLIN)),
+            // Kernels differ in what they say once it has been waited for.
+            Object::Process(id) => {
+                bit_if(self.family.find(id).ok_or(Stop::Unsupported)?.remains.is_some(), POLLIN)
+            }
+            Object::Epoll => bit_if(self.has_ready_watch(index.into())?, POLLIN),
+            Object::Pipe(node) => self.files.pipe_events(file, node)?,
+            Object::Pair { from, to } => self.pair_events(file, from, to)?,
+            Object::Netlink { node, .. } => {
+                bit_if(self.files.queued_bytes(node) > 0, POLLIN) | POLLOUT
+            }
             Object::Listener => bit_if(self.network.peer == PeerState::Connecting, POLLIN),
             Object::Stream | Object::Datagrams => {
                 let (events, shut) = self.network_events(file.object);
                 events | POLLOUT | events_when_shut(file.shut | shut)
             }
+            Object::Connected { has_error, .. } => {
+                POLLOUT | bit_if(has_error || file.is_reset, POLLERR)
+            }
+            Object::Ring => self.ring_events(index)?,
             Object::Silent(events) => events,
+            Object::Opaque | Object::Ruleset => return Err(Stop::Unsupported),
             _ => POLLIN | POLLOUT,
-        }
+        };
+        let has_priority = file.socket.is_some_and(|kind| kind.0 == UNIX || kind.1 != STREAM);
+        Ok(with_synonyms(events)
+            | bit_if(has_priority && events & POLLOUT != 0, WRITABLE_WITH_PRIORITY))
     }
 
-    /// The poll bits of a descriptor; `None` if it is not open.
-    pub fn events_of(&mut self, descriptor: u64) -> Result<Option<u32>> {
-        if !self.open_file(descriptor).is_ok_and(|file| file.flags & O_PATH == 0) {
-            return Ok(None);
-        }
-        let file = self.file(descriptor)?;
-        Ok(Some(match file.object {
-            Object::Epoll => {
-                with_synonyms(if self.has_ready_watch(descriptor)? { POLLIN } else { 0 })
-            }
-            Object::Counter { .. } => self.readiness(file),
-            Object::Real | Object::Random | Object::Unconnected => sys::poll(file.real)?,
-            _ if file.socket.is_some_and(|kind| kind.0 == UNIX || kind.1 != STREAM) => {
-                let events = with_synonyms(self.readiness(file));
-                if events & POLLOUT == 0 { events } else { events | WRITABLE_WITH_PRIORITY }
-            }
-            _ => with_synonyms(self.readiness(file)),
-        }))
+    /// As `readiness`; `None` if the descriptor is not open.
+    fn events_of(&mut self, descriptor: u64) -> Result<Option<u32>> {
+        let is_open = self.open_file(descriptor).is_ok_and(|file| file.flags & O_PATH == 0);
+        is_open.then(|| self.readiness(descriptor)).transpose()
     }
 
     /// Makes a `call` with the signals at `set` blocked, unless that is null.
@@ -105,7 +126,9 @@ impl Kernel {
             if timeout == Some(0) {
                 self.note_network_miss();
             }
-            self.process.wait(Wait::Files, self.clock.now(), timeout)?;
+            // With no descriptor to wait for, it is a sleep.
+            let wait = if self.process.thread().watched == 0 { Wait::Time } else { Wait::Files };
+            self.process.wait(wait, self.clock.now(), timeout)?;
         }
         Ok(ready)
     }

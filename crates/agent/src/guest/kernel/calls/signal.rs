@@ -1,8 +1,8 @@
-//! Calls that send, catch, block and wait for signals.
+//! Calls that catch, block and wait for signals.
 
 use crate::guest::kernel::clock::Clock;
 use crate::guest::prelude::*;
-use crate::guest::process::{Attempt, Process, Sender, SignalAction, UNBLOCKABLE, Wait, bit};
+use crate::guest::process::{Attempt, Process, SignalAction, UNBLOCKABLE, Wait, bit};
 
 /// The size of a set of signals, which each call is told.
 const SET_SIZE: u64 = 8;
@@ -10,7 +10,6 @@ const SET_SIZE: u64 = 8;
 impl Process {
     pub fn signal_call(&mut self, clock: &Clock, number: u64, arguments: Arguments) -> Served {
         let [first, second, third, fourth, ..] = arguments;
-        let is_own_process = u64::from(first as u32) == self.id;
         Some(match number {
             nr::RT_SIGACTION | nr::RT_SIGPROCMASK | nr::RT_SIGTIMEDWAIT if fourth != SET_SIZE => {
                 Err(EINVAL.into())
@@ -21,18 +20,8 @@ impl Process {
                 self.leave_handler().map_err(Stop::unless_error).and(Err(Stop::Jumped))
             }
             nr::SIGALTSTACK => self.set_signal_stack(first, second),
-            nr::KILL if is_own_process || first as u32 == 0 && self.is_alone => {
-                self.signal(None, second as u32)
-            }
-            nr::TKILL if first as i32 > 0 && self.as_kernel_knows(first) == 0 => {
-                self.signal(Some(first), second as u32)
-            }
-            nr::TGKILL if is_own_process && second as i32 > 0 => {
-                self.signal(Some(second), third as u32)
-            }
             nr::RT_SIGPENDING if second == SET_SIZE => {
-                let pending =
-                    (self.signals.pending.set | self.thread().pending.set) & self.thread().blocked;
+                let pending = self.pending() & self.thread().blocked;
                 self.memory.write(first, pending).map(|()| 0)
             }
             nr::PAUSE => self.wait(Wait::Signal(0), clock.now(), None).map(|()| 0),
@@ -59,8 +48,9 @@ impl Process {
                 ..new
             };
             if self.signals.is_ignored(signal) {
-                self.signals.pending.set &= !bit(signal);
-                self.threads.all.iter_mut().for_each(|thread| thread.pending.set &= !bit(signal));
+                self.signals.queue.retain(|queued| queued.about.signal != signal);
+                self.signals.pending &= !bit(signal);
+                self.threads.all.iter_mut().for_each(|thread| thread.pending &= !bit(signal));
             }
         }
         self.memory.write_optional(old, previous).map(|()| 0)
@@ -112,31 +102,12 @@ impl Process {
         self.memory.write_optional(old, [base, flags.into(), size]).map(|()| 0)
     }
 
-    fn signal(&mut self, thread: Option<u64>, signal: u32) -> Reply {
-        const FIRST_QUEUED: u32 = 32;
-        let find =
-            |id: u64| self.threads.all.iter().position(|t| t.id as u32 == id as u32).ok_or(ESRCH);
-        let index = thread.map(find).transpose()?;
-        let pending = match index {
-            Some(index) => self.threads.all[index].pending,
-            None => self.signals.pending,
-        };
-        fail_if(signal > MAX_SIGNAL, EINVAL)?;
-        // A real-time signal that is sent twice arrives twice.
-        unsupported_if(signal >= FIRST_QUEUED && pending.set & bit(signal) != 0)?;
-        if signal != 0 {
-            self.send_signal(signal, index, index.map_or(Sender::Kill, |_| Sender::ThreadKill));
-        }
-        Ok(0)
-    }
-
     fn wait_for_signal(&mut self, clock: &Clock, set: u64, info: u64, timeout: u64) -> Reply {
         let set = self.memory.read::<u64>(set)? & !UNBLOCKABLE;
         let timeout = self.memory.read_duration(timeout, 1)?;
-        if let Some((signal, sender)) = self.take_pending(set) {
+        if let Some((signal, about)) = self.take_pending(set) {
             if info != 0 {
-                let about = self.origin_of(signal, sender).ok_or(Stop::Unsupported)?.info();
-                self.memory.write(info, about)?;
+                self.memory.write(info, about.ok_or(Stop::Unsupported)?.info())?;
             }
             return Ok(signal.into());
         }

@@ -2,7 +2,7 @@
 //! options it has set, and is handed over if it asks for one of those.
 
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Object, SocketKind};
+use crate::guest::kernel::fs::{Object, OpenFile, SocketKind};
 use crate::guest::linux::Template;
 use crate::guest::prelude::*;
 
@@ -19,33 +19,63 @@ const WITHOUT_EFFECT: [(u32, u32); 24] = [
     (SOCKET_LEVEL, 13), // SO_LINGER
     (SOCKET_LEVEL, 15), // SO_REUSEPORT
     SO_RCVTIMEO,
-    (SOCKET_LEVEL, 21), // SO_SNDTIMEO
-    (TCP, 1),           // TCP_NODELAY
-    (TCP, 3),           // TCP_CORK
-    (TCP, 4),           // TCP_KEEPIDLE
-    (TCP, 5),           // TCP_KEEPINTVL
-    (TCP, 6),           // TCP_KEEPCNT
-    (TCP, 12),          // TCP_QUICKACK
-    (TCP, 18),          // TCP_USER_TIMEOUT
-    (TCP, 25),          // TCP_NOTSENT_LOWAT
-    (IP, 1),            // IP_TOS
-    (IP, 2),            // IP_TTL
-    (IP, 11),           // IP_RECVERR
-    (IPV6, 25),         // IPV6_RECVERR
-    (IPV6, 67),         // IPV6_TCLASS
+    SO_SNDTIMEO,
+    (TCP, 1),  // TCP_NODELAY
+    (TCP, 3),  // TCP_CORK
+    (TCP, 4),  // TCP_KEEPIDLE
+    (TCP, 5),  // TCP_KEEPINTVL
+    (TCP, 6),  // TCP_KEEPCNT
+    (TCP, 12), // TCP_QUICKACK
+    (TCP, 18), // TCP_USER_TIMEOUT
+    (TCP, 25), // TCP_NOTSENT_LOWAT
+    (IP, 1),   // IP_TOS
+    (IP, 2),   // IP_TTL
+    IP_RECVERR,
+    IPV6_RECVERR,
+    (IPV6, 67), // IPV6_TCLASS
 ];
 
 /// The other options that a connection has from the socket that it was accepted on.
-const INHERITED: [(u32, u32); 6] = [
+const INHERITED: [(u32, u32); 10] = [
     SO_TYPE,
     SO_DOMAIN,
-    (SOCKET_LEVEL, 4),  // SO_ERROR
+    SO_ERROR,
+    (SOCKET_LEVEL, 18), // SO_RCVLOWAT
+    (SOCKET_LEVEL, 25), // SO_BINDTODEVICE
+    (SOCKET_LEVEL, 36), // SO_MARK
+    (IP, 19),           // IP_TRANSPARENT
     (SOCKET_LEVEL, 38), // SO_PROTOCOL
     (IP, 4),            // IP_OPTIONS
     (IPV6, 26),         // IPV6_V6ONLY
 ];
 
+const IP_RECVERR: (u32, u32) = (IP, 11);
+const IPV6_RECVERR: (u32, u32) = (IPV6, 25);
+const SO_PEERCRED: (u32, u32) = (SOCKET_LEVEL, 17);
 const TCP_INFO: (u32, u32) = (TCP, 11);
+
+impl OpenFile {
+    fn has_set(&self, option: (u32, u32)) -> bool {
+        WITHOUT_EFFECT
+            .iter()
+            .position(|&it| it == option)
+            .is_some_and(|at| self.options >> at & 1 != 0)
+    }
+
+    /// Whether the run has limited how long a socket waits to receive.
+    pub fn has_timeout(&self) -> bool {
+        self.has_set(SO_RCVTIMEO)
+    }
+
+    /// Whether it has asked a socket to queue its errors.
+    pub fn keeps_errors(&self) -> bool {
+        self.has_set(if matches!(self.socket, Some(SocketKind(INET, _))) {
+            IP_RECVERR
+        } else {
+            IPV6_RECVERR
+        })
+    }
+}
 
 impl Kernel {
     pub fn set_option(&mut self, [socket, level, name, from, length, _]: Arguments) -> Reply {
@@ -71,6 +101,12 @@ impl Kernel {
         let (file, option) = (self.file(socket)?, (level as u32, name as u32));
         let room =
             u32::try_from(self.process.memory.read::<u32>(length)? as i32).map_err(|_| EINVAL)?;
+        // It would tell of the agent.
+        unsupported_if(
+            option == SO_PEERCRED
+                && !file.may_be_inherited
+                && (self.family.has_started_any || self.process.settings.credentials.has_changed),
+        )?;
         let is_known = match WITHOUT_EFFECT.iter().position(|&it| it == option) {
             // Some of them change each other.
             Some(_) => file.options == 0,
@@ -86,6 +122,18 @@ impl Kernel {
             // The state comes first. The timings and counts behind it differ from run to run.
             let state = if self.network.has_hung_up() { CLOSE_WAIT } else { ESTABLISHED };
             value[0] = value[0] & !0xff | state;
+        }
+        if let Object::Pair { from, .. } = file.object
+            && option == SO_ERROR
+            && self.files.take_reset(from).is_err()
+        {
+            value[0] = ECONNRESET.0.into();
+        }
+        if matches!(file.object, Object::Connected { .. })
+            && option == SO_ERROR
+            && self.take_refusal(socket).is_err()
+        {
+            value[0] = ECONNREFUSED.0.into();
         }
         let size = size.min(room);
         self.process.memory.write_bytes(to, &pod::bytes_of(&value)[..size as usize])?;

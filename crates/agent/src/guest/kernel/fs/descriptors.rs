@@ -3,7 +3,11 @@
 //! Real descriptors are never closed or written on the program's behalf, so there is nothing about
 //! them to undo.
 
+use super::files::FileId;
+use super::locks::LockOwner;
+use super::names::{Location, Place};
 use super::open_file::{Object, OpenFile};
+use super::watches::watched_bit;
 use crate::guest::kernel::{Kernel, Subject};
 use crate::guest::prelude::*;
 use crate::guest::process::Descriptor;
@@ -13,6 +17,35 @@ impl Kernel {
     pub fn open_file(&mut self, number: u64) -> Result<&mut OpenFile, Errno> {
         let index = self.process.descriptors.get(number)?.file;
         Ok(&mut self.files.open[usize::from(index)])
+    }
+
+    /// The file behind the descriptor `number`, and the name that it was opened by.
+    pub fn locate_descriptor(&mut self, number: u64) -> Result<Location> {
+        let index = self.process.descriptors.get(number)?.file;
+        let file = &self.files.open[usize::from(index)];
+        Ok(match (file.location, file.object) {
+            (Some(location), _) => location,
+            (None, Object::Node(node)) => Location::nameless(FileId::Node(node)),
+            (None, _) => Location::nameless(FileId::Open(index)),
+        })
+    }
+
+    /// An open file for a real descriptor that is never closed, with what is known of its name.
+    pub fn open_file_for(&mut self, object: Object, real: u32, flags: u32) -> Result<OpenFile> {
+        let mut file = OpenFile::new(object, real, flags);
+        if matches!(object, Object::Real | Object::Node(_)) || object.is_device() {
+            let named = self.real.identify(real)?;
+            let id = if let Object::Node(node) = object {
+                FileId::Node(node)
+            } else {
+                self.current(named)?
+            };
+            if let (Object::Real, FileId::Node(node)) = (object, id) {
+                file.object = Object::Node(node);
+            }
+            file.location = Some(Location { file: id, place: Place::Real(named) });
+        }
+        Ok(file)
     }
 
     /// Makes `number`, which is free, refer to an open file.
@@ -41,7 +74,9 @@ impl Kernel {
     /// The open file behind `number`, for a call that needs more of it than its place and kind.
     pub fn file(&mut self, number: u64) -> Result<OpenFile> {
         let file = *self.open_file(number)?;
-        self.subject = Subject::File(file.object, file.real);
+        let index = self.process.descriptors.get(number)?.file;
+        self.subject = Subject::File(index);
+        self.process.thread().watched |= watched_bit(index);
         fail_if(file.flags & O_PATH != 0, EBADF)?;
         unsupported_if(matches!(file.object, Object::Opaque | Object::Ruleset))?;
         Ok(file)
@@ -49,17 +84,27 @@ impl Kernel {
 
     pub fn close(&mut self, number: u64) -> Result {
         let index = self.process.descriptors.get(number)?.file;
-        let files = &mut *self.files;
-        let file = &mut files.open[usize::from(index)];
-        file.references -= 1;
-        let (file, is_last) = (*file, file.references == 0);
-        // An epoll instance goes on watching a file that has another descriptor.
-        unsupported_if(!is_last && files.watches.iter().any(|it| it.descriptor == number as u32))?;
         self.process.descriptors.set(number as u32 as usize, None)?;
-        if is_last {
-            files.watches.retain(|it| it.descriptor != number as u32 && it.epoll != index.into());
-            self.note_closed(file)?;
+        self.release_locks(LockOwner::Process(self.process.id()), index)?;
+        self.release_file(index)
+    }
+
+    /// Takes one reference from the open file at `index`.
+    pub fn release_file(&mut self, index: u16) -> Result {
+        let file = &mut self.files.open[usize::from(index)];
+        file.references -= 1;
+        let file @ OpenFile { references: 0, .. } = *file else { return Ok(()) };
+        self.files.watches.retain(|it| ![it.file, it.epoll].contains(&index.into()));
+        self.files.timers.retain(|timer| timer.file != index);
+        self.files.bound.retain(|socket| socket.file != index);
+        self.files.rings.retain(|ring| ring.file != index);
+        self.release_locks(LockOwner::OpenFile(index), index)?;
+        self.release_locks(LockOwner::Flock(index), index)?;
+        match file.object {
+            Object::Pipe(node) => self.note_pipe_closed(node),
+            Object::Pair { from, to } => self.note_pair_closed(file, from, to),
+            Object::Netlink { node, .. } => self.clear_queue(node),
+            _ => Ok(()),
         }
-        Ok(())
     }
 }

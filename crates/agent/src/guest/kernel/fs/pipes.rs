@@ -1,152 +1,187 @@
-//! Pipes, pairs of stream sockets and eventfds, all of whose ends are in the process.
-//!
-//! How much fits in a real one depends on how the kernel has cut the bytes into buffers. So the
-//! agent takes only what is sure to fit without waiting, and hands over a run that writes more.
+//! Pipes, with and without a name. As in the kernel, one holds a number of buffers of a page each.
 
-use super::files::{Backing, Files};
-use super::open_file::{Object, OpenFile, RECEIVING, SENDING};
+use super::files::Files;
+use super::open_file::{Object, OpenFile};
+use super::queues::QueuedBuffer;
 use crate::guest::kernel::Kernel;
+use crate::guest::linux::Template;
 use crate::guest::prelude::*;
+use crate::guest::process::{Attempt, Buffers, Wait};
 
-/// The most that the kernel adds to the size of one write to a socket, beyond rounding it up.
-const SOCKET_BUFFER_OVERHEAD: u64 = 1024;
-
-/// The [`Queue::capacity`] of a real pipe or socket.
-pub fn capacity_of(real: u32, stat: &Stat) -> Result<u64> {
-    Ok(match stat.kind() {
-        S_IFIFO => sys::query(real, F_GETPIPE_SZ)?.saturating_sub(2 * PAGE),
-        _ => u64::from(sys::socket_option(real, SO_SNDBUF)?.0[0]) / 4,
-    })
-}
+/// The places in `Queue::opens`.
+const READERS: usize = 0;
+const WRITERS: usize = 1;
 
 fn reads(file: &OpenFile, node: u16) -> bool {
-    match file.object {
-        Object::Pipe(own) => own == node && file.may_read(),
-        Object::Pair { from, .. } => from == node,
-        _ => false,
-    }
+    file.object == Object::Pipe(node) && file.may_read()
 }
 
 fn writes(file: &OpenFile, node: u16) -> bool {
-    match file.object {
-        Object::Pipe(own) => own == node && file.may_write(),
-        Object::Pair { to, .. } => to == node,
-        _ => false,
-    }
-}
-
-/// The poll bits of a stream socket that come from the directions in which it is shut.
-pub fn events_when_shut(shut: u8) -> u32 {
-    match shut {
-        RECEIVING => POLLIN | POLLRDHUP,
-        0 | SENDING => 0,
-        _ => POLLIN | POLLRDHUP | POLLHUP,
-    }
+    file.object == Object::Pipe(node) && file.may_write()
 }
 
 impl Files {
-    /// Adds an empty queue like that of a real pipe or socket.
-    pub fn add_queue(&mut self, real: u32) -> Result<u16> {
-        let stat = sys::fstat(real.into())?;
-        let node = self.add_new_node(stat, real)?;
-        self.node(node).queue.capacity = capacity_of(real, &stat)?;
-        Ok(node)
+    pub fn has_reader(&mut self, node: u16) -> bool {
+        self.in_use().any(|file| reads(file, node))
     }
 
-    pub fn queued_bytes(&mut self, node: u16) -> u64 {
-        let channel = self.node(node);
-        channel.stat.size - channel.queue.consumed
+    pub fn has_writer(&mut self, node: u16) -> bool {
+        self.in_use().any(|file| writes(file, node))
     }
 
-    /// The poll bits of an end of a pipe or a pair.
-    pub fn queue_events(&mut self, file: OpenFile) -> u32 {
-        let bit_if = |condition: bool, bit: u32| if condition { bit } else { 0 };
-        match file.object {
-            Object::Pair { from, .. } => {
-                bit_if(self.queued_bytes(from) > 0, POLLIN) | POLLOUT | events_when_shut(file.shut)
-            }
-            Object::Pipe(node) if file.may_read() => {
-                let has_writer = self.in_use().any(|other| writes(other, node));
-                bit_if(self.queued_bytes(node) > 0, POLLIN) | bit_if(!has_writer, POLLHUP)
-            }
-            Object::Pipe(node) => {
-                POLLOUT | bit_if(!self.in_use().any(|it| reads(it, node)), POLLERR)
-            }
-            _ => 0,
-        }
+    pub fn is_pipe_full(&mut self, node: u16) -> Result<bool> {
+        let (used, queue) = (self.buffers_of(node).count() as u32, self.node(node).queue);
+        let may_be_full = used + queue.doubt >= queue.capacity;
+        unsupported_if(may_be_full && queue.doubt > 0).map(|()| may_be_full)
     }
 
-    /// Takes over what the real pipe or socket `real` has to read, as the contents of `node`.
-    pub fn adopt_queued_bytes(&mut self, node: u16, real: u32) -> Result {
-        let size = u64::from(sys::bytes_waiting(real)?);
-        if size == 0 {
-            return Ok(());
+    /// The poll bits of an end of a pipe.
+    pub fn pipe_events(&mut self, file: OpenFile, node: u16) -> Result<u32> {
+        let mut events = 0;
+        if file.may_read() {
+            // The offset of a reader is how many writers had come before it, if it waits for one.
+            let has_had_writer = u64::from(self.node(node).queue.opens[WRITERS]) + 1 != file.offset;
+            events |= bit_if(self.queued_bytes(node) > 0, POLLIN);
+            events |= bit_if(has_had_writer && !self.has_writer(node), POLLHUP);
         }
-        let copy = sys::simple(nr::MEMFD_CREATE, [c"".as_ptr() as u64])?;
-        let (mut piece, mut left) = ([0; PAGE as usize], size);
-        while left > 0 {
-            let length = sys::fill(nr::READ, [real.into()], &mut piece[..left.min(PAGE) as usize])?;
-            let written = sys::simple(nr::WRITE, [copy, piece.as_ptr() as u64, length])?;
-            unsupported_if(length == 0 || written < length)?;
-            left -= length;
+        if file.may_write() {
+            events |= bit_if(!self.is_pipe_full(node)?, POLLOUT)
+                | bit_if(!self.has_reader(node), POLLERR);
         }
-        let channel = self.node(node);
-        (channel.backing, channel.real, channel.stat.size) = (Backing::Real, copy as u32, size);
-        // Each byte may have been a write of its own.
-        let is_pipe = channel.stat.kind() == S_IFIFO;
-        channel.queue.load = size * if is_pipe { 2 } else { SOCKET_BUFFER_OVERHEAD };
-        Ok(())
+        Ok(events)
     }
 }
 
 impl Kernel {
-    /// Takes `length` bytes off a queue.
-    pub fn consume_queue(&mut self, node: u16, length: u64) {
-        let channel = self.files.node(node);
-        channel.queue.consumed += length;
-        let is_socket = channel.stat.kind() != S_IFIFO;
-        // Starting over keeps a busy pipe within a few pages.
-        if length > 0 && channel.queue.consumed == channel.stat.size {
-            (channel.queue.consumed, channel.queue.load, channel.stat.size) = (0, 0, 0);
-            channel.backing = Backing::Own;
-            if is_socket {
-                self.notify(|file| writes(file, node), POLLOUT);
-            }
-        }
+    /// The reading and the writing end of a new pipe.
+    pub fn new_pipe(&mut self, flags: u32) -> Result<[OpenFile; 2]> {
+        let [reader, writer] = self.real.template(Template::Pipe)?;
+        let (stat, capacity) = (self.stat_for_new(reader)?, self.real.capacity(reader)?);
+        let pipe = Object::Pipe(self.files.add_queue(stat, reader, capacity)?);
+        Ok([(reader, O_RDONLY), (writer, O_WRONLY)]
+            .map(|(real, mode)| OpenFile::new(pipe, real, flags | mode)))
     }
 
-    /// Books room for one write of `length` bytes, and tells the readers.
-    pub fn make_room_in_queue(&mut self, node: u16, length: u64) -> Result {
-        let channel = self.files.node(node);
-        let overhead = if channel.stat.kind() == S_IFIFO { 0 } else { SOCKET_BUFFER_OVERHEAD };
-        // A buffer is at least half full on average.
-        channel.queue.load = channel.queue.load.saturating_add(2 * length + overhead);
-        unsupported_if(channel.queue.load > channel.queue.capacity)?;
-        self.notify(|file| reads(file, node), POLLIN);
+    /// Waits until a pipe has something to read, and says whether it has. If not, it is at its end.
+    pub fn await_bytes(&mut self, file: OpenFile, node: u16, may_wait: bool) -> Result<bool> {
+        let has_bytes = self.files.queued_bytes(node) > 0;
+        if !has_bytes && self.files.has_writer(node) {
+            self.check_no_other_writer(file)?;
+            self.wait_to_go_on(file, may_wait, 0)?;
+        }
+        Ok(has_bytes)
+    }
+
+    pub fn read_pipe(&mut self, file: OpenFile, node: u16, into: Buffers, length: u64) -> Reply {
+        if length == 0 || !self.await_bytes(file, node, true)? {
+            return Ok(0);
+        }
+        let total = self.peek_queue(node, into, 0..length)?;
+        self.consume_pipe(node, total).map(|()| total)
+    }
+
+    pub fn consume_pipe(&mut self, node: u16, length: u64) -> Result {
+        let was_full = self.files.is_pipe_full(node)?;
+        if self.consume_queue(node, length)? > 0 && was_full {
+            self.notify(|file| writes(file, node), POLLOUT);
+        }
         Ok(())
     }
 
-    /// Shuts directions of one end of a pair, and so the opposite ones of the other.
-    pub fn shut_pair(&mut self, from: u16, to: u16, directions: u8) {
-        let opposite = (directions & RECEIVING) << 1 | (directions & SENDING) >> 1;
-        for file in self.files.in_use() {
-            file.shut |= if reads(file, from) { directions } else { 0 };
-            file.shut |= if reads(file, to) { opposite } else { 0 };
+    pub fn write_pipe(&mut self, file: OpenFile, node: u16, from: Buffers, length: u64) -> Reply {
+        let (before, is_first) =
+            (self.process.thread().progress, self.process.thread().attempt == Attempt::First);
+        if length == 0 {
+            return Ok(0);
+        } else if !self.files.has_reader(node) {
+            return self.broken_pipe(true, before);
         }
-        self.notify(|file| reads(file, from) || reads(file, to), u32::MAX);
+        let (mut done, odd) = (before, (length % PAGE) as u32);
+        let last = self.files.buffers.iter().rposition(|buffer| buffer.node == node);
+        let has_room = |&last: &usize| {
+            let buffer = self.files.buffers[last];
+            !buffer.is_lent && buffer.size + odd <= PAGE as u32
+        };
+        if let Some(last) = last.filter(|_| is_first && odd > 0).filter(has_room) {
+            self.enqueue(node, from, 0..odd.into())?;
+            let buffer = &mut self.files.buffers[last];
+            (buffer.size, buffer.unread, done) =
+                (buffer.size + odd, buffer.unread + odd, odd.into());
+        }
+        while done < length && !self.files.is_pipe_full(node)? {
+            let end = length.min(done + PAGE);
+            self.enqueue(node, from, done..end)?;
+            self.files.buffers.push(QueuedBuffer::new(node, end - done))?;
+            done = end;
+        }
+        if done > before {
+            self.notify_readers(node);
+        }
+        if done == length { Ok(done) } else { self.wait_to_go_on(file, true, done) }
     }
 
-    /// Tells the other end that the last descriptor of `file` has been closed.
-    pub fn note_closed(&mut self, file: OpenFile) -> Result {
-        match file.object {
-            Object::Pipe(node) => self.notify(|it| it.object == Object::Pipe(node), u32::MAX),
-            Object::Pair { from, to } => {
-                // With bytes unread, the other end would get an error once.
-                let has_unread = self.files.queued_bytes(from) > 0;
-                unsupported_if(has_unread && self.files.in_use().any(|other| reads(other, to)))?;
-                self.shut_pair(from, to, RECEIVING | SENDING);
-            }
-            _ => {}
+    pub fn notify_readers(&mut self, node: u16) {
+        self.notify(|file| reads(file, node), POLLIN);
+    }
+
+    /// `F_SETPIPE_SZ`.
+    pub fn resize_pipe(&mut self, node: u16, size: u32) -> Reply {
+        /// What anyone may ask for, unless the machine is set otherwise.
+        const USUAL_MAX_SIZE: u32 = 1 << 20;
+        unsupported_if(size > USUAL_MAX_SIZE || self.files.node(node).queue.doubt > 0)?;
+        let buffers = size.div_ceil(PAGE as u32).next_power_of_two();
+        fail_if(self.files.buffers_of(node).count() > buffers as usize, EBUSY)?;
+        self.files.node(node).queue.capacity = buffers;
+        self.notify(|file| writes(file, node), u32::MAX);
+        Ok(u64::from(buffers) * PAGE)
+    }
+
+    /// Gives a new `file` of a named pipe the descriptor `number`, and waits for its other end.
+    pub fn open_named_pipe(&mut self, number: usize, mut file: OpenFile, node: u16) -> Reply {
+        let may_wait = file.flags & O_NONBLOCK == 0;
+        let (has_reader, has_writer) = (self.files.has_reader(node), self.files.has_writer(node));
+        fail_if(!may_wait && !file.may_read() && !has_reader, ENXIO)?;
+        if !has_reader && !has_writer {
+            let [real, _] = self.real.template(Template::Pipe)?;
+            self.files.node(node).queue.capacity = self.real.capacity(real)?;
+        }
+        let opens = &mut self.files.node(node).queue.opens;
+        opens[READERS] += u32::from(file.may_read());
+        opens[WRITERS] += u32::from(file.may_write());
+        let (has_partner, partners) = match file.flags & O_ACCMODE {
+            O_RDONLY => (has_writer, opens[WRITERS]),
+            O_WRONLY => (has_reader, opens[READERS]),
+            _ => (true, 0),
+        };
+        file.offset = if has_partner { 0 } else { u64::from(partners) + 1 };
+        self.add_file_as(number, file)?;
+        self.process.wake_file_waiters(u64::MAX);
+        if has_partner || !may_wait { Ok(number as u64) } else { self.await_partner(number as u64) }
+    }
+
+    /// Waits in `open` until the other end of the named pipe behind `number` has been opened.
+    pub fn await_partner(&mut self, number: u64) -> Reply {
+        let file = self.file(number).map_err(Stop::unless_error)?;
+        let Object::Pipe(node) = file.object else { return Err(Stop::Unsupported) };
+        let partners =
+            self.files.node(node).queue.opens[if file.may_read() { WRITERS } else { READERS }];
+        if u64::from(partners) + 1 != file.offset {
+            return Ok(number);
+        }
+        self.process.thread().progress = number + 1;
+        let stop = self.process.wait_or_restart(Wait::Files);
+        if !matches!(stop, Stop::Waiting) {
+            self.close(number)?;
+        }
+        Err(stop)
+    }
+
+    /// Tells the other ends that an open file of a pipe is gone.
+    pub fn note_pipe_closed(&mut self, node: u16) -> Result {
+        match (self.files.has_reader(node), self.files.has_writer(node)) {
+            (false, false) => self.clear_queue(node)?,
+            (true, true) => {}
+            _ => self.notify(|file| file.object == Object::Pipe(node), u32::MAX),
         }
         Ok(())
     }

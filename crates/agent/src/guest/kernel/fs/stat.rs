@@ -1,9 +1,9 @@
-//! A file's attributes, and what they let the program do.
+//! A file's attributes, and those of the file system that it lies in.
 
-use super::files::{Backing, Found, INPUT, Node};
+use super::files::{Backing, FileId, INPUT, Node, Origin};
 use super::open_file::{Object, OpenFile};
 use crate::guest::kernel::Kernel;
-use crate::guest::linux::Path;
+use crate::guest::linux::{Area, RealFile};
 use crate::guest::prelude::*;
 
 impl Kernel {
@@ -11,6 +11,8 @@ impl Kernel {
         let Node { mut stat, backing, .. } = *self.files.node(index);
         if backing == Backing::Input {
             stat.set_dense_size(self.input.length());
+        } else if matches!(stat.kind(), S_IFIFO | S_IFSOCK) {
+            stat.set_dense_size(0);
         }
         if index == INPUT { self.repeatable(stat, 1) } else { stat }
     }
@@ -20,28 +22,55 @@ impl Kernel {
         if Host.setup.date == 0 { stat } else { Stat { device: 1, inode, ..stat } }
     }
 
-    pub fn stat_of(&mut self, found: Found) -> Result<Stat> {
-        let stat = match found {
-            Found::Real(stat) => stat,
-            Found::Node(node) => self.stat_of_node(node),
-            Found::Output(stream, _) => {
-                let mut stat =
-                    self.machine.outputs[usize::from(stream)].ok_or(Stop::Unsupported)?;
-                stat.set_dense_size(self.files.output_sizes[usize::from(stream)]);
-                self.repeatable(stat, 2 + u64::from(stream))
-            }
-        };
-        Ok(if stat.kind() == S_IFDIR { self.files.with_changes(stat) } else { stat })
+    pub fn stat_of(&mut self, file: FileId) -> Result<Stat> {
+        match file {
+            FileId::Real(real) => Ok(self.real.stat(real)),
+            FileId::Node(node) => Ok(self.stat_of_node(node)),
+            FileId::Open(index) => self.stat_of_file(self.files.open[usize::from(index)]),
+            FileId::Proc(file) => self.stat_in_proc(file),
+        }
+    }
+
+    /// As `stat_of`, for a caller that needs no size. The input's would make the run depend on it.
+    pub fn attributes_of(&mut self, file: FileId) -> Result<Stat> {
+        if let FileId::Node(node) = file {
+            Ok(self.files.node(node).stat)
+        } else {
+            self.stat_of(file)
+        }
     }
 
     pub fn stat_of_file(&mut self, file: OpenFile) -> Result<Stat> {
-        match file.object {
-            Object::Node(node) => self.stat_of(Found::Node(node)),
-            Object::Output(stream) => self.stat_of(Found::Output(stream, file.real)),
-            Object::Pipe(node) | Object::Pair { from: node, .. } => {
-                Ok(Stat { size: 0, blocks: 0, ..self.files.node(node).stat })
+        match (file.object, file.location) {
+            (Object::Node(node), _) => Ok(self.stat_of_node(node)),
+            (Object::Output(stream), _) => {
+                let mut stat =
+                    self.machine.outputs[usize::from(stream)].ok_or(Stop::Unsupported)?;
+                stat.set_dense_size(self.files.output_sizes[usize::from(stream)]);
+                Ok(self.repeatable(stat, 2 + u64::from(stream)))
             }
-            _ => self.stat_of(Found::Real(sys::fstat(file.real.into())?)),
+            (
+                Object::Pipe(node) | Object::Pair { from: node, .. } | Object::Netlink { node, .. },
+                _,
+            ) => Ok(self.stat_of_node(node)),
+            (_, Some(location)) => self.stat_of(location.file),
+            (_, None) => Ok(sys::fstat(file.real.into())?),
+        }
+    }
+
+    /// The attributes of a file that the process makes in no folder, and that is like `real`.
+    pub fn stat_for_new(&mut self, real: u32) -> Result<Stat> {
+        let (like, who) = (self.real.by_descriptor(real)?, self.process.settings.credentials);
+        let (user, group) = (who.user.file_system, who.group.file_system.into());
+        Ok(Stat { user, group, times: [self.clock.file_time(); 3], ..self.real.stat(like) })
+    }
+
+    /// The `S_IFMT` bits of a file's mode.
+    pub fn kind_of(&mut self, file: FileId) -> Result<u32> {
+        match file {
+            FileId::Node(node) => Ok(self.files.node(node).stat.kind()),
+            FileId::Proc(file) => Ok(file.kind()),
+            _ => Ok(self.stat_of(file)?.kind()),
         }
     }
 
@@ -54,25 +83,78 @@ impl Kernel {
         stat
     }
 
-    /// Fails unless the program may use what is at `path` in the `wanted` ways.
-    pub fn check_permission(&mut self, path: &Path, found: Found, wanted: u32) -> Result {
-        let stat = self.stat_of(found)?;
-        let for_anyone = wanted * 0o111;
-        let (user, is_real) = (self.process.user, matches!(found, Found::Real(_)));
-        let is_granted = match () {
-            () if wanted & MAY_WRITE == 0 && stat.mode & for_anyone == for_anyone => true,
-            () if is_real && wanted == MAY_WRITE => {
-                return Ok(self.real.check_writable(path).map(drop)?);
+    /// The real file that `file` is, or that its node stands for.
+    pub fn real_file(&mut self, file: FileId) -> Option<RealFile> {
+        match file {
+            FileId::Real(real) => Some(real),
+            FileId::Node(node) => match self.files.node(node).origin {
+                Origin::Itself(real) => Some(real),
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    /// That, or else a real file in the same mount.
+    pub fn real_neighbour(&mut self, file: FileId) -> Result<RealFile> {
+        match file {
+            FileId::Real(real) => Ok(real),
+            FileId::Node(node) => match self.files.node(node).origin {
+                Origin::Itself(real) | Origin::Below(real) => Ok(real),
+                Origin::None => self.real.by_descriptor(self.files.node(node).real),
+            },
+            FileId::Open(index) => {
+                self.real.by_descriptor(self.files.open[usize::from(index)].real)
             }
-            () if is_real => return Ok(path.check_access(wanted).map(drop)?),
-            () if user.owns_all_files => {
-                wanted & MAY_EXECUTE == 0 || stat.kind() == S_IFDIR || stat.mode & 0o111 != 0
-            }
-            () if stat.user == user.id && stat.mode >> 6 & wanted == wanted => true,
-            () if stat.user == user.id && !user.has_capabilities => false,
-            // It would depend on the user's groups, or on single capabilities.
-            () => return Err(Stop::Unsupported),
-        };
-        if is_granted { Ok(()) } else { Err(EACCES.into()) }
+            FileId::Proc(_) => self.real_process_folder(),
+        }
+    }
+
+    pub fn file_system_of(&mut self, file: FileId) -> Result<FileSystem> {
+        let real = self.real_neighbour(file)?;
+        self.real.file_system(real)
+    }
+
+    pub fn mount_of(&mut self, file: FileId) -> Result<u64> {
+        let real = self.real_neighbour(file)?;
+        self.real.mount(real)
+    }
+
+    /// Hands the run over unless two files lie in one mount. The containment has mounts where the
+    /// machine has none, so it is not known whether a call would fail for that.
+    pub fn check_same_mount(&mut self, first: FileId, second: FileId) -> Result {
+        unsupported_if(first != second && self.mount_of(first)? != self.mount_of(second)?)
+    }
+
+    /// Whether it is one of the kernel's controls, which do not store what is written to them.
+    pub fn is_kernels(&self, file: FileId) -> bool {
+        match file {
+            FileId::Real(real) => self.real.area(real) != Area::Storage,
+            FileId::Proc(_) => true,
+            FileId::Node(_) | FileId::Open(_) => false,
+        }
+    }
+
+    /// What `statx` says. The real kernel gives what `stat` lacks, such as the time of birth.
+    pub fn extended_stat_of(&mut self, file: FileId, wanted: u32) -> Result<ExtendedStat> {
+        let (stat, real) = (self.stat_of(file)?, self.real_neighbour(file)?);
+        let answer = self.real.extended_stat(real, wanted)?;
+        let is_itself = self.real_file(file).is_some();
+        let [accessed, modified, changed] = stat.times;
+        let device = stat.device;
+        Ok(ExtendedStat {
+            attributes: if is_itself { answer.attributes } else { 0 },
+            links: stat.links as u32,
+            user: stat.user,
+            group: stat.group as u32,
+            mode: stat.mode,
+            inode: stat.inode,
+            size: stat.size,
+            blocks: stat.blocks,
+            times: [accessed, answer.times[1], changed, modified],
+            device: [device >> 8 & 0xfff, device & 0xff | device >> 12 & 0xf_ff00]
+                .map(|it| it as u32),
+            ..answer
+        })
     }
 }

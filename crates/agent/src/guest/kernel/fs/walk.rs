@@ -1,237 +1,311 @@
 //! Resolving a path one name at a time, as the kernel does.
 //!
-//! Each name is looked up first among those that the run has made or deleted, and then in the real
-//! file system. Links are followed here, since one may lead to a file that is only in memory.
+//! Links are followed here rather than by the real kernel, since any step may lead to a file that
+//! is only in memory. A call that makes or deletes a name stops at the folder that holds it, as
+//! each such call has rules of its own for the last name.
 
-use super::files::{Found, INPUT};
-use super::open_file::Object;
+use super::files::{FileId, Node, Origin};
+use super::names::Location;
 use crate::guest::kernel::{Kernel, Subject};
-use crate::guest::linux::Path;
+use crate::guest::linux::Area;
 use crate::guest::prelude::*;
 
-const MAX_NAME: usize = 255;
 const MAX_LINKS: u32 = 40;
 
-/// What the real process has under these names in its `/proc` folder is true of the program too.
-/// The rest would show the agent's memory, threads and descriptors.
-const TRUE_IN_PROC: [&[u8]; 10] = [
-    b"auxv",
-    b"cgroup",
-    b"cmdline",
-    b"environ",
-    b"exe",
-    b"gid_map",
-    b"mountinfo",
-    b"mounts",
-    b"net",
-    b"uid_map",
-];
-
-/// How a path was written to end.
+/// How a path was written to end, apart from slashes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LastPart {
     Name,
-    NameAndSlash,
-    /// In `.` or `..`, or with no name at all.
-    Dots,
+    Dot,
+    DotDot,
+    /// It has nothing but slashes.
+    Root,
+}
+
+/// How to resolve a path.
+#[derive(Clone, Copy, Default)]
+pub struct Lookup {
+    /// Whether a link at its end is followed too.
+    pub follows: bool,
+    /// Whether it is for `open` with `O_CREAT`.
+    pub creates: bool,
+    /// The `RESOLVE_` flags of `openat2`.
+    pub restrictions: u64,
+}
+
+/// A path that has been resolved up to its last part.
+pub struct Parent {
+    pub folder: FileId,
+    /// A name that is too long is cut to one byte more than any may have.
+    pub name: List<u8, { MAX_NAME + 1 }>,
+    pub last: LastPart,
+    pub has_slash: bool,
 }
 
 /// Where a path leads. Its folder exists.
 pub struct ResolvedPath {
-    pub path: Path,
-    pub found: Option<Found>,
-    pub last: LastPart,
+    pub parent: Parent,
+    pub found: Option<Location>,
 }
 
 impl ResolvedPath {
-    pub fn existing(&self) -> Result<Found> {
+    pub fn existing(&self) -> Result<Location> {
         Ok(self.found.ok_or(ENOENT)?)
     }
 }
 
+/// One part of a path, and the folder that it is looked up in.
+#[derive(Clone, Copy)]
+struct Step {
+    folder: FileId,
+    /// Where it lies in `Walk::text`.
+    name: Span,
+    part: LastPart,
+    has_slash: bool,
+}
+
+/// Where a link leads.
+enum Target {
+    /// To the path that lies here in `Walk::text`.
+    Text(Span),
+    /// Straight to a file, as those in `/proc/self/fd` do.
+    File(Location),
+}
+
+/// The path that is being resolved, and behind it the target of each link on the way.
+type Text = List<u8, { 4 * MAX_PATH }>;
+
 /// The state of one resolution.
-struct Walk {
-    path: Path,
-    last: LastPart,
+struct Walk<'a> {
+    text: &'a mut Text,
+    root: FileId,
     links: u32,
+    restrictions: u64,
 }
 
-fn number(digits: &[u8]) -> Option<u64> {
-    let is_plain = digits.iter().all(u8::is_ascii_digit) && !matches!(digits, [b'0', _, ..]);
-    core::str::from_utf8(digits).ok().filter(|_| is_plain)?.parse::<u32>().ok().map(u64::from)
-}
+impl Walk<'_> {
+    fn has(&self, restrictions: u64) -> bool {
+        self.restrictions & restrictions != 0
+    }
 
-/// For a path in a process's `/proc` folder, the process's id and the rest of the path.
-fn in_proc(path: &Path) -> Option<(u64, &[u8])> {
-    let rest = path.text().strip_prefix(b"/proc/")?;
-    let (id, rest) =
-        rest.split_at(rest.iter().position(|&byte| byte == b'/').unwrap_or(rest.len()));
-    Some((number(id)?, rest))
+    fn parent(&self, step: Step) -> Parent {
+        let (whole, mut name) = (self.text.at(step.name), List::new());
+        name.set(&whole[..whole.len().min(MAX_NAME + 1)]);
+        Parent { folder: step.folder, name, last: step.part, has_slash: step.has_slash }
+    }
 }
 
 impl Kernel {
     /// Resolves the path at `pointer` in the program's memory, from the descriptor `folder`.
-    /// With `follow`, a link at its end is followed too.
-    pub fn resolve(&mut self, folder: u64, pointer: u64, follow: bool) -> Result<ResolvedPath> {
-        self.subject = Subject::Path(pointer);
-        unsupported_if(self.process.settings.is_landlocked)?;
-        let given = self.process.memory.c_string(pointer)?;
-
-        if self.files.named(given) == Some(Some(INPUT)) {
-            let found = Some(Found::Node(INPUT));
-            return Ok(ResolvedPath { path: Path::new(given)?, found, last: LastPart::Name });
-        }
-        let mut text = List::<u8, MAX_PATH>::new();
-        text.extend(given)?;
-        let path = match text.first().ok_or(ENOENT)? {
-            b'/' => Path::root(),
-            _ => self.path_of(folder)?,
-        };
-        let mut walk = Walk { path, last: LastPart::Dots, links: 0 };
-        match self.walk(&mut walk, &text, follow) {
-            // We ask by the absolute path, whose upper folders the program need not pass through.
-            Err(Stop::Error(EACCES)) if text[0] != b'/' => Err(Stop::Unsupported),
-            // It would list our descriptors.
-            Ok(_) if matches!(in_proc(&walk.path), Some((_, b"/fd"))) => Err(Stop::Unsupported),
-            found => Ok(ResolvedPath { found: found?, path: walk.path, last: walk.last }),
-        }
+    /// With `follows`, a link at its end is followed too.
+    pub fn resolve(&mut self, folder: u64, pointer: u64, follows: bool) -> Result<ResolvedPath> {
+        self.resolve_with(folder, pointer, Lookup { follows, ..Lookup::default() })
     }
 
-    /// The path of the folder that a descriptor of the program's, or `AT_FDCWD`, refers to.
-    pub fn path_of(&mut self, descriptor: u64) -> Result<Path> {
-        if descriptor as u32 == AT_FDCWD as u32 {
-            return Ok(Path::new(&self.process.settings.working_folder)?);
-        }
-        let file = *self.open_file(descriptor)?;
-        match file.object {
-            Object::Opaque => Err(Stop::Unsupported),
-            _ if self.stat_of_file(file)?.kind() != S_IFDIR => Err(ENOTDIR.into()),
-            Object::Node(node) => {
-                Ok(Path::new(self.files.name_of(node).ok_or(Stop::Unsupported)?)?)
-            }
-            _ => Path::behind(file.real),
-        }
+    pub fn resolve_with(&mut self, folder: u64, pointer: u64, how: Lookup) -> Result<ResolvedPath> {
+        let mut text = Text::new();
+        self.read_path(pointer, &mut text)?;
+        self.resolve_whole(folder, &mut text, how)
     }
 
-    /// Takes `walk` along `text`. Only the last name may turn out to be missing.
-    fn walk(&mut self, walk: &mut Walk, text: &[u8], follow: bool) -> Result<Option<Found>> {
-        if text.starts_with(b"/") {
-            walk.path = Path::root();
-        }
-        let mut names = text.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
-        let has_slash = text.ends_with(b"/");
-        while let Some(name) = names.next() {
-            let is_last = names.peek().is_none();
-            let follow = follow || !is_last;
-            let found = match (name, in_proc(&walk.path)) {
-                (b"." | b"..", _) => self.stay_or_climb(walk, name == b"..")?,
-                (_, Some((_, b"/fd"))) => self.enter_descriptor(walk, name, follow)?,
-                (_, Some((process, b""))) if !self.is_true_in_proc(process, name) => {
-                    return Err(Stop::Unsupported);
-                }
-                _ => self.enter(walk, name, follow)?,
-            };
-            if is_last && has_slash && walk.last == LastPart::Name {
-                walk.last = LastPart::NameAndSlash;
-            }
-            let Some(found) = found else {
-                return if is_last { Ok(None) } else { Err(ENOENT.into()) };
-            };
-            match self.files.kind_of(found) {
-                _ if is_last && !has_slash => return Ok(Some(found)),
-                S_IFDIR if is_last => return Ok(Some(found)),
-                // The kernel checks a real folder as we ask about the next name.
-                S_IFDIR if matches!(found, Found::Real(_)) => {}
-                S_IFDIR => self.check_permission(&walk.path, found, MAY_EXECUTE)?,
-                // The calls that make or delete a name each have a rule of their own for this
-                // slash.
-                _ if is_last && !follow => return Err(Stop::Unsupported),
-                _ => return Err(ENOTDIR.into()),
-            }
-        }
-        walk.last = LastPart::Dots;
-        self.find(&walk.path)
-    }
-
-    fn is_true_in_proc(&self, process: u64, name: &[u8]) -> bool {
-        process == self.process.id
-            && (TRUE_IN_PROC.contains(&name) || name == b"fd")
-            && (name != b"cmdline" || self.input_argument == 0)
-    }
-
-    fn stay_or_climb(&mut self, walk: &mut Walk, climbs: bool) -> Result<Option<Found>> {
-        // A folder that was deleted before the snapshot has no path to ask by.
-        let here = self.find(&walk.path)?.ok_or(Stop::Unsupported)?;
-        self.check_permission(&walk.path, here, MAY_EXECUTE)?;
-        walk.last = LastPart::Dots;
-        if climbs {
-            walk.path.pop();
-        }
-        self.find(&walk.path)
-    }
-
-    fn enter(&mut self, walk: &mut Walk, name: &[u8], follow: bool) -> Result<Option<Found>> {
-        if name.len() > MAX_NAME {
-            unsupported_if(walk.path.is_kernels())?;
-            return Err(ENAMETOOLONG.into());
-        }
-        walk.path.push(name)?;
-        walk.last = LastPart::Name;
-        match self.find(&walk.path)? {
-            Some(Found::Real(stat)) if follow && stat.kind() == S_IFLNK => {
-                walk.links += 1;
-                fail_if(walk.links > MAX_LINKS, ELOOP)?;
-                let target = self.real.link_target(&walk.path)?;
-                walk.path.pop();
-                self.walk(walk, target.text(), true)
-            }
-            found => Ok(found),
-        }
-    }
-
-    /// Goes to `/proc/self/fd/NUMBER`, where the kernel would show our descriptors.
-    fn enter_descriptor(
+    /// As `resolve`, for a path that the agent has at hand.
+    pub fn resolve_bytes(
         &mut self,
-        walk: &mut Walk,
-        digits: &[u8],
-        follow: bool,
-    ) -> Result<Option<Found>> {
-        let descriptor = number(digits).ok_or(Stop::Unsupported)?;
-        let file = *self.open_file(descriptor).map_err(|_| Stop::Unsupported)?;
-        unsupported_if(self.real.is_borrowed(file.real))?;
-        let is_folder = follow && self.stat_of_file(file)?.kind() == S_IFDIR;
-        walk.path =
-            if is_folder { self.path_of(descriptor)? } else { Path::of_descriptor(file.real)? };
-        walk.last = LastPart::Name;
-        let is_in_place = |object| object == Object::Node(INPUT) && !self.files.has_changes;
-        Ok(Some(match file.object {
-            Object::Node(node) if follow => Found::Node(node),
-            Object::Output(stream) if follow => Found::Output(stream, file.real),
-            Object::Real | Object::Null | Object::Zeroes | Object::Random if follow => {
-                Found::Real(sys::fstat(file.real.into())?)
-            }
-            object if object == Object::Real || object.is_device() || is_in_place(object) => {
-                Found::Real(self.real.stat(&walk.path)?)
-            }
-            _ => return Err(Stop::Unsupported),
-        }))
+        folder: u64,
+        path: &[u8],
+        follows: bool,
+    ) -> Result<ResolvedPath> {
+        let mut text = Text::new();
+        text.extend(path)?;
+        self.resolve_whole(folder, &mut text, Lookup { follows, ..Lookup::default() })
     }
 
-    /// What is at a path that has been resolved.
-    pub fn find(&mut self, path: &Path) -> Result<Option<Found>> {
-        if let Some(named) = self.files.named(path.text()) {
-            return Ok(named.map(Found::Node));
+    /// Resolves all but the last part of the path at `pointer`.
+    pub fn resolve_parent(&mut self, folder: u64, pointer: u64) -> Result<Parent> {
+        let mut text = Text::new();
+        self.read_path(pointer, &mut text)?;
+        let whole = (0, text.len() as u32);
+        let (mut walk, start) = self.begin_walk(folder, &mut text, 0)?;
+        let step = self.walk_to_last(&mut walk, start, whole)?;
+        Ok(walk.parent(step))
+    }
+
+    /// What the descriptor `folder`, or `AT_FDCWD`, refers to. It need not be a folder.
+    pub fn locate_start(&mut self, folder: u64) -> Result<Location> {
+        if folder as u32 != AT_FDCWD as u32 {
+            return self.locate_descriptor(folder);
         }
-        match self.real.stat(path) {
-            // By identity, since a file may have several names.
-            Ok(stat) if stat.kind() == S_IFREG => Ok(Some(
-                self.files.node_for(stat.identity()).map_or(Found::Real(stat), Found::Node),
-            )),
-            Ok(stat) => Ok(Some(Found::Real(stat))),
-            // The second is the answer below a folder that the run has made in place of a real
-            // file.
-            Err(ENOENT | ENOTDIR) => Ok(None),
-            Err(errno) => Err(errno.into()),
+        let folder = self.folder(self.process.settings.working_folder)?;
+        Ok(self.locate_folder(folder))
+    }
+
+    fn read_path(&mut self, pointer: u64, text: &mut Text) -> Result {
+        self.subject = Subject::Path(pointer);
+        Ok(text.extend(self.process.memory.c_string(pointer)?)?)
+    }
+
+    fn resolve_whole(&mut self, folder: u64, text: &mut Text, how: Lookup) -> Result<ResolvedPath> {
+        let whole = (0, text.len() as u32);
+        let (mut walk, start) = self.begin_walk(folder, text, how.restrictions)?;
+        let (step, found) = self.walk(&mut walk, start, whole, how, true)?;
+        Ok(ResolvedPath { parent: walk.parent(step), found })
+    }
+
+    /// Gives the folder that a relative path starts in, too.
+    fn begin_walk<'a>(
+        &mut self,
+        folder: u64,
+        text: &'a mut Text,
+        restrictions: u64,
+    ) -> Result<(Walk<'a>, FileId)> {
+        unsupported_if(self.process.settings.is_landlocked)?;
+        let is_absolute = *text.first().ok_or(ENOENT)? == b'/';
+        let root = self.folder(self.process.settings.root)?;
+        let mut walk = Walk { text, root, links: 0, restrictions };
+        if is_absolute && !walk.has(RESOLVE_IN_ROOT) {
+            return Ok((walk, root));
+        }
+        let start = self.locate_start(folder)?.file;
+        fail_if(self.kind_of(start)? != S_IFDIR, ENOTDIR)?;
+        if walk.has(RESOLVE_BENEATH | RESOLVE_IN_ROOT) {
+            walk.root = start;
+        }
+        Ok((walk, start))
+    }
+
+    /// Goes along the `path` in the walk's text. Only its last name may turn out to be missing.
+    /// It `is_final` unless it is the target of a link in the middle of another.
+    fn walk(
+        &mut self,
+        walk: &mut Walk<'_>,
+        mut start: FileId,
+        mut path: Span,
+        how: Lookup,
+        is_final: bool,
+    ) -> Result<(Step, Option<Location>)> {
+        let mut must_be_folder = false;
+        loop {
+            let step = self.walk_to_last(walk, start, path)?;
+            fail_if(how.creates && step.has_slash && step.part == LastPart::Name, EISDIR)?;
+            must_be_folder |= step.has_slash;
+            let Some(mut found) = self.take_step(walk, step)? else { return Ok((step, None)) };
+            if (how.follows || must_be_folder) && self.kind_of(found.file)? == S_IFLNK {
+                match self.follow(walk, step.folder, found.file, is_final)? {
+                    Target::File(target) => found = target,
+                    Target::Text(target) => {
+                        (start, path) = (step.folder, target);
+                        continue;
+                    }
+                }
+            }
+            fail_if(must_be_folder && self.kind_of(found.file)? != S_IFDIR, ENOTDIR)?;
+            return Ok((step, Some(found)));
+        }
+    }
+
+    /// Goes along all but the last part of `path`, and returns the step that is left.
+    fn walk_to_last(&mut self, walk: &mut Walk<'_>, start: FileId, path: Span) -> Result<Step> {
+        let (mut at, end) = path;
+        let count = |text: &Text, from: u32, is_slash: bool| {
+            text.at((from, end)).iter().take_while(|&&it| (it == b'/') == is_slash).count() as u32
+        };
+        let slashes = count(walk.text, at, true);
+        fail_if(slashes > 0 && walk.has(RESOLVE_BENEATH), EXDEV)?;
+        let mut folder = if slashes > 0 { walk.root } else { start };
+        at += slashes;
+        if at == end {
+            return Ok(Step { folder, name: (at, at), part: LastPart::Root, has_slash: false });
+        }
+        loop {
+            self.check_permission(folder, MAY_EXECUTE)?;
+            let name = (at, at + count(walk.text, at, false));
+            at = name.1 + count(walk.text, name.1, true);
+            let part = match walk.text.at(name) {
+                b"." => LastPart::Dot,
+                b".." => LastPart::DotDot,
+                _ => LastPart::Name,
+            };
+            let step = Step { folder, name, part, has_slash: at > name.1 };
+            if at == end {
+                return Ok(step);
+            }
+            folder = self.enter(walk, step)?;
+        }
+    }
+
+    /// Takes a step in the middle of a path, which must lead to a folder.
+    fn enter(&mut self, walk: &mut Walk<'_>, step: Step) -> Result<FileId> {
+        let found = self.take_step(walk, step)?.ok_or(ENOENT)?.file;
+        let target = match self.kind_of(found)? {
+            S_IFDIR => return Ok(found),
+            S_IFLNK => match self.follow(walk, step.folder, found, false)? {
+                Target::File(target) => target,
+                Target::Text(target) => {
+                    let how = Lookup { follows: true, ..Lookup::default() };
+                    self.walk(walk, step.folder, target, how, false)?.1.ok_or(ENOENT)?
+                }
+            },
+            _ => return Err(ENOTDIR.into()),
+        };
+        fail_if(self.kind_of(target.file)? != S_IFDIR, ENOTDIR).map(|()| target.file)
+    }
+
+    fn take_step(&mut self, walk: &Walk<'_>, step: Step) -> Result<Option<Location>> {
+        let found = match step.part {
+            LastPart::Name => self.look_up(step.folder, walk.text.at(step.name))?,
+            LastPart::DotDot if step.folder != walk.root => {
+                let above = self.folder_above(step.folder)?;
+                Some(self.locate_folder(above))
+            }
+            LastPart::DotDot if walk.has(RESOLVE_BENEATH) => return Err(EXDEV.into()),
+            _ => Some(self.locate_folder(step.folder)),
+        };
+        if let Some(found) = found.filter(|_| walk.has(RESOLVE_NO_XDEV)) {
+            self.check_same_mount(step.folder, found.file)?;
+        }
+        Ok(found)
+    }
+
+    fn follow(
+        &mut self,
+        walk: &mut Walk<'_>,
+        folder: FileId,
+        link: FileId,
+        is_final: bool,
+    ) -> Result<Target> {
+        walk.links += 1;
+        fail_if(walk.links > MAX_LINKS, ELOOP)?;
+        if is_final {
+            self.check_may_follow(folder, link)?;
+        }
+        fail_if(walk.has(RESOLVE_NO_SYMLINKS), ELOOP)?;
+        let target = match link {
+            FileId::Proc(link) => match self.file_behind_proc_link(link)? {
+                Some(_) if walk.has(RESOLVE_NO_MAGICLINKS) => return Err(ELOOP.into()),
+                Some(_) if walk.has(!0) => return Err(EXDEV.into()),
+                Some(target) => return Ok(Target::File(target)),
+                None => walk.text.append(self.proc_link_target(link)?.text())?,
+            },
+            // It may be one of those that lead straight to a file.
+            FileId::Real(real) if walk.has(!0) && self.real.area(real) != Area::Storage => {
+                return Err(Stop::Unsupported);
+            }
+            _ => walk.text.append(self.link_target(link)?)?,
+        };
+        let is_absolute = *walk.text.at(target).first().ok_or(Stop::Unsupported)? == b'/';
+        unsupported_if(is_absolute && walk.has(RESOLVE_NO_XDEV))?;
+        Ok(Target::Text(target))
+    }
+
+    /// The target of a link, other than those that the agent makes up in `/proc`.
+    pub fn link_target(&mut self, link: FileId) -> Result<&[u8]> {
+        match link {
+            FileId::Real(real) => self.real.link_target(real),
+            FileId::Node(node) => match *self.files.node(node) {
+                Node { origin: Origin::Itself(real), .. } => self.real.link_target(real),
+                node => Ok(self.files.names.get().text.at(node.target)),
+            },
+            FileId::Open(_) | FileId::Proc(_) => Err(Stop::Unsupported),
         }
     }
 }

@@ -17,6 +17,11 @@ pub fn with_synonyms(events: u32) -> u32 {
     SYNONYMS.iter().filter(|pair| events & pair.0 != 0).fold(events, |all, pair| all | pair.1)
 }
 
+/// The bit in `Thread::watched` for the open file at `index`.
+pub fn watched_bit(index: u16) -> u64 {
+    1 << (index % 64)
+}
+
 impl Files {
     pub fn add_to_ready_list(&mut self, index: usize) {
         if self.watches[index].ready_order == 0 {
@@ -41,16 +46,18 @@ impl Kernel {
 
     /// As `notify`; `is_affected` also gets each file's place in `Files::open`.
     pub fn notify_open_files(&mut self, is_affected: impl Fn(u16, &OpenFile) -> bool, events: u32) {
+        let open = (0..).zip(self.files.open.iter());
+        let affected =
+            open.filter(|(index, file)| file.references > 0 && is_affected(*index, file));
+        let mut watched = affected.fold(0, |all, (index, _)| all | watched_bit(index));
         for index in 0..self.files.watches.len() {
-            let watch = self.files.watches[index];
-            let descriptor = self.process.descriptors.get(watch.descriptor.into());
-            let Ok(&mut descriptor) = descriptor else { continue };
-            let file = &self.files.open[usize::from(descriptor.file)];
-            let is_wanted = watch.events & with_synonyms(events) & 0xffff != 0;
-            if is_wanted && is_affected(descriptor.file, file) {
+            let Watch { file, epoll, events: wanted, .. } = self.files.watches[index];
+            let is_wanted = wanted & with_synonyms(events) & 0xffff != 0;
+            if is_wanted && is_affected(file as u16, &self.files.open[file as usize]) {
                 self.files.add_to_ready_list(index);
+                watched |= watched_bit(epoll as u16);
             }
         }
-        self.process.threads.wake_file_waiters();
+        self.process.wake_file_waiters(watched);
     }
 }

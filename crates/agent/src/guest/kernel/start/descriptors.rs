@@ -4,19 +4,31 @@
 //! over.
 
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Backing, INPUT, Object, OpenFile, SocketKind, capacity_of};
+use crate::guest::kernel::clock::Clock;
+use crate::guest::kernel::fs::{
+    Backing, FileTimer, INPUT, Lock, LockOwner, Object, OpenFile, SocketKind,
+};
 use crate::guest::kernel::net::peer::PeerState;
-use crate::guest::linux::{InputSocket, Path, SocketAddress};
+use crate::guest::kernel::timers::as_countdown;
+use crate::guest::kernel::windows::server::MAX_PASSED;
+use crate::guest::linux::{InputSocket, RealFile, SocketAddress};
 use crate::guest::prelude::*;
+use crate::guest::process::Folder;
 
 impl Kernel {
     pub fn adopt_files(&mut self) -> Result {
-        self.adopt_input()?;
         let count = Host.setup.descriptor_count as usize;
+        // A pipe's bytes are copied to a second descriptor.
+        let reserved = 2 * count + if Host.setup.is_windows != 0 { MAX_PASSED } else { 0 };
+        self.real.claim_descriptors(self.process.descriptors.limit, reserved);
+        self.adopt_credentials()?;
+        self.adopt_folders()?;
+        self.adopt_input()?;
         // Taking over pipes and counters empties the real ones, so what is ready is asked first.
         for step in [Self::adopt_descriptor, Self::adopt_watches, Self::adopt_contents] {
             (0..count).try_for_each(|index| step(self, Host.setup.descriptors[index]))?;
         }
+        self.adopt_locks()?;
         if self.network.is_present() {
             let is_input =
                 |file: &OpenFile| file.object.is_input_socket() || file.object == Object::Listener;
@@ -25,22 +37,56 @@ impl Kernel {
         Ok(())
     }
 
+    fn adopt_folders(&mut self) -> Result {
+        self.real.adopt_root()?;
+        let mut path = [0; MAX_PATH];
+        let named = sys::fill(nr::GETCWD, [], &mut path).ok();
+        let named = named.and_then(|length| self.real.at_path(&path[..length as usize - 1]));
+        // It may be deleted, or lie below a folder that the program may not search.
+        let working_folder = named.or_else(|| {
+            let flags = (O_PATH | O_DIRECTORY).into();
+            let real = sys::simple(nr::OPENAT, [AT_FDCWD, c".".as_ptr() as u64, flags]).ok()?;
+            self.real.by_descriptor(real as u32).ok()
+        });
+        self.process.settings.working_folder = working_folder.map_or(Folder::Unknown, Folder::Real);
+        self.process.settings.root = Folder::Real(RealFile::ROOT);
+        Ok(())
+    }
+
     fn adopt_input(&mut self) -> Result {
         let setup = &Host.setup;
-        let path = setup.input_path();
-        let real = self.real.open(&Path::new(path)?)?;
-        let mut stat = sys::fstat(real.into())?;
-        if Host.setup.date != 0 {
-            stat.times[2] = [Host.setup.date, 0];
+        let found = self.resolve_bytes(AT_FDCWD, setup.input_path(), true)?.existing()?;
+        let input = self.real_file(found.file).ok_or(Stop::Unsupported)?;
+        self.machine.input_descriptor = self.open_real(input)?;
+        self.machine.input_path.extend(setup.input_path())?;
+        self.import(input, Backing::Input)?;
+        if setup.date != 0 {
+            self.files.node(INPUT).stat.times[2] = [setup.date, 0];
         }
-        self.files.add_node(stat, Backing::Input, real)?;
-        // Paths are looked up by what they resolve to.
-        let resolved = Path::behind(real).or_else(|_| Path::new(path))?;
-        Ok(self.files.set_name(resolved.text(), Some(INPUT), None)?)
+        Ok(())
+    }
+
+    fn adopt_locks(&mut self) -> Result {
+        let setup = &Host.setup;
+        for given in &setup.locks[..setup.lock_count as usize] {
+            let index = self.process.descriptors.get(given.descriptor.into())?.file;
+            let owner = match LockKind::from_code(given.kind).ok_or(Stop::Unsupported)? {
+                LockKind::Process => LockOwner::Process(self.process.id()),
+                LockKind::OpenFile => LockOwner::OpenFile(index),
+                LockKind::Flock => LockOwner::Flock(index),
+            };
+            let file = self.stat_of_file(self.files.open[usize::from(index)])?.identity();
+            let (is_exclusive, start, end) = (given.is_exclusive != 0, given.start, given.last + 1);
+            self.files
+                .locks
+                .get_mut()
+                .change(Lock { file, owner, is_exclusive, start, end }, true)?;
+        }
+        Ok(())
     }
 
     fn adopt_descriptor(&mut self, given: DescriptorSetup) -> Result {
-        let DescriptorSetup { number, same_as, flags, offset, locks, .. } = given;
+        let DescriptorSetup { number, same_as, flags, offset, .. } = given;
         if same_as != number {
             let mut descriptor = *self.process.descriptors.get(same_as.into())?;
             descriptor.close_on_exec = flags & O_CLOEXEC != 0;
@@ -58,8 +104,13 @@ impl Kernel {
         let is_usual = flags & (O_ASYNC | O_DIRECT) == 0;
         let object =
             self.adopt_object(given, stat).ok().filter(|_| is_usual).unwrap_or(Object::Opaque);
-        let file =
-            OpenFile { offset, socket, locks: locks as u8, ..OpenFile::new(object, number, flags) };
+        let may_be_inherited = !matches!(object, Object::Timer | Object::Signals(_) | Object::Ring);
+        let file = OpenFile {
+            offset,
+            socket,
+            may_be_inherited,
+            ..self.open_file_for(object, number, flags)?
+        };
         self.add_file_as(number as usize, file).map(drop)
     }
 
@@ -97,21 +148,22 @@ impl Kernel {
                 self.network.peer = peer;
                 object
             }
-            DescriptorKind::Silent | DescriptorKind::Signals | DescriptorKind::FileChanges => {
+            DescriptorKind::Ring => Object::Ring,
+            DescriptorKind::Signals => Object::Signals(value),
+            DescriptorKind::Timer if Clock::can_time_file(value as usize) => Object::Timer,
+            DescriptorKind::Silent | DescriptorKind::FileChanges => {
                 let is_connected = SocketAddress::of(number, nr::GETPEERNAME).is_ok();
                 let may_hear_others = self.has_helpers() || is_connected && !self.process.is_alone;
                 let sources = &mut self.machine.event_sources;
-                sources.signals |= kind == DescriptorKind::Signals;
                 sources.file_changes |= kind == DescriptorKind::FileChanges;
                 sources.other_processes |= may_hear_others;
-                self.clock.note_timer(sys::fetch(nr::TIMERFD_GETTIME, [number.into()]), 1);
                 match sys::poll(number)? {
                     events if events & (POLLIN | POLLPRI | POLLERR) == 0 => Object::Silent(events),
                     _ => Object::Opaque,
                 }
             }
             DescriptorKind::Server => Object::Server,
-            DescriptorKind::Opaque => Object::Opaque,
+            DescriptorKind::Timer | DescriptorKind::Opaque => Object::Opaque,
         })
     }
 
@@ -122,16 +174,23 @@ impl Kernel {
 
     /// What stands for the file, folder or device behind the real descriptor `number`.
     pub fn adopt_file(&mut self, number: u32, flags: u32, stat: Stat) -> Result<Object> {
-        /// A file in memory has at least the seal that forbids further ones, or none.
-        const HARMLESS_SEALS: u64 = 1;
-        let is_sealed = sys::query(number, F_GET_SEALS).is_ok_and(|it| it > HARMLESS_SEALS);
+        let file = self.real.identify(number)?;
+        if flags & O_PATH != 0 {
+            return Ok(Object::Real);
+        }
+        let is_stored = stat.kind() == S_IFREG || stat.is_folder();
+        if is_stored && flags & O_ACCMODE != O_WRONLY && flags & O_DIRECT == 0 {
+            self.real.note_readable(file, number);
+        }
         Ok(match (stat.kind(), self.files.node_for(stat.identity())) {
             (S_IFCHR, _) => Object::device(&stat).unwrap_or(Object::Opaque),
             (S_IFREG, Some(node)) => Object::Node(node),
             (S_IFREG | S_IFDIR, _) if flags & O_ACCMODE == O_RDONLY => Object::Real,
-            (S_IFREG, None) if !is_sealed => {
-                let readable = self.real.open(&Path::of_descriptor(number)?)?;
-                Object::Node(self.import(stat, readable)?)
+            (S_IFREG, None) => {
+                let node = self.import(file, Backing::Real)?;
+                let nameless = self.real.by_descriptor(number)?;
+                self.files.node(node).seals = self.real.seals(nameless).ok();
+                Object::Node(node)
             }
             _ => Object::Opaque,
         })
@@ -139,13 +198,13 @@ impl Kernel {
 
     /// An end of a pipe, or of a pair of sockets whose `other` end has this inode number.
     fn adopt_channel(&mut self, number: u32, flags: u32, stat: Stat, other: u64) -> Result<Object> {
-        const NOT_MODELLED: [(u32, u32); 2] = [SO_PASSCRED, SO_RCVTIMEO];
+        const NOT_MODELLED: [(u32, u32); 3] = [SO_PASSCRED, SO_RCVTIMEO, SO_SNDTIMEO];
         let mut node_of = |inode| match self.files.node_for((stat.device, inode)) {
             Some(node) => Ok(node),
             None => self.files.add_node(Stat { inode, size: 0, ..stat }, Backing::Own, number),
         };
         let (from, to) = (node_of(stat.inode)?, node_of(other)?);
-        self.files.node(to).queue.capacity = capacity_of(number, &stat)?;
+        self.files.node(to).queue.capacity = self.real.capacity(number)?;
         if stat.kind() == S_IFIFO {
             unsupported_if(flags & O_ACCMODE == O_RDWR)?;
             return Ok(Object::Pipe(from));
@@ -154,6 +213,9 @@ impl Kernel {
             |option| sys::socket_option(number, option).is_ok_and(|it| it.0[..4] != [0; 4]);
         let is_shut = sys::poll(number)? & (POLLHUP | POLLRDHUP) != 0;
         unsupported_if(is_shut || NOT_MODELLED.into_iter().any(is_set))?;
+        if sys::socket_option(number, SO_TYPE)?.0[0] == STREAM.into() {
+            self.files.node(to).queue.doubt = sys::count(number, BYTES_UNSENT)?;
+        }
         Ok(Object::Pair { from, to })
     }
 
@@ -170,20 +232,37 @@ impl Kernel {
                     self.open_file(own)?.object = Object::Opaque;
                     return Ok(());
                 }
-                Ok(_) => self.files.watches.push(Watch { epoll, ..watch })?,
+                Ok(_) => {
+                    let file = self.process.descriptors.get(watch.descriptor.into())?.file.into();
+                    self.files.watches.push(Watch { epoll, file, ..watch })?;
+                }
             }
         }
         self.adopt_ready_list(given.number)
     }
 
-    /// Takes over what a pipe or a pair holds, and finds out whether a counter is a semaphore.
+    /// Takes over what a pipe, a pair or a timer holds, and finds out whether a counter is a semaphore.
     fn adopt_contents(&mut self, given: DescriptorSetup) -> Result {
         let file = self.open_file(given.number.into())?;
-        let may_read = file.may_read();
+        let (may_read, has_packets) = (file.may_read(), file.socket_type() > STREAM);
         match &mut file.object {
             _ if given.same_as != given.number => {}
             &mut (Object::Pipe(node) | Object::Pair { from: node, .. }) if may_read => {
-                self.files.adopt_queued_bytes(node, given.number)?;
+                self.files.adopt_queue(node, given.number, has_packets)?;
+            }
+            Object::Ring => self.adopt_ring(
+                given.number.into(),
+                Host.setup.rings[given.value as usize % MAX_RINGS],
+            )?,
+            Object::Timer => {
+                let (real, file) =
+                    (given.number.into(), self.process.descriptors.get(given.number.into())?.file);
+                let countdown = as_countdown(0, sys::fetch(nr::TIMERFD_GETTIME, [real])?, 1);
+                let mut timer = FileTimer::new(file, given.value as usize, countdown);
+                if sys::poll(given.number)? & POLLIN != 0 {
+                    timer.expiries = sys::fetch(nr::READ, [real])?;
+                }
+                self.files.timers.push(timer)?;
             }
             Object::Counter { value, is_semaphore } => {
                 // Not every kernel tells, but from two or more a semaphore gives only one.

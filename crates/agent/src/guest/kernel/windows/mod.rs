@@ -4,5 +4,5 @@
 //! to a few of its `routines`, and answers its requests to wineserver in `server`.
 
 mod routines;
-mod server;
+pub mod server;
 pub mod state;

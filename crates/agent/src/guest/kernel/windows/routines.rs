@@ -78,7 +78,7 @@ impl Kernel {
                     self.process.memory.read::<[u64; 5]>(argument(6))?;
                 return self.map_view(third, offset, size, protection as u32).map(Some);
             }
-            WindowsRoutine::UnmapView if LAZY_ARENA.contains(&second) => {
+            WindowsRoutine::UnmapView if ANONYMOUS_ARENA.contains(&second) => {
                 let view = self.process.memory.regions.at(second).ok_or(Stop::Unsupported)?;
                 self.process.memory.unmap(view.range())?;
                 return Ok(Some(SUCCESS));
@@ -121,7 +121,7 @@ impl Kernel {
         unsupported_if(self.process.memory.read::<u64>(base)? != 0)?;
         let protection = if protection == READ_ONLY { PROT_READ } else { READ_WRITE };
         let view = NewMapping { place: None, length: page_up(length), protection };
-        let start = self.map_node(INPUT, offset, view)?;
+        let start = self.map_node(INPUT, offset, view, false)?;
         self.process.memory.write(base, start)?;
         self.process.memory.write(size, page_up(length)).map(|()| SUCCESS)
     }

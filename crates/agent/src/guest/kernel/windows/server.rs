@@ -7,12 +7,12 @@
 
 use super::state::{Conversation, HEAD, MAX_MESSAGE, refuse_if, word};
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Object, OpenFile};
+use crate::guest::kernel::fs::{Object, ResolvedPath};
 use crate::guest::prelude::*;
 use crate::guest::process::Buffers;
 
 /// Fewer than the usual limit of open files leaves beside the agent's others.
-const MAX_PASSED: usize = 400;
+pub const MAX_PASSED: usize = 400;
 const PENDING: u32 = 0x103;
 
 impl Kernel {
@@ -117,7 +117,24 @@ impl Kernel {
         } else {
             self.adopt_file(real, flags, stat)?
         };
-        self.add_file(OpenFile::new(object, real, flags))
+        let file = self.open_file_for(object, real, flags)?;
+        if let Object::Node(node) = file.object {
+            self.name_if_new(node, real)?;
+        }
+        self.add_file(file)
+    }
+
+    /// Gives a file its name if the server has made it, after the name was looked up in vain.
+    fn name_if_new(&mut self, node: u16, real: u32) -> Result {
+        let path = self.real.path_behind(real)?;
+        if self.files.node(node).stat.links > 0
+            && let Ok(ResolvedPath { parent, found: None }) =
+                self.resolve_bytes(AT_FDCWD, path.text(), false)
+        {
+            self.files.node(node).stat.links -= 1;
+            self.add_name(&parent, node)?;
+        }
+        Ok(())
     }
 
     /// Whether this run got `handle` by a request that ends with the input's path.

@@ -1,11 +1,10 @@
 //! Reading and writing the program's memory as the kernel would: a bad address is an error.
 //!
 //! Each range is checked against the program's mappings, which never include the agent's own
-//! memory. Pages that are about to be written join the hot set, and a trace is told of the write.
+//! values. Pages that are about to be written join the hot set, and a trace is told of the write.
 //! The slice that comes out borrows the [`Memory`], so no other can overlap it.
 
 use super::Memory;
-use super::pages::PageOrigin;
 use super::regions::{Absence, Region};
 use crate::guest::cpu::{self, Next};
 use crate::guest::prelude::*;
@@ -53,12 +52,8 @@ impl Memory {
                 _ => return Err(EFAULT.into()),
             };
             let last = page_up(end).min(region.end);
-            if let Some(origin) = region.origin.filter(|&it| write || it == PageOrigin::Zero) {
-                let mut pages = (page_down(next)..last).step_by(PAGE as usize);
-                if let Some(start) = pages.find(|&page| !self.pages.is_writable(page)) {
-                    self.make_accessible(Region { start, end: last, ..region }, origin)?;
-                }
-            }
+            let wanted = if write { READ_WRITE } else { PROT_READ };
+            self.make_accessible(Region { start: page_down(next), end: last, ..region }, wanted)?;
             next = last;
         }
         Ok(Readable { address, length })
@@ -114,10 +109,6 @@ impl Memory {
 
     /// Fills up to `length` bytes at `to` from a real descriptor, and returns how many.
     pub fn read_real(&mut self, real: u32, offset: u64, to: u64, length: u64) -> Reply {
-        // Preparing a buffer costs for each page, and most are far larger than the file.
-        let stat = sys::fstat(real.into())?;
-        let length =
-            if stat.size == 0 { length } else { length.min(stat.size.saturating_sub(offset)) };
         Ok(sys::fill(nr::PREAD64, [real.into(), 0, 0, offset], self.bytes_mut(to, length)?)?)
     }
 
@@ -134,17 +125,22 @@ impl Memory {
         Next::Dispatch
     }
 
-    /// A string that is shorter than the longest path, without its terminator.
-    pub fn c_string(&mut self, address: u64) -> Result<&[u8]> {
+    /// A string without its terminator, if it is shorter than `limit`.
+    pub fn string(&mut self, address: u64, limit: u64) -> Result<Option<&[u8]>> {
         let mut length = 0;
-        while length < MAX_PATH as u64 {
+        while length < limit {
             let at = address.wrapping_add(length);
-            let rest_of_page = self.bytes(at, (PAGE - at % PAGE).min(MAX_PATH as u64 - length))?;
+            let rest_of_page = self.bytes(at, (PAGE - at % PAGE).min(limit - length))?;
             if let Some(end) = rest_of_page.iter().position(|&byte| byte == 0) {
-                return Ok(self.get(Readable { address, length: length + end as u64 }));
+                return Ok(Some(self.get(Readable { address, length: length + end as u64 })));
             }
             length += rest_of_page.len() as u64;
         }
-        Err(ENAMETOOLONG.into())
+        Ok(None)
+    }
+
+    /// A string that is shorter than the longest path.
+    pub fn c_string(&mut self, address: u64) -> Result<&[u8]> {
+        Ok(self.string(address, MAX_PATH as u64)?.ok_or(ENAMETOOLONG)?)
     }
 }

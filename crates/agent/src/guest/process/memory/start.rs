@@ -1,14 +1,12 @@
 //! Taking over the process's memory: from here on, no page can be written without our knowing.
 
-use super::pages::PageOrigin;
+use super::backings::{Backing, Content};
+use super::heap::MAX_HEAP;
+use super::ranges::Ranged;
 use super::regions::Region;
-use super::{Locked, Memory};
+use super::{Absence, Locked, Memory};
 use crate::guest::linux::PageMap;
 use crate::guest::prelude::*;
-
-/// How far the stack may grow where its limit is larger still.
-const MAX_STACK: u64 = 1 << 30;
-const MAX_HEAP: u64 = 64 << 30;
 
 impl Memory {
     /// Takes the mappings over, given the limit on the stack's size and the machine's memory and
@@ -17,48 +15,76 @@ impl Memory {
         let setup = &Host.setup;
         self.is_windows = setup.is_windows != 0;
         self.bounds.lowest_break = setup.lowest_break;
-        self.bounds.max_mapping = max_mapping(total);
+        self.max_mapping = max_mapping(total);
         // Where it is locked is not known.
         let end = if setup.locked == 0 { 0 } else { u64::MAX };
         self.usage.locked = Locked { bytes: setup.locked, start: 0, end };
         self.page_map = PageMap::open();
         self.pages.reserve(setup.has_avx2 != 0)?;
-        sys::reserve(LAZY_ARENA, PROT_NONE)?;
         for &given in &setup.regions[..setup.region_count as usize] {
-            let RegionSetup { start, end, protection, inode, .. } = given;
-            let origin = Some(PageOrigin::Snapshot(0));
-            let mut region = Region::anonymous(start..end, protection as u8, origin);
-            (region.has_file, region.inode) = (given.has_file != 0, inode);
-            region.is_shared = given.is_shared != 0;
-            region.is_constant = region.has_file && !region.is_writable();
-            if given.is_stack != 0 {
-                let below = self.regions.all.last().map_or(0, |region| region.end + PAGE);
-                let lowest = below.max(end - page_down(stack_limit.min(MAX_STACK)));
-                self.bounds.stack = lowest..end;
-                if lowest < start {
-                    self.reserve_lazy(lowest..start, PROT_NONE)?;
-                }
-            }
-            if region.is_writable() {
-                sys::protect(start..end, region.real_protection())?;
-            }
-            self.regions.insert(region)?;
+            self.adopt_region(given)?;
+        }
+        if self.bounds.stack_end != 0 {
+            self.limit_stack(stack_limit.max(self.bounds.stack_end - self.bounds.lowest_stack))?;
         }
         // SAFETY: with 0 it only tells where the break is.
         self.usage.program_break = unsafe { sys::call(nr::BRK, [0]) }?;
         let start = page_up(self.usage.program_break);
         let above = self.regions.first_in(start..start + MAX_HEAP);
-        self.bounds.heap = start..above.map_or(start + MAX_HEAP, |region| region.start);
-        if !self.bounds.heap.is_empty() {
-            sys::reserve(self.bounds.heap.clone(), PROT_NONE)?;
-        }
+        self.bounds.heap_end = above.map_or(start + MAX_HEAP, |region| region.start);
         Ok(())
     }
 
-    /// Reserves `range` with a real protection that forbids writing, and gives it to the program.
-    pub fn reserve_lazy(&mut self, range: Range<u64>, protection: u8) -> Result {
-        sys::reserve(range.clone(), protection)?;
-        Ok(self.add_lazy(range)?)
+    fn adopt_region(&mut self, given: RegionSetup) -> Result {
+        let RegionSetup { start, end, inode, offset, .. } = given;
+        let mut region = Region::anonymous(start..end, given.protection as u8);
+        if given.has_file != 0 {
+            region = region.of_file(inode.into(), offset);
+        }
+        region.is_shared = given.is_shared != 0;
+        region.inheritance = Inheritance::from_code(given.inheritance).unwrap_or_default();
+        region.is_constant = region.has_file && !region.is_writable();
+        if given.is_stack != 0 {
+            (self.bounds.lowest_stack, self.bounds.stack_end) = (start, end);
+        }
+        if region.is_writable() {
+            sys::protect(start..end, PROT_READ)?;
+        }
+        self.regions.insert(region)?;
+
+        // Saving a page that lies behind its file's end would fault.
+        let mut readable = end;
+        while region.has_file
+            && region.is_readable()
+            && !region.is_shared
+            && readable > start
+            && !sys::can_read(readable - PAGE)
+        {
+            readable -= PAGE;
+        }
+        self.regions.change(readable..end, |it| it.absence = Some(Absence::PastEnd))?;
+        if readable < end {
+            sys::unmap(readable..end);
+            self.back_with_zeroes(readable..end, false)?;
+        }
+        let end = readable;
+        if start == end {
+            return Ok(());
+        }
+
+        let (is_open, is_shared) = (region.is_readable(), region.is_shared);
+        let content = match given.inode {
+            0 => Content::Anonymous,
+            inode => Content::File { inode, file_start: region.file_start },
+        };
+        let backing = Backing { start, end, content, is_open, is_shared };
+        self.add_backing(backing);
+        let mut rest = if given.inode == 0 || is_shared { end..end } else { start..end };
+        while let Some(used) = self.page_map.first_used(rest.clone()) {
+            rest.start = used.end;
+            self.add_backing(Backing { content: Content::ChangedFile, ..backing.with_range(used) });
+        }
+        Ok(())
     }
 }
 

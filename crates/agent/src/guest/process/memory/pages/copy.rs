@@ -32,6 +32,20 @@ pub unsafe fn copy_back(address: u64, source: u64) -> bool {
     differed
 }
 
+/// Whether two pages differ.
+///
+/// # Safety
+/// Both must be whole, readable pages.
+pub unsafe fn differs(first: u64, second: u64) -> bool {
+    type Chunk = [u64; 32];
+    type Page = [Chunk; PAGE as usize / size_of::<Chunk>()];
+    // SAFETY: such pages hold no Rust value, and the caller vouches for the rest.
+    let (first, second) = unsafe { (&*(first as *const Page), &*(second as *const Page)) };
+    let differ =
+        |(a, b): (&Chunk, &Chunk)| a.iter().zip(b).fold(0, |bits, (a, b)| bits | a ^ b) != 0;
+    first.iter().zip(second).any(differ)
+}
+
 /// # Safety
 /// As for [`copy_back`], and the processor must have AVX2.
 #[target_feature(enable = "avx2")]
