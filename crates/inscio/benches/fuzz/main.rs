@@ -12,6 +12,7 @@ mod programs;
 mod race;
 mod scale;
 mod speed;
+mod starts;
 mod survey;
 mod taint;
 mod wine;

@@ -21,6 +21,8 @@ pub struct Entry {
     package: String,
     command: String,
     sample: String,
+    /// The TCP port that it listens on, if it is a server that ends a connection by itself.
+    pub port: Option<u16>,
 }
 
 /// The entries called `names`; with none, those of `usual`, or all.
@@ -122,6 +124,7 @@ impl Subject {
     pub fn target(&self) -> Result<Target> {
         let mut target = Target::new(self.command.iter().map(Into::into).collect(), None)?;
         target.extension = self.sample_path()?.extension().map(Into::into);
+        target.folder = Some(self.path().into());
         target.detect_source()?;
         Ok(target)
     }

@@ -8,7 +8,7 @@ use inscio_engine::{Choice, Limits, Status};
 
 use crate::campaign::Campaign;
 use crate::programs::{Entry, INSCIO, Subject, entries};
-use crate::table;
+use crate::{starts, table};
 
 const SECONDS: u64 = 60;
 /// How many inputs of each queue are replayed, evenly spread.
@@ -18,8 +18,9 @@ pub fn run(names: &[String]) -> Result<()> {
     table(&[
         "program",
         "language",
-        "executor",
+        "debugger's time",
         "runs a second",
+        "times a bare start",
         "self-checks",
         "failed",
         "stable",
@@ -37,6 +38,7 @@ pub fn run(names: &[String]) -> Result<()> {
 
 fn measure(entry: &Entry) -> Result<String> {
     let subject = Subject::of(entry)?;
+    let starts = starts::per_second(&subject, entry.port)?;
     let mut campaign = Campaign::start(&[INSCIO, "fuzz"], &subject, SECONDS)?;
     let speed = campaign.speed()?;
     let (target, limits) = (subject.target()?, Limits::default());
@@ -57,9 +59,11 @@ fn measure(entry: &Entry) -> Result<String> {
         let prints_alike = is_alike(&ours.stdout, [&theirs.stdout, &again.stdout]);
         native += usize::from(ours.status == theirs.status && prints_alike);
     }
-    let [kind, checks, failed] =
-        ["target_mode", "self_checks", "self_check_failures"].map(|key| campaign.statistic(key));
-    let (kind, checks, failed) = (kind?, checks?, failed?);
+    let (checks, failed) =
+        (campaign.number("self_checks")?, campaign.number("self_check_failures")?);
+    let on_debugger = campaign.number("debugger_ms")?;
+    let share = 100.0 * on_debugger / (on_debugger + campaign.number("snapshot_ms")?);
+    let ratio = starts.map_or(String::new(), |starts| format!("{:.1}", speed / starts));
     campaign.log()?.lines().filter(|line| line.starts_with("warning")).for_each(|line| {
         eprintln!("{}: {line}", entry.name);
     });
@@ -72,7 +76,7 @@ fn measure(entry: &Entry) -> Result<String> {
     }
     let count = chosen.len();
     Ok(format!(
-        "{kind} | {speed:.0} | {checks} | {failed} | {stable}/{count} | {native}/{count} | {} | {wrong}",
+        "{share:.0}% | {speed:.0} | {ratio} | {checks} | {failed} | {stable}/{count} | {native}/{count} | {} | {wrong}",
         crashes.len()
     ))
 }
