@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use inscio_address::Address;
 use inscio_binary::{Binary, Options};
 use inscio_engine::debugger::PlainRunner;
+use inscio_engine::heap::HeapChecker;
 use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{Executor, Inspector, Layout, Limits, Site, Slot, Status, Target};
 use inscio_testkit::{Program, program};
@@ -49,7 +50,7 @@ impl Both {
 }
 
 fn cases() -> Program {
-    program!("kernel/cases.c", "-pthread", "-w")
+    program!("kernel/cases.c", "-pthread", "-w", "-ldl")
 }
 
 #[test]
@@ -81,6 +82,21 @@ fn in_a_batch_an_access_behind_the_break_faults_if_the_input_is_new() {
     snapshot.run_batch(&["a", "a", "b", "a"].iter().collect(), &mut outcomes).unwrap();
     let is_clean: Vec<_> = outcomes.iter().map(|outcome| outcome.status.is_clean()).collect();
     assert_eq!(is_clean, [true, true, false, true]);
+}
+
+#[test]
+fn under_the_heap_checker_a_call_into_a_closed_library_faults() {
+    let program = cases();
+    let target =
+        Target::new(vec![program.path().into(), "@@".into(), "closed_library".into()], None)
+            .unwrap();
+    let mut checker = HeapChecker::new(&target, b"a", Limits::default()).unwrap();
+    for _ in 0..2 {
+        assert_eq!(
+            Seen::new(&checker.run(b"a", Limits::default()).unwrap().status, b"").0,
+            "signal 11"
+        );
+    }
 }
 
 #[test]
@@ -150,6 +166,13 @@ fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
         "mapped_and_written",
         "child",
         "own_stack",
+        "busy_threads",
+        "killed_threads",
+        "new_folder",
+        "closed_under_reader",
+        "short_sleeps",
+        "small_buffer",
+        "shared_segment",
         "random_hints",
         "huge_reservation",
         "interfaces",
@@ -172,6 +195,8 @@ fn what_is_not_modelled_is_handed_over_and_named() {
     let program = cases();
     for (case, words) in [
         ("read_change", "inotify"),
+        ("packet_pipe", "the system call poll"),
+        ("own_sockets", "/proc/net/unix"),
         ("other_device", "\"/dev/ptmx\" (if you can, name a regular file"),
         ("unknown_request", "ioctl with the request 0x1234"),
         ("dead_owner", "the system call exit"),

@@ -1,6 +1,6 @@
 //! The state that a run changes, and how it goes back to a snapshot.
 //!
-//! Snapshots form a stack. The first, at depth 0, is the program at its first use of the input.
+//! Snapshots form a stack. The first, at depth 0, is the process that the agent took over.
 //! Each later one is taken in a run from the one below, and every run starts from the newest. An
 //! owner of state wraps it in [`Saved`], which has room for a copy at each depth. What cannot be
 //! undone by copying, such as a real mapping, is noted in an [`UndoLog`].

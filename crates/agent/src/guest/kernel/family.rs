@@ -44,6 +44,8 @@ copied_by_field! {
         pub first_new_id: u64,
         /// Whether the run has started a process or a program.
         pub has_started_any: bool,
+        /// The fuel used when the scheduler last saw to it that no thread is left out.
+        pub last_turn: u64,
     }
 }
 

@@ -38,12 +38,12 @@ impl Kernel {
 
     fn dissolve(&mut self, end: End) -> Result {
         self.leave_space()?;
+        self.process.threads.all.clear();
         for number in 0..self.process.descriptors.end() {
             if self.process.descriptors.get(number).is_ok() {
                 self.close(number)?;
             }
         }
-        self.process.threads.all.clear();
         self.process.signals.timers.clear();
 
         let id = self.process.id();
@@ -69,6 +69,7 @@ impl Kernel {
     /// another program.
     pub(super) fn leave_space(&mut self) -> Result {
         self.collect_shared(0..USER_END)?;
+        self.release_held_files()?;
         if self.process.has_others() {
             for index in 0..self.process.threads.all.len() {
                 self.process.check_no_robust_mutex(index)?;

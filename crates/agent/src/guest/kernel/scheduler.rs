@@ -17,6 +17,12 @@ const MAX_TIMEOUTS: u32 = 4;
 const MAX_SLEEPS: u32 = 32;
 /// The same before it has taken any input.
 const MAX_WAITS_BEFORE_INPUT: u32 = 1000;
+/// Unless it serves a socket, it may go on with short waits until they add up to as long as a plain run
+/// may wait, or it has had this many.
+const MIN_IDLE_TIME: u64 = SECOND / 2;
+const MAX_SHORT_WAITS: u32 = 256;
+/// The most fuel that threads which keep waking each other may use before the rest get a turn.
+const MAX_TURN: u64 = 2_000_000;
 /// What a switch between processes costs in fuel.
 const SWITCH_FUEL: i64 = 10_000;
 
@@ -59,6 +65,11 @@ impl Kernel {
 
     /// Gives the turn to the next thread that can run. The one that ran is saved, or gone.
     pub(super) fn schedule(&mut self) -> Result<Next, End> {
+        if self.clock.fuel.used() >= self.family.last_turn + MAX_TURN {
+            self.family.last_turn = self.clock.fuel.used();
+            self.expire_timers()?;
+            self.next_ready_process().map_or(Ok(()), |slot| self.switch_to(slot))?;
+        }
         loop {
             let Some(index) = self.process.threads.next_ready() else {
                 match self.next_ready_process() {
@@ -69,6 +80,7 @@ impl Kernel {
             };
             self.clock.fuel.start_slice()?;
             self.process.threads.load(index);
+            self.process.check_not_killed()?;
             if self.process.thread().attempt == Attempt::First || self.attempt_call()? {
                 self.process.deliver_pending()?;
                 return Ok(Next::Dispatch);
@@ -128,7 +140,8 @@ impl Kernel {
         let any_waits = |wait| threads().any(|thread| thread.wait == wait);
         if due == u64::MAX {
             let is_locked = |wait| matches!(wait, Wait::Futex { .. });
-            let is_deadlock = threads().any(|thread| is_locked(thread.wait))
+            let is_deadlock = self.family.members[0].remains.is_none()
+                && threads().any(|thread| is_locked(thread.wait))
                 && threads().all(|it| is_locked(it.wait) || it.wait == Wait::Child);
             return Err(End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0));
         }
@@ -141,7 +154,10 @@ impl Kernel {
             (_, true) => MAX_TIMEOUTS,
             _ => MAX_SLEEPS,
         };
-        if self.clock.skipped.idle_waits >= allowed {
+        let is_early = !self.network.is_present() && self.clock.skipped.waited < MIN_IDLE_TIME;
+        if self.clock.skipped.idle_waits
+            >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed }
+        {
             return Err(End::FINISHED);
         }
         self.clock.skipped.idle_waits += 1;

@@ -105,6 +105,7 @@ pub fn simple<const N: usize>(number: u64, arguments: [u64; N]) -> Result<u64, E
         nr::PIDFD_OPEN,
         nr::SENDTO,
         nr::SETRLIMIT,
+        nr::SHMGET,
         nr::SIGNALFD,
         nr::SOCKET,
         nr::TIMERFD_CREATE,

@@ -8,7 +8,7 @@ pub struct Attributes {
     /// Where it is parked while others run, and the number of its address space.
     pub slot: usize,
     pub space: usize,
-    /// The soft and the hard limit on each resource but descriptors.
+    /// The soft and the hard limit on each resource. `Descriptors` has a copy of its own.
     pub limits: [[u64; 2]; 16],
     /// Its processor time before its present turn, and the whole run's at the start of that.
     pub work_before: u64,
@@ -26,6 +26,8 @@ pub struct Attributes {
     pub niceness: i32,
     /// What the run has written to its `oom_score_adj`.
     pub oom_adjustment: Option<i16>,
+    /// The commands of `membarrier` with which the run has registered for a kind of barrier.
+    pub barriers: u32,
     /// Whether the run has changed a setting with `prctl` that is not kept.
     pub has_new_settings: bool,
 }

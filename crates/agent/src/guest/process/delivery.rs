@@ -5,7 +5,7 @@
 //! that of a crash, the host takes the stack first, since the handler may hide it.
 
 use super::Process;
-use super::signals::{CRASH_SIGNALS, DEFAULT, FIRST_QUEUED, Queued, Signals, bit};
+use super::signals::{CRASH_SIGNALS, DEFAULT, DUMPING, FIRST_QUEUED, Queued, Signals, bit};
 use super::threads::{Attempt, CrashHandler, Thread, Threads, Wait};
 use super::timers::TimerId;
 use crate::guest::cpu::{Fault, Fuel, Next};
@@ -50,6 +50,12 @@ impl Recipient<'_> {
         }
         if let Some(thread) = taker.map(|index| &mut threads[index]).filter(|thread| takes(thread))
         {
+            let kills = self.signals.action(signal).handler == DEFAULT
+                && !self.signals.is_ignored(signal)
+                && (thread.blocked | DUMPING) & bit(signal) == 0;
+            if kills && !matches!(thread.wait, Wait::Signal(set) if set & bit(signal) != 0) {
+                self.signals.fatal.get_or_insert(signal);
+            }
             thread.wake(Attempt::Interrupted);
         }
         Ok(())
@@ -126,6 +132,12 @@ impl Process {
     pub fn signal_from_us(&self, signal: u32, code: i32) -> Fault {
         let address = self.id() | u64::from(self.settings.credentials.user.real) << 32;
         Fault { signal, code, address, ..Fault::default() }
+    }
+
+    /// Ends the process if it has been killed while its threads did not run.
+    pub fn check_not_killed(&mut self) -> Result<(), End> {
+        let fatal = self.signals.fatal.filter(|_| !self.is_handling_crash());
+        fatal.map_or(Ok(()), |signal| Err(End(Ending::Killed, signal)))
     }
 
     /// Acts on the running thread's pending signals. Each handler's frame goes on top of the last.

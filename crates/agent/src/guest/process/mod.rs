@@ -104,12 +104,6 @@ impl Process {
         self.attributes.soft_limit(resource)
     }
 
-    /// 0 for the id of any of the program's threads, and otherwise `id`.
-    pub fn as_kernel_knows(&self, id: u64) -> u64 {
-        let id = u64::from(id as u32);
-        if self.place_of(id).is_some() { 0 } else { id }
-    }
-
     /// Makes the running thread wait for `wait`. Returns only once `timeout` nanoseconds have
     /// passed.
     pub fn wait(&mut self, wait: Wait, now: u64, timeout: Option<u64>) -> Result {

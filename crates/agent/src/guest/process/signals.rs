@@ -19,6 +19,8 @@ pub const CRASH_SIGNALS: u64 = bit(SIGILL)
     | bit(SIGFPE)
     | bit(SIGSEGV)
     | bit(SIGSYS);
+/// Those and `SIGQUIT`, `SIGXCPU` and `SIGXFSZ`, which kill only once a thread takes them.
+pub const DUMPING: u64 = CRASH_SIGNALS | bit(3) | bit(24) | bit(25);
 /// From this one on, a signal that is sent twice arrives twice.
 pub const FIRST_QUEUED: u32 = 32;
 const MAX_QUEUED: usize = 256;
@@ -58,6 +60,8 @@ copied_by_field! {
         pub timers: List<Timer, MAX_TIMERS>,
         /// The id that the next POSIX timer gets.
         pub next_timer: u32,
+        /// The first signal that has been sent to kill the process, whichever thread would take it.
+        pub fatal: Option<u32>,
     }
 }
 

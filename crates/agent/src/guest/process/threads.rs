@@ -85,6 +85,8 @@ pub struct Thread {
     pub wait: Wait,
     /// The open files that it waits for, a bit for each. Those whose places differ by 64 share one.
     pub watched: u64,
+    /// The open file that its call is on, if another thread has closed the descriptor meanwhile.
+    pub held_file: Option<u16>,
     /// How far its call had got when it began to wait, or 0. Mostly that is a number of bytes.
     pub progress: u64,
     /// When its wait ends; `u64::MAX` for never.
@@ -110,6 +112,7 @@ impl Thread {
             crash_handler: CrashHandler::default(),
             wait: Wait::Nothing,
             watched: 0,
+            held_file: None,
             progress: 0,
             deadline: u64::MAX,
             attempt: Attempt::First,

@@ -1,6 +1,7 @@
 /* One behaviour of Linux for each name. Usage: cases INPUT NAME. */
 #include "../alike/input.h"
 #include <dirent.h>
+#include <dlfcn.h>
 #include <ftw.h>
 #include <grp.h>
 #include <ifaddrs.h>
@@ -17,11 +18,13 @@
 #include <sys/resource.h>
 #include <sys/select.h>
 #include <sys/sendfile.h>
+#include <sys/shm.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/timerfd.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <time.h>
 
 static char text[1 << 16], *path;
@@ -47,6 +50,11 @@ static void past_break(void) {
     view = sbrk(0);
     if (input[0] == 'a') sbrk(1 << 16);
     view[8192] = 1;
+}
+static void closed_library(void) {
+    void *library = dlopen("libm.so.6", RTLD_NOW);
+    double (*root)(double) = dlsym(library, "cbrt");
+    SHOW(root(8)), dlclose(library), SHOW(root(8));
 }
 static void grow_heap(void) { view = sbrk(1 << 16), view[8192] = 1; }
 static void given_back(void) { sbrk(-(1 << 16)), SHOW(view[8192]); }
@@ -175,7 +183,7 @@ static void own_stack(void) {
     pthread_attr_t about;
     char *start;
     size_t size;
-    SHOW(pthread_getattr_np(pthread_self(), &about)), pthread_attr_getstack(&about, (void **)&start, &size), SHOW((size_t)((char *)&size - start) < size);
+    map_input(), SHOW(pthread_getattr_np(pthread_self(), &about)), pthread_attr_getstack(&about, (void **)&start, &size), SHOW((size_t)((char *)&size - start) < size);
 }
 static void huge_reservation(void) {
     view = mmap(NULL, 1L << 40, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -188,6 +196,42 @@ static void map_all_over(void) {
 static void random_hints(void) {
     for (int i = 0; i < 100; i++) count += *hinted[i], munmap(hinted[i], 4096);
     map_all_over(), SHOW(count);
+}
+static void shared_segment(void) {
+    SHOW(shmget(7, 9, 0600)), SHOW((ends[0] = shmget(7, 5000, IPC_CREAT | 0600)) >= 0), SHOW(shmget(7, 9000, 0)), SHOW(shmget(7, 9, IPC_CREAT | IPC_EXCL));
+    view = shmat(ends[0], NULL, 0), view[0] = 1, fflush(stdout);
+    if (!fork()) shmdt((void *)view), view = shmat(shmget(7, 0, 0), NULL, 0), view[8000] = view[0] + 1, _exit(0);
+    wait(NULL), SHOW(shmctl(ends[0], IPC_RMID, NULL)), SHOW(view[8000]), SHOW(shmdt((void *)view)), SHOW(shmget(7, 9, 0));
+}
+static void *read_first_end(void *nothing) { return SHOW(read(ends[0], text, 9)), NULL; }
+static void closed_under_reader(void) {
+    pthread_t thread;
+    pipe(ends), pthread_create(&thread, NULL, read_first_end, NULL), usleep(100000);
+    close(ends[0]), open(path, O_RDONLY), write(ends[1], "x", 1), pthread_join(thread, NULL), signal(SIGPIPE, SIG_IGN), SHOW(write(ends[1], "x", 1));
+}
+static void short_sleeps(void) { fflush(stdout), SHOW(system("for i in $(seq 40); do sleep 0.001; done; echo end")); }
+static void *echo(void *nothing) { while (read(ends[1], text, 1) > 0) write(ends[1], text, 1); }
+static void busy_threads(void) {
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends), pthread_create(&(pthread_t){0}, NULL, echo, NULL);
+    if (!fork()) usleep(1000), _exit(3);
+    int status;
+    while (!waitpid(-1, &status, WNOHANG)) write(ends[0], "x", 1), read(ends[0], &count, 1);
+    SHOW(status);
+}
+static void *leave_when_told(void *nothing) { write(ends[1], "x", 1), read(ends[1], text, 1), _exit(0); }
+static void killed_threads(void) {
+    int child, status;
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    if (!(child = fork())) pthread_create(&(pthread_t){0}, NULL, leave_when_told, NULL), pause();
+    read(ends[0], text, 1), kill(child, SIGKILL), write(ends[0], "x", 1), wait(&status), SHOW(status);
+}
+static void new_folder(void) {
+    struct stat about;
+    mkdir("a", 0755), file_with("a/f", ""), stat("a", &about), SHOW(about.st_size), SHOW(about.st_blocks);
+}
+static void small_buffer(void) {
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), SHOW(setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){8000}, sizeof(int)));
+    SHOW(write(ends[0], text, sizeof text));
 }
 static void interfaces(void) {
     struct ifaddrs *each;
@@ -228,6 +272,8 @@ static void new_ring(void) { make_ring(), use_ring(); }
 /* It hands these over. */
 static void watch_folder(void) { mkdir("w", 0755), inotify_add_watch(ends[0] = inotify_init(), "w", IN_CREATE); }
 static void read_change(void) { file_with("w/f", ""), read_when_ready(); }
+static void make_packet_pipe(void) { pipe2(ends, O_DIRECT | O_NONBLOCK); }
+static void own_sockets(void) { SHOW(open("/proc/net/unix", O_RDONLY)); }
 static void other_device(void) { SHOW(open("/dev/ptmx", O_RDWR)); }
 static void unknown_request(void) { SHOW(ioctl(open(path, O_RDONLY), 0x1234, text)); }
 static pthread_mutex_t robust;
@@ -242,7 +288,7 @@ static void unknown_instruction(void) { __asm__ volatile(".byte 0x0f, 0x04"); }
 
 #define CASE(after, ...) {#after, after, __VA_ARGS__}
 static const struct { const char *name; void (*after)(void), (*before)(void); } CASES[] = {
-    CASE(past_end), CASE(read_only), CASE(unmapped_input), CASE(freed_block), CASE(past_break), CASE(given_back, grow_heap),
+    CASE(closed_library), CASE(past_end), CASE(read_only), CASE(unmapped_input), CASE(freed_block), CASE(past_break), CASE(given_back, grow_heap),
     {"queued_bytes", read_when_ready, fill_pipe}, CASE(read_counter, make_semaphore), CASE(full_folder), CASE(slash),
     CASE(through_link, make_link), CASE(sent_file), CASE(dropped_pages), CASE(rewritten_output), CASE(few_descriptors),
     CASE(time_left), CASE(sleep_is_no_work), CASE(restarted_wait), CASE(no_socket_file), CASE(still_pending, raise_blocked),
@@ -252,9 +298,10 @@ static const struct { const char *name; void (*after)(void), (*before)(void); } 
     CASE(sent_to_pipe), CASE(dropped_privileges),
     {"queued_packets", read_when_ready, fill_packets}, {"timer", read_when_ready, start_timer}, CASE(read_signal, make_signal_file),
     CASE(read_change, watch_folder), {"child", read_when_ready, start_child}, CASE(address_limit), CASE(own_maps), CASE(full_pipe),
-    CASE(mapped_and_written), CASE(own_stack), CASE(random_hints, map_all_over), CASE(huge_reservation), CASE(interfaces), CASE(timer_signal, make_signal_file),
+    CASE(mapped_and_written), CASE(own_stack), CASE(closed_under_reader), CASE(short_sleeps), CASE(small_buffer), CASE(busy_threads), CASE(killed_threads), CASE(new_folder),
+    CASE(shared_segment), CASE(random_hints, map_all_over), CASE(huge_reservation), CASE(interfaces), CASE(timer_signal, make_signal_file),
     {"old_ring", use_ring, make_ring}, {"polled_ring", use_ring, make_polled_ring}, CASE(new_ring),
-    CASE(other_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),
+    {"packet_pipe", read_when_ready, make_packet_pipe}, CASE(own_sockets), CASE(other_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),
 };
 
 int main(int argc, char **argv) {

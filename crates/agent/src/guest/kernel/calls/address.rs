@@ -35,7 +35,10 @@ impl Kernel {
 
     /// Whether a socket of this `kind` may have the port, among the run's or the real ones.
     fn may_be_taken(&mut self, kind: u16, port: u16) -> bool {
-        let is_ours = self.files.bound.iter().any(|it| it.address.port() == Some(port));
+        let has_kind =
+            |it: &&BoundSocket| self.files.open[usize::from(it.file)].socket_type() == kind;
+        let is_ours =
+            self.files.bound.iter().filter(has_kind).any(|it| it.address.port() == Some(port));
         is_ours || !self.real.is_port_free(kind, port)
     }
 

@@ -16,8 +16,11 @@ impl Process {
         Some(match number {
             nr::MADVISE => self.memory.advise(address, length, (third as u32).into()),
             nr::MINCORE => self.memory.report_resident(address, length, third),
-            // No flag, `MS_ASYNC` or `MS_SYNC`.
-            nr::MSYNC if matches!(third as u32, 0 | 1 | 4) => {
+            // `MS_ASYNC` or `MS_SYNC`, and `MS_INVALIDATE`, which matters only for locked memory.
+            nr::MSYNC
+                if matches!(third as u32, 0 | 1 | 4)
+                    || matches!(third as u32, 2 | 3 | 6) && self.memory.usage.locked.end == 0 =>
+            {
                 self.memory.mapped(address, length).map(|_| 0)
             }
             nr::MLOCK => self.memory.lock(address, length, self.soft_limit(RLIMIT_MEMLOCK)),

@@ -178,7 +178,7 @@ impl Kernel {
         *self.process.attributes.parked(slot) =
             Attributes { id, slot, space, work_before, childrens_work, ..parent };
         let signals = self.process.signals.parked(slot);
-        (signals.pending, signals.next_timer) = (0, 0);
+        (signals.pending, signals.next_timer, signals.fatal) = (0, 0, None);
         signals.queue.clear();
         signals.timers.clear();
         if new.has(CLEAR_HANDLERS) {

@@ -302,10 +302,13 @@ impl Kernel {
     pub fn clone_file(&mut self, to: u64, from: u64) -> Reply {
         let (source, sink) = (self.file(from)?, self.file(to)?);
         let ids = [self.locate_descriptor(from)?.file, self.locate_descriptor(to)?.file];
-        unsupported_if(!source.object.is_file() || !sink.object.is_file())?;
+        unsupported_if(
+            [source, sink].iter().any(|it| !it.object.is_file() && it.location.is_none()),
+        )?;
         unsupported_if(!self.file_system_of(ids[1])?.is_common())?;
         fail_if(self.mount_of(ids[0])? != self.mount_of(ids[1])?, EXDEV)?;
         fail_if(self.kind_of(ids[0])? == S_IFDIR || self.kind_of(ids[1])? == S_IFDIR, EISDIR)?;
+        fail_if([self.kind_of(ids[0])?, self.kind_of(ids[1])?] != [S_IFREG; 2], EINVAL)?;
         fail_if(!source.may_read() || !sink.may_write() || sink.flags & O_APPEND != 0, EBADF)?;
         Err(EOPNOTSUPP.into())
     }

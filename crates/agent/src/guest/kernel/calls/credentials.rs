@@ -192,7 +192,7 @@ impl Kernel {
         let halves = halves.ok_or(EINVAL)?;
         let process = self.process.memory.read::<u32>(header + 4)?;
         fail_if((process as i32) < 0, EINVAL)?;
-        unsupported_if(self.process.as_kernel_knows(process.into()) != 0)?;
+        unsupported_if(process != 0 && self.process.place_of(process.into()) != Some(None))?;
         let Credentials { effective, permitted, inheritable, .. } =
             self.process.settings.credentials;
         let data: CapabilityData = [0, 32]

@@ -87,7 +87,7 @@ impl Kernel {
             self.process.attributes.strings = [start, middle, middle, start + end_of_environment];
             self.process.attributes.first_frame = stack;
             self.enter_program(interpreter.unwrap_or(program).image.entry, stack, name);
-            Ok(())
+            self.close_for_new_program()
         });
         Err(started.map_or_else(Stop::unless_error, |()| Stop::Jumped))
     }
@@ -205,12 +205,13 @@ impl Kernel {
             self.process.memory.load(opened, image)?;
         }
         let process = &mut self.process;
+        process.check_growth(PAGE, PAGE)?;
         if program.image.has_executable_stack {
             let stack = Region::anonymous(process.memory.bounds.stack(), READ_WRITE);
             process.memory.protect(stack, READ_WRITE | PROT_EXEC)?;
         }
 
-        process.attributes.program = Some(program.file);
+        (process.attributes.program, process.attributes.barriers) = (Some(program.file), 0);
         process.settings.credentials = process.settings.credentials.after_exec()?;
         process.signals.forget_handlers();
         process.signals.timers.retain(|timer| matches!(timer.id, TimerId::Interval(_)));
@@ -218,6 +219,10 @@ impl Kernel {
         let member = self.family.member(process.id());
         (member.has_own_program, member.exit_signal) = (true, SIGCHLD);
         self.family.has_started_any = true;
+        Ok(())
+    }
+
+    fn close_for_new_program(&mut self) -> Result {
         for number in 0..self.process.descriptors.end() {
             if self.process.descriptors.get(number).is_ok_and(|it| it.close_on_exec) {
                 self.close(number)?;

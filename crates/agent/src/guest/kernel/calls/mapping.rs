@@ -139,7 +139,7 @@ impl Kernel {
         self.change_protection(start..start + length, protection).map(|_| start)
     }
 
-    fn unmap(&mut self, range: Range<u64>) -> Result {
+    pub(super) fn unmap(&mut self, range: Range<u64>) -> Result {
         self.collect_shared(range.clone())?;
         Ok(self.process.memory.unmap(range)?)
     }

@@ -50,7 +50,7 @@ impl Kernel {
                 kernel.send(socket, Buffers::One(from, length), None, flags)
             },
             nr::SENDMSG => Self::send_message,
-            nr::SENDMMSG => |kernel, given| kernel.each_message(given, Self::send_message),
+            nr::SENDMMSG => Self::send_messages,
             _ => return None,
         };
         Some(self.socket(arguments[0]).and_then(|_| call(self, arguments)))
@@ -221,6 +221,17 @@ impl Kernel {
             files.push(self.process.descriptors.get(number.into())?.file)?;
         }
         Ok(files)
+    }
+
+    fn send_messages(&mut self, given @ [socket, _, count, flags, ..]: Arguments) -> Reply {
+        let file = self.file(socket)?;
+        let may_wait = matches!(file.object, Object::Pair { .. })
+            && file.flags & O_NONBLOCK == 0
+            && flags & MSG_DONTWAIT == 0;
+        // It would wait for room for every message, and not only for the first.
+        unsupported_if(may_wait && count as u32 > 1 && file.socket_type() == STREAM)?;
+        let sent = self.each_message(given, Self::send_message)?;
+        unsupported_if(may_wait && sent < (count as u32).into()).map(|()| sent)
     }
 
     fn receive_messages(&mut self, [socket, array, count, flags, timeout, _]: Arguments) -> Reply {

@@ -21,6 +21,7 @@ mod exec;
 mod extended_attributes;
 mod frequent;
 mod futex;
+mod held;
 mod landlock;
 mod limit;
 mod lock;
@@ -34,6 +35,7 @@ mod process;
 mod relatives;
 mod ring;
 mod seccomp;
+mod segment;
 mod signal;
 mod socket;
 mod socket_options;
@@ -70,7 +72,7 @@ const FAMILIES: &[Family] = &[
     Kernel::mapping_call,
     Kernel::control_call,
     |it, number, arguments| it.process.futex_call(&it.clock, number, arguments),
-    |it, number, arguments| it.process.thread_call(number, arguments),
+    Kernel::thread_call,
     |it, number, arguments| it.process.signal_call(&it.clock, number, arguments),
     |it, number, arguments| it.process.time_call(&mut it.clock, number, arguments),
     Kernel::poll_call,
@@ -79,7 +81,7 @@ const FAMILIES: &[Family] = &[
     Kernel::message_call,
     Kernel::event_call,
     |it, number, arguments| it.process.advice_call(number, arguments),
-    |it, number, arguments| it.process.process_call(number, arguments),
+    Kernel::process_call,
     |it, number, arguments| it.process.timer_call(&mut it.clock, number, arguments),
     |it, number, arguments| it.process.limit_call(number, arguments),
     Kernel::process_control_call,
@@ -90,6 +92,7 @@ const FAMILIES: &[Family] = &[
     Kernel::seccomp_call,
     Kernel::landlock_call,
     Kernel::ring_call,
+    Kernel::segment_call,
 ];
 
 /// What became of the thread that made a call.
@@ -132,7 +135,14 @@ impl Kernel {
     /// Makes the call again that the running thread waited in. Returns whether it is over.
     pub fn attempt_call(&mut self) -> Result<bool, End> {
         self.clock.fuel.consume(CALL_FUEL);
-        Ok(self.perform()? != Caller::Waits)
+        let caller = match self.process.thread().held_file {
+            None => self.perform()?,
+            Some(file) => self.perform_on_held(file).map_err(|stop| match stop {
+                Stop::End(end) => end,
+                _ => self.hand_over(nr::CLOSE, [0; 6]),
+            })?,
+        };
+        Ok(caller != Caller::Waits)
     }
 
     fn perform(&mut self) -> Result<Caller, End> {

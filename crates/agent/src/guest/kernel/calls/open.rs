@@ -166,6 +166,7 @@ impl Kernel {
         let like = self.machine.input_descriptor;
         match (file, kind) {
             (_, S_IFSOCK) => Err(ENXIO.into()),
+            (FileId::Real(real), S_IFREG) if self.tells_of_sockets(real) => Err(Stop::Unsupported),
             (FileId::Real(real), S_IFREG | S_IFDIR) => Ok((Object::Real, self.open_real(real)?)),
             (FileId::Node(node), S_IFREG | S_IFDIR) => Ok(self.opened_node(node)),
             // Another real process may have a real one open.

@@ -88,7 +88,7 @@ impl Kernel {
     }
 
     /// As `readiness`; `None` if the descriptor is not open.
-    fn events_of(&mut self, descriptor: u64) -> Result<Option<u32>> {
+    fn readiness_if_open(&mut self, descriptor: u64) -> Result<Option<u32>> {
         let is_open = self.open_file(descriptor).is_ok_and(|file| file.flags & O_PATH == 0);
         is_open.then(|| self.readiness(descriptor)).transpose()
     }
@@ -147,7 +147,7 @@ impl Kernel {
             let events = match descriptor as i32 {
                 ..0 => 0,
                 _ => self
-                    .events_of(descriptor.into())?
+                    .readiness_if_open(descriptor.into())?
                     .map_or(POLLNVAL, |all| all & (wanted & 0xffff | ALWAYS)),
             };
             self.process.memory.write(entry + 6, events as u16)?;
@@ -170,7 +170,7 @@ impl Kernel {
                 .copy_from_slice(self.process.memory.bytes(sets[which], length as u64)?);
             let is_wanted = |number: &usize| wanted[number / 8] >> (number % 8) & 1 != 0;
             for descriptor in (0..count).filter(is_wanted) {
-                let Some(events) = self.events_of(descriptor as u64)? else {
+                let Some(events) = self.readiness_if_open(descriptor as u64)? else {
                     let is_sure =
                         descriptor < MIN_TABLE_SIZE && self.open_file(descriptor as u64).is_err();
                     return Err(if is_sure { EBADF.into() } else { Stop::Unsupported });

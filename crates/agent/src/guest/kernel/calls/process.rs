@@ -5,12 +5,26 @@ use crate::guest::kernel::Kernel;
 use crate::guest::prelude::*;
 use crate::guest::process::{Process, Region};
 
+const GET_SECCOMP: u32 = 21;
+
 impl Kernel {
+    pub fn process_call(&mut self, number: u64, arguments: Arguments) -> Served {
+        self.process.process_call(number, arguments, self.as_kernel_knows(arguments[0]))
+    }
+
+    /// 0 for the id of any of the program's processes and threads, and otherwise `id`. The real kernel
+    /// knows only the thread that the agent runs on.
+    fn as_kernel_knows(&self, id: u64) -> u64 {
+        let id = u64::from(id as u32);
+        let is_ours =
+            self.family.members.iter().any(|it| it.id == id) || self.process.place_of(id).is_some();
+        if is_ours { 0 } else { id }
+    }
+
     /// `prctl`, as far as it concerns more than the process itself.
     pub fn process_control_call(&mut self, number: u64, arguments: Arguments) -> Served {
         const SET_DEATH_SIGNAL: u32 = 1;
         const GET_DEATH_SIGNAL: u32 = 2;
-        const GET_SECCOMP: u32 = 21;
         const SET_SECCOMP: u32 = 22;
         const SET_SUBREAPER: u32 = 36;
         const GET_SUBREAPER: u32 = 37;
@@ -44,13 +58,11 @@ impl Kernel {
 }
 
 impl Process {
-    pub fn process_call(&mut self, number: u64, arguments: Arguments) -> Served {
+    /// `real_id` stands for the first argument, if that is the id of a process or a thread.
+    fn process_call(&mut self, number: u64, arguments: Arguments, real_id: u64) -> Served {
         const UTSNAME_SIZE: u64 = 390;
-        /// The commands that register for a kind of barrier, which cannot be undone.
-        const REGISTERING: u64 = 0x4 | 0x10 | 0x40 | 0x100;
         let [first, second, third, ..] = arguments;
-        // The kernel knows only the thread that the agent runs on, and all have the same settings.
-        let about_us = [self.as_kernel_knows(first), second, third, 0, 0, 0];
+        let about_us = [real_id, second, third, 0, 0, 0];
         Some(match number {
             nr::SCHED_GET_PRIORITY_MAX | nr::SCHED_GET_PRIORITY_MIN => {
                 self.ask_kernel(number, arguments, &[])
@@ -62,7 +74,7 @@ impl Process {
             }
             nr::SCHED_GETPARAM => self.ask_kernel(number, about_us, &[(second, 4)]),
             nr::GETCPU => self.write_processor(first, second),
-            nr::MEMBARRIER if first & REGISTERING == 0 => self.ask_kernel(number, arguments, &[]),
+            nr::MEMBARRIER if second as u32 == 0 => self.barrier(first as u32),
             _ => return None,
         })
     }
@@ -77,16 +89,32 @@ impl Process {
         Ok(unsafe { sys::call(number, arguments) }?)
     }
 
+    /// Threads take turns, so a barrier has nothing to do.
+    fn barrier(&mut self, command: u32) -> Reply {
+        /// The commands that register. Each is twice the one that it allows.
+        const REGISTERING: u32 = 0x4 | 0x10 | 0x40 | 0x100;
+        let offered = self.ask_kernel(nr::MEMBARRIER, [0; 6], &[])? as u32;
+        if command.is_power_of_two() && command & offered & REGISTERING != 0 {
+            self.attributes.barriers |= command;
+            return Ok(0);
+        } else if command.is_power_of_two() && self.attributes.barriers & command << 1 != 0 {
+            return Ok(0);
+        }
+        // The real process's registrations are no later program's, and the kernel would list them.
+        unsupported_if(command > REGISTERING || command > 1 && self.attributes.program.is_some())?;
+        self.ask_kernel(nr::MEMBARRIER, [command.into(), 0, 0, 0, 0, 0], &[])
+    }
+
     fn write_processor(&mut self, processor: u64, node: u64) -> Reply {
         self.memory.write_optional(processor, self.processor[0])?;
         self.memory.write_optional(node, self.processor[1]).map(|()| 0)
     }
 
     fn process_control(&mut self, arguments: Arguments) -> Reply {
+        const GET_DUMPABLE: u32 = 3;
         const SET_DUMPABLE: u32 = 4;
         const SET_NAME: u32 = 15;
         const GET_NAME: u32 = 16;
-        const GET_SECCOMP: u32 = 21;
         const SET_TIMER_SLACK: u32 = 29;
         const GET_TIMER_SLACK: u32 = 30;
         const SET_NO_NEW_PRIVILEGES: u32 = 38;
@@ -115,10 +143,15 @@ impl Process {
                 self.attributes.has_new_settings = true;
                 Ok(0)
             }
-            (GET_TIMER_SLACK, _) if self.attributes.has_new_settings => Err(Stop::Unsupported),
+            (GET_TIMER_SLACK | GET_DUMPABLE, _) if self.attributes.has_new_settings => {
+                Err(Stop::Unsupported)
+            }
+            // A change of ids resets it, and a new program does.
+            (GET_DUMPABLE, _) if self.settings.credentials.has_changed => Err(Stop::Unsupported),
+            (GET_DUMPABLE, _) if self.attributes.program.is_some() => Ok(1),
             // The program starts with no way to gain privileges, so setting that changes nothing.
             (SET_NO_NEW_PRIVILEGES, _) => self.ask_kernel(nr::PRCTL, arguments, &[]),
-            (GET_SECCOMP | GET_TIMER_SLACK | GET_NO_NEW_PRIVILEGES, _) => {
+            (GET_DUMPABLE | GET_SECCOMP | GET_TIMER_SLACK | GET_NO_NEW_PRIVILEGES, _) => {
                 self.ask_kernel(nr::PRCTL, arguments, &[])
             }
             // For no bytes the kernel only checks the name, and whether it has this at all.

@@ -4,6 +4,7 @@
 
 use crate::guest::cpu::Fault;
 use crate::guest::kernel::Kernel;
+use crate::guest::kernel::clock::Clock;
 use crate::guest::prelude::*;
 
 const MAX_FILTER_LENGTH: usize = 4096;
@@ -20,6 +21,12 @@ const ALLOW: u32 = 0x7fff_0000;
 /// On Linux the vDSO answers these, so no filter sees them.
 const IN_VDSO: [u64; 5] =
     [nr::CLOCK_GETTIME, nr::CLOCK_GETRES, nr::GETTIMEOFDAY, nr::TIME, nr::GETCPU];
+
+/// Whether it is a call for a clock of processor time, which the vDSO passes on.
+fn asks_for_work(number: u64, clock: u64) -> bool {
+    let is_for_work = (clock as i32) < 0 || Clock::is_for_work(clock as u32 as usize);
+    matches!(number, nr::CLOCK_GETTIME | nr::CLOCK_GETRES) && is_for_work
+}
 
 /// `struct sock_filter`.
 #[derive(Clone, Copy)]
@@ -156,7 +163,7 @@ impl Kernel {
         let is_only_thread = self.process.threads.all.len() == 1;
         let is_fatal = match (answer & 0xffff_0000, answer & 0xffff) {
             (ALLOW | LOG, _) => return None,
-            _ if IN_VDSO.contains(&number) => return None,
+            _ if IN_VDSO.contains(&number) && !asks_for_work(number, arguments[0]) => return None,
             (ERRNO, 0) => return Some(Ok(0)),
             (ERRNO, errno) => return Some(Err(Errno(errno.min(MAX_ERRNO) as u16).into())),
             (KILL_PROCESS, _) => true,

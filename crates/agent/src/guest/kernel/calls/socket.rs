@@ -69,7 +69,7 @@ impl Kernel {
         let number = self.process.descriptors.lowest_free(0)?;
         if file.object != Object::Listener || self.network.peer != PeerState::Connecting {
             fail_if(file.flags & O_NONBLOCK != 0, EAGAIN)?;
-            unsupported_if(file.object != Object::Listener && file.has_timeout())?;
+            unsupported_if(file.object != Object::Listener && file.has_timeout)?;
             return Err(self.process.wait_or_restart(Wait::Files));
         }
         self.network.peer = PeerState::Connected;
@@ -121,7 +121,11 @@ impl Kernel {
             }
             Object::Stream => {
                 // Once both sides have hung up, TCP has forgotten the connection.
-                unsupported_if(file.shut & SENDING != 0 && self.network.has_hung_up())?;
+                let is_tcp = file.socket.is_some_and(|kind| kind.0 != UNIX);
+                fail_if(
+                    is_tcp && file.shut & SENDING != 0 && self.network.has_hung_up(),
+                    ENOTCONN,
+                )?;
                 self.open_file(socket)?.shut |= directions;
                 self.notify(|other| other.object == Object::Stream, u32::MAX);
             }

@@ -6,8 +6,9 @@ use crate::guest::kernel::fs::{Object, OpenFile, SocketKind};
 use crate::guest::linux::Template;
 use crate::guest::prelude::*;
 
-/// Options that change nothing that a run can see, since the peer takes all that is sent, and sends
-/// its next message before any time passes.
+/// Options that change nothing on the input's socket, since the peer takes all that is sent, and sends
+/// its next message before any time passes. A pair heeds its buffer's size, and a run is handed over
+/// if it waits on another socket that has a timeout.
 const WITHOUT_EFFECT: [(u32, u32); 24] = [
     (SOCKET_LEVEL, 2), // SO_REUSEADDR
     (SOCKET_LEVEL, 6), // SO_BROADCAST
@@ -40,7 +41,7 @@ const INHERITED: [(u32, u32); 10] = [
     SO_TYPE,
     SO_DOMAIN,
     SO_ERROR,
-    (SOCKET_LEVEL, 18), // SO_RCVLOWAT
+    SO_RCVLOWAT,
     (SOCKET_LEVEL, 25), // SO_BINDTODEVICE
     (SOCKET_LEVEL, 36), // SO_MARK
     (IP, 19),           // IP_TRANSPARENT
@@ -51,6 +52,9 @@ const INHERITED: [(u32, u32); 10] = [
 
 const IP_RECVERR: (u32, u32) = (IP, 11);
 const IPV6_RECVERR: (u32, u32) = (IPV6, 25);
+/// Later options may do more than answer, such as to open a descriptor.
+const MAX_PLAIN_OPTION: u32 = 59;
+
 const SO_PEERCRED: (u32, u32) = (SOCKET_LEVEL, 17);
 const TCP_INFO: (u32, u32) = (TCP, 11);
 
@@ -60,11 +64,6 @@ impl OpenFile {
             .iter()
             .position(|&it| it == option)
             .is_some_and(|at| self.options >> at & 1 != 0)
-    }
-
-    /// Whether the run has limited how long a socket waits to receive.
-    pub fn has_timeout(&self) -> bool {
-        self.has_set(SO_RCVTIMEO)
     }
 
     /// Whether it has asked a socket to queue its errors.
@@ -82,8 +81,7 @@ impl Kernel {
         const MAX_VALUE: u64 = 16;
         let (file, length) = (self.file(socket)?, u64::from(length as u32));
         let index = WITHOUT_EFFECT.iter().position(|&it| it == (level as u32, name as u32));
-        // The two ends of a pair do wait for each other.
-        unsupported_if(length > MAX_VALUE || matches!(file.object, Object::Pair { .. }))?;
+        unsupported_if(length > MAX_VALUE)?;
         let (index, SocketKind(family, kind)) = index.zip(file.socket).ok_or(Stop::Unsupported)?;
         let value =
             self.process.memory.bytes(from, length).map_err(Stop::unless_error)?.as_ptr() as u64;
@@ -91,7 +89,13 @@ impl Kernel {
         let [real, _] = self.real.template(trial).map_err(Stop::unless_error)?;
         // SAFETY: none of these options makes the kernel write memory.
         unsafe { sys::call(nr::SETSOCKOPT, [real.into(), level, name, value, length]) }?;
-        self.open_file(socket)?.options |= 1 << index;
+        let (changed, option) = (self.open_file(socket)?, WITHOUT_EFFECT[index]);
+        changed.options |= 1 << index;
+        changed.has_timeout |= [SO_RCVTIMEO, SO_SNDTIMEO].contains(&option);
+        if let (Object::Pair { to, .. }, SO_SNDBUF) = (file.object, option) {
+            self.files.node(to).queue.capacity = sys::socket_option(real, SO_SNDBUF)?.0[0];
+            self.notify(|other| other.object == file.object, POLLOUT);
+        }
         Ok(0)
     }
 
@@ -110,10 +114,13 @@ impl Kernel {
         let is_known = match WITHOUT_EFFECT.iter().position(|&it| it == option) {
             // Some of them change each other.
             Some(_) => file.options == 0,
-            None if option == TCP_INFO => file.shut == 0,
+            None if option == TCP_INFO => file.shut == 0 && self.bound_address(socket)?.is_none(),
             // The real socket of a connection is the one that it was accepted on.
             None if file.object == Object::Stream => INHERITED.contains(&option),
-            None => option.0 == SOCKET_LEVEL && file.options == 0 || INHERITED.contains(&option),
+            None => {
+                option.0 == SOCKET_LEVEL && option.1 <= MAX_PLAIN_OPTION && file.options == 0
+                    || INHERITED.contains(&option)
+            }
         };
         // A shorter value is not always the start of the longer one.
         unsupported_if(!is_known || room < 4)?;

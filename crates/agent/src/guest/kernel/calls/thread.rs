@@ -1,6 +1,8 @@
 //! Calls that end threads, and set what each has of its own.
 
 use crate::guest::cpu;
+use crate::guest::kernel::Kernel;
+use crate::guest::kernel::family::Member;
 use crate::guest::prelude::*;
 use crate::guest::process::{ANY_BITS, Process};
 use crate::guest::run::trace;
@@ -8,8 +10,22 @@ use crate::guest::run::trace;
 /// The size of the head of a list of robust mutexes.
 const ROBUST_LIST_SIZE: u64 = 24;
 
-impl Process {
+impl Kernel {
     pub fn thread_call(&mut self, number: u64, arguments: Arguments) -> Served {
+        // A child's signal for its parent's end comes when the thread that has started it ends.
+        let is_waiting = |it: &Member| it.parent == self.process.id() && it.death_signal != 0;
+        if number == nr::EXIT
+            && self.process.threads.all.len() > 1
+            && self.family.members.iter().any(is_waiting)
+        {
+            return Some(Err(Stop::Unsupported));
+        }
+        self.process.thread_call(number, arguments)
+    }
+}
+
+impl Process {
+    fn thread_call(&mut self, number: u64, arguments: Arguments) -> Served {
         let [first, second, third, ..] = arguments;
         Some(match number {
             nr::SCHED_YIELD => Err(Stop::Yield),

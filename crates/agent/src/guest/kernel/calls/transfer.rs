@@ -186,7 +186,6 @@ impl Kernel {
             }
             Object::Connected { .. } if room > 0 => {
                 self.take_refusal(number)?;
-                unsupported_if(file.has_timeout() && may_wait && file.flags & O_NONBLOCK == 0)?;
                 self.wait_to_go_on(file, may_wait, 0)?
             }
             // One that listens cannot be written either.

@@ -9,6 +9,9 @@ use crate::guest::kernel::Kernel;
 use crate::guest::linux::RealFile;
 use crate::guest::prelude::*;
 
+/// What each name adds to the size of a folder in a tmpfs, where the containment keeps new files.
+const ENTRY_SIZE: u64 = 20;
+
 impl Kernel {
     /// Makes a real file a node, so that the run can change it.
     pub fn import(&mut self, real: RealFile, backing: Backing) -> Result<u16> {
@@ -104,10 +107,13 @@ impl Kernel {
             ..above
         };
         let index = self.files.add_new_node(stat, self.machine.input_descriptor)?;
+        let is_in_memory =
+            matches!(self.real.file_system(neighbour)?.kind, OVERLAYFS_SUPER_MAGIC | TMPFS_MAGIC);
         let node = self.files.node(index);
-        node.origin = Origin::Below(neighbour);
+        (node.origin, node.born) = (Origin::Below(neighbour), Some(stat.times[0]));
         if kind == S_IFDIR {
-            (node.stat.size, node.stat.blocks) = (above.size, above.blocks);
+            (node.stat.size, node.stat.blocks) =
+                if is_in_memory { (2 * ENTRY_SIZE, 0) } else { (above.size, above.blocks) };
         }
         Ok(index)
     }
@@ -173,8 +179,16 @@ impl Kernel {
             self.files.node(folder).newest_entry = Some(entry);
         }
         let is_folder = self.files.node(node).stat.is_folder();
+        let is_new = self.files.node(folder).born.is_some();
         let stat = self.change_attributes(folder);
         stat.times[1] = stat.times[2];
+        if is_new && stat.blocks == 0 {
+            stat.size = if is_added {
+                stat.size + ENTRY_SIZE
+            } else {
+                stat.size.saturating_sub(ENTRY_SIZE)
+            };
+        }
         // Some file systems do not count a folder's links, and always say 1.
         if is_folder && stat.links > 1 {
             stat.links = if is_added { stat.links + 1 } else { stat.links - 1 };

@@ -84,6 +84,9 @@ impl Kernel {
 
     pub fn close(&mut self, number: u64) -> Result {
         let index = self.process.descriptors.get(number)?.file;
+        if self.process.threads.all.len() > 1 {
+            self.hold_for_waiters(number, index)?;
+        }
         self.process.descriptors.set(number as u32 as usize, None)?;
         self.release_locks(LockOwner::Process(self.process.id()), index)?;
         self.release_file(index)

@@ -16,6 +16,7 @@ use crate::guest::linux::RealFile;
 use crate::guest::prelude::*;
 
 const MAX_NODES: usize = 4000;
+const MAX_SEGMENTS: usize = 64;
 const MAX_BOUND_SOCKETS: usize = 64;
 /// The size of the largest file in memory.
 pub const MAX_NODE_SIZE: u64 = 256 << 20;
@@ -78,6 +79,8 @@ pub struct Node {
     pub has_real_permissions: bool,
     /// Whether it may be given a name although it has none, as after `O_TMPFILE`.
     pub is_linkable: bool,
+    /// When the run has made it, if it has.
+    pub born: Option<[u64; 2]>,
     /// Its `F_SEAL_` bits, if it is a memfd or was open in a tmpfs at the snapshot.
     pub seals: Option<u8>,
     /// How many bytes its holes have, and whether file systems would agree on where those are.
@@ -89,6 +92,16 @@ pub struct Node {
     /// For a link that the run has made: where its target lies in `Names::text`.
     pub target: Span,
     pub queue: Queue,
+}
+
+/// A segment of System V shared memory.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    pub key: u32,
+    pub node: u16,
+    pub size: u64,
+    pub owner: u32,
+    pub is_removed: bool,
 }
 
 copied_by_field! {
@@ -107,6 +120,7 @@ copied_by_field! {
         pub passed: List<(u16, u16), { 2 * MAX_PASSED_FILES }>,
         pub timers: List<FileTimer, MAX_TIMERS>,
         pub bound: List<BoundSocket, MAX_BOUND_SOCKETS>,
+        pub segments: List<Segment, MAX_SEGMENTS>,
         pub rings: List<Ring, MAX_RINGS>,
         /// What epoll instances watch, and the last `Watch::ready_order`.
         pub watches: List<Watch, MAX_WATCHES>,
@@ -143,6 +157,7 @@ impl Files {
             may_be_spliced: false,
             has_real_permissions: false,
             is_linkable: false,
+            born: None,
             seals: None,
             hole_size: 0,
             has_exact_holes: stat.blocks * STAT_BLOCK >= stat.size,

@@ -28,7 +28,7 @@ mod walk;
 mod watches;
 
 pub use contents::contents;
-pub use files::{Backing, CONTENTS, FileId, Files, INPUT, Origin, TRANSIT};
+pub use files::{Backing, CONTENTS, FileId, Files, INPUT, Origin, Segment, TRANSIT};
 pub use listing::RecordFormat;
 pub use locks::{Lock, LockOwner};
 pub use names::Location;

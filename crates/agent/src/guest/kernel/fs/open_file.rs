@@ -136,6 +136,10 @@ pub struct OpenFile {
     pub socket: Option<SocketKind>,
     /// The socket options that the run has set, a bit for each of those that it may.
     pub options: u32,
+    /// Whether it is a socket that may give up waiting.
+    pub has_timeout: bool,
+    /// For an end of a named pipe that waits for the other: how often that had been opened before.
+    pub partners_before: Option<u32>,
     /// The directions that have been shut down.
     pub shut: u8,
     /// Whether its peer has left with bytes unread, or refused a datagram, and it has not been told yet.
@@ -151,6 +155,7 @@ impl OpenFile {
     pub fn new(object: Object, real: u32, flags: u32) -> Self {
         let (offset, socket, options, shut, is_reset, may_be_inherited, location, references) =
             Default::default();
+        let (has_timeout, partners_before) = Default::default();
         Self {
             object,
             real,
@@ -158,6 +163,8 @@ impl OpenFile {
             offset,
             socket,
             options,
+            has_timeout,
+            partners_before,
             shut,
             is_reset,
             may_be_inherited,

@@ -39,8 +39,7 @@ impl Files {
     pub fn pipe_events(&mut self, file: OpenFile, node: u16) -> Result<u32> {
         let mut events = 0;
         if file.may_read() {
-            // The offset of a reader is how many writers had come before it, if it waits for one.
-            let has_had_writer = u64::from(self.node(node).queue.opens[WRITERS]) + 1 != file.offset;
+            let has_had_writer = Some(self.node(node).queue.opens[WRITERS]) != file.partners_before;
             events |= bit_if(self.queued_bytes(node) > 0, POLLIN);
             events |= bit_if(has_had_writer && !self.has_writer(node), POLLHUP);
         }
@@ -153,7 +152,7 @@ impl Kernel {
             O_WRONLY => (has_reader, opens[READERS]),
             _ => (true, 0),
         };
-        file.offset = if has_partner { 0 } else { u64::from(partners) + 1 };
+        file.partners_before = (!has_partner).then_some(partners);
         self.add_file_as(number, file)?;
         self.process.wake_file_waiters(u64::MAX);
         if has_partner || !may_wait { Ok(number as u64) } else { self.await_partner(number as u64) }
@@ -165,7 +164,7 @@ impl Kernel {
         let Object::Pipe(node) = file.object else { return Err(Stop::Unsupported) };
         let partners =
             self.files.node(node).queue.opens[if file.may_read() { WRITERS } else { READERS }];
-        if u64::from(partners) + 1 != file.offset {
+        if Some(partners) != file.partners_before {
             return Ok(number);
         }
         self.process.thread().progress = number + 1;

@@ -215,6 +215,15 @@ impl Kernel {
         self.look_up_real(real, name)
     }
 
+    /// Whether it is a file in `net` that would show the real sockets in the place of the run's.
+    pub fn tells_of_sockets(&self, file: RealFile) -> bool {
+        const OF_INTERFACES: [&[u8]; 6] =
+            [b"arp", b"dev", b"if_inet6", b"ipv6_route", b"psched", b"route"];
+        self.real.area(file) == Area::Kernel
+            && self.real.folder_of(file).is_some_and(|folder| self.real.name(folder) == b"net")
+            && !OF_INTERFACES.contains(&self.real.name(file))
+    }
+
     pub fn folder_above_in_proc(&mut self, folder: ProcFile) -> Result<FileId> {
         Ok(match folder {
             ProcFile { item: Item::Top, thread: 0, .. } => FileId::Real(self.real_proc_root()?),
@@ -294,6 +303,7 @@ impl Kernel {
         let stat = self.stat_of_file(file)?;
         let mut path = match (file.object, stat.kind()) {
             (Object::Ruleset, _) => return Err(Stop::Unsupported),
+            (Object::Ring, _) => return Ok(Path::new(b"anon_inode:[io_uring]")?),
             (Object::Pipe(_), _) => Path::new(b"pipe:[")?,
             (_, S_IFSOCK) => Path::new(b"socket:[")?,
             _ => {

@@ -6,12 +6,13 @@
 
 use core::fmt::Write;
 
-use super::files::{FileId, TRANSIT};
+use super::files::{FileId, Node, TRANSIT};
 use super::names::Location;
 use super::open_file::OpenFile;
 use super::proc::{Item, ProcFile};
 use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
+use crate::guest::linux::Path;
 use crate::guest::prelude::*;
 use crate::guest::process::{DEFAULT, IGNORE, Ids, Region, bit};
 
@@ -236,11 +237,13 @@ impl Kernel {
                 if is_shared { 's' } else { 'p' },
                 if region.has_file { region.offset() } else { 0 },
             );
+            let own_file =
+                region.node.map_or(Ok(Path::new(b"")?), |node| self.describe_mapped(node))?;
             let text = &mut self.proc_text;
             let line_start = text.0.len();
             text.print(format_args!("{start:08x}-{end:08x} {r}{w}{x}{kind} {offset:08x} "))?;
             let description: &[u8] = match region {
-                Region { node: Some(_), .. } => return Err(Stop::Unsupported),
+                Region { node: Some(_), .. } => own_file.text(),
                 Region { has_file: true, inode, .. } => self.real.mapped_file(real_maps, inode)?,
                 Region { is_shared: true, .. } => b"00:01 1 /dev/zero (deleted)",
                 _ if end == bounds.stack_end => b"00:00 0 [stack]",
@@ -263,6 +266,21 @@ impl Kernel {
             next = end;
         }
         Ok(())
+    }
+
+    /// The device, the inode number and the name that `maps` has for a node.
+    fn describe_mapped(&mut self, node: u16) -> Result<Path> {
+        let Node { stat, place, .. } = *self.files.node(node);
+        let name = self
+            .path_of(Location { file: FileId::Node(node), place })
+            .map_err(Stop::unless_error)?;
+        let (major, minor) =
+            (stat.device >> 8 & 0xfff, stat.device & 0xff | stat.device >> 12 & 0xf_ff00);
+        let start = self.proc_text.0.len();
+        self.proc_text.print(format_args!("{major:02x}:{minor:02x} {} ", stat.inode))?;
+        let mut description = Path::new(&self.proc_text.0[start..])?;
+        self.proc_text.0.truncate(start);
+        Ok(description.append(name.text()).map(|()| description)?)
     }
 
     /// The bytes that are mapped, those of them that are private data, and about how many are resident.
@@ -346,6 +364,7 @@ impl Kernel {
     }
 
     fn describe_status(&mut self, file: ProcFile) -> Result {
+        const MIN_TABLE_SIZE: u64 = 64;
         let index = self.thread_of(file)?;
         let (thread, id) = (self.process.threads.all[index], self.process.id());
         let (member, who) = (*self.family.member(id), self.process.settings.credentials);
@@ -390,6 +409,14 @@ impl Kernel {
                 b"VmPeak" | b"VmSize" => size(text, mapped),
                 b"VmHWM" | b"VmRSS" | b"RssAnon" => size(text, resident),
                 b"RssFile" | b"RssShmem" => size(text, 0),
+                b"VmLck" if self.process.memory.usage.locked.bytes != Host.setup.locked => {
+                    Err(Stop::Unsupported)
+                }
+                // The table doubles as it grows.
+                b"FDSize" => number(
+                    text,
+                    self.process.descriptors.end().next_power_of_two().max(MIN_TABLE_SIZE),
+                ),
                 b"VmData" => size(text, data),
                 b"Threads" => number(text, self.process.threads.all.len() as u64),
                 b"SigPnd" => set(text, thread.pending),

@@ -162,6 +162,8 @@ impl Kernel {
             self.note_network_miss();
             return Err(EAGAIN.into());
         }
+        // The input's peer sends its next message before any time passes.
+        unsupported_if(file.has_timeout && !file.object.is_input_socket())?;
         self.process.thread().progress = done;
         Err(self.process.wait_or_restart(Wait::Files))
     }

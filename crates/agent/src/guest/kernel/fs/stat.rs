@@ -142,6 +142,7 @@ impl Kernel {
         let is_itself = self.real_file(file).is_some();
         let [accessed, modified, changed] = stat.times;
         let device = stat.device;
+        let born = if let FileId::Node(node) = file { self.files.node(node).born } else { None };
         Ok(ExtendedStat {
             attributes: if is_itself { answer.attributes } else { 0 },
             links: stat.links as u32,
@@ -151,7 +152,7 @@ impl Kernel {
             inode: stat.inode,
             size: stat.size,
             blocks: stat.blocks,
-            times: [accessed, answer.times[1], changed, modified],
+            times: [accessed, born.unwrap_or(answer.times[1]), changed, modified],
             device: [device >> 8 & 0xfff, device & 0xff | device >> 12 & 0xf_ff00]
                 .map(|it| it as u32),
             ..answer

@@ -25,7 +25,12 @@ impl Kernel {
         self.adopt_folders()?;
         self.adopt_input()?;
         // Taking over pipes and counters empties the real ones, so what is ready is asked first.
-        for step in [Self::adopt_descriptor, Self::adopt_watches, Self::adopt_contents] {
+        for step in [
+            Self::adopt_descriptor,
+            Self::hide_other_ends,
+            Self::adopt_watches,
+            Self::adopt_contents,
+        ] {
             (0..count).try_for_each(|index| step(self, Host.setup.descriptors[index]))?;
         }
         self.adopt_locks()?;
@@ -105,7 +110,10 @@ impl Kernel {
         let object =
             self.adopt_object(given, stat).ok().filter(|_| is_usual).unwrap_or(Object::Opaque);
         let may_be_inherited = !matches!(object, Object::Timer | Object::Signals(_) | Object::Ring);
+        let is_set =
+            |option| sys::socket_option(number, option).is_ok_and(|it| it.0[..4] != [0; 4]);
         let file = OpenFile {
+            has_timeout: socket.is_some() && [SO_RCVTIMEO, SO_SNDTIMEO].into_iter().any(is_set),
             offset,
             socket,
             may_be_inherited,
@@ -198,7 +206,9 @@ impl Kernel {
 
     /// An end of a pipe, or of a pair of sockets whose `other` end has this inode number.
     fn adopt_channel(&mut self, number: u32, flags: u32, stat: Stat, other: u64) -> Result<Object> {
-        const NOT_MODELLED: [(u32, u32); 3] = [SO_PASSCRED, SO_RCVTIMEO, SO_SNDTIMEO];
+        /// These must have the values that a new socket has.
+        const NOT_MODELLED: [((u32, u32), u32); 3] =
+            [(SO_PASSCRED, 0), (SO_RCVLOWAT, 1), (SO_PEEK_OFF, u32::MAX)];
         let mut node_of = |inode| match self.files.node_for((stat.device, inode)) {
             Some(node) => Ok(node),
             None => self.files.add_node(Stat { inode, size: 0, ..stat }, Backing::Own, number),
@@ -210,13 +220,28 @@ impl Kernel {
             return Ok(Object::Pipe(from));
         }
         let is_set =
-            |option| sys::socket_option(number, option).is_ok_and(|it| it.0[..4] != [0; 4]);
+            |(option, usual)| sys::socket_option(number, option).is_ok_and(|it| it.0[0] != usual);
         let is_shut = sys::poll(number)? & (POLLHUP | POLLRDHUP) != 0;
         unsupported_if(is_shut || NOT_MODELLED.into_iter().any(is_set))?;
         if sys::socket_option(number, SO_TYPE)?.0[0] == STREAM.into() {
             self.files.node(to).queue.doubt = sys::count(number, BYTES_UNSENT)?;
         }
         Ok(Object::Pair { from, to })
+    }
+
+    /// Makes a channel opaque at all its ends if it is at this one.
+    fn hide_other_ends(&mut self, given: DescriptorSetup) -> Result {
+        let is_channel = |it: &DescriptorSetup| it.kind == DescriptorKind::Pipe as u32;
+        if is_channel(&given) && self.open_file(given.number.into())?.object == Object::Opaque {
+            let (setup, inode) = (&Host.setup, sys::fstat(given.number.into())?.inode);
+            for other in setup.descriptors[..setup.descriptor_count as usize]
+                .iter()
+                .filter(|it| is_channel(it) && it.value == inode)
+            {
+                self.open_file(other.number.into())?.object = Object::Opaque;
+            }
+        }
+        Ok(())
     }
 
     fn adopt_watches(&mut self, given: DescriptorSetup) -> Result {

@@ -41,6 +41,8 @@ impl Memory {
 
     /// Maps zeroes that children will share. Each such mapping of a run has addresses of its own.
     pub fn map_shared_zeroes(&mut self, wanted: NewMapping) -> Reply {
+        // Another process may still have what was shared at that place.
+        unsupported_if(wanted.place.is_some() && self.has_other_spaces())?;
         let start = wanted.place.unwrap_or(SHARED_ARENA.start + self.spaces.shared_bytes);
         let range = start..start + wanted.length;
         if wanted.place.is_none() {
@@ -106,6 +108,7 @@ impl Memory {
             unsupported_if(self.has_other_spaces() || self.backings.any_in(new.range(), is_real))?;
             self.usage.has_misplaced_sharing = true;
         }
+        self.note_new_code(new);
         let mut rest = new.range();
         while let Some(old) = self.regions.next_in(&mut rest) {
             unsupported_if(old.is_agents || is_shared && old.is_shared && self.has_other_spaces())?;
@@ -120,6 +123,21 @@ impl Memory {
             self.touch(new.range());
         }
         Ok(is_unused)
+    }
+
+    /// Tells the host if `region` is other code in the place of a library that was there before.
+    fn note_new_code(&self, region: Region) {
+        if region.is_executable() && !region.is_constant && LIBRARY_ARENA.contains(&region.start) {
+            Host.ask(Request::CodeChanged, [region.start, region.end]);
+        }
+    }
+
+    /// Has the translations of `old` checked from now on, so that running them faults once it is gone.
+    /// That makes them slow for good, and is left to the runs that look for such bugs.
+    fn note_lost_code(&self, old: Region) {
+        if old.is_constant && old.is_executable() && Host.checks.enabled != 0 {
+            Host.ask(Request::CodeChanged, [old.start, old.end]);
+        }
     }
 
     /// See `Pages::fill` for `is_unused`. It may leave pages writable.
@@ -181,6 +199,11 @@ impl Memory {
                 Host.ask(Request::CodeChanged, [part.start, part.end]);
             }
         }
+        if changed.is_executable() {
+            self.note_new_code(changed)
+        } else {
+            self.note_lost_code(part)
+        }
         self.replace(changed)?;
         if is_loaded_by_wine && protection == PROT_READ | PROT_EXEC {
             changed.is_constant = self.is_same_code(part.range());
@@ -232,6 +255,7 @@ impl Memory {
             if part.is_agents {
                 return Err(Full);
             }
+            self.note_lost_code(part);
             self.touch(part.range());
             self.refund(part);
             self.regions.remove(part.range())?;

@@ -43,6 +43,14 @@ impl Memory {
         }
     }
 
+    /// Closes the pages that other processes have behind the running one's mappings, in the same runs.
+    pub(super) fn guard_mappings(&mut self) {
+        let mut rest = if self.heap_guard.is_on { ANONYMOUS_ARENA } else { 0..0 };
+        while let Some(region) = self.regions.next_in(&mut rest) {
+            self.guard_behind(region.end);
+        }
+    }
+
     /// Whether the run that has just ended could have used memory behind a break with no fault.
     pub fn may_have_hidden_fault(&self) -> bool {
         let HeapGuard { is_on, reach } = self.heap_guard;

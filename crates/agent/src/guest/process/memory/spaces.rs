@@ -2,7 +2,8 @@
 //!
 //! Each has a number, under which it is kept while others are in place. What only those others have
 //! mapped is not made inaccessible, which would cost many system calls at each switch. The running
-//! process has no pointer to it, and cannot write it without a fault unless it is hot.
+//! process has no pointer to it, and cannot write it without a fault unless it is hot. Runs with the
+//! heap's guard close what lies just behind its mappings, too.
 
 use super::heap::{LATER_HEAP, MAX_HEAP};
 use super::{Locked, Memory, MemoryBounds, MemoryUsage};
@@ -53,6 +54,7 @@ impl Memory {
         self.pages.resume(self.parked_pages.parked(space))?;
         self.conform_all()?;
         self.guard_break();
+        self.guard_mappings();
         if core::mem::take(&mut self.usage.is_new_copy) {
             let mut rest = 0..USER_END;
             while let Some(region) = self.regions.next_in(&mut rest) {

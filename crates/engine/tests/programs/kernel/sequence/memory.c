@@ -32,7 +32,7 @@ static void on_memory(void) {
     case 4: case 5: CALL(mprotect, start + !pick(12), size, protection); break;
     case 6: case 7: CALL(madvise, start, size, ONE_OF(MADV_DONTNEED, MADV_DONTNEED, MADV_DONTNEED, MADV_WILLNEED, MADV_DONTDUMP)); break;
     case 8: CALL(mmap, start, size, protection, MAP_PRIVATE | MAP_ANONYMOUS | ONE_OF(MAP_FIXED, MAP_FIXED_NOREPLACE), -1); break;
-    case 9: pick(2) ? CALL(msync, start, size, MS_SYNC) : CALL(pwrite64, 4, (long)"changed", 7, pick(2) * PAGE); break;
+    case 9: pick(2) ? CALL(msync, start, size, MS_SYNC | ONE_OF(0, MS_INVALIDATE)) : CALL(pwrite64, 4, (long)"changed", 7, pick(2) * PAGE); break;
     case 10: pick(2) ? CALL(pread64, 3, start, 9) : CALL(write, 6, start, 9); break;
     case 11: mapped = (long)heap + ONE_OF(-2, 0, 1, 3) * PAGE, printf(" break %d", syscall(SYS_brk, mapped) == mapped); break;
     case 12: touch(heap + ONE_OF(-1, 1, 2, 5) * PAGE, pick(2)); break;

@@ -15,7 +15,7 @@ static void on_process(void) {
     stack_t alternate = {stack, ONE_OF(0, 0, SS_DISABLE), ONE_OF(sizeof stack, sizeof stack, 100)};
     siginfo_t about = {0};
     uint32_t words[2] = {pick(2), 5};
-    switch (pick(22)) {
+    switch (pick(23)) {
     case 0: case 1: sigaction(signal, &action, NULL), sigaction(signal, NULL, &action), printf("\naction %x", action.sa_flags); break;
     case 2 ... 4: CALL(rt_sigprocmask, pick(4), (long)&set, (long)&old, pick(12) ? 8 : 4), printf("%lx", old); break;
     case 5 ... 7: printf("\nsend %ld ", signal), printf("%d", pick(2) ? kill(getpid(), signal) : raise(signal)); break;
@@ -32,7 +32,8 @@ static void on_process(void) {
     case 18: CALL(futex, (long)words, ONE_OF(FUTEX_WAKE_OP, FUTEX_CMP_REQUEUE), 1, 1, (long)&words[1], pick(2) ? 1 : FUTEX_OP(pick(6), 3, pick(7), 5)), printf("%u", words[1]); break;
     case 19: pick(2) ? CALL(prctl, PR_SET_NAME, (long)"a name that is too long") : CALL(prctl, PR_GET_NAME, (long)data), show_bytes(16); break;
     case 20: pick(2) ? CALL(wait4, 1 << 23, 0, ONE_OF(0, WNOHANG, 0x100)) : CALL(getrandom, (long)&old, 8, pick(9)); break;
-    case 21: pick(2) ? CALL(getrusage, (int)pick(4) - 1, (long)stack) : CALL(sched_getscheduler, ONE_OF(0, -1));
+    case 21: pick(2) ? CALL(getrusage, (int)pick(4) - 1, (long)stack) : CALL(sched_getscheduler, ONE_OF(0, -1)); break;
+    case 22: pick(4) ? CALL(membarrier, ONE_OF(0, 8, 16, 32, 64, 3)) : CALL(prctl, PR_GET_DUMPABLE);
     }
 }
 
