@@ -229,6 +229,7 @@ static void new_folder(void) {
     struct stat about;
     mkdir("a", 0755), file_with("a/f", ""), stat("a", &about), SHOW(about.st_size), SHOW(about.st_blocks);
 }
+static void other_mount(void) { file_with("f", ""), SHOW(rename("f", "/tmp/moved")), SHOW(link("f", "/tmp/linked")); }
 static void small_buffer(void) {
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), SHOW(setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){8000}, sizeof(int)));
     SHOW(write(ends[0], text, sizeof text));
@@ -298,7 +299,7 @@ static const struct { const char *name; void (*after)(void), (*before)(void); } 
     CASE(sent_to_pipe), CASE(dropped_privileges),
     {"queued_packets", read_when_ready, fill_packets}, {"timer", read_when_ready, start_timer}, CASE(read_signal, make_signal_file),
     CASE(read_change, watch_folder), {"child", read_when_ready, start_child}, CASE(address_limit), CASE(own_maps), CASE(full_pipe),
-    CASE(mapped_and_written), CASE(own_stack), CASE(closed_under_reader), CASE(short_sleeps), CASE(small_buffer), CASE(busy_threads), CASE(killed_threads), CASE(new_folder),
+    CASE(mapped_and_written), CASE(own_stack), CASE(closed_under_reader), CASE(short_sleeps), CASE(small_buffer), CASE(other_mount), CASE(busy_threads), CASE(killed_threads), CASE(new_folder),
     CASE(shared_segment), CASE(random_hints, map_all_over), CASE(huge_reservation), CASE(interfaces), CASE(timer_signal, make_signal_file),
     {"old_ring", use_ring, make_ring}, {"polled_ring", use_ring, make_polled_ring}, CASE(new_ring),
     {"packet_pipe", read_when_ready, make_packet_pipe}, CASE(own_sockets), CASE(other_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),

@@ -171,7 +171,7 @@ impl Kernel {
             _ => matches!(file, FileId::Open(_) | FileId::Proc(_)),
         };
         fail_if(is_in_no_folder, EXDEV)?;
-        self.check_same_mount(file, parent.folder)?;
+        fail_if(self.mount_of(file)? != self.mount_of(parent.folder)?, EXDEV)?;
         self.check_may_link(file)?;
         self.check_may_add(parent.folder)?;
         fail_if(self.kind_of(file)? == S_IFDIR, EPERM)?;
@@ -205,7 +205,7 @@ impl Kernel {
         let (old, new) =
             (self.resolve_parent(old_folder, old)?, self.resolve_parent(new_folder, new)?);
         unsupported_if(flags & RENAME_WHITEOUT != 0)?;
-        self.check_same_mount(old.folder, new.folder)?;
+        fail_if(self.mount_of(old.folder)? != self.mount_of(new.folder)?, EXDEV)?;
         fail_if(old.last != LastPart::Name, EBUSY)?;
         fail_if(new.last != LastPart::Name, if may_replace { EBUSY } else { EEXIST })?;
         let source = self.look_up_to_remove(&old)?;
