@@ -166,6 +166,8 @@ fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
         "mapped_and_written",
         "child",
         "own_stack",
+        "no_privilege",
+        "probed_kernel",
         "other_mount",
         "busy_threads",
         "killed_threads",

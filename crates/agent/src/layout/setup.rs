@@ -45,8 +45,9 @@ pub struct Setup {
     pub has_avx2: u32,
     /// Whether it is the program's only process.
     pub is_alone: u32,
-    /// Whether its network has nothing but loopback.
-    pub has_own_network: u32,
+    /// Whether it has namespaces of its own. Its network then has nothing but loopback, it sees no
+    /// process but the program's and our keeper, and its privileges do not reach the machine.
+    pub has_namespaces: u32,
     /// Who it runs as.
     pub credentials: CredentialsSetup,
     /// The signals that are pending for the process as a whole.

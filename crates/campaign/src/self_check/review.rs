@@ -90,8 +90,15 @@ fn problem_of(run: &Observation, empty: &Observation) -> Option<Problem> {
         .sum();
     let empty_blocks: usize = empty.blocks.iter().map(Vec::len).sum();
     let is_early = new_blocks <= MAX_EARLY_BLOCKS.max(empty_blocks / EARLY_RATIO);
+    // Until its blocks are known, a program that succeeds in silence may have done anything.
+    let is_telling = is_compared
+        || run.status != Status::Exited(0)
+        || !run.stdout.is_empty()
+        || !run.stderr.is_empty();
     match run.status {
-        Status::Exited(_) | Status::Finished if run == empty => Some(Problem::LikeEmpty),
+        Status::Exited(_) | Status::Finished if is_telling && run == empty => {
+            Some(Problem::LikeEmpty)
+        }
         Status::Exited(1..) if is_compared && is_early => Some(Problem::FailsEarly),
         Status::Exited(0) | Status::Finished if is_compared && new_blocks == 0 => {
             Some(Problem::NoNewCode)

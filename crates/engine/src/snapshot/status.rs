@@ -22,7 +22,7 @@ pub fn describe_process(process: &Stopped, setup: Remote<'_, Setup>) -> io::Resu
 
     let [theirs, ours] =
         [&*id.to_string(), "self"].map(|it| procfs::path(it, "ns/net").read_link().ok());
-    field!(setup, has_own_network).set((theirs.is_some() && theirs != ours).into());
+    field!(setup, has_namespaces).set((theirs.is_some() && theirs != ours).into());
 
     let stat = procfs::read(id, format_args!("task/{id}/stat"));
     let heap_start =

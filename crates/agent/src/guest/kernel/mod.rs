@@ -75,8 +75,6 @@ struct Machine {
     outputs: [Option<Stat>; 2],
     input_socket: InputSocket,
     event_sources: EventSources,
-    /// Whether its network has nothing but loopback.
-    has_own_network: bool,
 }
 
 /// What can make something happen to a run, in a way that is not modelled.

@@ -97,6 +97,11 @@ impl Credentials {
         self.effective >> capability as u32 & 1 != 0
     }
 
+    /// Whether it may have a `capability` for what concerns the whole machine.
+    pub fn may_have_over_machine(&self, capability: Capability) -> bool {
+        self.has(capability) && Host.setup.has_namespaces == 0
+    }
+
     /// Whether every file gives these the same permissions as `other`.
     pub fn is_same_for_files(&self, other: &Self) -> bool {
         let for_files = |it: &Self| {

@@ -9,6 +9,7 @@
 #include <linux/io_uring.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sched.h>
 #include <semaphore.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -230,6 +231,17 @@ static void new_folder(void) {
     mkdir("a", 0755), file_with("a/f", ""), stat("a", &about), SHOW(about.st_size), SHOW(about.st_blocks);
 }
 static void other_mount(void) { file_with("f", ""), SHOW(rename("f", "/tmp/moved")), SHOW(link("f", "/tmp/linked")); }
+static void no_privilege(void) {
+    SHOW(mknod("c", S_IFCHR | 0600, 0x103)), SHOW(mknod("/tmp/c", S_IFCHR | 0600, 0)), SHOW(setpriority(PRIO_PROCESS, 0, -20)), SHOW(setrlimit(RLIMIT_CORE, &(struct rlimit){9, 9}));
+    struct stat about;
+    fchmod(ends[0] = file_with("f", ""), 04755), write(ends[0], "x", 1), fstat(ends[0], &about), SHOW(about.st_mode);
+    SHOW(kill(23222, 0)), SHOW(access("/proc/self/absent", F_OK));
+}
+static void probed_kernel(void) {
+    SHOW(syscall(SYS_seccomp, 0, 1, NULL)), SHOW(syscall(SYS_seccomp, 1, 1, NULL)), SHOW(syscall(SYS_seccomp, 1, 1 << 20, NULL));
+    SHOW(syscall(SYS_seccomp, 2, 0, &(unsigned){0x7ffc0000})), SHOW(syscall(SYS_seccomp, 3, 0, text)), SHOW(text[0]);
+    SHOW(syscall(SYS_get_mempolicy, ends, text, 1024, NULL, 0)), SHOW(sched_setaffinity(0, 128, memset(text, 0xff, 128)));
+}
 static void small_buffer(void) {
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), SHOW(setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){8000}, sizeof(int)));
     SHOW(write(ends[0], text, sizeof text));
@@ -299,7 +311,8 @@ static const struct { const char *name; void (*after)(void), (*before)(void); } 
     CASE(sent_to_pipe), CASE(dropped_privileges),
     {"queued_packets", read_when_ready, fill_packets}, {"timer", read_when_ready, start_timer}, CASE(read_signal, make_signal_file),
     CASE(read_change, watch_folder), {"child", read_when_ready, start_child}, CASE(address_limit), CASE(own_maps), CASE(full_pipe),
-    CASE(mapped_and_written), CASE(own_stack), CASE(closed_under_reader), CASE(short_sleeps), CASE(small_buffer), CASE(other_mount), CASE(busy_threads), CASE(killed_threads), CASE(new_folder),
+    CASE(mapped_and_written), CASE(own_stack), CASE(closed_under_reader), CASE(short_sleeps), CASE(small_buffer), CASE(no_privilege), CASE(probed_kernel),
+    CASE(other_mount), CASE(busy_threads), CASE(killed_threads), CASE(new_folder),
     CASE(shared_segment), CASE(random_hints, map_all_over), CASE(huge_reservation), CASE(interfaces), CASE(timer_signal, make_signal_file),
     {"old_ring", use_ring, make_ring}, {"polled_ring", use_ring, make_polled_ring}, CASE(new_ring),
     {"packet_pipe", read_when_ready, make_packet_pipe}, CASE(own_sockets), CASE(other_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),

@@ -30,7 +30,7 @@ impl Kernel {
 
     /// Hands the run over unless the process is known to have the network to itself.
     fn check_own_network(&self) -> Result {
-        unsupported_if(!self.machine.has_own_network || self.process.settings.is_landlocked)
+        unsupported_if(Host.setup.has_namespaces == 0 || self.process.settings.is_landlocked)
     }
 
     /// Whether a socket of this `kind` may have the port, among the run's or the real ones.

@@ -39,7 +39,8 @@ impl Process {
         if let Some(new @ [soft, hard]) = new.filter(|&new| new != previous) {
             fail_if(soft > hard, EINVAL)?;
             unsupported_if(
-                hard > previous[1] && self.settings.credentials.has(Capability::RaiseLimits),
+                hard > previous[1]
+                    && self.settings.credentials.may_have_over_machine(Capability::RaiseLimits),
             )?;
             fail_if(hard > previous[1], EPERM)?;
             match resource {
@@ -59,7 +60,9 @@ impl Process {
         if niceness < self.attributes.niceness
             && (20 - niceness) as u64 > self.soft_limit(RLIMIT_NICE)
         {
-            unsupported_if(self.settings.credentials.has(Capability::BeLessNice))?;
+            unsupported_if(
+                self.settings.credentials.may_have_over_machine(Capability::BeLessNice),
+            )?;
             return Err(EACCES.into());
         }
         self.attributes.niceness = niceness;

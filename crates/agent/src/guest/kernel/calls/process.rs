@@ -61,6 +61,7 @@ impl Process {
     /// `real_id` stands for the first argument, if that is the id of a process or a thread.
     fn process_call(&mut self, number: u64, arguments: Arguments, real_id: u64) -> Served {
         const UTSNAME_SIZE: u64 = 390;
+        const MAX_NODES: u64 = 8 * PAGE;
         let [first, second, third, ..] = arguments;
         let about_us = [real_id, second, third, 0, 0, 0];
         Some(match number {
@@ -69,7 +70,14 @@ impl Process {
             }
             nr::SCHED_GETSCHEDULER => self.ask_kernel(number, about_us, &[]),
             nr::UNAME => self.ask_kernel(number, arguments, &[(first, UTSNAME_SIZE)]),
-            nr::SCHED_GETAFFINITY => {
+            nr::SCHED_SETAFFINITY if real_id == 0 => self.choose_processors(second as u32, third),
+            // With no address to ask about.
+            nr::GET_MEMPOLICY if arguments[3] == 0 && third <= MAX_NODES => self.ask_kernel(
+                number,
+                arguments,
+                &[(first, 4), (second, third.saturating_sub(1).div_ceil(64) * 8)],
+            ),
+            nr::SCHED_GETAFFINITY if !self.attributes.has_chosen_processors => {
                 self.ask_kernel(number, about_us, &[(third, (second as u32).into())])
             }
             nr::SCHED_GETPARAM => self.ask_kernel(number, about_us, &[(second, 4)]),
@@ -79,14 +87,29 @@ impl Process {
         })
     }
 
-    /// Makes a real call from the list above, which writes at most the `outputs` that are not null.
-    fn ask_kernel(&mut self, number: u64, arguments: Arguments, outputs: &[(u64, u64)]) -> Reply {
+    /// Makes a real call that changes nothing, and writes at most the `outputs` that are not null.
+    pub(super) fn ask_kernel(
+        &mut self,
+        number: u64,
+        arguments: Arguments,
+        outputs: &[(u64, u64)],
+    ) -> Reply {
         for &(address, length) in outputs.iter().filter(|output| output.0 != 0) {
             // The kernel may write less than there is room for.
             self.memory.bytes_mut(address, length).map_err(Stop::unless_error)?;
         }
         // SAFETY: it writes only the program's buffers, which were just checked.
         Ok(unsafe { sys::call(number, arguments) }?)
+    }
+
+    /// `sched_setaffinity`, which no run can tell from none if its set has the processor that it is on.
+    fn choose_processors(&mut self, size: u32, set: u64) -> Reply {
+        let own = self.processor[0];
+        unsupported_if(own / 8 >= size)?;
+        let bytes = self.memory.bytes(set, size.into()).map_err(Stop::unless_error)?;
+        unsupported_if(bytes[own as usize / 8] >> (own % 8) & 1 == 0)?;
+        self.attributes.has_chosen_processors = true;
+        Ok(0)
     }
 
     /// Threads take turns, so a barrier has nothing to do.

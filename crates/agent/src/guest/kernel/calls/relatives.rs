@@ -68,13 +68,23 @@ impl Kernel {
         }
     }
 
+    /// Whether there is no process within reach but those of the run, and the keeper.
+    fn sees_only_family(&self) -> bool {
+        self.process.is_alone && Host.setup.has_namespaces != 0
+    }
+
     /// Why no known process, group or thread has this `id`.
     fn unknown(&self, id: i32, errno: Errno) -> Stop {
         /// The kernel gives out no higher id.
         const MAX_ID: i32 = 4 << 20;
         let was_ours =
             (self.family.first_new_id..=self.process.common.last_id).contains(&(id as u64));
-        if was_ours || !(0..=MAX_ID).contains(&id) { errno.into() } else { Stop::Unsupported }
+        let is_unused = self.sees_only_family() && id as u64 > self.family.members[0].id;
+        if was_ours || is_unused || !(0..=MAX_ID).contains(&id) {
+            errno.into()
+        } else {
+            Stop::Unsupported
+        }
     }
 
     /// The process that has this `id`, or a thread with it. With 0 it is the running one.

@@ -111,14 +111,32 @@ impl Kernel {
         number: u64,
         [operation, flags, program, ..]: Arguments,
     ) -> Served {
+        const SET_STRICT: u32 = 0;
         const SET_FILTER: u32 = 1;
+        const HAS_ACTION: u32 = 2;
+        const GET_SIZES: u32 = 3;
         const ALL_THREADS: u32 = 1;
         /// Logging, and leaving speculation alone.
         const WITHOUT_EFFECT: u32 = 2 | 4;
-        let is_usual =
-            operation as u32 == SET_FILTER && flags as u32 & !(ALL_THREADS | WITHOUT_EFFECT) == 0;
-        (number == nr::SECCOMP && is_usual)
-            .then(|| self.add_filter(program, flags as u32 & ALL_THREADS != 0))
+        let (operation, flags) = (operation as u32, flags as u32);
+        let arguments = [operation.into(), flags.into(), program, 0, 0, 0];
+        Some(match operation {
+            _ if number != nr::SECCOMP => return None,
+            // Libraries learn what the kernel has from how these fail.
+            SET_STRICT if flags != 0 => Err(EINVAL.into()),
+            SET_FILTER if program == 0 => self.process.ask_kernel(number, arguments, &[]),
+            SET_FILTER if flags & !(ALL_THREADS | WITHOUT_EFFECT) == 0 => {
+                self.add_filter(program, flags & ALL_THREADS != 0)
+            }
+            HAS_ACTION => self
+                .process
+                .memory
+                .bytes(program, 4)
+                .map(drop)
+                .and_then(|()| self.process.ask_kernel(number, arguments, &[])),
+            GET_SIZES => self.process.ask_kernel(number, arguments, &[(program, 6)]),
+            _ => Err(Stop::Unsupported),
+        })
     }
 
     /// Installs the `sock_fprog` at `pointer`.

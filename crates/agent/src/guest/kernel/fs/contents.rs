@@ -122,7 +122,9 @@ impl Kernel {
         unsupported_if(may_be_spliced || end > self.process.soft_limit(RLIMIT_FSIZE))?;
         if stat.mode & (S_ISUID | S_ISGID) != 0 {
             // Root keeps these bits on the machine, but not in a user namespace.
-            unsupported_if(self.process.settings.credentials.has(Capability::KeepSetId))?;
+            unsupported_if(
+                self.process.settings.credentials.may_have_over_machine(Capability::KeepSetId),
+            )?;
             self.clear_set_id(node)?;
         }
         if may_be_mapped {

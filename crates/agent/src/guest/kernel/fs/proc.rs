@@ -210,9 +210,10 @@ impl Kernel {
             && !(name == b"auxv" && is_later_program)
             // Paths in them start at the real root.
             && self.process.settings.root == Folder::Real(RealFile::ROOT);
-        unsupported_if(!is_true)?;
         let real = self.real_process_folder()?;
-        self.look_up_real(real, name)
+        let found = self.look_up_real(real, name)?;
+        // A thread's folder has some names that its process's lacks.
+        unsupported_if(!is_true && (found.is_some() || folder.thread != 0)).map(|()| found)
     }
 
     /// Whether it is a file in `net` that would show the real sockets in the place of the run's.

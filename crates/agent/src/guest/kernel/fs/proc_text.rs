@@ -417,6 +417,9 @@ impl Kernel {
                     text,
                     self.process.descriptors.end().next_power_of_two().max(MIN_TABLE_SIZE),
                 ),
+                b"Cpus_allowed" if self.process.attributes.has_chosen_processors => {
+                    Err(Stop::Unsupported)
+                }
                 b"VmData" => size(text, data),
                 b"Threads" => number(text, self.process.threads.all.len() as u64),
                 b"SigPnd" => set(text, thread.pending),

@@ -29,7 +29,6 @@ impl Kernel {
         self.adopt_timers()?;
         self.adopt_family()?;
         self.input_argument = Host.setup.input_argument;
-        self.machine.has_own_network = Host.setup.has_own_network != 0;
         self.machine.info = sys::fetch(nr::SYSINFO, [])?;
         self.machine.outputs = [None; 2];
         Ok(())
