@@ -199,9 +199,9 @@ fn what_is_not_modelled_is_handed_over_and_named() {
     for (case, words) in [
         ("read_change", "inotify"),
         ("packet_pipe", "the system call poll"),
-        ("own_sockets", "/proc/net/unix"),
+        ("own_sockets", "/net/unix"),
         ("other_device", "\"/dev/ptmx\" (if you can, name a regular file"),
-        ("unknown_request", "ioctl with the request 0x1234"),
+        ("unknown_request", "ioctl with the request 0x4321"),
         ("dead_owner", "the system call exit"),
         ("unknown_instruction", "decoder does not know, at cases+0x"),
     ] {

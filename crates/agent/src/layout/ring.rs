@@ -5,6 +5,9 @@ pub const MAX_RINGS: usize = 32;
 /// The offset at which a ring's requests are mapped. Both its queues are at 0.
 pub const RING_REQUESTS: u64 = 0x1000_0000;
 
+/// In the flags that a ring shows: the kernel's thread sleeps until the program makes a call.
+pub const RING_NEEDS_WAKING: u32 = 1;
+
 /// A ring, and where the process has mapped it.
 #[derive(Clone, Copy)]
 #[repr(C)]

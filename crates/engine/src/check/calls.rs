@@ -104,6 +104,19 @@ impl CallRecord {
         pairs.map(byte).collect()
     }
 
+    /// Which of its arguments points to the data that it gives, for the usual calls that give any.
+    fn output_argument(&self) -> Option<usize> {
+        use Sysno::*;
+        Some(match self.name()? {
+            getcwd | uname | pipe | pipe2 => 0,
+            stat | lstat | fstat | readlink | pread64 | getrlimit | getgroups => 1,
+            newfstatat | readlinkat | ioctl | fcntl | rt_sigaction | rt_sigprocmask => 2,
+            prlimit64 | getsockopt | socketpair => 3,
+            statx => 4,
+            _ => return None,
+        })
+    }
+
     /// The path that it names, if it is a call that takes one.
     fn path(&self) -> Option<String> {
         use Sysno::*;
@@ -197,7 +210,7 @@ pub(super) fn first_wrong_call(
             order == CallOrder::Fixed || all.all(|other| result(other) != result(record))
         } else {
             let is_only_one = ours[&key].len() == 1 && at_site.iter().all(|all| all.len() == 1);
-            (order == CallOrder::Fixed || is_only_one) && writes_other_data(record, &paired)
+            (order == CallOrder::Fixed || is_only_one) && writes_other_data(record, &paired, order)
         };
         let results = match result(record) == result(first) {
             true => [record.result; 2],
@@ -212,11 +225,14 @@ fn by_site(calls: &[CallRecord]) -> HashMap<(i64, u64), Vec<&CallRecord>> {
 }
 
 /// Whether the real calls all write the same behind some argument, and the agent's something else.
-fn writes_other_data(agent: &CallRecord, linux: &[&CallRecord]) -> bool {
+fn writes_other_data(agent: &CallRecord, linux: &[&CallRecord], order: CallOrder) -> bool {
     let differ = |a: &[(u8, bool)], b: &[(u8, bool)]| {
         a.iter().zip(b).any(|(a, b)| (a.1 || b.1) && a.0 != b.0)
     };
-    (0..agent.call.arguments.len()).any(|index| {
+    // Another thread may write to whatever the other registers point to, while the call is made.
+    let is_compared =
+        |&index: &usize| order == CallOrder::Fixed || agent.output_argument() == Some(index);
+    (0..agent.call.arguments.len()).filter(is_compared).any(|index| {
         let real: Vec<_> = linux.iter().map(|record| record.written(index)).collect();
         real.iter().all(|other| !differ(other, &real[0])) && differ(&agent.written(index), &real[0])
     })

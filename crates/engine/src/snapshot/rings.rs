@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 
 use inscio_address::Address;
-use inscio_agent::layout::{RING_REQUESTS, RingParameters, RingSetup};
+use inscio_agent::layout::{RING_NEEDS_WAKING, RING_REQUESTS, RingParameters, RingSetup};
 use inscio_process::{Mapping, Stopped};
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_SHARED, PROT_READ, PROT_WRITE};
 
@@ -12,9 +12,6 @@ use crate::Result;
 
 /// What `/proc` calls a ring.
 pub const LINK: &str = "anon_inode:[io_uring]";
-
-/// In the flags that a ring shows: the kernel's thread sleeps until the program makes a call.
-const NEEDS_WAKING: u32 = 1;
 
 /// A ring with no request under way.
 pub struct Ring {
@@ -48,7 +45,7 @@ pub fn take_over(process: &mut Stopped) -> Result<Vec<Ring>> {
         let read = |offset| process.memory().read_u64(field(offset)).map(|word| word as u32);
         let RingParameters { submissions, completions, .. } = parameters;
         if parameters.has_thread() {
-            process.memory().write(field(submissions.flags()), &NEEDS_WAKING.to_le_bytes())?;
+            process.memory().write(field(submissions.flags()), &RING_NEEDS_WAKING.to_le_bytes())?;
         }
         let counts = [read(submissions.head)?, read(submissions.tail)?, read(completions.tail)?];
         // Without a thread, requests that wait to be submitted are no harm.

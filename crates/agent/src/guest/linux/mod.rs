@@ -6,6 +6,7 @@
 pub mod abi;
 mod page_map;
 mod path;
+mod real_answers;
 mod real_descriptors;
 mod real_files;
 mod real_sockets;
@@ -14,6 +15,7 @@ pub mod sys;
 
 pub use page_map::PageMap;
 pub use path::{Path, ReversePath};
+pub use real_answers::Feature;
 pub use real_descriptors::Template;
-pub use real_files::{Area, Feature, RealFile, RealFiles};
+pub use real_files::{Area, RealFile, RealFiles};
 pub use socket::{InputSocket, SocketAddress};

@@ -117,6 +117,10 @@ impl SocketAddress {
         }
     }
 
+    pub fn host(&self) -> &[u8] {
+        &self.0[self.loopback().0]
+    }
+
     pub fn is_same_host_and_port(&self, other: &Self) -> bool {
         let (host, _) = other.loopback();
         let is_same = |part: Range<usize>| self.0[part.clone()] == other.0[part];

@@ -6,6 +6,7 @@
 #include <grp.h>
 #include <ifaddrs.h>
 #include <libgen.h>
+#include <linux/fs.h>
 #include <linux/io_uring.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -232,7 +233,8 @@ static void new_folder(void) {
 }
 static void other_mount(void) { file_with("f", ""), SHOW(rename("f", "/tmp/moved")), SHOW(link("f", "/tmp/linked")); }
 static void no_privilege(void) {
-    SHOW(mknod("c", S_IFCHR | 0600, 0x103)), SHOW(mknod("/tmp/c", S_IFCHR | 0600, 0)), SHOW(setpriority(PRIO_PROCESS, 0, -20)), SHOW(setrlimit(RLIMIT_CORE, &(struct rlimit){9, 9}));
+    SHOW(mknod("c", S_IFCHR | 0600, 0x103)), SHOW(mknod("/tmp/c", S_IFCHR | 0600, 0)), SHOW(mknod("z", S_IFCHR | 0600, 0));
+    SHOW(setpriority(PRIO_PROCESS, 0, -20)), SHOW(setrlimit(RLIMIT_CORE, &(struct rlimit){9, 9}));
     struct stat about;
     fchmod(ends[0] = file_with("f", ""), 04755), write(ends[0], "x", 1), fstat(ends[0], &about), SHOW(about.st_mode);
     SHOW(kill(23222, 0)), SHOW(access("/proc/self/absent", F_OK));
@@ -240,6 +242,7 @@ static void no_privilege(void) {
 static void probed_kernel(void) {
     SHOW(syscall(SYS_seccomp, 0, 1, NULL)), SHOW(syscall(SYS_seccomp, 1, 1, NULL)), SHOW(syscall(SYS_seccomp, 1, 1 << 20, NULL));
     SHOW(syscall(SYS_seccomp, 2, 0, &(unsigned){0x7ffc0000})), SHOW(syscall(SYS_seccomp, 3, 0, text)), SHOW(text[0]);
+    SHOW(ioctl(open(path, O_RDONLY), BLKSSZGET, text)), SHOW(read(open("/proc/net/tcp", O_RDONLY), text, sizeof text));
     SHOW(syscall(SYS_get_mempolicy, ends, text, 1024, NULL, 0)), SHOW(sched_setaffinity(0, 128, memset(text, 0xff, 128)));
 }
 static void small_buffer(void) {
@@ -286,9 +289,9 @@ static void new_ring(void) { make_ring(), use_ring(); }
 static void watch_folder(void) { mkdir("w", 0755), inotify_add_watch(ends[0] = inotify_init(), "w", IN_CREATE); }
 static void read_change(void) { file_with("w/f", ""), read_when_ready(); }
 static void make_packet_pipe(void) { pipe2(ends, O_DIRECT | O_NONBLOCK); }
-static void own_sockets(void) { SHOW(open("/proc/net/unix", O_RDONLY)); }
+static void own_sockets(void) { SHOW(read(open("/proc/net/unix", O_RDONLY), text, 99)); }
 static void other_device(void) { SHOW(open("/dev/ptmx", O_RDWR)); }
-static void unknown_request(void) { SHOW(ioctl(open(path, O_RDONLY), 0x1234, text)); }
+static void unknown_request(void) { SHOW(ioctl(open(path, O_RDONLY), 0x4321, text)); }
 static pthread_mutex_t robust;
 static void *die_holding(void *nothing) { return pthread_mutex_lock(&robust), NULL; }
 static void dead_owner(void) {

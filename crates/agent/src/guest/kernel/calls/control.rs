@@ -76,6 +76,8 @@ impl Kernel {
         /// A file's attribute flags, and a listing that only FAT has. Wine asks folders for both.
         const GET_ATTRIBUTES: u32 = 0x8008_6601;
         const LIST_FAT_FOLDER: u32 = 0x8230_7201;
+        /// The type of the requests that only block devices know.
+        const FOR_BLOCK_DEVICES: u32 = 0x12;
         const FICLONE: u32 = 0x4004_9409;
         /// An interface's name, flags, address, netmask, MTU and index: each fills one `ifreq`.
         const ABOUT_INTERFACE: [u32; 6] = [0x8910, 0x8913, 0x8915, 0x891b, 0x8921, 0x8933];
@@ -100,6 +102,7 @@ impl Kernel {
             _ if FOR_TERMINALS.contains(&request) && is_plain => return Err(ENOTTY.into()),
             // No terminal gets this far, so the kernel only picks the error.
             _ if FOR_TERMINALS.contains(&request) => return self.control_real(file, request, 0),
+            _ if request >> 8 & 0xff == FOR_BLOCK_DEVICES && is_plain => return Err(ENOTTY.into()),
             FICLONE => return self.clone_file(number, argument),
             GET_ATTRIBUTES | LIST_FAT_FOLDER if file.object.is_file() => {
                 if file.object != Object::Real {

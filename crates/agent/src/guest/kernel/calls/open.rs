@@ -161,12 +161,19 @@ impl Kernel {
         }
     }
 
+    /// A file in `/proc` whose text the agent writes.
+    fn open_text(&mut self) -> Result<Opened> {
+        let (stat, like) =
+            (Stat { mode: S_IFREG, ..Stat::default() }, self.machine.input_descriptor);
+        Ok((Object::ProcText(self.files.add_new_node(stat, like)?), like))
+    }
+
     fn open_by_kind(&mut self, file: FileId, kind: u32) -> Result<Opened> {
         const TERMINAL: u64 = 5 << 8;
         let like = self.machine.input_descriptor;
         match (file, kind) {
             (_, S_IFSOCK) => Err(ENXIO.into()),
-            (FileId::Real(real), S_IFREG) if self.tells_of_sockets(real) => Err(Stop::Unsupported),
+            (FileId::Real(real), S_IFREG) if self.lists_sockets(real) => self.open_text(),
             (FileId::Real(real), S_IFREG | S_IFDIR) => Ok((Object::Real, self.open_real(real)?)),
             (FileId::Node(node), S_IFREG | S_IFDIR) => Ok(self.opened_node(node)),
             // Another real process may have a real one open.
@@ -174,10 +181,7 @@ impl Kernel {
                 Ok((Object::Pipe(node), self.real.template(Template::Pipe)?[0]))
             }
             (FileId::Proc(_), S_IFDIR) => Ok((Object::ProcFolder, like)),
-            (FileId::Proc(_), _) => {
-                let stat = Stat { mode: S_IFREG, ..Stat::default() };
-                Ok((Object::ProcText(self.files.add_new_node(stat, like)?), like))
-            }
+            (FileId::Proc(_), _) => self.open_text(),
             (FileId::Real(real), S_IFCHR) => {
                 let stat = self.real.stat(real);
                 // The program has a session of its own, with no terminal.

@@ -127,13 +127,14 @@ impl Kernel {
         let parent = self.resolve_new(folder, pointer, false)?;
         if kind == S_IFCHR || kind == S_IFBLK {
             self.check_may_add(parent.folder)?;
-            // Anyone may make the device 0, but not on an overlay.
-            let may_succeed =
-                self.process.settings.credentials.may_have_over_machine(Capability::MakeDevice)
-                    || kind == S_IFCHR
-                        && device == 0
-                        && self.file_system_of(parent.folder)?.kind != OVERLAYFS_SUPER_MAGIC;
-            return Err(if may_succeed { Stop::Unsupported } else { EPERM.into() });
+            // Anyone may make the device 0 in a tmpfs, and nobody on an overlay.
+            let (is_zero, system) =
+                (kind == S_IFCHR && device == 0, self.file_system_of(parent.folder)?.kind);
+            unsupported_if(
+                self.process.settings.credentials.may_have_over_machine(Capability::MakeDevice),
+            )?;
+            fail_if(!is_zero || system == OVERLAYFS_SUPER_MAGIC, EPERM)?;
+            unsupported_if(system != TMPFS_MAGIC)?;
         }
         self.create(&parent, kind | u32::from(mode)).map(drop)
     }

@@ -14,8 +14,6 @@ use crate::guest::process::NewMapping;
 const NO_ARRAY: u32 = 0x1_0000;
 /// That, the one for a thread, the two about sizes, and those that only save the kernel work.
 const KNOWN_FLAGS: u32 = NO_ARRAY | 2 | 8 | 0x10 | 0x100 | 0x1000;
-/// In the flags that a ring shows.
-const NEEDS_WAKING: u32 = 1;
 
 /// `struct io_uring_sqe`.
 #[derive(Clone, Copy)]
@@ -101,7 +99,7 @@ impl Kernel {
             return Ok(start);
         }
         self.ring_at(file)?.queues = start;
-        let flags = if parameters.has_thread() { NEEDS_WAKING } else { 0 };
+        let flags = if parameters.has_thread() { RING_NEEDS_WAKING } else { 0 };
         let fields = [
             (inward.mask, sizes[0] - 1),
             (inward.count, sizes[0]),

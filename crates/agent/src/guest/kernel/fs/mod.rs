@@ -20,6 +20,7 @@ mod pairs;
 mod permissions;
 mod pipes;
 mod proc;
+mod proc_status;
 mod proc_text;
 mod queues;
 mod stat;

@@ -13,7 +13,7 @@ use super::proc_text::{OOM_ADJUSTMENT, TEXT_FILES};
 use crate::guest::kernel::Kernel;
 use crate::guest::linux::{Area, Path, RealFile};
 use crate::guest::prelude::*;
-use crate::guest::process::Folder;
+use crate::guest::process::{Credentials, Folder};
 
 /// What the real process has under these names is true of each of the program's too.
 const TRUE_OF_PROGRAM: [&[u8]; 13] = [
@@ -216,13 +216,12 @@ impl Kernel {
         unsupported_if(!is_true && (found.is_some() || folder.thread != 0)).map(|()| found)
     }
 
-    /// Whether it is a file in `net` that would show the real sockets in the place of the run's.
-    pub fn tells_of_sockets(&self, file: RealFile) -> bool {
-        const OF_INTERFACES: [&[u8]; 6] =
-            [b"arp", b"dev", b"if_inet6", b"ipv6_route", b"psched", b"route"];
+    /// Whether it is a file in `net` that lists sockets, where the real one has not the run's.
+    pub fn lists_sockets(&self, file: RealFile) -> bool {
+        const KINDS: [&[u8]; 6] = [b"netlink", b"packet", b"raw", b"tcp", b"udp", b"unix"];
         self.real.area(file) == Area::Kernel
             && self.real.folder_of(file).is_some_and(|folder| self.real.name(folder) == b"net")
-            && !OF_INTERFACES.contains(&self.real.name(file))
+            && KINDS.iter().any(|kind| self.real.name(file).starts_with(kind))
     }
 
     pub fn folder_above_in_proc(&mut self, folder: ProcFile) -> Result<FileId> {
@@ -319,11 +318,11 @@ impl Kernel {
     pub fn stat_in_proc(&mut self, file: ProcFile) -> Result<Stat> {
         const DESCRIPTOR_LINK_SIZE: u64 = 64;
         self.check_own(file)?;
-        let settings = &self.process.settings;
+        let (who, agent) = (self.process.settings.credentials, self.machine.namespace.agent);
+        let is_root = |it: Credentials| (it.user.effective, it.group.effective) == (0, 0);
         // These decide whether the files are the process's own, or root's.
-        unsupported_if(
-            settings.credentials.has_changed || self.process.attributes.has_new_settings,
-        )?;
+        let is_unsure = who.has_changed || self.process.attributes.has_new_settings;
+        unsupported_if(is_unsure && !(is_root(who) && is_root(agent)))?;
         let top = self.real_process_folder()?;
         let (root, threads) = (self.real_proc_root()?, self.process.threads.all.len() as u64);
         let (folder, name): (_, &[u8]) = match file.item {
