@@ -40,6 +40,12 @@ pub trait Inspector {
     /// Records a run that gets `payload` at the site that is entered, from the first snapshot on.
     /// The payload's bytes arrive as input bytes that follow the real input's last one.
     fn trace_in_memory(&mut self, payload: &[u8], budget: usize) -> Result<(Trace, Status)>;
+
+    /// Whether traces begin only after the program has started other processes or programs.
+    #[doc(hidden)]
+    fn begins_among_processes(&self) -> bool {
+        false
+    }
 }
 
 /// A moment in a run: just before one execution of an instruction.

@@ -10,6 +10,7 @@ use inscio_agent::layout::{
 };
 use inscio_trace::{SnapshotMemory, Trace};
 
+use super::first_use::FirstUse;
 use super::recording::{Comparisons, Recording};
 use super::remote::field;
 use super::session::{Session, Task};
@@ -175,6 +176,10 @@ fn aim(session: &mut Session, entered: &Entered, hooks: &[u64]) {
 }
 
 impl Inspector for Snapshot {
+    fn begins_among_processes(&self) -> bool {
+        self.session.as_ref().is_none_or(|session| session.first_use != FirstUse::Early)
+    }
+
     fn trace(&mut self, input: &[u8], budget: usize) -> Result<(Trace, Status)> {
         self.leave()?;
         self.start_at_first_use()?;

@@ -40,6 +40,15 @@ fn a_crash_that_no_input_can_cause_is_refuted_and_never_saved() {
 }
 
 #[test]
+fn no_crash_is_refuted_by_a_trace_that_begins_after_a_fork() {
+    let program = program!("two_ways.c", "-DGUARDED", "-DFORKS");
+    Bench::new(program, &[("sample", b"twelve bytes")]).for_each_seed(|bench| {
+        bench.fuzz("-i in -E 10000 --mode in-place --function sum --fail-on-finding").exits(0);
+        assert_eq!((bench.count("refuted"), bench.count("unconfirmed")), (0, 1));
+    });
+}
+
+#[test]
 fn a_gate_that_cannot_be_passed_is_named_and_the_crash_behind_it_stays_unconfirmed() {
     two_ways("-DSEALED").for_each_seed(|bench| {
         let ran = bench.fuzz("-i in -E 6000 --mode in-place --function sum --fail-on-finding");

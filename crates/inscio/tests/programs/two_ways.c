@@ -3,11 +3,16 @@
  * -DLATER   the caller trips over a byte after sum() has returned: restoring undoes it too early.
  * -DLONGER  sum() trips over a long buffer: in place, the length cannot change.
  * -DGUARDED sum() trips over a byte that the caller lets no input have.
+ * -DFORKS   goes with that: a child reads the file that its parent has opened.
  * -DSEALED  the same, but the caller tests a one-way function of the whole input.
  */
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#ifdef FORKS
+#include <sys/wait.h>
+#include <unistd.h>
+#endif
 
 __attribute__((noipa)) unsigned sum(const unsigned char *data, size_t size) {
     unsigned total = 0;
@@ -38,6 +43,9 @@ int main(int argc, char **argv) {
     static unsigned char data[512];
     FILE *file = fopen(argv[1], "rb");
     if (!file) return unreached(argc);
+#ifdef FORKS
+    if (fork()) return wait(NULL) < 0;
+#endif
     size_t size = fread(data, 1, sizeof data, file);
 #ifdef GUARDED
     if (data[0] >= 0x80) return 1;

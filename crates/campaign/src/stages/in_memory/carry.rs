@@ -135,6 +135,8 @@ impl CarryBack {
             evaluator.report(input, outcome)?;
             return Ok(but("a real run got past it"));
         }
+        let is_late = evaluator.executor.inspector().is_some_and(|it| it.begins_among_processes());
+        let varying = varying.or(is_late.then_some(Varying::Scheduling));
         if varying.is_none() && self.varying_at_start.is_none() {
             let target = &evaluator.shared.options.target;
             self.varying_at_start = Some(inscio_carry::varying_at_start(target, sample)?);
