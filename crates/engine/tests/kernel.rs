@@ -166,6 +166,7 @@ fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
         "mapped_and_written",
         "child",
         "own_stack",
+        "killed_itself",
         "no_privilege",
         "probed_kernel",
         "other_mount",

@@ -32,6 +32,8 @@ pub struct SkippedTime {
     pub waited: u64,
     /// How often every thread has waited for time to pass, since input was last taken.
     pub idle_waits: u32,
+    /// How long that has been in all.
+    pub idle_time: u64,
 }
 
 /// What the real kernel said of the time at the first snapshot.

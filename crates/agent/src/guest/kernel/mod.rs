@@ -177,7 +177,7 @@ impl Kernel {
         }
         self.input.is_taken = true;
         (Host.checks.has_taken_input, Host.readers_layer) = (1, self.process.memory.bounds.layer);
-        self.clock.skipped.idle_waits = 0;
+        (self.clock.skipped.idle_waits, self.clock.skipped.idle_time) = (0, 0);
         self.detectors.on_access(&mut self.process, Access::write(to, length))?;
         let bytes = &self.input.item.bytes()[offset as usize..][..length as usize];
         self.process.memory.write_bytes(to, bytes)?;

@@ -154,7 +154,7 @@ impl Kernel {
             (_, true) => MAX_TIMEOUTS,
             _ => MAX_SLEEPS,
         };
-        let is_early = !self.network.is_present() && self.clock.skipped.waited < MIN_IDLE_TIME;
+        let is_early = !self.network.is_present() && self.clock.skipped.idle_time < MIN_IDLE_TIME;
         if self.clock.skipped.idle_waits
             >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed }
         {
@@ -164,6 +164,7 @@ impl Kernel {
         let waited = due.saturating_sub(self.clock.now());
         self.clock.skipped.total += waited;
         self.clock.skipped.waited += waited;
+        self.clock.skipped.idle_time += waited;
         self.expire_timers()
     }
 }

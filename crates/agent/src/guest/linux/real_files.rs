@@ -267,8 +267,7 @@ impl RealFiles {
         match self.answers[index].value {
             Ok(_) => {}
             Err(ENOENT) => return Ok(None),
-            Err(ENAMETOOLONG) => return Err(ENAMETOOLONG.into()),
-            // The agent may lack a permission that the program has.
+            Err(errno @ (ENAMETOOLONG | EACCES)) => return Err(errno.into()),
             Err(_) => return Err(Stop::Unsupported),
         }
         let file = RealFile(index as u32);

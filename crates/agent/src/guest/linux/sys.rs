@@ -96,6 +96,7 @@ pub fn simple<const N: usize>(number: u64, arguments: [u64; N]) -> Result<u64, E
         nr::FDATASYNC,
         nr::FSYNC,
         nr::GETPID,
+        nr::GETSID,
         nr::LANDLOCK_CREATE_RULESET,
         nr::LINKAT,
         nr::LSEEK,

@@ -28,7 +28,7 @@ pub struct Attributes {
     pub oom_adjustment: Option<i16>,
     /// The commands of `membarrier` with which the run has registered for a kind of barrier.
     pub barriers: u32,
-    /// Whether the run has said which processors it may use.
+    /// Whether the run has said which processors any process may use.
     pub has_chosen_processors: bool,
     /// Whether the run has changed a setting with `prctl` that is not kept.
     pub has_new_settings: bool,

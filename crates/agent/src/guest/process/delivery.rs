@@ -134,7 +134,8 @@ impl Process {
         Fault { signal, code, address, ..Fault::default() }
     }
 
-    /// Ends the process if it has been killed while its threads did not run.
+    /// Ends the process if it has been killed, whichever thread the signal waits with.
+    #[inline]
     pub fn check_not_killed(&mut self) -> Result<(), End> {
         let fatal = self.signals.fatal.filter(|_| !self.is_handling_crash());
         fatal.map_or(Ok(()), |signal| Err(End(Ending::Killed, signal)))

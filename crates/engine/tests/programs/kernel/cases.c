@@ -227,6 +227,12 @@ static void killed_threads(void) {
     if (!(child = fork())) pthread_create(&(pthread_t){0}, NULL, leave_when_told, NULL), pause();
     read(ends[0], text, 1), kill(child, SIGKILL), write(ends[0], "x", 1), wait(&status), SHOW(status);
 }
+static void *kill_own_process(void *nothing) { kill(getpid(), SIGKILL), *(volatile char *)0 = 1; }
+static void killed_itself(void) {
+    int status;
+    if (!fork()) pthread_create(&(pthread_t){0}, NULL, kill_own_process, NULL), pause();
+    wait(&status), SHOW(status);
+}
 static void new_folder(void) {
     struct stat about;
     mkdir("a", 0755), file_with("a/f", ""), stat("a", &about), SHOW(about.st_size), SHOW(about.st_blocks);
@@ -315,7 +321,7 @@ static const struct { const char *name; void (*after)(void), (*before)(void); } 
     {"queued_packets", read_when_ready, fill_packets}, {"timer", read_when_ready, start_timer}, CASE(read_signal, make_signal_file),
     CASE(read_change, watch_folder), {"child", read_when_ready, start_child}, CASE(address_limit), CASE(own_maps), CASE(full_pipe),
     CASE(mapped_and_written), CASE(own_stack), CASE(closed_under_reader), CASE(short_sleeps), CASE(small_buffer), CASE(no_privilege), CASE(probed_kernel),
-    CASE(other_mount), CASE(busy_threads), CASE(killed_threads), CASE(new_folder),
+    CASE(other_mount), CASE(busy_threads), CASE(killed_threads), CASE(new_folder), CASE(killed_itself),
     CASE(shared_segment), CASE(random_hints, map_all_over), CASE(huge_reservation), CASE(interfaces), CASE(timer_signal, make_signal_file),
     {"old_ring", use_ring, make_ring}, {"polled_ring", use_ring, make_polled_ring}, CASE(new_ring),
     {"packet_pipe", read_when_ready, make_packet_pipe}, CASE(own_sockets), CASE(other_device), CASE(unknown_request), CASE(dead_owner), CASE(unknown_instruction),

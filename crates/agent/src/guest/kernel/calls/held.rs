@@ -22,6 +22,8 @@ impl Kernel {
             match thread.context.general[reg::RAX] {
                 nr::READ
                 | nr::READV
+                | nr::PREADV2
+                | nr::PWRITEV2
                 | nr::RECVFROM
                 | nr::WRITE
                 | nr::WRITEV

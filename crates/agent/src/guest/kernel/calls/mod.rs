@@ -113,7 +113,11 @@ impl Kernel {
         self.clock.fuel.consume(CALL_FUEL);
         self.check_timers()?;
         self.detectors.on_system_call(&mut self.process)?;
-        match self.perform()? {
+        let caller = self.perform()?;
+        if caller != Caller::Gone {
+            self.process.check_not_killed()?;
+        }
+        match caller {
             Caller::Returned
                 if self.process.deliverable() == 0
                     && self.process.thread().blocked_before_call.is_none() =>

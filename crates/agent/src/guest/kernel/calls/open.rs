@@ -174,6 +174,7 @@ impl Kernel {
         match (file, kind) {
             (_, S_IFSOCK) => Err(ENXIO.into()),
             (FileId::Real(real), S_IFREG) if self.lists_sockets(real) => self.open_text(),
+            (FileId::Real(real), S_IFREG) if self.lists_segments(real) => Err(Stop::Unsupported),
             (FileId::Real(real), S_IFREG | S_IFDIR) => Ok((Object::Real, self.open_real(real)?)),
             (FileId::Node(node), S_IFREG | S_IFDIR) => Ok(self.opened_node(node)),
             // Another real process may have a real one open.

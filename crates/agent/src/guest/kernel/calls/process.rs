@@ -9,6 +9,12 @@ const GET_SECCOMP: u32 = 21;
 
 impl Kernel {
     pub fn process_call(&mut self, number: u64, arguments: Arguments) -> Served {
+        if number == nr::SCHED_SETAFFINITY {
+            // Any process may be asked about any other.
+            self.process
+                .places()
+                .for_each(|it| self.process.attributes.of_mut(it).has_chosen_processors = true);
+        }
         self.process.process_call(number, arguments, self.as_kernel_knows(arguments[0]))
     }
 
@@ -108,7 +114,6 @@ impl Process {
         unsupported_if(own / 8 >= size)?;
         let bytes = self.memory.bytes(set, size.into()).map_err(Stop::unless_error)?;
         unsupported_if(bytes[own as usize / 8] >> (own % 8) & 1 == 0)?;
-        self.attributes.has_chosen_processors = true;
         Ok(0)
     }
 

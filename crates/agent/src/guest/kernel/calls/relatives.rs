@@ -79,7 +79,10 @@ impl Kernel {
         const MAX_ID: i32 = 4 << 20;
         let was_ours =
             (self.family.first_new_id..=self.process.common.last_id).contains(&(id as u64));
-        let is_unused = self.sees_only_family() && id as u64 > self.family.members[0].id;
+        // One that has ended before the snapshot may not have been waited for.
+        let is_unused = self.sees_only_family()
+            && sys::simple(nr::GETSID, [id as u64]) == Err(ESRCH)
+            && id as u64 > self.family.members[0].id;
         if was_ours || is_unused || !(0..=MAX_ID).contains(&id) {
             errno.into()
         } else {

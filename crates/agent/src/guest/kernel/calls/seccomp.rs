@@ -123,7 +123,7 @@ impl Kernel {
         Some(match operation {
             _ if number != nr::SECCOMP => return None,
             // Libraries learn what the kernel has from how these fail.
-            SET_STRICT if flags != 0 => Err(EINVAL.into()),
+            SET_STRICT | HAS_ACTION if flags != 0 => Err(EINVAL.into()),
             SET_FILTER if program == 0 => self.process.ask_kernel(number, arguments, &[]),
             SET_FILTER if flags & !(ALL_THREADS | WITHOUT_EFFECT) == 0 => {
                 self.add_filter(program, flags & ALL_THREADS != 0)

@@ -98,6 +98,8 @@ impl Kernel {
         file.references -= 1;
         let file @ OpenFile { references: 0, .. } = *file else { return Ok(()) };
         self.files.watches.retain(|it| ![it.file, it.epoll].contains(&index.into()));
+        self.files.has_closed_socket |=
+            file.may_be_inherited && file.socket.is_some_and(|kind| kind.0 != UNIX);
         self.files.timers.retain(|timer| timer.file != index);
         self.files.bound.retain(|socket| socket.file != index);
         self.files.rings.retain(|ring| ring.file != index);

@@ -129,6 +129,8 @@ copied_by_field! {
         pub output_sizes: [u64; 2],
         /// Whether the run has changed any file or folder.
         pub has_changes: bool,
+        /// Whether it has closed a socket from before the snapshot.
+        pub has_closed_socket: bool,
     }
 }
 

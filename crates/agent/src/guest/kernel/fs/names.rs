@@ -155,7 +155,12 @@ impl Kernel {
     }
 
     pub fn look_up_real(&mut self, folder: RealFile, name: &[u8]) -> Result<Option<Location>> {
-        let Some(real) = self.real.look_up(folder, name)? else { return Ok(None) };
+        let found = self.real.look_up(folder, name);
+        // The agent may lack a permission that the program has.
+        let is_unsure =
+            || !self.process.settings.credentials.is_same_for_files(&self.machine.namespace.agent);
+        unsupported_if(matches!(found, Err(Stop::Error(EACCES))) && is_unsure())?;
+        let Some(real) = found? else { return Ok(None) };
         Ok(Some(Location { file: self.current(real)?, place: Place::Real(real) }))
     }
 

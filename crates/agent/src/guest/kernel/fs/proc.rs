@@ -224,6 +224,13 @@ impl Kernel {
             && KINDS.iter().any(|kind| self.real.name(file).starts_with(kind))
     }
 
+    /// Whether it is `sysvipc/shm`, and lacks segments that the run has made.
+    pub fn lists_segments(&self, file: RealFile) -> bool {
+        !self.files.segments.is_empty()
+            && self.real.area(file) == Area::Kernel
+            && self.real.name(file) == b"shm"
+    }
+
     pub fn folder_above_in_proc(&mut self, folder: ProcFile) -> Result<FileId> {
         Ok(match folder {
             ProcFile { item: Item::Top, thread: 0, .. } => FileId::Real(self.real_proc_root()?),

@@ -121,7 +121,11 @@ impl Kernel {
             name if name.starts_with(b"udp") => 0,
             _ => return Err(Stop::Unsupported),
         };
-        unsupported_if(!self.files.bound.is_empty() || self.network.has_hung_up())?;
+        unsupported_if(
+            !self.files.bound.is_empty()
+                || self.files.has_closed_socket
+                || self.network.has_hung_up(),
+        )?;
         self.proc_text.add(self.real.text_of(file)?)?;
         let InputSocket { own, peer, is_connected, .. } = self.machine.input_socket;
         let Some(stream) = self.files.in_use().find(|it| it.object == Object::Stream).copied()
