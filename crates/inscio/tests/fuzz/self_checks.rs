@@ -68,7 +68,9 @@ mod with_a_wrong_agent {
         let bench = asks(b"ok??");
         // "large" first passes so many blocks that later checks leave most of them out.
         for way in ["mutants", "large"] {
-            let ran = fuzz(&bench, way, "lseek:result", UNTIL_FOUND).exits(1).says(WRONG_SEEK);
+            // The debugger executor has to guess a byte, which takes too long in a long input.
+            let options = format!("{UNTIL_FOUND} -G 4");
+            let ran = fuzz(&bench, way, "lseek:result", &options).exits(1).says(WRONG_SEEK);
             ran.says("Inputs that lead to lseek now run on the debugger executor");
             assert!(bench.contents("crashes")[0].starts_with(b"ok!Z"), "{way}");
             assert!((1..bench.count("execs_done")).contains(&bench.count("debugger_execs")));
