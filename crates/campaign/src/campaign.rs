@@ -26,7 +26,7 @@ pub fn run(
 ) -> Result<Summary> {
     let mut started = Instant::now();
     let mut warn = |text| listener(Event::Warning(text));
-    let samples = find_samples(&options, &mut warn)?;
+    let samples = samples_of(&options, &mut warn)?;
     let mut dictionary = Dictionary::default();
     for path in &options.dictionaries {
         dictionary.load(path, options.max_dictionary)?;
@@ -125,7 +125,9 @@ fn run_once(
     ending
 }
 
-fn find_samples(options: &Options, warn: &mut dyn FnMut(String)) -> Result<Vec<PathBuf>> {
+/// The samples that `options` name.
+#[doc(hidden)]
+pub fn samples_of(options: &Options, warn: &mut dyn FnMut(String)) -> Result<Vec<PathBuf>> {
     match &options.samples {
         Samples::At(path) => {
             let found = samples::find(path, Some(&options.output), options.max_input, warn)?;
@@ -137,6 +139,7 @@ fn find_samples(options: &Options, warn: &mut dyn FnMut(String)) -> Result<Vec<P
         Samples::Resume if !Instance::at(options.instance()).has_queue() => {
             Err(Error::NothingToResume { path: options.instance() })
         }
+        Samples::Files(paths) => Ok(paths.clone()),
         Samples::Resume | Samples::None => Ok(Vec::new()),
     }
 }

@@ -32,7 +32,7 @@ mod supervisor;
 mod time_shares;
 mod worker;
 
-pub use campaign::run;
+pub use campaign::{run, samples_of};
 pub use error::{Error, Result};
 pub use options::{Mode, Options, Samples};
 pub use progress::{Carried, Event, Focus, Halting, Progress, StageYield};

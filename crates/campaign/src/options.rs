@@ -113,6 +113,8 @@ pub enum Samples {
     At(PathBuf),
     /// Nowhere, and it is an error if there is no campaign to resume.
     Resume,
+    /// These files, the smallest first.
+    Files(Vec<PathBuf>),
 }
 
 /// What a campaign mutates.

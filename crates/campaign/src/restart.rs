@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use inscio_engine::Target;
+use inscio_process::{Invocation, Launcher, Target};
 
 use crate::{Options, Result};
 
@@ -40,12 +40,22 @@ pub(crate) fn prepare(
         }
         let is_overdue = noticed.elapsed() > MAX_WAIT;
         if changed.elapsed() >= QUIET_TIME || is_overdue {
-            match Target::new(vec![target.program.clone().into()], None) {
+            let mut invocation = Invocation::default();
+            (invocation.command, invocation.root) =
+                (vec![target.program.clone().into()], target.root.clone());
+            match Target::of(invocation) {
                 Ok(new) => break target.platform = new.platform,
                 Err(error) if is_overdue => return Err(inscio_engine::Error::from(error).into()),
                 Err(_) => {}
             }
         }
+    }
+    if target.unpacked.take().is_some() {
+        let unpack = |target: &mut Target| {
+            let process = Launcher::new(target)?.stop_at_input(&[])?;
+            target.unpack(&process)
+        };
+        unpack(target).map_err(inscio_engine::Error::from)?;
     }
     options.duration = options.duration.map(|limit| limit.saturating_sub(started.elapsed()));
     Ok(true)

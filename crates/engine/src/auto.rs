@@ -58,7 +58,7 @@ pub fn open_sharing(
         return Ok((Box::new(snapshot), None));
     }
     // Behind a wrapper, the process that reads may not be the one that matters.
-    let program = target.program.canonicalize()?;
+    let program = target.main_module();
     if !snapshot.starts_before_partners()
         && snapshot.modules().iter().all(|module| module.path != program)
     {

@@ -5,10 +5,12 @@
 //! that share a table therefore agree on what a number means, and what one has reached is no longer
 //! new to the others. That is how a worker takes in another's input without running it.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use inscio_address::FileAddress;
+use inscio_agent::layout::REPLY_PROBES;
 use rustc_hash::FxHashMap;
 
 /// An edge on the snapshot executor, a block on the debugger executor. Numbered densely from 0.
@@ -43,6 +45,8 @@ struct Edges {
     /// By id, the buckets that each edge has been seen in.
     seen: Vec<Buckets>,
     seen_count: usize,
+    /// The ids that stand for a server's kinds of reply, and for no edge.
+    replies: Range<ProbeId>,
     /// Every change of `seen`, in order.
     changes: Vec<(ProbeId, Buckets)>,
 }
@@ -57,6 +61,16 @@ impl EdgeTable {
         })
     }
 
+    /// The ids for kinds of reply. The first call sets them aside.
+    pub(crate) fn replies(&self) -> Range<ProbeId> {
+        let Edges { seen, replies, .. } = &mut *self.lock();
+        if Range::is_empty(replies) {
+            *replies = seen.len() as ProbeId..seen.len() as ProbeId + REPLY_PROBES;
+            seen.resize(replies.end as usize, 0);
+        }
+        replies.clone()
+    }
+
     pub(crate) fn is_seen(&self, id: ProbeId) -> bool {
         self.lock().seen[id as usize] != 0
     }
@@ -66,7 +80,7 @@ impl EdgeTable {
         let edges = &mut *self.lock();
         let seen = &mut edges.seen[id as usize];
         if buckets & !*seen != 0 {
-            edges.seen_count += usize::from(*seen == 0);
+            edges.seen_count += usize::from(*seen == 0 && !edges.replies.contains(&id));
             *seen |= buckets;
             edges.changes.push((id, buckets));
         }

@@ -176,7 +176,7 @@ pub enum Novelty {
     /// Nothing.
     #[default]
     None,
-    /// A known edge, a new number of times.
+    /// A known edge a new number of times, or a new kind of reply.
     Count,
     /// New code.
     Code,

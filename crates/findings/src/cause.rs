@@ -57,7 +57,10 @@ impl CauseFinder {
         input: &[u8],
         limits: Limits,
     ) -> Result<Option<Failure>> {
-        if crash.signal.is_none() || crash.source_line.is_some() {
+        if crash.signal.is_none()
+            || crash.source_line.is_some()
+            || crash.kind == Kind::SanitizerReport
+        {
             return Ok(None);
         }
         let Ok(checker) = self.checker(target, input, limits)? else { return Ok(None) };

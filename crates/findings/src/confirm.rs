@@ -212,7 +212,7 @@ impl Confirmer {
         Ok(found.map(|sign| {
             format!(
                 "the function seems not to be called as it expects: {sign}; \
-                 fuzz a small program that calls it properly"
+                 call it properly, with --call"
             )
         }))
     }

@@ -10,7 +10,7 @@ use inscio_engine::{Fault, Status as RunStatus, windows};
 
 use crate::identity::Key;
 use crate::panic::{self, Panic};
-use crate::{Finding, Kind, Status};
+use crate::{Finding, Kind, Status, sanitizer};
 
 /// What the C library says when a function finds its stack guard changed.
 const STACK_SMASHED: &str = "*** stack smashing detected ***";
@@ -69,6 +69,10 @@ impl Failure {
         // A Rust program that was built with `panic = "abort"`.
         if let Some(panic) = panic::rust(stderr).filter(|_| is_abort) {
             return Self::of_panic(panic, frames, signal);
+        }
+        if let Some(report) = sanitizer::report(stderr, &frames).filter(|_| is_abort) {
+            let failure = Self::new(Kind::SanitizerReport, frames.split_off(report.depth), signal);
+            return Self { message: Some(report.message), ..failure };
         }
         let exception = fault.exception;
         let mut message = exception.map(|code| format!("{}, under Wine", windows::describe(code)));

@@ -35,7 +35,7 @@ pub struct Finding {
     pub source_line: Option<String>,
     /// How often the unmodified program failed on the input.
     pub repeats: Option<Repeats>,
-    /// Why it is not confirmed, or what a panic said. It may hold the program's own text.
+    /// Why it is not confirmed, or what a panic or a sanitizer said. It may hold the program's own text.
     pub note: Option<String>,
     /// What the heap checker says of its input.
     pub heap: Option<HeapError>,
@@ -135,6 +135,8 @@ pub enum Kind {
     Hang,
     /// It asked for more than the memory limit.
     OutOfMemory,
+    /// The report of a sanitizer that the program was built with.
+    SanitizerReport,
 }
 
 impl Kind {

@@ -18,7 +18,7 @@ use crate::failure::Failure;
 use crate::identity::Key;
 use crate::store::{Input, Store};
 use crate::stored::Record;
-use crate::{ConfirmedBy, Finding, Repeats, Result, Status};
+use crate::{ConfirmedBy, Finding, Kind, Repeats, Result, Status};
 
 /// A group that is not settled gets this many tries at once, and later ones ever more rarely.
 const EARLY_TRIES: u64 = 8;
@@ -80,9 +80,14 @@ impl Groups {
 
     pub(crate) fn key_of(&mut self, fault: &Fault) -> Key {
         let (key, kind) = Key::of_fault(fault);
-        // All panics that abort have the same innermost frames, in the program itself.
-        let is_panic = self.finding(key).is_some_and(|finding| finding.source_line.is_some());
-        if is_panic { Key::of_frames(kind, &fault.frames) } else { key }
+        // All panics that abort have the same innermost frames, in the program itself. So may all reports.
+        let is_told =
+            |it: &mut Finding| it.source_line.is_some() || it.kind == Kind::SanitizerReport;
+        if self.finding(key).is_some_and(is_told) {
+            Key::of_frames(kind, &fault.frames)
+        } else {
+            key
+        }
     }
 
     pub(crate) fn finding(&mut self, key: Key) -> Option<&mut Finding> {

@@ -21,6 +21,7 @@ mod read;
 mod recover;
 mod repeats;
 mod retry;
+mod sanitizer;
 mod store;
 mod stored;
 

@@ -5,7 +5,11 @@
 //! what a function takes, so it is found by trial: `inscio call --trial` passes arguments of our
 //! choice, among them an address where nothing is mapped. A fault at that address shows which value
 //! the function took for a pointer.
+//!
+//! With `--call` the user says what each function takes. Only two mistakes show then: calls that never get
+//! through, and a `buffer(N)` that is too small.
 
+use inscio_address::own_frames;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
 use inscio_engine::heap::HeapAccess;
 use inscio_engine::{Fault, Limits, Status, Target};
@@ -72,6 +76,9 @@ pub enum CallMismatch {
     /// No input is known that it does not crash on.
     #[error("it has crashed on every input so far")]
     AlwaysCrashes,
+    /// It goes beyond a `buffer(N)` with this many bytes.
+    #[error("it overruns a buffer({0}), which may be smaller than it expects")]
+    SmallBuffer(u64),
 }
 
 /// The trials of one library's function. It must stay on the thread that first used it.
@@ -79,6 +86,8 @@ pub enum CallMismatch {
 pub struct CallCheck {
     target: Target,
     takes_path: bool,
+    /// Whether the user has written the calls.
+    has_calls: bool,
     /// The last trial's arguments, and what runs it.
     runner: Option<(Arguments, PlainRunner)>,
     /// What [`CallCheck::of_function`] has found.
@@ -97,6 +106,7 @@ impl CallCheck {
         (is_ours && word == "call").then(|| Self {
             target: target.clone(),
             takes_path: takes == "path",
+            has_calls: takes == "calls",
             runner: None,
             known: None,
             doubtful_field: None,
@@ -113,11 +123,13 @@ impl CallCheck {
         for input in PLAIN_INPUTS {
             let crash = self.crash(self.usual_arguments(input), input)?;
             self.has_passed |= crash.is_none();
-            if let Some(crash) = crash.filter(|_| found.is_none()) {
+            if let Some(crash) = crash.filter(|_| found.is_none() && !self.has_calls) {
                 found = self.null_argument(&crash, input)?;
             }
         }
-        if !self.takes_path {
+        if self.has_calls {
+            found = (!self.has_passed).then_some(CallMismatch::AlwaysCrashes);
+        } else if !self.takes_path {
             for trial in [Self::structure, Self::length_as_pointer, Self::first_access] {
                 if found.is_none() {
                     found = trial(self)?;
@@ -136,6 +148,8 @@ impl CallCheck {
         let found = self.of_function()?;
         if found.is_some() || !failure.kind.is_crash() {
             return Ok(found);
+        } else if self.has_calls {
+            return Ok(self.own_buffer(failure, input).map(CallMismatch::SmallBuffer));
         } else if let Some(offset) = self.doubtful_field.filter(|_| misuses_input(failure, input)) {
             // A short input is too small a block for a handle.
             return Ok(Some(CallMismatch::Field(offset)));
@@ -152,6 +166,14 @@ impl CallCheck {
             return Ok(Some(CallMismatch::Handle));
         }
         Ok((!self.has_passed).then_some(CallMismatch::AlwaysCrashes))
+    }
+
+    /// The size of the block that `failure` misuses, if that is ours and not the input's.
+    fn own_buffer(&self, failure: &Failure, input: &[u8]) -> Option<u64> {
+        let block =
+            failure.heap.as_ref()?.block.as_ref().filter(|_| !misuses_input(failure, input))?;
+        let allocator = own_frames(&block.allocated).next()?;
+        (self.target.program.file_name()? == &*allocator.module).then_some(block.size)
     }
 
     /// Finds the argument whose zero is the null pointer that `crash` has followed.
@@ -255,7 +277,7 @@ impl CallCheck {
             None => {
                 let mut target = self.target.clone();
                 let list = arguments.map(|argument| argument.to_string()).join(",");
-                target.command.push(format!("--trial={list}").into());
+                target.command.extend((!self.has_calls).then(|| format!("--trial={list}").into()));
                 PlainRunner::new(&target)?
             }
         };

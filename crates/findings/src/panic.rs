@@ -72,7 +72,7 @@ pub(crate) fn go(stderr: &str) -> Option<Panic> {
     Some(Panic { kind, source_line: shorten(place), message: shorten(message) })
 }
 
-fn shorten(text: &str) -> String {
+pub(crate) fn shorten(text: &str) -> String {
     text.chars().take(MAX_MESSAGE_LENGTH).collect()
 }
 

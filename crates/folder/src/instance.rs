@@ -31,6 +31,8 @@ pub enum Part {
     Reproducers,
     /// What `inscio minimize` has replaced.
     Originals,
+    /// The files that lie beside each input.
+    Companions,
     /// A node's copy of its store.
     Sync,
     FuzzerStats,
@@ -57,6 +59,7 @@ impl Part {
             Self::Findings => "findings",
             Self::Reproducers => "reproducers",
             Self::Originals => "originals",
+            Self::Companions => "companions",
             Self::Sync => "sync",
             Self::FuzzerStats => "fuzzer_stats",
             Self::PlotData => "plot_data",

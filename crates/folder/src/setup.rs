@@ -31,6 +31,18 @@ pub struct StoredSetup {
     pub memory: u64,
     pub post_process: Option<OsText>,
     pub modules: Vec<StoredModule>,
+    #[serde(default)]
+    pub input_path: Option<OsText>,
+    #[serde(default)]
+    pub companions: Vec<OsText>,
+    #[serde(default)]
+    pub chosen_socket: Option<OsText>,
+    #[serde(default)]
+    pub root: Option<OsText>,
+    #[serde(default)]
+    pub needs_display: bool,
+    #[serde(default)]
+    pub unpacked: Option<OsText>,
 }
 
 /// The part of the program that was fuzzed.

@@ -93,7 +93,9 @@ impl Fetched {
         if has_run {
             let is_whole = fetch_corpus(&store, &folder, corpus)?;
             bar.show("confirming the findings here", 0, 0);
-            run_here(program.campaign(&folder)?, &claims)?;
+            let mut campaign = program.campaign(&folder)?;
+            campaign.target = program.try_out(campaign.target, Vec::new())?.target;
+            run_here(campaign, &claims)?;
             notice += ", and were run again here\nTimes and runs are those of that check.";
             if !is_whole {
                 notice += " There was no time to fetch all of the corpus: raise --budget.";

@@ -9,14 +9,15 @@ use anyhow::Context;
 use clap::ValueEnum;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use inscio_engine::{Choice, Executor, Limits, Source, Status, Target};
+use inscio_intake::{Intake, Notice};
+use inscio_process::{Invocation, Root};
 use inscio_trace::Trace;
 use nix::sys::signal::Signal;
 
 use crate::commands::call::{self, Takes};
 use crate::output;
 
-/// The bytes of an extension that is taken from a sample, and of one that `-e` gives.
-const MAX_ORDINARY_EXTENSION: usize = 16;
+/// The bytes of an extension that `-e` gives.
 const MAX_EXTENSION: usize = 200;
 
 /// The program, and how to run it.
@@ -27,6 +28,15 @@ pub struct Options {
     /// How the input reaches the program
     #[arg(long, value_enum, default_value_t)]
     pub source: SourceChoice,
+
+    /// The program reads its input from this path
+    #[arg(short = 'f', long, value_name = "PATH", conflicts_with_all = ["extension", "library"])]
+    input_path: Option<PathBuf>,
+
+    /// Which of a server's sockets gets the input, such as 8080, udp:53 or a path [default: the one where
+    /// the samples reach the most code]
+    #[arg(long, value_name = "ADDRESS", conflicts_with_all = ["input_path", "library"])]
+    socket: Option<OsString>,
 
     /// The input file's extension [default: the sample's]
     #[arg(short = 'e', long, value_name = "EXT", value_parser = OsStringValueParser::new().try_map(extension))]
@@ -45,13 +55,17 @@ pub struct Options {
     #[arg(default_value = "64M", help_heading = crate::sizes::HEADING)]
     pub max_input: u64,
 
-    /// Set a variable in the program's environment
+    /// Set a variable in the program's environment; @@ stands for the input
     #[arg(long, value_name = "NAME=VALUE", value_parser = OsStringValueParser::new().try_map(variable))]
     pub env: Vec<(OsString, OsString)>,
 
     /// Let the program really change this file or folder
     #[arg(long, value_name = "PATH")]
     pub allow_write: Vec<PathBuf>,
+
+    /// The program's file system: another distribution, or unpacked firmware
+    #[arg(long, value_name = "DIR", conflicts_with = "library")]
+    root: Option<PathBuf>,
 
     /// What runs the inputs
     #[arg(long, value_enum, default_value_t)]
@@ -60,14 +74,19 @@ pub struct Options {
     #[command(flatten)]
     scope: crate::scope::Options,
 
-    /// Test this shared library's --function, in place of a program
-    #[arg(long, value_name = "FILE", requires = "function", conflicts_with_all = ["command", "source"])]
+    /// Test this shared library's --function or --call, in place of a program
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "source"])]
     pub library: Option<PathBuf>,
 
     /// With --library, the function that gets the input. Without, the one that `fuzz` mutates in
     /// memory, in place of the ranking's choice
     #[arg(long, value_name = "NAME|ADDRESS")]
     pub function: Option<String>,
+
+    /// With --library, a call such as 'parser = create(0)' or 'parse(parser, data, size)'; repeat it for
+    /// each, in order
+    #[arg(long, value_name = "CALL", requires = "library", conflicts_with_all = ["function", "takes"])]
+    call: Vec<String>,
 
     /// What the library's function takes; found by a trial by default
     #[arg(long, value_enum, requires = "library")]
@@ -86,8 +105,12 @@ pub enum SourceChoice {
     Auto,
     /// A file, whose path replaces @@
     File,
-    /// Standard input
+    /// Standard input, redirected from a file
     Stdin,
+    /// Standard input, which is a pipe
+    Pipe,
+    /// Standard input, which is a terminal
+    Terminal,
     /// The input itself replaces @@
     Argv,
     /// A socket that it listens on, or on which it reads a server's reply
@@ -117,36 +140,91 @@ impl Options {
         self.function.clone().filter(|_| self.library.is_none())
     }
 
-    /// The program, checked. Without `-e`, its input file gets the extension of `sample`.
-    pub fn target(&self, sample: Option<&Path>) -> anyhow::Result<Target> {
-        let source = match self.source {
-            SourceChoice::Auto => None,
-            SourceChoice::File => Some(Source::File),
-            SourceChoice::Stdin => Some(Source::Stdin),
-            SourceChoice::Argv => Some(Source::Argv),
-            SourceChoice::Network => Some(Source::Network),
-        };
-        self.library.iter().try_for_each(|library| inscio_binary::size::check(library))?;
-        let command = match self.library.as_ref().zip(self.function.as_ref()) {
-            Some((library, function)) => call::command(library, function, self.takes, &self.env)?,
+    /// The program as the options describe it, checked but not yet tried.
+    pub fn target(&self) -> anyhow::Result<Target> {
+        let mut invocation = Invocation::default();
+        invocation.source = self.source();
+        invocation.input_path.clone_from(&self.input_path);
+        if let Some(folder) = &self.root {
+            invocation.root = Root::new(folder).with_context(|| {
+                format!("--root {} is no folder that can be read", folder.display())
+            })?;
+        }
+        // As in AFL++, it is for the program alone.
+        let preload = std::env::var_os("AFL_PRELOAD").filter(|it| !it.is_empty());
+        let preload = preload.map(|libraries| ("LD_PRELOAD".into(), libraries));
+        invocation.environment = preload.into_iter().chain(self.env.clone()).collect();
+        invocation.command = match &self.library {
+            Some(library) => {
+                let library = &call::locate(library);
+                inscio_binary::size::check(library)?;
+                let (function, takes) = match &self.call[..] {
+                    [] => (self.function.clone(), self.takes),
+                    calls => (Some(calls.join("; ")), Some(Takes::Calls)),
+                };
+                call::command(library, function.as_deref(), takes, &invocation.environment)?
+            }
             None => self.command.clone(),
         };
-        let mut target = Target::new(command, source)?;
+        let mut target = Target::of(invocation)?;
         if self.library.is_none() {
             inscio_binary::size::check(&target.program)?;
         }
         if let Some(wine) = target.platform.wine().filter(|wine| !wine.has_prefix()) {
             output::note(&format!("setting Wine up, once, in {}", wine.prefix().display()));
         }
-        let samples = sample.and_then(Path::extension).filter(|ending| is_ordinary(ending));
-        target.extension = self.extension.as_deref().or(samples).map(OsStr::to_owned);
-        target.environment = self.env.clone();
-        target.writable = self.allow_write.clone();
-        if source.is_none() {
-            target.detect_source()?;
-        }
-        target.scope = self.scope.resolve(&target)?;
+        anyhow::ensure!(
+            self.socket.is_none() || target.source == Source::Network,
+            "--socket has no meaning with this --source\nLeave out one of the two."
+        );
+        target.extension.clone_from(&self.extension);
+        target.socket.clone_from(&self.socket);
+        target.writable.clone_from(&self.allow_write);
         Ok(target)
+    }
+
+    /// The source, unless it is to be found by trial.
+    fn source(&self) -> Option<Source> {
+        match self.source {
+            SourceChoice::Auto => self.socket.as_ref().map(|_| Source::Network),
+            SourceChoice::File => Some(Source::File),
+            SourceChoice::Stdin => Some(Source::Stdin),
+            SourceChoice::Pipe => Some(Source::Pipe),
+            SourceChoice::Terminal => Some(Source::Terminal),
+            SourceChoice::Argv => Some(Source::Argv),
+            SourceChoice::Network => Some(Source::Network),
+        }
+    }
+
+    /// Tries `target` on `samples`, to find out what the options leave open.
+    pub fn try_out(&self, target: Target, samples: Vec<PathBuf>) -> anyhow::Result<Intake> {
+        let mut intake =
+            inscio_intake::prepare(target, samples, self.source().is_none(), self.choice())?;
+        intake.target.scope = self.scope.resolve(&with_extension(&intake))?;
+        Ok(intake)
+    }
+
+    /// The program, tried on `samples`. Without `-e`, its input file gets the extension of the first.
+    pub fn prepare(&self, samples: Vec<PathBuf>) -> anyhow::Result<Intake> {
+        let mut intake = self.try_out(self.target()?, samples)?;
+        intake.target = with_extension(&intake);
+        for notice in intake.notices.drain(..) {
+            match notice {
+                Notice::Note(text) => output::note(&text),
+                Notice::Warning(text) => output::warn(&text),
+            }
+        }
+        Ok(intake)
+    }
+
+    /// The program, and the input in the file `sample`. Of a capture, that is the first conversation.
+    pub fn load(&self, sample: &Path) -> anyhow::Result<(Target, Vec<u8>)> {
+        let input = crate::sizes::read_input(sample, self.max_input)?;
+        // A pipe can be read only once.
+        let intake = self.prepare(sample.is_file().then(|| sample.into()).into_iter().collect())?;
+        let conversation = intake.samples.first().filter(|&first| first != sample);
+        let input = conversation.map_or(Ok(input), std::fs::read)?;
+        Ok((intake.target, input))
     }
 
     /// The inputs in a file or a folder, with a warning for each that is passed over.
@@ -172,25 +250,24 @@ impl Options {
         Ok(executor)
     }
 
-    /// Runs `input`, which the file `sample` has, and records a trace of up to `budget` bytes.
+    /// Runs `input`, and records a trace of up to `budget` bytes.
     pub fn trace(
         &self,
-        sample: &Path,
+        target: &Target,
         input: &[u8],
         budget: usize,
     ) -> anyhow::Result<(Trace, Status)> {
         if self.executor == ExecutorChoice::Debugger {
             anyhow::bail!("the debugger executor records no trace\nLeave out --executor debugger.");
         }
-        let target = self.target(Some(sample))?;
-        let (mut executor, _) = inscio_engine::open(&target, self.limits(), Choice::Snapshot)?;
+        let (mut executor, _) = inscio_engine::open(target, self.limits(), Choice::Snapshot)?;
         let inspector = executor.inspector().context("this executor records no trace")?;
         Ok(inspector.trace(input, inscio_trace::size::limit_or(budget))?)
     }
 
-    /// A campaign on the program, with its limits.
+    /// A campaign on the program, with its limits. It has yet to be [tried out](Self::try_out).
     pub fn campaign(&self, output: &Path) -> anyhow::Result<inscio_campaign::Options> {
-        let mut campaign = inscio_campaign::Options::new(self.target(None)?, output.into());
+        let mut campaign = inscio_campaign::Options::new(self.target()?, output.into());
         campaign.executor = self.choice();
         campaign.time_limit = self.timeout;
         campaign.memory_limit = self.memory;
@@ -234,10 +311,12 @@ pub fn describe(status: &Status) -> String {
     }
 }
 
-/// Whether what follows a name's last dot is an extension, unlike in `id:000007,orig:a.png,+cov`.
-fn is_ordinary(ending: &OsStr) -> bool {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+".contains(byte);
-    ending.len() <= MAX_ORDINARY_EXTENSION && ending.as_bytes().iter().all(is_plain)
+/// The target of `intake`, with the extension of the first sample unless it has one.
+fn with_extension(intake: &Intake) -> Target {
+    let mut target = intake.target.clone();
+    let samples = intake.samples.first().and_then(|sample| inscio_intake::extension_of(sample));
+    target.extension = target.extension.or(samples.map(Into::into));
+    target
 }
 
 fn extension(text: OsString) -> Result<OsString, &'static str> {

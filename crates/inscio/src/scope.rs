@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use inscio_address::{FileAddress, Location, Module};
 use inscio_binary::Binary;
-use inscio_process::{Launcher, Scope, Source, Target};
+use inscio_process::{Launcher, Scope, Target};
 
 /// Modules to cover, and where runs start and end.
 #[derive(clap::Args)]
@@ -35,12 +35,11 @@ impl Options {
             return Ok(scope);
         }
         ensure!(
-            self.snapshot_at.is_none() || matches!(target.source, Source::File | Source::Stdin),
+            self.snapshot_at.is_none() || target.source.is_file(),
             "--snapshot-at needs input from a file or standard input\nLeave it out"
         );
         let loaded = Launcher::new(target)?.stop_at_input(&[])?.modules()?;
-        let (program, mut modules) =
-            (target.program.canonicalize()?, loaded.iter().collect::<Vec<_>>());
+        let (program, mut modules) = (target.main_module(), loaded.iter().collect::<Vec<_>>());
         modules.sort_by_key(|module| (module.path != program, module.is_runtime()));
         let find = |place: &Option<String>, option: &str| {
             let Some(place) = place else { return Ok(None) };

@@ -48,7 +48,7 @@ pub enum Error {
         landlock = crate::machine::MachineFacts::gather().explain_landlock()
     )]
     NoContainment(String),
-    /// Only x86-64 Linux programs can be contained without namespaces.
+    /// Only x86-64 Linux programs, in the usual surroundings, can be contained without namespaces.
     #[error(
         "{program} can be run only in user namespaces, and those cannot be used: {because}\n  Allow user namespaces on this machine, or in this container"
     )]
@@ -78,6 +78,23 @@ pub enum Error {
     /// The machine refused something.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// The source has no use for a fixed path.
+    #[error("-f has no meaning with this --source\n  Leave out one of the two")]
+    StrayInputPath,
+    /// No file can be put at the fixed path.
+    #[error(
+        "the input cannot be put at {}\n  Give -f the path of a file, in a folder that exists and that no --allow-write names",
+        printable(.0.as_os_str().as_encoded_bytes())
+    )]
+    BadInputPath(PathBuf),
+    /// That is not to be had for this kind of program.
+    #[error("inscio cannot run {program} with {what}\n  Leave that out")]
+    Unsuited { program: &'static str, what: &'static str },
+    /// The program needs a display, and there is no server for one.
+    #[error(
+        "the program needs a display, and cannot reach yours from its containment\n  Install Xvfb, as with `apt install xvfb`, and inscio starts that for it. With --root, install it there"
+    )]
+    NoXvfb,
 }
 
 /// What is wrong with a program's file and what to do, for [`Error::BadProgram`].
@@ -163,6 +180,10 @@ impl fmt::Display for NeverRead {
             );
         }
         match self.target.source {
+            Source::File if let Some(path) = &self.target.input_path => {
+                let path = printable(path.as_encoded_bytes());
+                write!(f, "  Check that it opens {path}, as with `strace -e trace=file`")
+            }
             Source::Stdin => {
                 let words = self.target.command.iter();
                 let command = words.map(|word| printable(word.as_encoded_bytes())).join(" ");

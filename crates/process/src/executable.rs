@@ -12,25 +12,36 @@ use object::{LittleEndian, ReadCache, elf};
 
 use crate::error::{COPY_AGAIN, ProgramProblem, printable};
 use crate::path_search::search;
-use crate::{Error, Platform, Result, Wine, wine};
+use crate::{Error, Platform, Result, Root, Wine, wine};
 
 const ONLY_X86: &str = "inscio runs x86 programs for Linux and Windows: name such a build";
 
-/// The absolute path of the program that a shell would run for `name`, and what it is for.
-pub(crate) fn find(name: &OsStr) -> Result<(PathBuf, Platform)> {
+/// The absolute path of the program that a shell in `root` would run for `name`, and what it is for.
+pub(crate) fn find(name: &OsStr, root: &Root) -> Result<(PathBuf, Platform)> {
     let bad = |(problem, advice)| Error::BadProgram { path: name.into(), problem, advice };
-    let path =
-        if name.as_bytes().contains(&b'/') { name.into() } else { search(name).map_err(bad)? };
-    let platform = check(&path).map_err(bad)?;
+    let path = if !name.as_bytes().contains(&b'/') {
+        search(name, root).map_err(bad)?
+    } else if root.folder().is_some() {
+        // The user may have named it from either side.
+        let from_outside = root.inside(&std::path::absolute(name)?);
+        let inside = from_outside.unwrap_or_else(|| root.working_folder().join(name));
+        root.resolve(&inside).map_err(unreadable).map_err(bad)?
+    } else {
+        name.into()
+    };
+    let platform = check(&path, root).map_err(bad)?;
     // Links stay as they are: some programs act on the name that they were started by.
     Ok((std::path::absolute(path)?, platform))
 }
 
-fn check(path: &Path) -> Result<Platform, ProgramProblem> {
-    let unreadable = |error: io::Error| match error.kind() {
+fn unreadable(error: io::Error) -> ProgramProblem {
+    match error.kind() {
         io::ErrorKind::NotFound => ("does not exist".into(), "Check the path"),
         _ => (format!("cannot be read: {error}"), "Check its path and its permissions"),
-    };
+    }
+}
+
+fn check(path: &Path, root: &Root) -> Result<Platform, ProgramProblem> {
     let metadata = path.metadata().map_err(unreadable)?;
     if !metadata.is_file() {
         let kind = if metadata.is_dir() { "a folder" } else { "a special file" };
@@ -43,10 +54,10 @@ fn check(path: &Path) -> Result<Platform, ProgramProblem> {
         [] => Err(("is empty".into(), COPY_AGAIN)),
         [b'#', b'!', line @ ..] => {
             let mut words = line.split(|byte| b" \t\n".contains(byte));
-            check_interpreter(words.find(|word| !word.is_empty()).unwrap_or_default())
+            check_interpreter(words.find(|word| !word.is_empty()).unwrap_or_default(), root)
                 .map(|()| Platform::Linux)
         }
-        [0x7f, b'E', b'L', b'F', ..] => check_elf(file, &start, metadata.len()),
+        [0x7f, b'E', b'L', b'F', ..] => check_elf(file, &start, metadata.len(), root),
         // Wine loads it, so it need not be executable.
         [b'M', b'Z', ..] => {
             wine::check(file, metadata.len())?;
@@ -69,7 +80,7 @@ fn truncated(size: u64) -> ProgramProblem {
     (format!("is truncated or damaged: its headers do not fit its {size} bytes"), COPY_AGAIN)
 }
 
-fn check_elf(file: File, start: &[u8], size: u64) -> Result<Platform, ProgramProblem> {
+fn check_elf(file: File, start: &[u8], size: u64, root: &Root) -> Result<Platform, ProgramProblem> {
     let (Some(&[class, order]), Some(&[low, high])) = (start.get(4..6), start.get(18..20)) else {
         return Err(truncated(size));
     };
@@ -77,10 +88,10 @@ fn check_elf(file: File, start: &[u8], size: u64) -> Result<Platform, ProgramPro
         u16::from_le_bytes(if order == elf::ELFDATA2MSB { [high, low] } else { [low, high] });
     match (class, machine) {
         (elf::ELFCLASS64, elf::EM_X86_64) => {
-            check_headers::<elf::FileHeader64<_>>(file, size).map(|()| Platform::Linux)
+            check_headers::<elf::FileHeader64<_>>(file, size, root).map(|()| Platform::Linux)
         }
         (elf::ELFCLASS32, elf::EM_386) => {
-            check_headers::<elf::FileHeader32<_>>(file, size).map(|()| Platform::Linux32)
+            check_headers::<elf::FileHeader32<_>>(file, size, root).map(|()| Platform::Linux32)
         }
         _ => Err((format!("is built for {}", architecture(machine)), ONLY_X86)),
     }
@@ -89,6 +100,7 @@ fn check_elf(file: File, start: &[u8], size: u64) -> Result<Platform, ProgramPro
 fn check_headers<Header: FileHeader<Endian = LittleEndian>>(
     file: File,
     size: u64,
+    root: &Root,
 ) -> Result<(), ProgramProblem> {
     let data = &ReadCache::new(file);
     let header = Header::parse(data).map_err(|_| truncated(size))?;
@@ -110,15 +122,15 @@ fn check_headers<Header: FileHeader<Endian = LittleEndian>>(
     segments
         .iter()
         .filter_map(|segment| segment.interpreter(LittleEndian, data).ok().flatten())
-        .try_for_each(check_interpreter)
+        .try_for_each(|path| check_interpreter(path, root))
 }
 
-fn check_interpreter(path: &[u8]) -> Result<(), ProgramProblem> {
-    if Path::new(OsStr::from_bytes(path)).is_file() {
+fn check_interpreter(path: &[u8], root: &Root) -> Result<(), ProgramProblem> {
+    if root.resolve(OsStr::from_bytes(path).as_ref()).is_ok_and(|file| file.is_file()) {
         return Ok(());
     }
     let problem = format!("needs the interpreter \"{}\", which does not exist", printable(path));
-    Err((problem, "Install it, or run inscio on the system that the program was made for"))
+    Err((problem, "Install it, or give the file system that the program was made for with --root"))
 }
 
 fn architecture(machine: u16) -> String {

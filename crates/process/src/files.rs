@@ -1,6 +1,6 @@
 //! The files that a run reads and writes: its input, standard output and standard error.
 
-use std::fs::{File, FileTimes, Metadata};
+use std::fs::{self, File, FileTimes, Metadata};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -8,6 +8,8 @@ use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+
+use crate::Target;
 
 /// How much of each output stream is kept.
 pub const OUTPUT_LIMIT: usize = 4 << 20;
@@ -35,7 +37,7 @@ pub(crate) fn size_on_disk(file: Metadata) -> u64 {
     file.blocks() * BLOCK_SIZE
 }
 
-/// The input file, alone in its folder.
+/// The input file, and its companions.
 #[derive(Debug)]
 pub(crate) struct InputFile {
     /// Its path as seen from outside the containment.
@@ -43,28 +45,66 @@ pub(crate) struct InputFile {
     file: File,
     pub(crate) id: FileId,
     mode: u32,
+    /// How many entries its folder has, if that is one of its own.
+    entries: Option<usize>,
+    companions: Vec<PathBuf>,
+}
+
+fn fixed_times() -> FileTimes {
+    let time = SystemTime::UNIX_EPOCH + INPUT_TIME;
+    FileTimes::new().set_accessed(time).set_modified(time)
+}
+
+fn create(path: &Path) -> io::Result<File> {
+    File::options().write(true).create_new(true).mode(0o644).open(path)
+}
+
+fn entries_beside(path: &Path) -> Option<usize> {
+    Some(path.parent()?.read_dir().ok()?.count())
 }
 
 impl InputFile {
-    pub(crate) fn create(path: PathBuf) -> io::Result<Self> {
-        let file = File::options().write(true).create_new(true).mode(0o644).open(&path)?;
+    pub(crate) fn create(path: PathBuf, target: &Target) -> io::Result<Self> {
+        if target.input_path.is_some() && path.symlink_metadata().is_ok() {
+            // It is only the view's.
+            fs::remove_file(&path)?;
+        }
+        let file = create(&path)?;
+        let mut companions = Vec::new();
+        for companion in &target.companions {
+            let place = path.with_file_name(&companion.name);
+            place.parent().map_or(Ok(()), fs::create_dir_all)?;
+            let mut copy = create(&place)?;
+            io::copy(&mut File::open(&companion.original)?, &mut copy)?;
+            copy.set_times(fixed_times())?;
+            companions.push(place);
+        }
+        let entries = target.input_path.is_none().then(|| entries_beside(&path)).flatten();
         let metadata = file.metadata()?;
-        Ok(Self { path, file, id: FileId::new(&metadata), mode: metadata.mode() })
+        Ok(Self {
+            path,
+            file,
+            id: FileId::new(&metadata),
+            mode: metadata.mode(),
+            entries,
+            companions,
+        })
     }
 
     pub(crate) fn set(&self, input: &[u8]) -> io::Result<()> {
         self.file.write_all_at(input, 0)?;
         self.file.set_len(input.len() as u64)?;
-        let time = SystemTime::UNIX_EPOCH + INPUT_TIME;
-        self.file.set_times(FileTimes::new().set_accessed(time).set_modified(time))
+        self.file.set_times(fixed_times())
     }
 
-    /// Whether it is still in its place, with nothing beside it.
+    /// Whether it is still in its place, with only its companions beside it, and those as they were.
     pub(crate) fn is_undisturbed(&self) -> bool {
         let same = |now: Metadata| FileId::new(&now) == self.id && now.mode() == self.mode;
-        let neighbours = self.path.parent().and_then(|folder| folder.read_dir().ok());
+        let is_unchanged =
+            |now: Metadata| now.mtime() as u64 == INPUT_TIME.as_secs() && now.mode() == self.mode;
         self.path.symlink_metadata().is_ok_and(same)
-            && neighbours.is_some_and(|all| all.count() == 1)
+            && self.entries.is_none_or(|count| entries_beside(&self.path) == Some(count))
+            && self.companions.iter().all(|path| path.symlink_metadata().is_ok_and(is_unchanged))
     }
 }
 

@@ -18,7 +18,7 @@ const STDIN_PATHS: [&str; 3] = ["/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"];
 /// The most descriptors of one `poll` or `select` that are looked at.
 const MAX_AWAITED_DESCRIPTORS: u64 = 1024;
 
-/// How to recognise the input file.
+/// How to recognise the input's file, pipe or terminal.
 #[derive(Clone, Debug)]
 pub(crate) struct InputWatch {
     pub(crate) source: Source,
@@ -26,6 +26,8 @@ pub(crate) struct InputWatch {
     pub(crate) id: FileId,
     /// Whether the source is still open. Servers, too, ask what their standard input is.
     pub(crate) detecting: bool,
+    /// Whether a server is left to wait, with no input.
+    pub(crate) only_listens: bool,
     /// Whether the program's entry point counts as its first use of the input.
     pub(crate) at_entry: bool,
     /// Which of the first process's forks does, if one does.
@@ -54,6 +56,11 @@ impl InputWatch {
             // Wine asks what standard input is, and peeks at its start, before the program runs.
             let is_own = [libc::SYS_read, libc::SYS_lseek].contains(&call.number);
             return is_own && is_input(call.arguments[0] as i32);
+        } else if self.source.is_stream() {
+            // What it is tells nothing of the input, and a terminal's modes may be set before that.
+            let asks =
+                call.number == libc::SYS_ioctl && call.arguments[1] as u32 == libc::FIONREAD as u32;
+            return self.is_read_by(thread, call) || asks && is_input(call.arguments[0] as i32);
         } else if self.detecting {
             return self.is_read_by(thread, call);
         }
@@ -76,7 +83,7 @@ impl InputWatch {
 }
 
 /// The folder descriptor and the path's address, for a call that looks up an existing file.
-fn path_argument(call: &Call) -> Option<(i32, u64)> {
+pub(crate) fn path_argument(call: &Call) -> Option<(i32, u64)> {
     use libc::*;
     let [first, second, ..] = call.arguments;
     #[allow(non_upper_case_globals)]

@@ -36,6 +36,8 @@ enum Purpose {
     Follow,
     /// To see whether it reads standard input or a socket.
     Detect,
+    /// To let a server wait for clients other than us.
+    Listen,
 }
 
 /// Owns a program's containment and input file. It has one process tree at a time.
@@ -55,7 +57,7 @@ impl Launcher {
     /// Sets up containment for `target`, the best that this machine allows.
     pub fn new(target: &Target) -> Result<Self> {
         let keeper = Arc::new(Keeper::start(target)?);
-        let input = InputFile::create(keeper.outside(&keeper.input_path))?;
+        let input = InputFile::create(keeper.outside(&keeper.input_path), target)?;
         let files_free = keeper.files_free();
         let (target, date, closing_request) = (target.clone(), None, None);
         Ok(Self { target, keeper, input, files_free, bind_now: true, date, closing_request })
@@ -135,6 +137,11 @@ impl Launcher {
         self.spawn(input, style, Purpose::Follow)
     }
 
+    /// Starts a server with no input, for [`Run::await_sockets`] or [`Run::record`].
+    pub fn listen(&mut self) -> Result<Run> {
+        self.spawn(&[], Style::Plain, Purpose::Listen)
+    }
+
     /// Makes an `attempt` that starts the program in `style`. If an instrumented run exits before its
     /// input, the attempt is made again with [other surroundings](Self::adapt_to).
     #[doc(hidden)]
@@ -186,6 +193,7 @@ impl Launcher {
             name: self.target.input_name(),
             id: self.input.id,
             detecting: purpose == Purpose::Detect,
+            only_listens: purpose == Purpose::Listen,
             at_entry: purpose == Purpose::StopAtEntry,
             at_fork: if let Purpose::StopAtFork(fork) = purpose { Some(fork) } else { None },
             under_wine: self.target.platform.wine().is_some(),
@@ -195,29 +203,41 @@ impl Launcher {
 
     fn reset(&mut self) -> Result<()> {
         self.keeper.reset()?;
-        self.input = InputFile::create(self.keeper.outside(&self.keeper.input_path))?;
+        self.input = InputFile::create(self.keeper.outside(&self.keeper.input_path), &self.target)?;
         self.files_free = self.keeper.files_free();
         Ok(())
     }
 }
 
 impl Target {
-    /// For a program with no `@@`, runs it to see whether it reads standard input or a socket.
+    /// For a program with no `@@`, runs it to see whether it reads standard input or a socket. If it ends
+    /// without reading a file as its standard input, it is tried with a pipe and with a terminal.
     pub fn detect_source(&mut self) -> Result<()> {
-        if matches!(self.source, Source::Stdin | Source::Network)
-            && self.platform == Platform::Linux
+        self.detect_source_with(b"\n")
+    }
+
+    /// The same with this `sample`, for a program that looks at its input's size first.
+    pub fn detect_source_with(&mut self, sample: &[u8]) -> Result<()> {
+        if !matches!(self.source, Source::Stdin | Source::Network) || self.platform.wine().is_some()
         {
-            self.source = Source::Stdin;
+            return Ok(());
+        }
+        let sources = [Source::Stdin, Source::Pipe, Source::Terminal];
+        for source in sources {
+            self.source = source;
             let mut launcher = Launcher::new(self)?;
-            let mut run = launcher.spawn(b"\n", Style::Plain, Purpose::Detect)?;
+            let mut run = launcher.spawn(sample, Style::Plain, Purpose::Detect)?;
             match run.run_to_input(|_, _| Ok(())) {
-                Ok(_) if run.socket().is_some() => self.source = Source::Network,
+                Ok(_) if run.socket().is_some() && self.platform == Platform::Linux => {
+                    self.source = Source::Network
+                }
                 Ok(_) => {}
-                // It may have looked at the size of its input, and wanted more.
-                Err(Error::NeverRead(run)) if run.end.is_some() => {}
+                Err(Error::NeverRead(run)) if run.end.is_some() || source != sources[0] => continue,
                 Err(error) => return Err(error),
             }
+            return Ok(());
         }
+        self.source = Source::Stdin;
         Ok(())
     }
 }

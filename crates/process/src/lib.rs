@@ -8,7 +8,10 @@
 
 #![allow(unsafe_code)]
 
+#[doc(hidden)]
+pub mod calls;
 mod contain;
+mod delivery;
 mod deprecated;
 mod error;
 mod executable;
@@ -26,14 +29,18 @@ mod path_search;
 mod platform;
 #[doc(hidden)]
 pub mod procfs;
+mod root;
 mod scope;
 mod target;
 mod trace;
 #[doc(hidden)]
 pub mod ulimits;
+mod unpacked;
 mod wine;
 
 pub use contain::Containment;
+#[doc(hidden)]
+pub use contain::asks_for_display;
 #[allow(deprecated)]
 pub use deprecated::MOST_TASKS;
 pub use error::{Error, NeverRead, Result, interrupt_flag};
@@ -44,10 +51,14 @@ pub use launcher::{Launcher, Style};
 pub use library::{Library, LibraryFunction};
 pub use maps::{Mapping, maps, modules};
 pub use memory::Memory;
-pub use network::{Endpoint, InputSocket, MESSAGE_SEPARATOR, Role, messages};
+pub use network::{
+    CONNECTION_SEPARATOR, Conversation, Endpoint, InputSocket, MESSAGE_SEPARATOR, Message,
+    Recording, Role, Side, Turn, join_messages, messages, split_messages,
+};
 pub use platform::Platform;
+pub use root::Root;
 pub use scope::Scope;
-pub use target::{Limits, Source, Target};
+pub use target::{Companion, Invocation, Limits, Source, Target};
 #[doc(hidden)]
 pub use trace::{Breakpoint, INT3, KEPT_FREE, SYSCALL_LENGTH};
 pub use trace::{Call, End, Event, MAX_TASKS, Run, Signal, Stopped, Thread, Usage, touched_memory};

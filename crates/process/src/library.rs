@@ -8,6 +8,8 @@ use std::ptr::NonNull;
 
 use inscio_address::FileAddress;
 
+use crate::calls::MAX_ARGUMENTS;
+
 /// A library that is loaded into this process, for good.
 #[derive(Debug)]
 pub struct Library(NonNull<c_void>);
@@ -51,17 +53,21 @@ impl Library {
 impl LibraryFunction {
     /// Calls it with the address of `bytes` and `length`, and zeroes for any further arguments.
     pub fn call(self, bytes: &mut [u8], length: usize) {
-        self.call_with([bytes.as_mut_ptr() as u64, length as u64, 0, 0, 0, 0]);
+        self.call_with(&[bytes.as_mut_ptr() as u64, length as u64]);
     }
 
-    /// Calls it with these values in the six registers for arguments.
+    /// Calls it with these arguments, and zeroes for any further ones. Gives what it leaves for a result.
     #[doc(hidden)]
-    pub fn call_with(self, [rdi, rsi, rdx, rcx, r8, r9]: [u64; 6]) {
-        type Function = unsafe extern "C" fn(u64, u64, u64, u64, u64, u64);
+    pub fn call_with(self, arguments: &[u64]) -> u64 {
+        type Function = unsafe extern "C" fn(u64, ...) -> u64;
+        let all: [u64; MAX_ARGUMENTS] =
+            std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(0));
+        let [a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p] = all;
         // SAFETY: there is none to be had: finding out how the function breaks is the purpose, and
         // the caller is a process that exits next.
         unsafe {
-            std::mem::transmute::<NonNull<c_void>, Function>(self.0)(rdi, rsi, rdx, rcx, r8, r9)
+            let function = std::mem::transmute::<NonNull<c_void>, Function>(self.0);
+            function(a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
         }
     }
 }

@@ -80,6 +80,8 @@ pub fn modules(id: i32) -> io::Result<ModuleMap> {
             found.extend(module_at(first, &mappings[index..], &memory));
         }
     }
+    found
+        .extend(crate::unpacked::modules(&mappings, &memory).into_iter().map(|(module, _)| module));
     let is_wine = found.iter().any(|module| module.name == "ntdll.so");
     let mut modules = ModuleMap::default();
     for module in found {

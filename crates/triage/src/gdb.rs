@@ -82,7 +82,10 @@ impl Debuggee {
         self.halt.run.release(thread)?;
         let mut gdb = Command::new("gdb");
         // The contained program sees every file at its usual path, and gdb may not enter its view.
-        gdb.args(["-quiet", "-iex", "set sysroot /", "-pid", &thread.process().to_string()]);
+        let root = self.halt.run.target().root.folder();
+        let sysroot = root.map_or("set sysroot /", |_| "set sysroot .");
+        root.into_iter().for_each(|root| _ = gdb.current_dir(root));
+        gdb.args(["-quiet", "-iex", sysroot, "-pid", &thread.process().to_string()]);
         gdb.args(["-iex", "handle SIGSTOP nostop noprint nopass"]);
         if let Some(number) = number_in_gdb(thread) {
             gdb.args(["-ex", &format!("thread {number}")]);

@@ -129,7 +129,11 @@ fn substitute(setup: &mut Setup, build: &Path) -> Result<()> {
     if setup.calls_library {
         setup.command[2] = build.canonicalize().map_err(Error::reading(build))?.into();
     } else {
-        setup.program = Target::new(vec![build.into()], None)?.program;
+        let mut invocation = inscio_process::Invocation::default();
+        (invocation.command, invocation.root) = (vec![build.into()], setup.file_system()?);
+        setup.program = Target::of(invocation)?.program;
+        // No file has this name, so a packed build is unpacked anew.
+        setup.unpacked = setup.unpacked.take().map(|_| Default::default());
         setup.command[0] = OsString::from(&setup.program);
     }
     // Its places are addresses in the old build.

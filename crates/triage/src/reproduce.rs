@@ -33,7 +33,8 @@ fn under(tool: Option<&str>, target: &Target, input: &Path) -> String {
     // The program's relative paths start from the campaign's working folder.
     let is_elsewhere =
         |folder: &&OsString| std::env::current_dir().is_ok_and(|own| own != **folder);
-    let folder = target.folder.as_ref().filter(is_elsewhere);
+    let folder =
+        target.folder.as_ref().filter(is_elsewhere).filter(|_| target.root.folder().is_none());
     let absolute = folder.and_then(|_| std::path::absolute(input).ok());
     let path = operand(absolute.as_deref().unwrap_or(input).as_os_str());
     let is_windows = target.platform.wine().is_some();
@@ -51,13 +52,15 @@ fn under(tool: Option<&str>, target: &Target, input: &Path) -> String {
             words.push(format!(r#"f=$(mktemp --suffix=.{extension}) && cp {path} "$f" &&"#));
             r#""Z:$f""#.into()
         }
-        _ => path.clone(),
+        _ => target.input_path.as_ref().map_or(path.clone(), quote),
     };
+    words.extend((target.source == Source::Pipe).then(|| format!("cat {path} |")));
     let (program, tool) = (program(target), tool.or(is_windows.then_some("wine")));
     if let Some((first, _)) = target.environment.first() {
         words.push(if first.as_bytes().starts_with(b"-") { "env --" } else { "env" }.into());
         let variable = |(name, value): &(OsString, OsString)| [&**name, value].join("=".as_ref());
-        words.extend(target.environment.iter().map(variable).map(quote));
+        let fill = |word: OsString| fill_variable(target.source, &word, &filler);
+        words.extend(target.environment.iter().map(variable).map(fill));
         // `env` would take a path with `=` in it for one more variable.
         words.extend((tool.is_none() && program.contains('=')).then(|| "nice -n 0".into()));
     }
@@ -66,10 +69,40 @@ fn under(tool: Option<&str>, target: &Target, input: &Path) -> String {
     words.extend(target.command.iter().skip(1).map(|word| fill(word.as_bytes(), &filler)));
     words.extend((target.source == Source::Stdin).then(|| format!("< {path}")));
     let mut line = words.join(" ") + if folder.is_some() { ")" } else { "" };
-    if target.source == Source::Network {
-        line += &format!(" # then send it the messages in {path}");
+    let rest = rest(target, &path);
+    if !rest.is_empty() {
+        line += &format!(" # {}", rest.join(", "));
     }
     line
+}
+
+/// What else it takes, in words. A finding's reproducer does all of it.
+fn rest(target: &Target, input: &str) -> Vec<String> {
+    let names = Vec::from_iter(target.companions.iter().map(|it| text::quote(&it.name)));
+    let parts = [
+        target.root.folder().map(|root| format!("within {}", text::quote(root))),
+        target.display_server.as_ref().map(|_| "on a display".into()),
+        target
+            .input_path
+            .as_ref()
+            .map(|path| format!("with {input} copied to {}", text::quote(path))),
+        (!names.is_empty()).then(|| {
+            format!(
+                "with the input named {}, beside {}",
+                text::quote(target.input_name()),
+                names.join(" and ")
+            )
+        }),
+        (target.source == Source::Network).then(|| format!("then send it the messages in {input}")),
+        (target.source == Source::Terminal).then(|| format!("then type the bytes of {input}")),
+    ];
+    parts.into_iter().flatten().collect()
+}
+
+/// A variable's `NAME=VALUE` quoted, with `filler` in place of `@@` if the `source` has a use for that.
+pub(crate) fn fill_variable(source: Source, word: &OsStr, filler: &str) -> String {
+    let has_place = matches!(source, Source::File | Source::Argv);
+    fill(word.as_bytes(), if has_place { filler } else { "@@" })
 }
 
 /// The word by which a shell runs the program: the user's, unless that would be taken for

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use inscio_engine::{Choice, Limits, Scope, Source, Target};
 use inscio_folder::setup::{OsText, StoredModule, StoredScope, StoredSetup};
-use inscio_folder::{Instance, Part};
+use inscio_folder::{Flush, Instance, Part};
+use inscio_process::{Companion, Invocation, Launcher, Root};
 use itertools::Itertools;
 use sha2::{Digest, Sha256};
 
@@ -72,6 +73,18 @@ pub struct Setup {
     pub post_process: Option<OsString>,
     /// The program and the modules that it was seen to load.
     pub modules: Vec<ModuleFile>,
+    /// The path that `-f` gave.
+    pub input_path: Option<OsString>,
+    /// The files beside the input. Those of a setup that was loaded lie in its folder.
+    pub companions: Vec<Companion>,
+    /// Of several sockets, the name of the one that gets the input.
+    pub chosen_socket: Option<OsString>,
+    /// The folder that `--root` gave.
+    pub root: Option<PathBuf>,
+    /// Whether the program gets a display.
+    pub needs_display: bool,
+    /// If it is packed, the module with the code that it unpacks.
+    pub unpacked: Option<PathBuf>,
 }
 
 /// A program or a shared library as a campaign saw it.
@@ -122,6 +135,12 @@ impl Setup {
             limits,
             post_process: None,
             modules: Vec::new(),
+            input_path: target.input_path.clone(),
+            companions: target.companions.clone(),
+            chosen_socket: target.socket.clone(),
+            root: target.root.folder().map(Into::into),
+            needs_display: target.display_server.is_some(),
+            unpacked: target.unpacked.as_ref().map(Into::into),
         };
         if let Ok(program) = target.program.canonicalize() {
             setup.add_module(&program);
@@ -138,15 +157,18 @@ impl Setup {
         }
     }
 
-    /// The modules but for inscio itself, which calls a library's function.
+    /// The modules but for inscio's own: itself, which calls a library's function, and an unpacked copy.
     pub fn tested_modules(&self) -> impl Iterator<Item = &ModuleFile> {
-        self.modules.iter().filter(|module| !(self.calls_library && module.path == self.program))
+        let is_ours = |path| {
+            self.calls_library && path == &self.program || Some(path) == self.unpacked.as_ref()
+        };
+        self.modules.iter().filter(move |module| !is_ours(&module.path))
     }
 
     /// The setup of the campaign in an output folder, or in one instance's folder within it.
     pub fn load(output: &Path) -> Result<Self> {
         let instance = Self::instance(output)?;
-        Self::from_stored(instance.setup()?).map_err(|cause| Error::BadSetup {
+        Self::from_stored(instance.setup()?, &instance).map_err(|cause| Error::BadSetup {
             path: instance.path(Part::Setup),
             cause: cause.into(),
         })
@@ -165,7 +187,13 @@ impl Setup {
 
     /// Writes it in an instance's folder, such as `OUT/default`.
     pub fn save(&self, instance: &Path) -> Result<()> {
-        Ok(Instance::at(instance).save_setup(&self.to_stored())?)
+        let instance = Instance::at(instance);
+        for Companion { name, original, .. } in &self.companions {
+            let copy = instance.path(Part::Companions).join(name);
+            copy.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(Error::writing(&copy))?;
+            instance.write(&copy, &inscio_folder::read(original)?, Flush::Later)?;
+        }
+        Ok(instance.save_setup(&self.to_stored())?)
     }
 
     /// The program as the campaign ran it, checked. It starts in the campaign's working folder.
@@ -173,15 +201,35 @@ impl Setup {
         let own = std::env::current_exe().ok().filter(|_| self.calls_library);
         let program = own.unwrap_or_else(|| self.program.clone());
         let arguments = self.command.iter().skip(1).cloned();
-        let command = std::iter::once(program.into()).chain(arguments).collect();
-        let mut target = Target::new(command, Some(self.source)).map_err(Error::Program)?;
+        let mut invocation = Invocation::default();
+        invocation.command = std::iter::once(program.into()).chain(arguments).collect();
+        invocation.source = Some(self.source);
+        invocation.environment.clone_from(&self.environment);
+        invocation.input_path = self.input_path.as_ref().map(Into::into);
+        invocation.root = self.file_system()?;
+        let mut target = Target::of(invocation).map_err(Error::Program)?;
         target.command.clone_from(&self.command);
         target.extension.clone_from(&self.extension);
-        target.environment.clone_from(&self.environment);
+        target.companions.clone_from(&self.companions);
+        target.socket.clone_from(&self.chosen_socket);
         target.writable.clone_from(&self.writable);
-        target.folder = self.folder.is_dir().then(|| self.folder.clone().into());
+        target.folder =
+            target.root.outside(&self.folder).is_dir().then(|| self.folder.clone().into());
         target.scope = self.scope.clone();
+        if self.needs_display {
+            target.provide_display()?;
+        }
+        if self.unpacked.as_ref().is_some_and(|copy| !target.use_unpacked(copy)) {
+            let process = Launcher::new(&target)?.stop_at_input(&[])?;
+            target.unpack(&process)?;
+        }
         Ok(target)
+    }
+
+    /// The program's file system.
+    pub(crate) fn file_system(&self) -> Result<Root> {
+        let open = |folder: &PathBuf| Root::new(folder).map_err(Error::reading(folder));
+        Ok(self.root.as_ref().map(open).transpose()?.unwrap_or_default())
     }
 
     /// The limits of a run of the unmodified program, which leave room for a busy machine.
@@ -211,15 +259,26 @@ impl Setup {
             memory: self.limits.memory,
             post_process: self.post_process.as_ref().map(OsText::new),
             modules: self.modules.iter().cloned().map(module).collect(),
+            input_path: self.input_path.as_ref().map(OsText::new),
+            companions: self.companions.iter().map(|it| OsText::new(&it.name)).collect(),
+            chosen_socket: self.chosen_socket.as_ref().map(OsText::new),
+            root: self.root.as_ref().map(OsText::new),
+            needs_display: self.needs_display,
+            unpacked: self.unpacked.as_ref().map(OsText::new),
         }
     }
 
-    fn from_stored(stored: StoredSetup) -> Result<Self, &'static str> {
+    fn from_stored(stored: StoredSetup, instance: &Instance) -> Result<Self, &'static str> {
         if stored.command.is_empty() || stored.calls_library && stored.command.len() != CALL_WORDS {
             return Err("its command is incomplete");
         }
         let variable = |(name, value): (OsText, OsText)| (name.into_os(), value.into_os());
         let module = |StoredModule { path, sha256 }| ModuleFile { path: path.into_os(), sha256 };
+        let companion = |name: OsText| {
+            let name: PathBuf = name.into_os();
+            let original = instance.path(Part::Companions).join(&name);
+            Companion::new(name, original).ok_or("a companion lies outside the input's folder")
+        };
         let time = Duration::from_millis(stored.milliseconds.into());
         let mut scope = Scope::default();
         (scope.included, scope.excluded) = (stored.scope.included, stored.scope.excluded);
@@ -239,6 +298,12 @@ impl Setup {
             limits: Limits { time, fuel: stored.fuel, memory: stored.memory },
             post_process: stored.post_process.map(OsText::into_os),
             modules: stored.modules.into_iter().map(module).collect(),
+            input_path: stored.input_path.map(OsText::into_os),
+            companions: stored.companions.into_iter().map(companion).try_collect()?,
+            chosen_socket: stored.chosen_socket.map(OsText::into_os),
+            root: stored.root.map(OsText::into_os),
+            needs_display: stored.needs_display,
+            unpacked: stored.unpacked.map(OsText::into_os),
         })
     }
 }

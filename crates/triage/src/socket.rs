@@ -2,9 +2,10 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use inscio_folder::setup::{OsText, StoredEndpoint, StoredSocket};
-use inscio_process::{Endpoint, Launcher, Role, Source, Target};
+use inscio_process::{Endpoint, Launcher, Role, Root, Source, Target};
 use serde::{Deserialize, Serialize};
 
 /// Where a reproducer must send, or serve, a network input.
@@ -35,10 +36,12 @@ impl Socket {
     }
 
     /// What `peer.py` is told: the program's role, the socket's kind, and its address.
-    pub(crate) fn arguments(&self) -> [OsString; 4] {
+    pub(crate) fn arguments(&self, root: &Root) -> [OsString; 4] {
         let (family, address) = match &self.stored.address {
             StoredEndpoint::Inet(address) => ("inet", address.to_string().into()),
-            StoredEndpoint::Path(path) => ("path", path.clone().into_os()),
+            StoredEndpoint::Path(path) => {
+                ("path", root.outside(&path.clone().into_os::<PathBuf>()).into())
+            }
             // The name may hold zero bytes, which no argument can.
             StoredEndpoint::Abstract(name) => {
                 let name: OsString = name.clone().into_os();

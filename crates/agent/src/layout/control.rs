@@ -11,13 +11,16 @@ pub const MAX_BATCH: usize = 4096;
 pub const MAX_JOB_EFFORT: u64 = 25_000_000;
 /// The most sites of in-memory runs that have a snapshot at once.
 pub const MAX_SITES: usize = 3;
-/// The most snapshots on the stack: the first, that of `Command::Advance`, and those at sites.
+/// The most snapshots on the stack: the first, that of `Command::Advance`, and those at sites or that
+/// of `Command::SkipPrefix`.
 pub const MAX_SNAPSHOTS: usize = 2 + MAX_SITES;
 /// Programs that must lie at fixed addresses may overlap. Each that does has a *layer*: a set of
 /// translations of its own. All other code is in layer 0.
 pub const MAX_LAYERS: usize = 4;
 /// The most edge probes, and the most block probes.
 pub const MAX_PROBES: usize = 1 << 21;
+/// How many of the edge probes stand for kinds of reply on the input's socket.
+pub const REPLY_PROBES: u32 = 256;
 /// The most slots in a payload.
 pub const MAX_SLOTS: usize = 4096;
 /// How much of standard output, and of standard error, can be kept.
@@ -132,6 +135,9 @@ coded! {
         FindFirstUse,
         /// Add a snapshot at that place, from which runs take their input.
         Advance,
+        /// The batch's first input ends with a separator of messages. Add a snapshot just before the
+        /// next message would arrive, from which runs take inputs that start so.
+        SkipPrefix,
         /// Drop the newest snapshot.
         Leave,
     }
@@ -210,6 +216,8 @@ coded! {
         ProcessSwitch,
         /// More processes are alive at once than the agent has room for.
         ManyProcesses,
+        /// More connections wait to be accepted than the listener may have room for.
+        FullBacklog,
     }
 }
 
@@ -270,6 +278,8 @@ pub struct Coverage {
     pub edge_probes: u32,
     /// Block probes in use.
     pub block_probes: u32,
+    /// The first of the [`REPLY_PROBES`]; `u32::MAX` while replies do not count.
+    pub first_reply_probe: u32,
 }
 
 /// AFL's classes of hit counts, one bit each.

@@ -9,6 +9,7 @@
 mod checks;
 mod control;
 mod cpu;
+mod delivery;
 mod intercept;
 mod ring;
 mod setup;
@@ -19,6 +20,7 @@ use core::ops::Range;
 pub use checks::*;
 pub use control::*;
 pub use cpu::*;
+pub use delivery::*;
 pub use intercept::*;
 pub use ring::*;
 pub use setup::*;

@@ -16,8 +16,8 @@ pub const MAX_TIMERS: usize = 64;
 pub const MAX_AUXILIARY: usize = 96;
 /// Room for a path with its terminator.
 pub const MAX_PATH: usize = 4096;
-/// What stands between two messages of a network input.
-pub const NEXT_MESSAGE: &[u8] = b"\n--next-message--\n";
+/// The longest argument or variable that the kernel takes.
+pub const MAX_ARGUMENT_LENGTH: usize = (128 << 10) - 1;
 
 /// The most locks that are held on files.
 pub const MAX_LOCKS: usize = 1024;
@@ -31,8 +31,10 @@ pub const MAX_ID_RANGES: usize = 340;
 pub struct Setup {
     /// The input file's absolute path, with a terminator.
     pub input_path: [u8; MAX_PATH],
-    /// Where the program keeps the pointer to the argument that is the input, or 0.
-    pub input_argument: u64,
+    /// The argument or variable that holds the input.
+    pub input_word: InputWord,
+    /// The code that a packed program has unpacked. It lasts like a file's.
+    pub unpacked_code: [u64; 2],
     /// What `time` answers at the snapshot; 0 for the truth.
     pub date: u64,
     /// Whether it is a Windows program under Wine.
@@ -45,6 +47,8 @@ pub struct Setup {
     pub has_avx2: u32,
     /// Whether it is the program's only process.
     pub is_alone: u32,
+    /// Whether it believes that its parent traces it.
+    pub is_traced: u32,
     /// Whether it has namespaces of its own. Its network then has nothing but loopback, it sees no
     /// process but the program's and our keeper, and its privileges do not reach the machine.
     pub has_namespaces: u32,
@@ -102,6 +106,18 @@ impl Setup {
     pub fn input_path(&self) -> &[u8] {
         self.input_path.split(|&byte| byte == 0).next().unwrap_or_default()
     }
+}
+
+/// An argument or a variable that the input goes into. At the snapshot it has only its other bytes.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct InputWord {
+    /// Where the program keeps the pointer to it; 0 if there is no such word.
+    pub pointer: u64,
+    /// How many bytes it has before the input.
+    pub before: u64,
+    /// How many after it.
+    pub after: u64,
 }
 
 /// Who the process runs as, and what its user namespace allows.
@@ -227,6 +243,10 @@ coded! {
         Stream,
         /// The socket that gets the input as datagrams.
         Datagrams,
+        /// The pipe that delivers it.
+        InputPipe,
+        /// The terminal that it is typed at.
+        Terminal,
         /// A timerfd on the clock `value`.
         Timer,
         /// Another socket, or the like. It is of use only while it has nothing to read.

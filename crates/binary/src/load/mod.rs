@@ -96,7 +96,7 @@ fn parse<'a>(data: &'a [u8], debug_file: Option<&'a DebugFile>) -> Result<Image<
     if looks_packed(&image, data) {
         image.is_packed = true;
         image.warn(
-            "the code looks packed or encrypted, so only its unpacker is ranked; unpack it first",
+            "the code looks packed or encrypted, so only its unpacker is ranked; unpack it first, or run it with `inscio rank -i`",
         );
     }
     Ok(image)

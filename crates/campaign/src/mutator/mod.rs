@@ -2,14 +2,16 @@
 //!
 //! A [`Mutator`] is one worker's source of mutants. It has the worker's random numbers, and its own
 //! lists of the corpus and the dictionary, so that making a mutant takes neither lock. The edits
-//! themselves are in `havoc`.
+//! themselves are in `havoc`, and those of whole messages in `messages`.
 
 mod havoc;
+mod messages;
 
 use std::sync::Arc;
 
 use self::havoc::Editor;
 pub(crate) use self::havoc::{Material, Style, is_word_byte, replace, run_around};
+pub(crate) use self::messages::Messages;
 use crate::Result;
 use crate::corpus::{Corpus, Testcase};
 use crate::dictionary::{Dictionary, Token};

@@ -3,14 +3,15 @@
 use std::sync::atomic::Ordering;
 
 use inscio_effort::{Effort, MILLISECOND};
-use inscio_engine::Batch;
+use inscio_engine::{Batch, Source};
+use inscio_process::{Message, split_messages};
 
 use super::turn::Turn;
 use crate::Result;
 use crate::corpus::Corpus;
 use crate::evaluator::{Evaluator, Tally};
 use crate::lock::lock;
-use crate::mutator::{Material, Mutator, Style};
+use crate::mutator::{Material, Messages, Mutator, Style};
 use crate::scheduler::Scheduler;
 use crate::time_shares::{TimeShares, Weight};
 
@@ -29,6 +30,9 @@ const STYLE_WEIGHT: Weight = Weight { max: 1.0, min: 0.1 };
 
 /// How many mutants in a row splice from the same donor.
 const MUTANTS_PER_DONOR: usize = 8;
+
+/// Mutants that start with the same messages share a snapshot behind those. It takes this many to pay for it.
+const MIN_BATCH_WITH_PREFIX: u64 = 32;
 
 /// Inputs grow slowly: short ones run faster, and their edits hit what matters more often.
 const MIN_LENGTH_LIMIT: usize = 256;
@@ -67,18 +71,30 @@ impl Havoc {
         lock(&evaluator.shared.progress).current = testcase.entry.index;
 
         let style = self.styles.next();
-        let mut donor = input.clone();
         let far = self.length_limit.min(evaluator.shared.max_input());
         let near = (2 * input.len() + MIN_LENGTH_LIMIT).min(far);
+        let is_network = evaluator.shared.options.target.source == Source::Network;
+        let parent = messages_if(is_network, &input);
+        let kept = if is_network { mutator.random.below(parent.len()) } else { 0 };
+        let min_size =
+            if kept > 0 { MIN_BATCH_WITH_PREFIX.min(evaluator.shared.runs_left()) } else { 0 };
+        let size = evaluator.executor.batch_size(&testcase).max(min_size as usize);
         self.batch.clear();
-        for count in 0..evaluator.executor.batch_size(&testcase) {
-            if count % MUTANTS_PER_DONOR == 0 {
-                donor = mutator.donor()?;
+        while self.batch.len() < size {
+            let donor = mutator.donor()?;
+            let messages =
+                Messages { parent: &parent, kept, donor: &messages_if(is_network, &donor) };
+            for _ in 0..MUTANTS_PER_DONOR.min(size - self.batch.len()) {
+                let max_length = if mutator.random.one_in(LONG_MUTANT_EVERY) { far } else { near };
+                if is_network {
+                    let max_length = max_length.max(input.len());
+                    mutator.mutate_messages(messages, STYLES[style], max_length, &mut self.mutant);
+                } else {
+                    let material = Material { donor: &donor, focus: &[], max_length };
+                    mutator.mutate(&input, STYLES[style], material, &mut self.mutant);
+                }
+                self.batch.push(&self.mutant);
             }
-            let max_length = if mutator.random.one_in(LONG_MUTANT_EVERY) { far } else { near };
-            let material = Material { donor: &donor, focus: &[], max_length };
-            mutator.mutate(&input, STYLES[style], material, &mut self.mutant);
-            self.batch.push(&self.mutant);
         }
 
         let before = evaluator.tally();
@@ -98,4 +114,8 @@ impl Havoc {
             self.effort_without_gain = 0;
         }
     }
+}
+
+fn messages_if(is_network: bool, input: &[u8]) -> Vec<Message<'_>> {
+    if is_network { split_messages(input).collect() } else { Vec::new() }
 }

@@ -71,7 +71,7 @@ impl Strings {
 
     /// Adds the words of the modules that work on `input`, other than the C library.
     fn gather(&mut self, executor: &mut dyn Executor, target: &Target, input: &[u8]) -> Result<()> {
-        let mut paths = vec![target.program.canonicalize().unwrap_or_default()];
+        let mut paths = vec![target.main_module()];
         if let Some(inspector) = executor.inspector() {
             let comparisons = inspector.comparisons(input)?;
             let used = executor.modules().iter().filter(|module| {

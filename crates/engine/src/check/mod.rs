@@ -148,8 +148,9 @@ impl SelfCheck {
         let ours = Behaviour::from(first);
         let skipped_blocks = self.blocks_to_skip(&ours);
         self.checked_blocks.extend(ours.blocks.iter().flatten());
-        let is_loose =
-            self.target.source == Source::Network || self.target.scope.snapshot_at.is_some();
+        let is_loose = self.target.source == Source::Network
+            || self.target.source.is_stream()
+            || self.target.scope.snapshot_at.is_some();
         let mut evidence = RunEvidence {
             snapshot: vec![ours],
             real: Vec::new(),

@@ -128,8 +128,7 @@ impl SelfCheck {
         let may_precede_snapshot = |(module, _): BlockId| {
             self.target.scope.snapshot_at.is_some()
                 || self.target.source == Source::Argv
-                    && self.target.program.canonicalize().ok().as_ref()
-                        != Some(&self.blocks.map[module].path)
+                    && self.target.main_module() != self.blocks.map[module].path
         };
         let mut blocks = evidence.one_sided_blocks();
         blocks.retain(|it| {

@@ -7,7 +7,7 @@
 
 use std::os::unix::fs::FileTypeExt;
 
-use inscio_process::{Source, Stopped, procfs};
+use inscio_process::{Stopped, procfs};
 
 use super::breakpoints::{BlockFilter, BlockIndex, BlockTable, Breakpoints, Placement};
 use super::session::Session;
@@ -60,7 +60,7 @@ pub(super) fn file_offsets(session: &Session) -> Option<Vec<(u64, u64)>> {
     let is_alone = session.run.threads().count() == 1 && session.run.first_end().is_none();
     if !is_alone
         || reader.is_32_bit()
-        || !matches!(session.run.target().source, Source::File | Source::Stdin)
+        || !session.run.target().source.is_file()
         || inscio_process::maps(id).ok()?.iter().any(|mapping| mapping.shared && mapping.writable)
     {
         return None;

@@ -6,7 +6,7 @@
 use std::fs::File;
 use std::time::SystemTime;
 
-use inscio_process::{Launcher, Source, Thread};
+use inscio_process::{Launcher, Thread};
 use nix::sys::statvfs::{FsFlags, fstatvfs};
 
 /// The input file of one run, and its access time at the start.
@@ -18,7 +18,7 @@ pub(super) struct InputUse {
 impl InputUse {
     /// Starts to watch the file that `reader` is about to use; `None` where that can tell nothing.
     pub(super) fn watch(launcher: &Launcher, reader: Thread, input: &[u8]) -> Option<Self> {
-        if input.is_empty() || !matches!(launcher.target().source, Source::File | Source::Stdin) {
+        if input.is_empty() || !launcher.target().source.is_file() {
             return None;
         }
         let file = File::open(reader.resolve(libc::AT_FDCWD, launcher.input_path())).ok()?;

@@ -3,11 +3,11 @@
 //! A plain run has no breakpoints and no agent, the user's environment and random addresses. It is
 //! still contained and traced, which is how its stack is taken when it fails.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use inscio_address::Location;
-use inscio_process::{Event, Launcher, Run, Style, Thread, procfs};
+use inscio_process::{Conversation, Event, Launcher, Run, Style, Thread, procfs};
 
 use super::breakpoints::BlockTable;
 use super::monitors::RunEnd;
@@ -51,6 +51,8 @@ pub struct PlainRun {
     pub denial: Option<&'static str>,
     /// The executable of the process that read the input.
     pub reader: PathBuf,
+    /// What has gone over the input's socket, if it has one.
+    pub conversation: Conversation,
 }
 
 impl PlainRunner {
@@ -61,12 +63,23 @@ impl PlainRunner {
 
     /// Runs `input` in a new process.
     pub fn run(&mut self, input: &[u8], limits: Limits) -> Result<PlainRun> {
+        self.watch(input, limits, &mut ())
+    }
+
+    /// The same with a `hook` from the program's start on.
+    #[doc(hidden)]
+    pub fn watch(
+        &mut self,
+        input: &[u8],
+        limits: Limits,
+        hook: &mut impl Hook,
+    ) -> Result<PlainRun> {
         let run = self.launcher.start(input, Style::Plain)?;
-        let mut session = Session::reach_input(run, None, &mut ())?;
+        let mut session = Session::reach_input(run, None, hook)?;
         let reader = procfs::path(session.reader.id(), "exe").read_link().unwrap_or_default();
         let table = &mut BlockTable::default();
         let RunEnd { status, stack_exhausted, allocating, .. } =
-            session.finish(table, plain(limits), &mut self.unwinder, &mut ())?;
+            session.finish(table, plain(limits), &mut self.unwinder, hook)?;
         let is_hung = status == Status::Hung;
         crate::effort::spend(if is_hung { limits.time.as_nanos() as u64 } else { RUN_EFFORT });
         let run = &mut session.run;
@@ -77,7 +90,22 @@ impl PlainRunner {
             _ => Vec::new(),
         };
         let (stdout, stderr, denial) = (run.stdout(), run.stderr(), run.denial());
-        Ok(PlainRun { status, stack_exhausted, frames, stdout, stderr, denial, reader })
+        let conversation = run.conversation().cloned().unwrap_or_default();
+        Ok(PlainRun {
+            status,
+            stack_exhausted,
+            frames,
+            stdout,
+            stderr,
+            denial,
+            reader,
+            conversation,
+        })
+    }
+
+    /// The input file's path as the program sees it.
+    pub fn input_path(&self) -> &Path {
+        self.launcher.input_path()
     }
 
     /// Runs `input` in `style`, with a `hook` from the first use of the input on. The processes stay

@@ -72,13 +72,18 @@ impl Session {
         hook: &mut impl Hook,
     ) -> Result<Self> {
         let mut breakpoints = Breakpoints::new(BlockFilter::All);
+        // A breakpoint would spoil code that has yet to be unpacked.
+        let is_packed = run.target().unpacked.is_some();
         let reader = run.run_to_input(|run, event| {
             hook.on_event(run, event)?;
-            if let Some(table) = &mut table {
+            if let Some(table) = table.as_mut().filter(|_| !is_packed) {
                 breakpoints.on_event(run, event, table);
             }
             Ok(())
         })?;
+        if let Some(table) = table.filter(|_| is_packed) {
+            run.threads().for_each(|thread| breakpoints.cover(thread, table));
+        }
         Ok(Self { run, reader, breakpoints })
     }
 

@@ -46,7 +46,10 @@ impl HeapChecker {
     pub fn new(target: &Target, input: &[u8], limits: Limits) -> Result<Self> {
         if target.platform != Platform::Linux {
             return Err(Error::NoHeapChecker);
-        } else if target.source != Source::Network && target.scope.snapshot_at.is_none() {
+        } else if target.source != Source::Network
+            && target.scope.snapshot_at.is_none()
+            && target.unpacked.is_none()
+        {
             let trial = Batch::from_iter([if input.is_empty() { b"\n" } else { input }]);
             let from_entry =
                 Snapshot::starting(target, limits, Start { is_at_entry: true, ..START });

@@ -9,7 +9,7 @@ use inscio_agent::layout::{
     DescriptorKind, DescriptorSetup, LockKind, LockSetup, MAX_DESCRIPTORS, Watch,
 };
 use inscio_process::procfs::{self, number_after};
-use inscio_process::{Role, Stopped, Thread};
+use inscio_process::{Role, Root, Source, Stopped, Thread};
 use itertools::Itertools;
 
 use super::rings::{self, Ring};
@@ -33,12 +33,13 @@ struct Descriptor {
 }
 
 impl Descriptor {
-    fn read(thread: Thread, number: i32) -> io::Result<Self> {
+    fn read(thread: Thread, number: i32, root: &Root) -> io::Result<Self> {
         let path = thread.descriptor_path(number);
         let info = procfs::read(thread.id(), format_args!("fdinfo/{number}"));
+        let link = path.read_link()?;
         Ok(Self {
             number: number as u32,
-            link: path.read_link()?,
+            link: root.inside(&link).unwrap_or(link),
             metadata: path.metadata()?,
             info,
         })
@@ -113,7 +114,10 @@ pub fn describe(process: &Stopped, rings: &[Ring], is_windows: bool) -> Result<O
     if numbers.last().is_some_and(|&number| number as usize >= MAX_DESCRIPTORS) {
         return Err(Error::NoSnapshot(format!("it uses descriptors above {MAX_DESCRIPTORS}")));
     }
-    let all: Vec<_> = numbers.into_iter().map(|it| Descriptor::read(thread, it)).try_collect()?;
+    let all: Vec<_> = numbers
+        .into_iter()
+        .map(|it| Descriptor::read(thread, it, &process.target().root))
+        .try_collect()?;
     let input = thread.resolve(libc::AT_FDCWD, process.input_path()).metadata()?;
     let pairs = socket_pairs(thread, &all);
 
@@ -167,6 +171,9 @@ fn classify(
             (false, Role::Listener) => (DescriptorKind::Listener, 0),
             (false, _) => (DescriptorKind::Stream, 0),
         }
+    } else if process.is_input_stream(&own.metadata) {
+        let is_pipe = process.target().source == Source::Pipe;
+        (if is_pipe { DescriptorKind::InputPipe } else { DescriptorKind::Terminal }, 0)
     } else if own.is(input) {
         (DescriptorKind::Input, 0)
     } else if let Some(stream) = stream {

@@ -42,6 +42,7 @@ impl Snapshot {
     }
 
     fn drop_advanced(&mut self) -> Result<()> {
+        self.drop_prefix()?;
         if std::mem::take(&mut self.session()?.0.has_advanced) {
             self.drop_snapshot()?;
         }
@@ -62,8 +63,13 @@ impl Snapshot {
     /// Says whether the run of `command`, on an empty input, has come to the first use.
     fn try_command(&mut self, command: Command) -> Result<bool> {
         let level = if self.start.detectors.is_empty() { Level::Edges } else { Level::Checks };
+        self.arrives(Task::new(command, level, Limits::default()), &[])
+    }
+
+    /// Does a `task` that runs `input` up to some place, and says whether the run has come there.
+    pub(super) fn arrives(&mut self, task: Task<'_>, input: &[u8]) -> Result<bool> {
         let mut has_arrived = false;
-        self.work_once(Task::new(command, level, Limits::default()), &[&[]], |session| {
+        self.work_once(task, &[input], |session| {
             let ending = field!(session.shared(), results).at(0).get().ending;
             has_arrived = session.completed() == 1 && ending == Ending::AtSite as u32;
             session.reports.clear();

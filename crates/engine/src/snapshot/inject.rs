@@ -25,6 +25,7 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, RelocationFlags};
 use syscalls::x86_64::Sysno;
 
+use super::input_word::input_word;
 use super::remote::{Remote, field};
 use super::zone::Zone;
 use super::{descriptors, rings, status};
@@ -93,8 +94,10 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     field!(setup, first_thread)
         .set(threads.iter().position(|&t| t == process.reader()).unwrap_or(0) as u32);
     if target.source == Source::Argv {
-        field!(setup, input_argument).set(input_argument(process, target)?);
+        field!(setup, input_word).set(input_word(process, target)?);
     }
+    let unpacked = process.unpacked_code()?.unwrap_or_default();
+    field!(setup, unpacked_code).set([unpacked.start.0, unpacked.end.0]);
     field!(setup, has_avx2).set(is_x86_feature_detected!("avx2").into());
     // SAFETY: it only reads this process's auxiliary vector.
     let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP2) };
@@ -109,20 +112,6 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         thread.set_signal_mask(u64::MAX)?;
     }
     Ok(zone)
-}
-
-/// Where the pointer to the input argument is, in a process that is stopped at its entry point.
-fn input_argument(process: &Stopped, target: &Target) -> Result<u64> {
-    let stack = process.reader().registers()?.rsp;
-    let count = process.memory().read_u64(Address(stack))?;
-    // An interpreter puts words of its own in front of the user's.
-    let mut places = (0..)
-        .zip(target.command.iter().rev())
-        .filter(|(_, word)| word.as_bytes().windows(2).any(|pair| pair == b"@@"));
-    match (places.next(), places.next()) {
-        (Some((from_end, word)), None) if word == "@@" => Ok(stack + 8 * (count - from_end)),
-        _ => Err(Error::NoSnapshot("its input is not exactly one argument".into())),
-    }
 }
 
 fn fill<T: Copy, const N: usize>(

@@ -32,6 +32,7 @@ impl Snapshot {
         site: Site,
         layout: &Layout,
     ) -> Result<Option<Entry>> {
+        self.drop_prefix()?;
         let below = self.entered.len();
         let has_room = layout.slots.len() <= MAX_SLOTS && below < MAX_SITES;
         if !has_room || !self.hold_sites(below)? {
@@ -59,7 +60,8 @@ impl Snapshot {
 
     /// Forgets every site, so that runs start where they take their input.
     pub(super) fn leave(&mut self) -> Result<()> {
-        (0..self.entered.len()).try_for_each(|_| self.pop_site())
+        (0..self.entered.len()).try_for_each(|_| self.pop_site())?;
+        self.drop_prefix()
     }
 
     /// Has the agent drop its snapshot at the newest site.

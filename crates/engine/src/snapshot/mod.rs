@@ -8,9 +8,11 @@ mod descriptors;
 mod first_use;
 mod handover;
 mod inject;
+mod input_word;
 mod inspect;
 mod intercept;
 mod partners;
+mod prefix;
 mod probes;
 mod recording;
 mod release;
@@ -233,7 +235,10 @@ impl Snapshot {
         let remembers =
             matches!(task.command, Command::Run | Command::RunInMemory) && !task.keep_output;
         let slowness = task.level.slowness();
+        let counts_replies = self.launcher.target().source == Source::Network
+            && matches!(task.level, Level::Edges | Level::Blocks);
         let (session, probes) = self.session()?;
+        probes.count_replies(field!(session.shared(), coverage), counts_replies);
         for spent in probes.catch_up(field!(session.shared(), coverage)) {
             session.cache.remove_probe(spent);
         }
@@ -333,7 +338,7 @@ fn unsupported(reason: &str) -> Outcome {
 
 impl Executor for Snapshot {
     fn run_batch(&mut self, batch: &Batch, outcomes: &mut Vec<Outcome>) -> Result<()> {
-        self.leave()?;
+        self.start_behind_prefix(batch)?;
         self.work_through(Command::Run, batch, outcomes, |it| {
             it.start_at_first_use().map(|()| true)
         })

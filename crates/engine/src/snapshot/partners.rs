@@ -12,13 +12,13 @@ use inscio_process::Stopped;
 use super::Snapshot;
 use super::first_use::FirstUse;
 use crate::debugger::Debugger;
-use crate::{Executor, Result, Source, Status};
+use crate::{Executor, Result, Status};
 
 impl Snapshot {
     /// The fork to take the snapshot at, if one of `process` alone would leave part of the work out.
     pub(super) fn fork_before_partners(&self, process: &Stopped) -> Result<Option<usize>> {
         let target = self.launcher.target();
-        let is_usual = matches!(target.source, Source::File | Source::Stdin)
+        let is_usual = (target.source.is_file() || target.source.is_stream())
             && target.platform.wine().is_none()
             && target.scope.snapshot_at.is_none();
         let Some(fork) =
@@ -29,7 +29,8 @@ impl Snapshot {
         let thread = process.reader();
         let is_channel = |number| {
             let file = thread.descriptor_path(number).metadata();
-            file.is_ok_and(|it| it.file_type().is_fifo() || it.file_type().is_socket())
+            let file = file.ok().filter(|it| !process.is_input_stream(it));
+            file.is_some_and(|it| it.file_type().is_fifo() || it.file_type().is_socket())
         };
         let has_partners = process.has_children()
             || thread.descriptors()?.into_iter().any(is_channel)

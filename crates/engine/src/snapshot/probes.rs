@@ -4,6 +4,8 @@
 //! copy of what has been seen. It stops for the host only when something is new. This module keeps
 //! that copy in step with the [`EdgeTable`], and reads the counts of the runs that had news.
 
+use std::ops::Range;
+
 use inscio_address::{Address, Module};
 use inscio_agent::layout::{Coverage, MAX_PROBES, bucket};
 use rustc_hash::FxHashMap;
@@ -52,6 +54,8 @@ pub struct Probes {
     ids: FxHashMap<(Edge, usize), ProbeId>,
     /// By id.
     probes: Vec<Probe>,
+    /// Those that stand for kinds of reply.
+    replies: Range<ProbeId>,
     /// The probe at which `is_intact` looks next.
     inspected: usize,
 }
@@ -87,6 +91,18 @@ impl Probes {
         let id = Some(id as usize).filter(|&id| id < MAX_PROBES)?;
         self.probes.resize(self.count().max(id + 1), Probe::default());
         self.probes.get_mut(id)
+    }
+
+    /// Tells the agent whether kinds of reply are to count in the next job.
+    pub fn count_replies(&mut self, coverage: Remote<'_, Coverage>, is_wanted: bool) {
+        if is_wanted && self.replies.is_empty() {
+            self.replies = self.table.replies();
+            self.probe(self.replies.end - 1);
+            field!(coverage, edge_probes).set(self.count() as u32);
+        }
+        let has_room = self.replies.end as usize <= MAX_PROBES;
+        let first = if is_wanted && has_room { self.replies.start } else { u32::MAX };
+        field!(coverage, first_reply_probe).set(first);
     }
 
     pub fn count(&self) -> usize {
@@ -158,7 +174,8 @@ impl Probes {
             if buckets & !seen == 0 {
                 continue;
             }
-            let novelty = if seen == 0 { Novelty::Code } else { Novelty::Count };
+            let is_code = seen == 0 && !self.replies.contains(&(id as ProbeId));
+            let novelty = if is_code { Novelty::Code } else { Novelty::Count };
             reading.novelty = reading.novelty.max(novelty);
             if remember && judge == Judge::RealRuns {
                 self.table.mark_seen(id as ProbeId, buckets);

@@ -97,6 +97,8 @@ pub struct Session {
     pub(super) first_use: FirstUse,
     /// Whether the agent holds a snapshot there.
     pub(super) has_advanced: bool,
+    /// The messages that it holds one behind, if any.
+    pub(super) prefix: Vec<u8>,
 }
 
 impl Session {
@@ -141,6 +143,7 @@ impl Session {
             interceptor,
             first_use,
             has_advanced,
+            prefix: Vec::new(),
         };
         match session.serve(Watchdog::new(Duration::ZERO, u64::MAX), probes, None) {
             Ok(()) => Ok(session),

@@ -18,6 +18,7 @@ pub fn describe_process(process: &Stopped, setup: Remote<'_, Setup>) -> io::Resu
     field!(setup, pending).set(procfs::number(&status, "ShdPnd:", 16).unwrap_or(0));
     field!(setup, locked).set(procfs::number(&status, "VmLck:", 10).unwrap_or(0) << 10);
     field!(setup, resident).set(procfs::number(&status, "VmRSS:", 10).unwrap_or(0) << 10);
+    field!(setup, is_traced).set(process.is_traced().into());
     field!(setup, is_alone).set((process.other_processes() == 0).into());
 
     let [theirs, ours] =

@@ -1,16 +1,19 @@
 //! `inscio call`: the program that `--library` runs, and that reproduces what it finds.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use inscio_binary::Binary;
 use inscio_findings::library::{CHANGED_AT, CallCheck, INPUT};
-use inscio_process::{End, Error, Launcher, Library, Target};
+use inscio_process::calls::{Action, Calls, Step, Value};
+use inscio_process::{End, Error, Launcher, Library, LibraryFunction, Target};
 
 use crate::output;
 
@@ -21,7 +24,23 @@ pub enum Takes {
     Buffer,
     /// The input file's path
     Path,
+    /// Whatever its calls say, which stand in the place of its name with semicolons between them
+    Calls,
 }
+
+impl Takes {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Buffer => "buffer",
+            Self::Path => "path",
+            Self::Calls => "calls",
+        }
+    }
+}
+
+/// The functions that a libFuzzer harness has: for its input, and to be called once before that.
+const TEST_ONE_INPUT: &str = "LLVMFuzzerTestOneInput";
+const INITIALIZE: &str = "LLVMFuzzerInitialize";
 
 /// A library's function, and one input for it.
 #[derive(clap::Args)]
@@ -41,34 +60,107 @@ pub struct Options {
 }
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { library: path, function: name, takes, file, trial } = options;
+    let Options { library: path, function, takes, file, trial } = options;
+    let Calls(steps) = Calls::of_command(&function, takes.name())?;
     let library =
         Library::load(&path).with_context(|| format!("cannot load {}", path.display()))?;
-    let function = match library.exported(&name) {
-        Some(function) => function,
-        None => library
-            .at(Binary::open(&path)?.find(&name)?.address)
-            .context("the loader has lost the library")?,
-    };
-    let bytes = match takes {
-        Takes::Buffer => {
-            fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?
+    let mut functions = BTreeMap::new();
+    for step in &steps {
+        if let Action::Call(name, _) = &step.action {
+            functions.insert(name.as_str(), find(&library, &path, name)?);
         }
-        Takes::Path => file.as_os_str().as_bytes().to_vec(),
-    };
-    let length = if takes == Takes::Buffer { bytes.len() } else { 0 };
+    }
+    if let Some(initialize) = library.exported(INITIALIZE) {
+        let words = vec![address_of(terminated(path.as_os_str().as_bytes().into())), 0].leak();
+        initialize.call_with(&[1, words.as_mut_ptr() as u64].map(|it| cell(it).as_ptr() as u64));
+    }
+    if let Some((trial, &function)) = trial.zip(functions.get(&*function)) {
+        return try_arguments(function, takes, &file, trial);
+    }
+    let mut values = Values { file: &file, input: (0, 0), names: BTreeMap::new() };
+    let first_read = steps.iter().position(Step::reads_input);
+    for (index, step) in steps.iter().enumerate() {
+        // The snapshot is taken here, so the steps before this one run only once.
+        if first_read == Some(index) {
+            let bytes = terminated(read(&file)?);
+            values.input = (address_of(bytes), bytes.len() as u64 - 1);
+        }
+        let arguments = Vec::from_iter(step.values().iter().map(|value| values.get(value)));
+        let result = match &step.action {
+            Action::Call(name, _) => functions[&**name].call_with(&arguments),
+            Action::Keep(_) => arguments[0],
+        };
+        if let Some(name) = &step.name {
+            values.names.entry(name).or_insert_with(|| cell(0)).store(result, Ordering::Relaxed);
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn find(library: &Library, path: &Path, name: &str) -> anyhow::Result<LibraryFunction> {
+    match library.exported(name) {
+        Some(function) => Ok(function),
+        None => library
+            .at(Binary::open(path)?.find(name)?.address)
+            .context("the loader has lost the library"),
+    }
+}
+
+fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
+    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
+}
+
+/// What the arguments of calls stand for.
+struct Values<'a> {
+    file: &'a Path,
+    /// The input's address and length, once it has been read.
+    input: (u64, u64),
+    names: BTreeMap<&'a str, &'static AtomicU64>,
+}
+
+impl Values<'_> {
+    fn get(&self, value: &Value) -> u64 {
+        match value {
+            Value::Number(number) => number.cast_unsigned(),
+            Value::Text(bytes) => address_of(terminated(bytes.clone())),
+            Value::Name(name) => self.names[&**name].load(Ordering::Relaxed),
+            Value::Data => self.input.0,
+            Value::Size => self.input.1,
+            Value::Path => address_of(terminated(self.file.as_os_str().as_bytes().into())),
+            Value::Buffer(size) => address_of(vec![0; *size as usize].leak()),
+            Value::AddressOf(inner) => match &**inner {
+                Value::Name(name) => self.names[&**name].as_ptr() as u64,
+                other => cell(self.get(other)).as_ptr() as u64,
+            },
+        }
+    }
+}
+
+/// A word that a function may change, and may keep the address of.
+fn cell(value: u64) -> &'static AtomicU64 {
+    Box::leak(Box::new(AtomicU64::new(value)))
+}
+
+fn address_of(bytes: &mut [u8]) -> u64 {
+    bytes.as_mut_ptr() as u64
+}
+
+/// Calls `function` with the six arguments of a `trial`.
+fn try_arguments(
+    function: LibraryFunction,
+    takes: Takes,
+    file: &Path,
+    trial: Vec<u64>,
+) -> anyhow::Result<ExitCode> {
+    let bytes = if takes == Takes::Path { file.as_os_str().as_bytes().into() } else { read(file)? };
     let buffer = terminated(bytes);
-    let Some(trial) = trial else {
-        function.call(buffer, length);
-        return Ok(ExitCode::SUCCESS);
-    };
     let mut arguments = <[u64; 6]>::try_from(trial).ok().context("--trial takes six numbers")?;
     // The allocator marks the end of a block that the function frees.
     let before = buffer[..buffer.len() / 2].to_vec();
     if arguments[0] == INPUT {
-        arguments[0] = buffer.as_mut_ptr() as u64;
+        arguments[0] = address_of(buffer);
     }
-    function.call_with(arguments);
+    function.call_with(&arguments);
     if let Some(offset) = before.iter().zip(&*buffer).rposition(|(old, new)| old != new) {
         output::print(&format!("{CHANGED_AT}{offset}\n"))?;
     }
@@ -83,21 +175,38 @@ fn terminated(mut bytes: Vec<u8>) -> &'static mut [u8] {
     bytes.leak()
 }
 
+/// The file that the user means by `library`. A bare name that is no file here is looked for where the
+/// loader mostly looks.
+pub fn locate(library: &Path) -> PathBuf {
+    const FOLDERS: [&str; 4] =
+        ["/usr/local/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64", "/usr/lib"];
+    let own = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&own).chain(FOLDERS.map(PathBuf::from));
+    let is_bare = library.file_name() == Some(library.as_os_str()) && !library.exists();
+    let found = folders.map(|folder| folder.join(library)).find(|path| is_bare && path.is_file());
+    found.unwrap_or_else(|| library.into())
+}
+
 /// The command that gives an input to `function`. Unless `takes` says, a trial tells what it takes:
 /// a function that is handed a path and opens it wants one. One that takes neither is an error, or
-/// with `takes` a warning.
+/// with `takes` a warning. With no `function`, it is that of a libFuzzer harness.
 pub fn command(
     library: &Path,
-    function: &str,
+    function: Option<&str>,
     takes: Option<Takes>,
     environment: &[(OsString, OsString)],
 ) -> anyhow::Result<Vec<OsString>> {
     let (inscio, library) = (std::env::current_exe()?, std::path::absolute(library)?);
+    let is_harness = || Binary::open(&library).is_ok_and(|it| it.find(TEST_ONE_INPUT).is_ok());
+    let function = function.or_else(|| is_harness().then_some(TEST_ONE_INPUT)).context(
+        "--library needs to be told what to call\nGive --function NAME, or --call for each of several calls.",
+    )?;
+    let has_calls = takes == Some(Takes::Calls);
     let with = |takes: &str| -> Vec<OsString> {
         let start = [(&inscio).into(), "call".into(), (&library).into()];
         start.into_iter().chain([function, takes, "@@"].map(OsString::from)).collect()
     };
-    let mut trial = Target::new(with("path"), None)?;
+    let mut trial = Target::new(with(if has_calls { "calls" } else { "path" }), None)?;
     trial.environment = environment.to_vec();
     let opens_path = match Launcher::new(&trial)?.stop_at_input(&[]) {
         Ok(_) => true,
@@ -109,9 +218,26 @@ pub fn command(
                 str::from_utf8(&run.printed[b"error: ".len()..])?.lines().map(str::trim).collect();
             bail!("{}", lines.join("\n"))
         }
+        Err(Error::NeverRead(run)) if has_calls => {
+            let end = run.end.map_or("does not go on".into(), |end| end.to_string());
+            let said = String::from_utf8_lossy(&run.printed);
+            let said =
+                said.lines().next().map_or(String::new(), |line| format!(", printing: {line}"));
+            bail!(
+                "the calls never get to the input: their program {end}{said}\nCheck their order and their arguments."
+            )
+        }
         Err(Error::NeverRead(_)) => false,
         Err(error) => return Err(error.into()),
     };
+    if has_calls {
+        let check = CallCheck::new(&trial).map(|mut check| check.of_function());
+        anyhow::ensure!(
+            check.transpose()?.flatten().is_none(),
+            "the calls crash whatever the input, so that would not be the library's bug\nCheck their order and their arguments."
+        );
+        return Ok(trial.command);
+    }
     let takes_path = takes.map_or(opens_path, |takes| takes == Takes::Path);
     trial.command = with(if takes_path { "path" } else { "buffer" });
     let check = CallCheck::new(&trial).map(|mut check| check.of_function());
@@ -120,7 +246,7 @@ pub fn command(
         let problem = format!(
             "{function} would be misused, as it does not take just {expected}: {sign}\n\
              Its crashes would not be the library's bugs. Choose a function that takes only the input, \
-             or write a small program that calls this one properly: inscio fuzz -- ./harness @@"
+             or call this one properly: with --call, or from a small program, as in inscio fuzz -- ./harness @@"
         );
         match takes {
             Some(_) => output::warn(&format!("{problem}\nNo finding will be confirmed.")),

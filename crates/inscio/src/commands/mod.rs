@@ -9,8 +9,10 @@ pub mod fuzz;
 pub mod man;
 pub mod minimize;
 pub mod rank;
+pub mod record;
 pub mod replay;
 pub mod report;
+pub mod run;
 pub mod taint;
 
 use std::process::ExitCode;
@@ -20,6 +22,10 @@ use std::process::ExitCode;
 pub enum Command {
     /// Fuzz a program
     Fuzz(Box<fuzz::Options>),
+    /// Run a program once on one input, and show what it prints and replies
+    Run(Box<run::Options>),
+    /// Make samples for a server from what a real client sends it
+    Record(Box<record::Options>),
     /// List a binary's functions, the most promising first
     Rank(rank::Options),
     /// Show where one input's bytes go
@@ -49,6 +55,8 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Fuzz(options) => fuzz::run(*options),
+            Self::Run(options) => run::run(*options),
+            Self::Record(options) => record::run(*options),
             Self::Cover(options) => cover::run(*options),
             Self::Findings(options) => findings::run(*options),
             Self::Replay(options) => replay::run(options),

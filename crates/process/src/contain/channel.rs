@@ -17,9 +17,6 @@ use serde::{Deserialize, Serialize};
 
 use super::SpawnOptions;
 
-/// The longest command-line argument that the kernel takes.
-pub(super) const MAX_ARGUMENT_LENGTH: usize = (128 << 10) - 1;
-
 /// The first byte of an error's reply.
 const REFUSED: u8 = 1;
 const FAILED: u8 = 2;
@@ -27,7 +24,7 @@ const FAILED: u8 = 2;
 /// What a keeper is asked to do.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Request<'a> {
-    /// Start the program. The new process replies, and waits for `Proceed`.
+    /// Start the program. The new process replies, with our end of its pipe or terminal, and waits for `Proceed`.
     Spawn(SpawnOptions, &'a [u8]),
     /// Go on with the step that waited for us.
     Proceed,
@@ -37,6 +34,8 @@ pub(super) enum Request<'a> {
     Reset,
     /// Make a socket of this family and type in the program's network.
     Socket(i32, i32),
+    /// Start this shell command beside the program. The reply has a pipe with all that it prints.
+    Client(&'a [u8]),
 }
 
 /// A request's result, with who sent it and the descriptor that came along.

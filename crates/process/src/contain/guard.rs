@@ -18,6 +18,7 @@ use seccompiler::SeccompCmpOp;
 use super::operands::{Effect, SYS_file_setattr, SYS_removexattrat, SYS_setxattrat, operands};
 use super::refusals::{self, USING_THE_NETWORK};
 use super::restrict::{self, SeccompRules, WRITABLE_DEVICES};
+use crate::files::FileId;
 use crate::{Call, Thread};
 
 /// Change a file in a way that Landlock does not govern, or not in every kernel.
@@ -99,13 +100,15 @@ pub(crate) struct Guard {
     writable: Vec<PathBuf>,
     /// The program's parent, which leads a process group.
     keeper: i32,
+    /// The program's standard input, if that is a pipe or a terminal of its own.
+    pub(crate) stream: Option<FileId>,
     /// The first thing that the program was refused.
     pub(crate) denial: Option<&'static str>,
 }
 
 impl Guard {
     pub(super) fn new(writable: Vec<PathBuf>, keeper: i32) -> Self {
-        Self { writable, keeper, denial: None }
+        Self { writable, keeper, stream: None, denial: None }
     }
 
     /// The calls that `vet` must see.
@@ -129,6 +132,12 @@ impl Guard {
             number if CHANGING.contains(&number) => self.vet_change(thread, call),
             SYS_open if empties(second) => self.vet_change(thread, call),
             SYS_openat if empties(third) => self.vet_change(thread, call),
+            SYS_ioctl
+                if self.stream.is_some()
+                    && FileId::of(thread.descriptor_path(first as i32)) == self.stream =>
+            {
+                None
+            }
             SYS_ioctl if !is_harmless_ioctl(thread, call) => self.vet_change(thread, call),
             number if NETWORK.contains(&number) => self.vet_network(thread, call),
             SYS_kill if first as i32 == -1 => self.deny("signalling other programs"),

@@ -16,8 +16,8 @@ use std::path::{Path, PathBuf};
 use libc::*;
 use nix::unistd::geteuid;
 
-use super::operands::below;
 use super::view::UNMAPPED;
+use crate::root::below;
 use crate::{Call, Thread};
 
 /// The inode number of the first file that a run makes. It fits in 32 bits, and few disks get there.

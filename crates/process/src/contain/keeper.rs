@@ -12,15 +12,19 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
+use inscio_agent::layout::MAX_ARGUMENT_LENGTH;
+use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::statfs::fstatfs;
 use tempfile::TempDir;
 
-use super::channel::{Channel, MAX_ARGUMENT_LENGTH, Request};
-use super::operands::below;
+use super::channel::{Channel, Request};
 use super::spawn::{KeeperConfig, is_privileged};
-use super::{Containment, Guard, SpawnOptions, during, namespaces, restrict, scratch, serve};
+use super::{
+    Containment, Guard, SpawnOptions, display, during, namespaces, restrict, scratch, serve,
+};
 use crate::files::Stream;
 use crate::machine::{MachineFacts, WITHOUT_NAMESPACES};
+use crate::root::below;
 use crate::{Error, Result, Source, Target, procfs, trace, ulimits};
 
 /// Whether an earlier keeper has had namespaces.
@@ -34,7 +38,7 @@ const MAX_LEFTOVER_BYTES: u64 = 16 << 20;
 pub(crate) struct Keeper {
     process: KeeperProcess,
     pub(crate) containment: Containment,
-    /// The root folder as the program sees it.
+    /// The top of the view.
     root: File,
     pub(crate) input_path: PathBuf,
     pub(crate) target: Target,
@@ -46,6 +50,17 @@ pub(crate) struct Keeper {
     scratch: Option<TempDir>,
     /// The size of the view itself, before any run.
     bare_size: u64,
+    /// The process of the program's display.
+    display_server: Option<i32>,
+}
+
+/// A process that will run the program once it is told to proceed.
+pub(crate) struct Spawned {
+    pub(crate) id: i32,
+    /// The number of its tree.
+    pub(crate) tree: u64,
+    /// Our end of its standard input, if that is a pipe or a terminal.
+    pub(crate) stream: Option<OwnedFd>,
 }
 
 #[derive(Debug)]
@@ -70,6 +85,11 @@ impl Keeper {
                 .map_err(during(format!("allow writing to {}", path.display())))?;
             target.watch.ignore(path);
         }
+        if let Some(path) = target.input_path.as_deref().map(Path::new)
+            && target.writable.iter().any(|it| target.root.outside(path).starts_with(it))
+        {
+            return Err(Error::BadInputPath(path.into()));
+        }
         target.platform.wine().map_or(Ok(()), |wine| wine.provide_prefix(&target))?;
         let because = match Self::launch(&target, Containment::Namespaces, None) {
             Ok(keeper) => {
@@ -85,7 +105,13 @@ impl Keeper {
             }
             Err(error) => MachineFacts::gather().explain_namespaces(&error.to_string()),
         };
-        if let Some(program) = target.platform.noun() {
+        let needs = [
+            target.platform.noun(),
+            target.root.folder().map(|_| "a program with --root"),
+            target.input_path.as_ref().map(|_| "a program with -f"),
+            target.display_server.as_ref().map(|_| "a program that needs a display"),
+        ];
+        if let Some(program) = needs.into_iter().flatten().next() {
             return Err(Error::NeedsNamespaces { program, because });
         }
         let make_folder = || {
@@ -136,7 +162,7 @@ impl Keeper {
             process.channel.next_reply()?.descriptor.ok_or(io::ErrorKind::InvalidData)?.into();
         let (target, tree) = (target.clone(), AtomicU64::new(0));
         let bare_size = if scratch.is_none() { scratch::size_of_view(&root) } else { 0 };
-        Ok(Self {
+        let mut keeper = Self {
             process,
             containment,
             root,
@@ -147,6 +173,20 @@ impl Keeper {
             tree,
             scratch,
             bare_size,
+            display_server: None,
+        };
+        if keeper.target.display_server.is_some() {
+            let socket = keeper.socket(libc::AF_UNIX, libc::SOCK_STREAM)?;
+            display::endpoint().connect(&socket).map_err(during("reach Xvfb"))?;
+            keeper.display_server = Some(getsockopt(&socket, sockopt::PeerCredentials)?.pid());
+        }
+        Ok(keeper)
+    }
+
+    /// Whether the display works, perhaps on something that the program waits for.
+    pub(crate) fn is_display_busy(&self) -> bool {
+        self.display_server.is_some_and(|id| {
+            matches!(procfs::stat_fields(&procfs::read(id, "stat")).next(), Some("R" | "D"))
         })
     }
 
@@ -159,7 +199,12 @@ impl Keeper {
 
     /// A path by which we reach what the program calls `path`.
     pub(crate) fn outside(&self, path: &Path) -> PathBuf {
-        below(&procfs::path("self", format_args!("fd/{}", self.root.as_raw_fd())), path)
+        below(&self.view(), &self.target.root.outside(path))
+    }
+
+    /// A path by which we reach the top of the view.
+    pub(crate) fn view(&self) -> PathBuf {
+        procfs::path("self", format_args!("fd/{}", self.root.as_raw_fd()))
     }
 
     /// How many more files the view has room for. Any write to the view takes at least one.
@@ -190,8 +235,7 @@ impl Keeper {
     }
 
     /// Starts a process that will run the program once `proceed` is called.
-    /// Returns its id and its tree's number.
-    pub(crate) fn spawn(&self, options: SpawnOptions, input: &[u8]) -> io::Result<(i32, u64)> {
+    pub(crate) fn spawn(&self, options: SpawnOptions, input: &[u8]) -> io::Result<Spawned> {
         self.stdout.rewind(0)?;
         self.stderr.rewind(0)?;
         let argument = match self.target.source {
@@ -200,7 +244,18 @@ impl Keeper {
         };
         let tree = self.tree.fetch_add(1, Ordering::Relaxed) + 1;
         self.process.channel.request(&Request::Spawn(options, argument))?;
-        Ok((self.process.channel.next_reply()?.sender, tree))
+        let reply = self.process.channel.next_reply()?;
+        Ok(Spawned { id: reply.sender, tree, stream: reply.descriptor })
+    }
+
+    /// Starts a shell `command` beside the program, and gives a pipe with what it prints.
+    pub(crate) fn start_client(&self, command: &[u8]) -> Result<File> {
+        if let Containment::Landlock { because } = self.containment.clone() {
+            return Err(Error::NeedsNamespaces { program: "a client", because });
+        }
+        self.process.channel.request(&Request::Client(command))?;
+        let printed = self.process.channel.next_reply()?.descriptor;
+        Ok(printed.ok_or(io::Error::from(io::ErrorKind::InvalidData))?.into())
     }
 
     pub(crate) fn proceed(&self) -> io::Result<()> {

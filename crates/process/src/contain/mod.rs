@@ -5,7 +5,9 @@
 //! its descendants with it, when our end of its socket closes, however that comes about.
 
 mod channel;
+mod display;
 mod guard;
+pub(crate) mod helper;
 mod identity;
 mod keeper;
 mod monitor;
@@ -20,8 +22,9 @@ mod view;
 
 use std::{fmt, io};
 
+pub use display::asks_for_display;
 pub(crate) use guard::Guard;
-pub(crate) use keeper::Keeper;
+pub(crate) use keeper::{Keeper, Spawned};
 pub(crate) use monitor::ViewMonitor;
 pub(crate) use spawn::SpawnOptions;
 pub(crate) use view::INPUT_FOLDER;

@@ -19,9 +19,10 @@ use libc::*;
 use nix::unistd::{AccessFlags, getegid, geteuid, getgroups};
 
 use super::identity::{Identities, Identity, is_kernels, nearest_real};
-use super::operands::{Effect, below, operands};
+use super::operands::{Effect, operands};
 use super::restrict::{self, SeccompRules};
 use super::{INPUT_FOLDER, Keeper, guard, refusals};
+use crate::root::below;
 use crate::{Call, Target, Thread};
 
 const OUT_OF_ROOM: &str = "writing more than 1 GiB or 65,536 files";
@@ -62,7 +63,7 @@ pub(crate) struct ViewMonitor {
 
 impl ViewMonitor {
     pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
-        let identities = Identities::new(keeper.outside("/".as_ref()));
+        let identities = Identities::new(keeper.view());
         Self { keeper, identities, calls: HashMap::new(), denial: None, overhead: Duration::ZERO }
     }
 

@@ -9,6 +9,7 @@ use std::{fs, io};
 
 use libc::*;
 
+use crate::root::below;
 use crate::{Call, Thread};
 
 pub(super) const SYS_setxattrat: i64 = 463;
@@ -162,9 +163,4 @@ impl Operand {
         // The link of a pipe or a socket holds no path.
         if found.is_absolute() { Ok(found) } else { Err(io::Error::from_raw_os_error(EBADF)) }
     }
-}
-
-/// The absolute `path` within the tree whose root we reach at `root`.
-pub(super) fn below(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -34,7 +34,8 @@ pub(super) fn missing_privilege(call: &Call, errno: i32) -> Option<&'static str>
     let is_core = |resource: u64| resource as u32 == RLIMIT_CORE;
     let [first, second, ..] = call.arguments;
     let needs_root = match (call.number, errno) {
-        (SYS_ptrace, EPERM) => return Some("using ptrace"),
+        (SYS_ptrace, _) if first == PTRACE_TRACEME.into() => false,
+        (SYS_ptrace, EPERM | ESRCH) => return Some("using ptrace"),
         (SYS_setrlimit, EPERM) if is_core(first) => return Some("allowing core files"),
         (SYS_prlimit64, EPERM) if is_core(second) => return Some("allowing core files"),
         (SYS_mlock | SYS_mlock2 | SYS_mlockall, ENOMEM) => true,

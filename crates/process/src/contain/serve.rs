@@ -12,18 +12,18 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use inscio_agent::layout::MAX_ARGUMENT_LENGTH;
 use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::{SigHandler, SigSet, Signal, kill, signal};
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{ForkResult, Pid, close, fork, getpid};
 
-use super::channel::{Channel, MAX_ARGUMENT_LENGTH, Request, retry};
+use super::channel::{Channel, Request, retry};
 use super::spawn::{KeeperConfig, Spawner};
 use super::view::View;
-use super::{during, namespaces, scratch};
+use super::{during, helper, namespaces, scratch};
 use crate::procfs;
-use crate::wine::server::is_server;
 
 /// The name under which any executable that links this crate is a keeper.
 pub(super) const NAME: &str = "inscio-keeper";
@@ -94,7 +94,7 @@ fn set_up(channel: &Channel) -> io::Result<Option<(Spawner, Sandbox)>> {
         }
         let last_pid = File::options().write(true).open("/proc/sys/kernel/ns_last_pid").ok();
         namespaces::start_loopback()?;
-        let view = View::build(&spawner.likely_written(), &config.target.writable)?;
+        let view = View::build(&spawner.likely_written(), &config.target)?;
         Sandbox::Namespaces { view, last_pid }
     };
     namespaces::limit_capabilities();
@@ -119,12 +119,12 @@ fn serve(channel: &Channel, spawner: &mut Spawner, mut sandbox: Sandbox) {
         match request {
             Request::Spawn(options, argument) => {
                 // If it cannot be started again, Wine starts one that ends with the run.
-                if spawner.needs_server() && !children().into_iter().any(is_server) {
+                if spawner.server().is_some() && running(spawner.server()).is_none() {
                     let _ = spawner.boot();
                 }
                 // wineserver kills the id of a process that has gone, again and again.
                 if let Sandbox::Namespaces { last_pid: Some(file), .. } = &sandbox
-                    && !spawner.needs_server()
+                    && !spawner.is_for_wine()
                 {
                     // Every run then has the same process id.
                     let _ = file.write_at(b"1", 0);
@@ -140,50 +140,53 @@ fn serve(channel: &Channel, spawner: &mut Spawner, mut sandbox: Sandbox) {
                 channel.reply(socket.map(Some).map_err(during("make a socket")));
                 let _ = socket.and_then(close);
             }
+            Request::Client(command) => match spawner.start_client(command) {
+                Ok(printed) => channel.reply(Ok(Some(printed.as_raw_fd()))),
+                Err(error) => channel.reply(Err(error)),
+            },
             Request::Proceed => {}
             Request::Sweep => {
-                let has_server = spawner.needs_server() && children().into_iter().any(is_server);
-                sandbox.sweep(if has_server { Sweep::AllButWineServer } else { Sweep::All });
+                sandbox.sweep(running(spawner.server()));
                 channel.reply(Ok(None));
             }
             Request::Reset => {
-                sandbox.sweep(Sweep::All);
-                channel.reply(sandbox.reset().and_then(|()| spawner.boot()).map(|()| None));
+                // Wine's server has the program's files open.
+                let spared = running(spawner.server()).filter(|_| !spawner.is_for_wine());
+                sandbox.sweep(spared);
+                let boot = |()| if spared.is_some() { Ok(()) } else { spawner.boot() };
+                channel.reply(sandbox.reset().and_then(boot).map(|()| None));
             }
         }
     }
     if let Sandbox::Scratch(folder) = &sandbox {
-        sandbox.sweep(Sweep::All);
+        sandbox.sweep(None);
         let _ = scratch::remove(folder);
     }
 }
 
-/// Which processes are to end.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Sweep {
-    All,
-    /// Wine's server is slow to start, so it stays from run to run.
-    AllButWineServer,
+/// The process of the `server` with this name. It is slow to start, so it stays from run to run.
+fn running(server: Option<&str>) -> Option<Pid> {
+    server.and_then(|name| children().into_iter().find(|&child| helper::is_named(child, name)))
 }
 
 impl Sandbox {
-    /// Ends processes until none is left. Orphans become our children, so that reaches them all.
-    fn sweep(&self, sweep: Sweep) {
-        while let Some(victims) = self.victims(sweep) {
+    /// Ends processes until only the `spared` one is left. Orphans become our children, so that reaches them all.
+    fn sweep(&self, spared: Option<Pid>) {
+        while let Some(victims) = self.victims(spared) {
             for victim in victims {
                 let _ = kill(victim, Signal::SIGKILL);
             }
             std::thread::sleep(SWEEP_INTERVAL);
         }
-        if let (Self::Namespaces { .. }, Sweep::All) = (self, sweep) {
+        if let Self::Namespaces { .. } = self {
             scratch::remove_ipc_objects();
         }
     }
 
     /// The processes to kill next; `None` once the sweep is done.
-    fn victims(&self, sweep: Sweep) -> Option<Vec<Pid>> {
-        if sweep == Sweep::AllButWineServer {
-            let others: Vec<_> = children().into_iter().filter(|&it| !is_server(it)).collect();
+    fn victims(&self, spared: Option<Pid>) -> Option<Vec<Pid>> {
+        if spared.is_some() {
+            let others: Vec<_> = children().into_iter().filter(|&it| Some(it) != spared).collect();
             return (!others.is_empty()).then_some(others);
         }
         let any_child = waitpid(None, Some(WaitPidFlag::WNOHANG | WaitPidFlag::__WALL));

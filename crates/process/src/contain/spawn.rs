@@ -11,6 +11,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use inscio_agent::layout::MAX_ARGUMENT_LENGTH;
 use itertools::Itertools;
 use nix::errno::Errno;
 use nix::sched::{CloneFlags, clone};
@@ -18,13 +19,14 @@ use nix::sys::personality::{self, Persona};
 use nix::sys::prctl;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::SigSet;
-use nix::unistd::{chdir, dup2_stdin, execve, setsid};
+use nix::unistd::{chdir, chroot, dup2_stdin, execve, setsid};
 use seccompiler::BpfProgram;
 use serde::{Deserialize, Serialize};
 
-use super::channel::{Channel, MAX_ARGUMENT_LENGTH};
+use super::channel::Channel;
 use super::restrict::SeccompRules;
-use super::{Guard, ViewMonitor, during, restrict, view};
+use super::{Guard, ViewMonitor, display, during, helper, restrict, view};
+use crate::delivery::open_stream;
 use crate::trace::{USER_CHANGES, WATCHED_CALLS};
 use crate::ulimits::{self, SoftLimits};
 use crate::{Source, Target, Wine, wine};
@@ -60,8 +62,11 @@ pub(super) struct KeeperConfig {
 
 impl KeeperConfig {
     pub(super) fn input_path(&self) -> PathBuf {
-        Path::new(self.scratch.as_deref().unwrap_or(view::INPUT_FOLDER.as_ref()))
-            .join(self.target.input_name())
+        let folder = Path::new(self.scratch.as_deref().unwrap_or(view::INPUT_FOLDER.as_ref()));
+        self.target
+            .input_path
+            .as_ref()
+            .map_or_else(|| folder.join(self.target.input_name()), Into::into)
     }
 }
 
@@ -70,7 +75,6 @@ pub(super) struct Spawner {
     target: Target,
     input_path: PathBuf,
     folder: PathBuf,
-    environment: Vec<(OsString, OsString)>,
     ruleset: Option<OwnedFd>,
     /// The seccomp filter of a run that is not watched.
     unwatched_filter: BpfProgram,
@@ -86,11 +90,6 @@ impl Spawner {
         let KeeperConfig { target, scratch, limits } = config;
         let ruleset =
             scratch.as_ref().map(|folder| restrict::ruleset(folder.as_ref(), &target.writable));
-        let mut environment: Vec<_> = std::env::vars_os().collect();
-        for (name, value) in &target.environment {
-            set(&mut environment, name, value.clone());
-        }
-        target.platform.wine().into_iter().for_each(|wine| wine.set_variables(&mut environment));
         let own_folder = || std::env::current_dir().unwrap_or_else(|_| "/".into());
         let has_namespaces = scratch.is_none();
         let vetted = if has_namespaces { SeccompRules::new() } else { Guard::rules()? };
@@ -108,7 +107,6 @@ impl Spawner {
             target: target.clone(),
             input_path: config.input_path(),
             folder: target.folder.as_ref().map_or_else(own_folder, PathBuf::from),
-            environment,
             ruleset: ruleset.transpose()?.flatten(),
             unwatched_filter: restrict::filter(vetted, has_namespaces)?,
             instrumented_filter: restrict::filter(watched, has_namespaces)?,
@@ -118,26 +116,64 @@ impl Spawner {
         })
     }
 
-    pub(super) fn needs_server(&self) -> bool {
+    pub(super) fn is_for_wine(&self) -> bool {
         self.target.platform.wine().is_some()
     }
 
-    /// Starts Wine's server, if the program needs one.
+    /// The name of the server that the program needs beside it, if it does.
+    pub(super) fn server(&self) -> Option<&'static str> {
+        let display = self.target.display_server.as_ref().map(|_| display::SERVER);
+        if self.is_for_wine() { Some(wine::server::SERVER) } else { display }
+    }
+
+    /// Starts that.
     pub(super) fn boot(&self) -> io::Result<()> {
-        self.target.platform.wine().map_or(Ok(()), |wine| wine.boot(&self.environment))
+        match (self.target.platform.wine(), &self.target.display_server) {
+            (Some(wine), _) => wine.boot(&self.variables(b"")),
+            (None, Some(server)) => display::start(server, &self.target.root),
+            (None, None) => Ok(()),
+        }
+    }
+
+    /// Starts a shell `command` beside the program, and gives a pipe with what it prints.
+    pub(super) fn start_client(&self, command: &[u8]) -> io::Result<io::PipeReader> {
+        let (environment, root) = (Vec::from_iter(std::env::vars_os()), &self.target.root);
+        let mut shell = helper::command("/bin/sh".as_ref(), &environment, root, &self.folder)?;
+        let (printed, writer) = io::pipe()?;
+        shell.arg("-c").arg(OsStr::from_bytes(command)).stdout(writer.try_clone()?).stderr(writer);
+        shell.spawn().map(|_| printed).map_err(during("start the client"))
+    }
+
+    /// The program's variables, with `input` in place of `@@`.
+    fn variables(&self, input: &[u8]) -> Vec<(OsString, OsString)> {
+        let mut environment: Vec<_> = std::env::vars_os().collect();
+        for (name, value) in self.target.environment_with(input) {
+            set(&mut environment, &name, value);
+        }
+        if let Some(wine) = self.target.platform.wine() {
+            wine.set_variables(&mut environment);
+        } else if self.target.display_server.is_some() {
+            display::set_variables(&mut environment);
+        }
+        environment
     }
 
     /// The folders where a program tends to write, outer ones first.
     pub(super) fn likely_written(&self) -> Vec<PathBuf> {
         let arguments =
             self.target.command.iter().flat_map(|word| word.as_bytes().split(|&byte| byte == b'='));
-        let variables = self.environment.iter().map(|(_, value)| value.as_bytes());
+        let environment = self.variables(b"");
+        let variables = environment.iter().map(|(_, value)| value.as_bytes());
         let named = arguments.chain(variables.filter(|value| value.starts_with(b"/")));
         let named = named.map(|word| self.folder.join(OsStr::from_bytes(word)));
         let usual = [self.folder.clone(), "/tmp".into(), "/var/tmp".into(), "/run/lock".into()];
-        let nearest_folder =
-            |path: PathBuf| path.ancestors().find(|path| path.is_dir())?.canonicalize().ok();
-        named.chain(usual).filter_map(nearest_folder).sorted().dedup().collect()
+        let nearest_folder = |path: PathBuf| {
+            path.ancestors()
+                .flat_map(|path| self.target.root.resolve(path))
+                .find(|path| path.is_dir())
+        };
+        let fixed = self.target.input_path.iter().map(PathBuf::from);
+        named.chain(usual).chain(fixed).filter_map(nearest_folder).sorted().dedup().collect()
     }
 
     /// Starts a process, and returns once it has become the program or has failed to.
@@ -150,30 +186,30 @@ impl Spawner {
         let wine = self.target.platform.wine();
         let path =
             wine.map_or(self.input_path.clone().into(), |_| Wine::path_within(&self.input_path));
-        let mut words = self.target.command_with(match self.target.source {
+        let input = match self.target.source {
             Source::Argv => argument.split(|&byte| byte == 0).next().unwrap_or_default(),
             _ => path.as_bytes(),
-        });
-        let program = wine.map_or(&*self.target.program, Wine::loader);
+        };
+        let (mut words, root) = (self.target.command_with(input), &self.target.root);
+        let inside = root.inside(&self.target.program).unwrap_or_default();
+        let program = wine.map_or(&*inside, Wine::loader);
         if wine.is_some() {
             words.splice(..1, [program.into(), self.target.program.clone().into()]);
         }
-        let words = words.into_iter().map(|word| {
-            let mut word = word.into_vec();
-            word.truncate(MAX_ARGUMENT_LENGTH);
-            CString::new(word)
-        });
-        let arguments = words.collect::<Result<Vec<_>, _>>()?;
-        let environment = self.environment_for(options)?;
+        let arguments = c_strings(words.into_iter().map(OsString::into_vec))?;
+        let environment = self.environment_for(options, input)?;
         let program = CString::new(program.as_os_str().as_bytes())?;
-        let stdin = match self.target.source {
-            Source::Stdin => File::open(&self.input_path),
-            _ => File::open("/dev/null"),
-        }?;
+        let (stdin, ours) = match self.target.source {
+            source if source.is_stream() => {
+                open_stream(source, root).map(|(theirs, ours)| (theirs, Some(ours)))?
+            }
+            Source::Stdin => (File::open(root.outside(&self.input_path))?.into(), None),
+            _ => (File::open(root.outside("/dev/null".as_ref()))?.into(), None),
+        };
         let mut stack = std::mem::take(&mut self.stack);
         stack.resize(STACK_SIZE, 0);
         let child = Box::new(|| {
-            channel.reply(Ok(None));
+            channel.reply(Ok(ours.as_ref().map(AsRawFd::as_raw_fd)));
             if channel.next_request(&mut [0; 8]).is_none() {
                 return Errno::EPIPE as isize;
             }
@@ -191,8 +227,8 @@ impl Spawner {
         result.map(drop).map_err(during("start a process"))
     }
 
-    fn environment_for(&self, options: SpawnOptions) -> io::Result<Vec<CString>> {
-        let mut environment = self.environment.clone();
+    fn environment_for(&self, options: SpawnOptions, input: &[u8]) -> io::Result<Vec<CString>> {
+        let mut environment = self.variables(input);
         if options.instrumented {
             let theirs = environment.iter().find(|(name, _)| name == "GLIBC_TUNABLES");
             let tunables = with_hidden_features(theirs.map_or(b"", |(_, value)| value.as_bytes()));
@@ -203,12 +239,13 @@ impl Spawner {
         }
         let joined =
             environment.iter().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
-        Ok(joined.map(CString::new).collect::<Result<_, _>>()?)
+        c_strings(joined)
     }
 
     /// Runs in the new process, before `exec`.
-    fn prepare(&self, options: SpawnOptions, stdin: &File) -> nix::Result<()> {
+    fn prepare(&self, options: SpawnOptions, stdin: &OwnedFd) -> nix::Result<()> {
         setsid()?;
+        self.target.root.folder().map_or(Ok(()), chroot)?;
         chdir(&self.folder).or_else(|_| chdir("/"))?;
         dup2_stdin(stdin)?;
         // A limit of one byte is the only one that also stops a core that is piped to a program.
@@ -265,6 +302,15 @@ fn with_hidden_features(tunables: &[u8]) -> Vec<u8> {
         None => settings.push([FEATURES_TUNABLE, HIDDEN_FEATURES].concat()),
     }
     settings.join(&b':')
+}
+
+/// Arguments or variables for `exec`, each cut to the length that it takes.
+fn c_strings(words: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<CString>> {
+    let cut = |mut word: Vec<u8>| {
+        word.truncate(MAX_ARGUMENT_LENGTH);
+        Ok(CString::new(word)?)
+    };
+    words.map(cut).collect()
 }
 
 fn set(environment: &mut Vec<(OsString, OsString)>, name: &OsStr, value: OsString) {

@@ -2,6 +2,8 @@
 //!
 //! Without privileges, an overlay cannot cover a folder that has mounts below it. Such folders, the
 //! root first, are rebuilt in a tmpfs, and each of their entries is mounted on its own.
+//!
+//! For a program with a root of its own, the view has only that folder, at its usual path.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -20,8 +22,9 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access, chdir, getegid, geteuid, pivot_root};
 
 use super::during;
-use super::operands::below;
 use super::scratch::{MAX_FILES, MAX_WRITTEN_BYTES, remove};
+use crate::Target;
+use crate::root::below;
 
 /// Where the input file lies in the view.
 pub(crate) const INPUT_FOLDER: &str = "/inscio-input";
@@ -58,12 +61,14 @@ struct Layer {
 pub(super) struct View {
     /// A layer comes after those that it is mounted on.
     layers: Vec<Layer>,
+    /// What is ours in the program's root, whatever the real folders have there.
+    own: Vec<PathBuf>,
     /// The rebuilt folders' entries, with the target of each that is a link.
     rebuilt: BTreeMap<PathBuf, BTreeMap<OsString, Option<PathBuf>>>,
 }
 
 impl View {
-    pub(super) fn build(likely_written: &[PathBuf], writable: &[PathBuf]) -> io::Result<Self> {
+    pub(super) fn build(likely_written: &[PathBuf], target: &Target) -> io::Result<Self> {
         let mounts = mount_points()?;
         mount(NONE, "/", NONE, MsFlags::MS_REC | MsFlags::MS_PRIVATE, NONE)
             .map_err(during("make mounts private"))?;
@@ -74,21 +79,36 @@ impl View {
         chdir("/proc")?;
         mount_proc()?;
 
-        let mut view = Self::default();
-        view.rebuild(Path::new("/"), &mounts)?;
-        view.add_devices(&mounts)?;
-        fs::create_dir(INPUT_FOLDER)?;
-        if !view.layers.iter().any(|layer| layer.kind == MountKind::Overlay) {
+        let root = &target.root;
+        let [top, proc, sys, dev, inputs] =
+            ["/", "/proc", "/sys", "/dev", INPUT_FOLDER].map(|path| root.outside(path.as_ref()));
+        let mut view = Self {
+            own: vec![proc.clone(), sys.clone(), dev.clone(), inputs.clone()],
+            ..Self::default()
+        };
+        view.own.extend(target.input_path.iter().map(|path| root.outside(path.as_ref())));
+        for folder in [&proc, &sys, &inputs] {
+            fs::create_dir_all(folder)?;
+        }
+        if root.folder().is_some() {
+            bind("/proc".as_ref(), &proc)?;
+        }
+        // What cannot even be bound is closed to the user anyway.
+        let _ = bind_read_only(&real("/sys".as_ref()), &sys);
+        view.rebuild(&top, &mounts).map_err(during(format!("show {}", top.display())))?;
+        view.add_devices(&dev, &mounts)?;
+        let has_overlay = view.layers.iter().any(|layer| layer.kind == MountKind::Overlay);
+        if !has_overlay && root.folder().is_none() {
             return Err(io::Error::other("this kernel lets no ordinary user mount an overlay"));
         }
         for folder in likely_written {
             view.make_writable(folder);
         }
-        for path in writable {
+        for path in &target.writable {
             view.allow(path)?;
         }
-        for folder in ["/dev", INPUT_FOLDER] {
-            view.rebuilt.insert(folder.into(), BTreeMap::new());
+        for folder in [dev.join("shm"), dev, inputs] {
+            view.rebuilt.insert(folder, BTreeMap::new());
         }
         for (folder, entries) in &mut view.rebuilt {
             for entry in folder.read_dir()? {
@@ -137,10 +157,9 @@ impl View {
     /// Shows the folder `path`, for which an empty one stands ready.
     fn show(&mut self, path: &Path, mounts: &[PathBuf]) {
         let shown = if mounts.iter().any(|mount| mount != path && mount.starts_with(path)) {
-            path != Path::new("/sys") && self.rebuild(path, mounts).is_ok()
+            self.rebuild(path, mounts).is_ok()
         } else {
             statvfs(&real(path)).is_ok_and(|usage| !usage.flags().contains(FsFlags::ST_RDONLY))
-                && path != Path::new("/sys")
                 && self.add(path, MountKind::Overlay).is_ok()
         };
         if !shown {
@@ -158,7 +177,7 @@ impl View {
             let (path, kind) = (folder.join(entry.file_name()), entry.file_type());
             // An entry may vanish meanwhile. Sockets and pipes lead to the user's other programs.
             match kind {
-                _ if ["/proc", "/dev", INPUT_FOLDER].map(Path::new).contains(&&*path) => {}
+                _ if self.own.contains(&path) => {}
                 Ok(kind) if kind.is_dir() => {
                     fs::create_dir(&path)?;
                     self.show(&path, mounts);
@@ -177,24 +196,22 @@ impl View {
         imitate(&real(folder), folder)
     }
 
-    fn add_devices(&mut self, mounts: &[PathBuf]) -> io::Result<()> {
-        let dev = Path::new("/dev");
-        fs::create_dir_all("/dev/pts")?;
-        for device in
-            SHOWN_DEVICES.map(|name| dev.join(name)).iter().filter(|device| real(device).exists())
-        {
-            File::create(device)?;
-            bind(&real(device), device)?;
+    fn add_devices(&mut self, dev: &Path, mounts: &[PathBuf]) -> io::Result<()> {
+        fs::create_dir_all(dev.join("pts"))?;
+        let devices = SHOWN_DEVICES.map(|name| (real("/dev".as_ref()).join(name), dev.join(name)));
+        for (device, place) in devices.iter().filter(|(device, _)| device.exists()) {
+            File::create(place)?;
+            bind(device, place)?;
             // The device still takes writes, but its file cannot be given another mode or owner.
-            restrict(device, libc::MOUNT_ATTR_RDONLY)?;
+            restrict(place, libc::MOUNT_ATTR_RDONLY)?;
         }
         for (descriptor, name) in ["stdin", "stdout", "stderr"].iter().enumerate() {
             symlink(format!("/proc/self/fd/{descriptor}"), dev.join(name))?;
         }
-        symlink("/proc/self/fd", "/dev/fd")?;
-        symlink("pts/ptmx", "/dev/ptmx")?;
-        let _ = mount_new("devpts", "devpts", "/dev/pts", "ptmxmode=666");
-        fs::create_dir("/dev/shm")?;
+        symlink("/proc/self/fd", dev.join("fd"))?;
+        symlink("pts/ptmx", dev.join("ptmx"))?;
+        let _ = mount_new("devpts", "devpts", dev.join("pts"), "ptmxmode=666");
+        fs::create_dir(dev.join("shm"))?;
         self.show(&dev.join("shm"), mounts);
         Ok(())
     }

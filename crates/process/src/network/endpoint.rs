@@ -55,7 +55,7 @@ impl Endpoint {
         bytes
     }
 
-    pub(super) fn family(&self) -> i32 {
+    pub(crate) fn family(&self) -> i32 {
         match self {
             Self::Inet(SocketAddr::V4(_)) => libc::AF_INET,
             Self::Inet(SocketAddr::V6(_)) => libc::AF_INET6,
@@ -63,11 +63,11 @@ impl Endpoint {
         }
     }
 
-    pub(super) fn bind(&self, socket: &OwnedFd) -> io::Result<()> {
+    pub(crate) fn bind(&self, socket: &OwnedFd) -> io::Result<()> {
         Ok(bind(socket.as_raw_fd(), &*self.to_nix()?)?)
     }
 
-    pub(super) fn connect(&self, socket: &OwnedFd) -> io::Result<()> {
+    pub(crate) fn connect(&self, socket: &OwnedFd) -> io::Result<()> {
         Ok(connect(socket.as_raw_fd(), &*self.to_nix()?)?)
     }
 

@@ -1,13 +1,15 @@
 //! Follows the sockets that a program makes before it reads its input.
 //!
-//! The input goes to the first socket that the program reads or waits on. For a server, we connect
+//! The input goes to the first socket that the program reads or waits on, or to the one that the
+//! target names. For a server, we connect
 //! to that socket. For a client, we listen in the place of the server that it calls. Where the
 //! program's own address cannot be used, as without a network namespace, it is swapped for a
 //! private one on loopback for the length of the call.
 
 #![allow(non_upper_case_globals)]
 
-use std::fs::{self, File};
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -20,8 +22,9 @@ use libc::{SYS_bind, SYS_connect, SYS_listen, SYS_sendmmsg, SYS_sendmsg, SYS_sen
 use nix::sys::socket::{Backlog, SockaddrStorage, getsockname, listen};
 
 use super::endpoint::{Endpoint, loopback};
-use super::{InputSocket, Peer, Role};
+use super::{InputSocket, Role, socket_inode};
 use crate::contain::Keeper;
+use crate::delivery::{Dialer, Peer};
 use crate::input_watch::descriptors_awaited;
 use crate::{Call, Containment, Memory, Thread, procfs};
 
@@ -63,6 +66,10 @@ pub(crate) struct Sockets {
     keeper: Arc<Keeper>,
     sockets: Vec<ProgramSocket>,
     swaps: Vec<AddressSwap>,
+    /// Those that it has waited on, by their positions.
+    awaited: BTreeMap<usize, InputSocket>,
+    /// Whether none of them is to get an input from us.
+    only_lists: bool,
     /// The socket that the input arrives on, and its position, once that is known.
     chosen: Option<(InputSocket, usize)>,
     /// Our own end of a datagram exchange, which the program may send to.
@@ -70,9 +77,14 @@ pub(crate) struct Sockets {
 }
 
 impl Sockets {
-    pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
-        let (sockets, swaps) = Default::default();
-        Self { short_waits: 0, keeper, sockets, swaps, chosen: None, peer_address: None }
+    pub(crate) fn new(keeper: Arc<Keeper>, only_lists: bool) -> Self {
+        let (sockets, swaps, awaited, chosen, peer_address) = Default::default();
+        Self { short_waits: 0, keeper, sockets, swaps, awaited, only_lists, chosen, peer_address }
+    }
+
+    /// Those that it has waited on, the oldest first, each with its inode.
+    pub(crate) fn awaited(&self) -> impl Iterator<Item = (u64, InputSocket)> {
+        self.awaited.iter().map(|(&position, it)| (self.sockets[position].inode, it.clone()))
     }
 
     pub(crate) fn chosen(&self) -> Option<&InputSocket> {
@@ -157,20 +169,24 @@ impl Sockets {
             let (role, is_datagram, address) = ((*role)?, *kind == libc::SOCK_DGRAM, named.clone());
             Some((InputSocket { descriptor, role, is_datagram, address }, position))
         });
-        self.chosen = usable.min_by_key(|(_, position)| *position);
+        let usable: Vec<_> = usable.collect();
+        self.awaited.extend(usable.iter().map(|(socket, position)| (*position, socket.clone())));
+        let name = self.keeper.target.socket.as_ref();
+        let is_wanted =
+            |it: &InputSocket| !self.only_lists && name.is_none_or(|name| it.is_named(name));
+        self.chosen = usable.into_iter().filter(|it| is_wanted(&it.0)).min_by_key(|it| it.1);
         self.chosen.is_some()
     }
 
     /// Our end of the chosen socket, with `input` to send.
-    pub(super) fn peer(&mut self, thread: Thread, input: &[u8]) -> io::Result<Option<Peer>> {
+    pub(crate) fn peer(&mut self, thread: Thread, input: &[u8]) -> io::Result<Option<Peer>> {
         let Some((chosen, position)) = &self.chosen else { return Ok(None) };
         let socket = &mut self.sockets[*position];
         if let Some(ours) = socket.ours.take() {
             return Ok(Some(Peer::answer(ours, socket.kind, input)));
         }
         let Some(mut endpoint) = socket.actual.clone() else { return Ok(None) };
-        let ours = self.keeper.socket(endpoint.family(), socket.kind)?;
-        let file;
+        let (kind, mut file) = (socket.kind, None);
         match &mut endpoint {
             Endpoint::Inet(address) => {
                 if address.port() == 0 {
@@ -188,8 +204,9 @@ impl Sockets {
             Endpoint::Path(path) => {
                 // By descriptor, since the way into the program's view may be too long for an address.
                 let resolved = thread.resolve(libc::AT_FDCWD, path);
-                file = File::options().read(true).custom_flags(libc::O_PATH).open(resolved)?;
-                *path = format!("/proc/self/fd/{}", file.as_raw_fd()).into();
+                let opened =
+                    File::options().read(true).custom_flags(libc::O_PATH).open(resolved)?;
+                *path = format!("/proc/self/fd/{}", file.insert(opened).as_raw_fd()).into();
             }
             Endpoint::Abstract(_) => {}
         }
@@ -201,17 +218,14 @@ impl Sockets {
             } else {
                 Endpoint::Path(path)
             };
-            name.bind(&ours)?;
             self.peer_address = Some(name);
         }
-        match endpoint.connect(&ours) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
-            _ => {}
-        }
+        let dialer = Dialer { keeper: self.keeper.clone(), endpoint, kind, _file: file };
+        let ours = dialer.dial(self.peer_address.as_ref())?;
         if let Some(address) = local_address(&ours) {
             self.peer_address = Some(Endpoint::Inet(address));
         }
-        Ok(Some(Peer::call(ours, self.sockets[*position].kind, input)))
+        Ok(Some(Peer::call(ours, dialer, input)))
     }
 
     fn note_bind(&mut self, thread: Thread, call: &Call, swapped_in: Option<Endpoint>) {
@@ -233,7 +247,15 @@ impl Sockets {
         let words = || self.keeper.target.command.iter().map(|word| word.as_encoded_bytes());
         let mentions = |text: &[u8]| words().any(|word| word.contains_str(text));
         // The C library asks name servers and local daemons on its own account.
+        let (kind, address) = (self.sockets[position].kind, named.clone());
+        let socket = InputSocket {
+            descriptor: -1,
+            role: Role::Client,
+            is_datagram: kind == libc::SOCK_DGRAM,
+            address,
+        };
         let is_meant = match called {
+            _ if let Some(name) = &self.keeper.target.socket => socket.is_named(name),
             Endpoint::Inet(address) if address.port() == DNS_PORT => {
                 mentions(address.ip().to_string().as_bytes())
             }
@@ -245,7 +267,6 @@ impl Sockets {
         if !is_meant || self.sockets.iter().any(is_server) {
             return None;
         }
-        let kind = self.sockets[position].kind;
         let ours = self.keeper.socket(called.family(), kind).ok()?;
         // A client may check who answers, so we take the address that it called where we can.
         let mut actual = called.clone();
@@ -304,9 +325,7 @@ impl Sockets {
     }
 
     fn position(&self, thread: Thread, descriptor: i32) -> Option<usize> {
-        let name = fs::read_link(thread.descriptor_path(descriptor)).ok()?;
-        let inode: u64 =
-            name.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()?;
+        let inode = socket_inode(thread, descriptor)?;
         self.sockets.iter().position(|socket| socket.inode == inode)
     }
 }

@@ -1,12 +1,16 @@
 //! What a traced program is seen to do.
 
+use std::ffi::OsString;
 use std::fmt;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
 
 use super::Thread;
+use crate::input_watch::path_argument;
 
 /// The calls that a run still reports after the first use of its input: those that map memory,
-/// make a System V object, wait for a time, or end a process.
-pub(crate) const WATCHED_CALLS: [i64; 16] = [
+/// make a System V object, wait for a time, trace or end a process.
+pub(crate) const WATCHED_CALLS: [i64; 17] = [
     libc::SYS_mmap,
     libc::SYS_mremap,
     libc::SYS_mprotect,
@@ -22,6 +26,7 @@ pub(crate) const WATCHED_CALLS: [i64; 16] = [
     libc::SYS_pselect6,
     libc::SYS_epoll_wait,
     libc::SYS_epoll_pwait,
+    libc::SYS_ptrace,
     libc::SYS_exit_group,
 ];
 
@@ -57,6 +62,19 @@ pub struct Call {
     pub number: i64,
     /// Its arguments.
     pub arguments: [u64; 6],
+}
+
+impl Call {
+    /// The path of the existing file that `thread` looks up with it. No link in that is followed.
+    pub fn path(&self, thread: Thread) -> Option<PathBuf> {
+        let (folder, address) = path_argument(self)?;
+        let path = PathBuf::from(OsString::from_vec(thread.read_string(address)));
+        if path.is_absolute() {
+            return Some(path);
+        }
+        let folder = thread.resolve(folder, "".as_ref());
+        Some(folder.components().as_path().read_link().ok()?.join(path))
+    }
 }
 
 /// A signal on its way to a thread.

@@ -12,9 +12,9 @@ const OTHER: i64 = 1 << 32;
 
 /// The calls that inscio looks at, with those on x86-64 that take the same arguments.
 #[rustfmt::skip]
-const COUNTERPARTS: [(u32, i64); 71] = [
+const COUNTERPARTS: [(u32, i64); 72] = [
     (3, SYS_read), (5, SYS_open), (8, SYS_creat), (9, SYS_link), (10, SYS_unlink), (11, SYS_execve),
-    (14, SYS_mknod), (15, SYS_chmod), (19, SYS_lseek), (33, SYS_access), (38, SYS_rename),
+    (14, SYS_mknod), (15, SYS_chmod), (19, SYS_lseek), (26, SYS_ptrace), (33, SYS_access), (38, SYS_rename),
     (39, SYS_mkdir), (40, SYS_rmdir), (45, SYS_brk), (54, SYS_ioctl), (83, SYS_symlink),
     (85, SYS_readlink), (92, SYS_truncate), (94, SYS_fchmod), (106, SYS_stat), (107, SYS_lstat),
     (108, SYS_fstat), (125, SYS_mprotect), (140, SYS_lseek), (145, SYS_readv), (162, SYS_nanosleep),

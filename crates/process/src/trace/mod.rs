@@ -2,15 +2,17 @@
 //!
 //! A [`Run`] turns the raw stops of all the program's threads into [`Event`]s. On the way it does
 //! what every run needs, whoever follows it: it notices the first use of the input, has containment
-//! vet or correct system calls, sends network input and measures time. What an event means for the
+//! vet or correct system calls, sends the input where that takes time and measures time. What an event means for the
 //! result, such as a crash or a hang, is for the engine's debugger loop to say.
 
 mod breakpoint;
+mod disguise;
 mod dumpable;
 mod event;
 mod exec;
 mod footprint;
 pub(crate) mod i386;
+mod listening;
 mod release;
 mod run;
 mod start_up;

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use inscio_address::Location;
 use nix::sys::ptrace;
 
+use super::disguise::{self, Disguise};
 use super::dumpable::{self, USER_CHANGES, Undumpable};
 use super::start_up::History;
 use super::thread::CallStop;
@@ -21,9 +22,11 @@ use super::usage::UsageMeter;
 use super::wait::{self, Ticker, WaitStatus};
 use super::{Breakpoint, Call, End, Event, Stopped, Thread, Usage, exec};
 use crate::contain::{Guard, Keeper, SpawnOptions, ViewMonitor};
+use crate::delivery::Delivery;
+use crate::files::FileId;
 use crate::input_watch::InputWatch;
-use crate::network::{Delivery, Sockets};
-use crate::{Error, InputSocket, Result, Target, interrupt_flag};
+use crate::network::{Recorder, Sockets};
+use crate::{Conversation, Error, InputSocket, Result, Target, interrupt_flag};
 
 /// What is known of one thread.
 #[derive(Debug)]
@@ -57,6 +60,10 @@ pub struct Run {
     pub(super) history: History,
     pub(super) sockets: Option<Sockets>,
     pub(super) delivery: Option<Delivery>,
+    /// The program's end of the pipe or the terminal that delivers its input.
+    pub(super) stream: Option<FileId>,
+    pub(super) recorder: Option<Recorder>,
+    pub(super) disguise: Disguise,
     pub(super) guard: Option<Guard>,
     pub(super) monitor: Option<ViewMonitor>,
     pub(super) undumpable: Undumpable,
@@ -89,6 +96,9 @@ impl Run {
             history: History::default(),
             sockets: None,
             delivery: None,
+            stream: None,
+            recorder: None,
+            disguise: Disguise::default(),
             started: Instant::now(),
             meter: UsageMeter::new(std::iter::empty()),
             ticker: None,
@@ -160,7 +170,12 @@ impl Run {
         self.sockets.as_ref()?.chosen()
     }
 
-    /// Whether messages of the input are still to be sent.
+    /// What it has been sent over that socket so far, and what it has replied.
+    pub fn conversation(&mut self) -> Option<&Conversation> {
+        self.delivery.as_mut()?.conversation()
+    }
+
+    /// Whether pieces of the input are still to be sent.
     pub fn has_input_left(&self) -> bool {
         self.delivery.as_ref().is_some_and(|delivery| !delivery.is_done())
     }
@@ -200,6 +215,7 @@ impl Run {
         let is_filtered = self.options.watched && crate::wine::first_uses(self.target()).is_some();
         // Landlock's refusals show only in what calls return.
         (self.watch.is_some() && !is_filtered)
+            || self.recorder.is_some()
             || (self.guard.is_some() && !self.options.instrumented)
     }
 
@@ -207,7 +223,9 @@ impl Run {
         if interrupt_flag().load(Ordering::Relaxed) {
             return Err(Error::Interrupted);
         }
-        let waiting = self.meter.sample(self.tasks.values().map(|task| task.thread));
+        let waiting = self
+            .meter
+            .sample(self.tasks.values().map(|task| task.thread), || self.keeper.is_display_busy());
         if self.delivery.as_mut().is_some_and(|delivery| delivery.advance(waiting)) {
             self.meter.count_sleep_as_awake();
         }
@@ -290,7 +308,8 @@ impl Run {
                     thread.set_arguments(arguments)?;
                 }
                 let sockets = self.sockets.as_mut();
-                let steered = sockets.map_or(Ok(false), |it| it.on_call(thread, &call))?;
+                let steered = sockets.map_or(Ok(false), |it| it.on_call(thread, &call))?
+                    || self.disguise.on_call(thread, &call)?;
                 if let Some(monitor) = self.monitor.as_mut().filter(|_| !steered) {
                     monitor.on_call(thread, &call);
                 }
@@ -309,6 +328,7 @@ impl Run {
                 let Some(call) = task.call.take() else { return Ok(None) };
                 if let Some(guard) = &mut self.guard {
                     guard.notice(thread, &call, result, self.watch.is_none());
+                    disguise::hide_tracer(thread, &call, result);
                 }
                 if let Some(monitor) = &mut self.monitor {
                     monitor.on_return(thread, &call, result, self.watch.is_none());
@@ -323,6 +343,7 @@ impl Run {
                 if let Some(sockets) = &mut self.sockets {
                     sockets.on_return(thread, &call, result)?;
                 }
+                self.recorder.as_mut().and_then(|it| it.on_return(thread, &call, result));
                 Ok(Some(Event::Return(thread, call, result)))
             }
         }

@@ -18,9 +18,11 @@ use nix::unistd::Pid;
 use super::usage::UsageMeter;
 use super::wait::Ticker;
 use super::{Breakpoint, Call, End, Event, Run, Thread, Usage, exec};
-use crate::contain::{Keeper, SpawnOptions};
+use crate::contain::{Keeper, SpawnOptions, Spawned};
+use crate::delivery::Delivery;
+use crate::files::FileId;
 use crate::input_watch::InputWatch;
-use crate::network::{Delivery, Sockets};
+use crate::network::Sockets;
 use crate::{Error, NeverRead, Result, Source};
 
 /// What a program may spend before it touches its input.
@@ -61,9 +63,9 @@ impl Run {
         keeper: Arc<Keeper>,
         options: SpawnOptions,
         input: &[u8],
-        watch: InputWatch,
+        mut watch: InputWatch,
     ) -> Result<Self> {
-        let (pid, tree) = keeper.spawn(options, input)?;
+        let Spawned { id: pid, tree, stream } = keeper.spawn(options, input)?;
         let events = Options::PTRACE_O_EXITKILL
             | Options::PTRACE_O_TRACESYSGOOD
             | Options::PTRACE_O_TRACESECCOMP
@@ -88,8 +90,16 @@ impl Run {
         };
         run.queued.push_back(Event::Exec(thread));
         if watch.source == Source::Network || watch.detecting {
-            run.sockets = Some(Sockets::new(run.keeper.clone()));
-            run.delivery = options.watched.then(|| Delivery::new(input));
+            run.sockets = Some(Sockets::new(run.keeper.clone(), watch.only_listens));
+        }
+        if stream.is_some() {
+            watch.id = FileId::new(&thread.descriptor_path(libc::STDIN_FILENO).metadata()?);
+            run.stream = Some(watch.id);
+            run.guard.iter_mut().for_each(|guard| guard.stream = run.stream);
+        }
+        // A stream must stay open even if nothing is sent.
+        if stream.is_some() || watch.source == Source::Network && options.watched {
+            run.delivery = Some(Delivery::new(input, watch.source, stream)?);
         }
         if watch.source == Source::Argv && options.watched {
             run.queued.push_back(Event::Input(thread));
@@ -137,15 +147,15 @@ impl Run {
                 self.history.last_lone_fork = Some(self.history.forks);
             }
             return Ok(watch.at_fork == Some(self.history.forks));
-        } else if let Some(sockets) = &mut self.sockets
-            && sockets.is_touched_by(thread, call)
-        {
-            if let Some(delivery) = &mut self.delivery {
-                delivery.begin(sockets, thread)?;
-            }
-            return Ok(true);
         }
-        Ok(watch.is_touched_by(thread, call))
+        let is_on_socket = self.sockets.as_mut().is_some_and(|it| it.is_touched_by(thread, call));
+        let is_touched = is_on_socket || watch.is_touched_by(thread, call);
+        if let Some(delivery) =
+            self.delivery.as_mut().filter(|_| is_touched && self.options.watched)
+        {
+            delivery.begin(self.sockets.as_mut(), thread)?;
+        }
+        Ok(is_touched)
     }
 
     /// Notes the parameters of a ring that `call` has made, which nobody can ask for later.

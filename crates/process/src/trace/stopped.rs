@@ -4,6 +4,7 @@
 //! executor has the process make system calls for it, and then detaches. The debugger executor
 //! keeps it as a fork server, and has it fork for each input.
 
+use std::fs::Metadata;
 use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -16,7 +17,8 @@ use nix::sys::ptrace;
 use super::thread::{CallStop, NO_CALL};
 use super::wait::{self, Ticker, WaitStatus};
 use super::{Run, SYSCALL_LENGTH, Thread};
-use crate::{InputSocket, Mapping, Memory, Result, maps, modules, procfs};
+use crate::files::FileId;
+use crate::{InputSocket, Mapping, Memory, Result, Target, maps, modules, procfs};
 
 const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 
@@ -96,6 +98,23 @@ impl Stopped {
     /// For network input, the socket that it is about to use. Nothing has been sent to it.
     pub fn socket(&self) -> Option<&InputSocket> {
         self.run.socket()
+    }
+
+    /// Whether `file` is the pipe or the terminal that delivers its input. Nothing has been written there.
+    #[doc(hidden)]
+    pub fn is_input_stream(&self, file: &Metadata) -> bool {
+        self.run.stream == Some(FileId::new(file))
+    }
+
+    /// Whether it believes that its parent traces it.
+    #[doc(hidden)]
+    pub fn is_traced(&self) -> bool {
+        self.run.disguise.is_traced(self.pid())
+    }
+
+    /// The program.
+    pub fn target(&self) -> &Target {
+        self.run.target()
     }
 
     /// The address of a `syscall` instruction in it.
@@ -189,6 +208,7 @@ impl Stopped {
         let mut run = Run::adopt(self.run.keeper.clone(), self.run.options, child.id);
         run.undumpable = self.run.undumpable.clone();
         run.undumpable.inherit(self.pid(), child.id);
+        run.disguise = self.run.disguise.for_copy(self.pid(), child.id);
         self.next_stop(child)?;
         child.set_registers(&self.reader.registers()?)?;
         for (number, arguments) in prepare {

@@ -55,8 +55,12 @@ impl UsageMeter {
         self.usage.awake += std::mem::take(&mut self.usage.asleep);
     }
 
-    /// Returns whether every thread is waiting.
-    pub(super) fn sample(&mut self, threads: impl Iterator<Item = Thread> + Clone) -> bool {
+    /// Returns whether every thread is waiting, and not for a helper that `is_helped` says is at work.
+    pub(super) fn sample(
+        &mut self,
+        threads: impl Iterator<Item = Thread> + Clone,
+        is_helped: impl Fn() -> bool,
+    ) -> bool {
         let clocks = clocks(threads.clone());
         let before = |process| self.clocks.get(process).copied().unwrap_or_default();
         let busy = clocks.iter().map(|(process, now)| now.saturating_sub(before(process))).sum();
@@ -66,6 +70,7 @@ impl UsageMeter {
         // Threads that wake each other in turn can each be caught asleep.
         let asleep = busy < elapsed / MAX_ASLEEP_SHARE
             && threads.clone().all(Thread::is_waiting)
+            && !is_helped()
             // A run whose threads have all ended does not wait: we have yet to hear how it ended.
             && threads.into_iter().any(|thread| thread.state() == Some(b'S'));
         *if asleep { &mut self.usage.asleep } else { &mut self.usage.awake } += elapsed;

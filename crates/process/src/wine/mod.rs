@@ -17,7 +17,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 
 use crate::error::ProgramProblem;
-use crate::{Source, Target, path_search};
+use crate::{Root, Source, Target, path_search};
 pub use image::image_at;
 pub(crate) use image::{check, module_at};
 pub(crate) use requests::WineRequests;
@@ -57,7 +57,7 @@ impl Wine {
                 "Install it, as with `apt install wine wine64`, or set WINELOADER to its wine64";
             (format!("is a Windows program, and {what}"), advice)
         };
-        let on_path = |name: &str| path_search::search(name.as_ref()).ok();
+        let on_path = |name: &str| path_search::search(name.as_ref(), &Root::default()).ok();
         let loader = std::env::var_os("WINELOADER").map(PathBuf::from).or_else(|| {
             let found = on_path("wine64").or_else(|| on_path("wine"))?;
             let is_script =

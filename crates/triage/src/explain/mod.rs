@@ -277,6 +277,7 @@ fn summary(
 ) -> String {
     let what = match (finding.kind, access, block) {
         (_, _, Some(block)) => block.description.clone(),
+        (Kind::SanitizerReport, ..) => finding.note.clone().unwrap_or("a sanitizer reports".into()),
         (Kind::StackExhaustion, ..) => "the stack runs out".into(),
         (Kind::Hang, ..) => "the program does not end".into(),
         (Kind::OutOfMemory, ..) => "the program asks for more memory than its limit".into(),

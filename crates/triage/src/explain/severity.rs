@@ -92,12 +92,25 @@ impl Severity {
             Kind::Trap => low("TrapSignal", "the program runs into a breakpoint instruction"),
             Kind::RustPanic => low("RustPanic", "a check of Rust's stops the program"),
             Kind::GoPanic | Kind::GoFatalError => low("GoPanic", "Go's runtime stops the program"),
+            Kind::SanitizerReport => of_report(finding.note.as_deref().unwrap_or_default()),
             Kind::Abort | Kind::BadSystemCall => of_abort(stack, stderr),
             _ => state.and_then(of_fault).unwrap_or(low(
                 "AccessViolation",
                 "an access to memory fails, and too little is known of it to say more",
             )),
         }
+    }
+}
+
+/// `message` is what a sanitizer has said.
+fn of_report(message: &str) -> Severity {
+    let says = |texts: &[&str]| texts.iter().any(|text| message.contains(text));
+    if says(&["WRITE of size"]) {
+        high("SanitizerWrite", "the sanitizer has seen a write to memory that is not the writer's")
+    } else if says(&["use-after-", "double-free", "attempting free"]) {
+        middle("SanitizerLifetime", "the sanitizer has seen memory used or freed outside its life")
+    } else {
+        low("SanitizerReport", "the sanitizer has seen a bad read, or undefined behaviour")
     }
 }
 

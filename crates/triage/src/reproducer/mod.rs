@@ -1,5 +1,6 @@
 //! A folder that reproduces one finding with no inscio.
 
+mod harness;
 mod script;
 
 use std::ffi::{OsStr, OsString};
@@ -18,6 +19,8 @@ use crate::{Error, ModuleFile, Result, Setup};
 const SCRIPT: &str = "reproduce.sh";
 const HASHES: &str = "modules.sha256";
 const INPUT: &str = "input";
+/// The folder with the input's companions.
+const COMPANIONS: &str = "beside";
 
 /// A finding's input, a script that gives it to the program, and the hashes of the modules.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,14 +52,31 @@ impl Reproducer {
         }
         let name = input_name(setup);
         let script = script::text(setup, finding, &name);
-        let hashes = hashes(setup);
-        let mut contents: Vec<(&OsStr, &[u8])> =
-            vec![(&name, &input), (HASHES.as_ref(), &hashes), (SCRIPT.as_ref(), script.as_bytes())];
-        if setup.source == Source::Network {
-            contents.push(("peer.py".as_ref(), include_bytes!("peer.py")));
-        }
-        if setup.calls_library {
-            contents.push(("call.c".as_ref(), include_bytes!("call.c")));
+        let mut contents: Vec<(PathBuf, Vec<u8>)> = vec![
+            (name.into(), input),
+            (HASHES.into(), hashes(setup)),
+            (SCRIPT.into(), script.into()),
+        ];
+        let tools = [
+            (
+                "peer.py",
+                (setup.source == Source::Network).then_some(include_str!("peer.py").into()),
+            ),
+            (
+                "typist.py",
+                (setup.source == Source::Terminal).then_some(include_str!("typist.py").into()),
+            ),
+            ("within.sh", setup.root.as_ref().map(|_| include_str!("within.sh").into())),
+            ("call.c", harness::text(setup)),
+        ];
+        contents.extend(
+            tools
+                .into_iter()
+                .filter_map(|(name, text)| Some((name.into(), String::into_bytes(text?)))),
+        );
+        for companion in &setup.companions {
+            let bytes = inscio_folder::read(&companion.original)?;
+            contents.push((Path::new(COMPANIONS).join(&companion.name), bytes));
         }
         reproducer.create(instance, &contents).map_err(Error::writing(&reproducer.folder))?;
         Ok(Some(reproducer))
@@ -95,20 +115,26 @@ impl Reproducer {
         is_name.then(|| Self { folder: instance.path(Part::Reproducers).join(&finding.id) })
     }
 
-    fn create(&self, instance: &Instance, contents: &[(&OsStr, &[u8])]) -> std::io::Result<()> {
+    fn create(&self, instance: &Instance, contents: &[(PathBuf, Vec<u8>)]) -> std::io::Result<()> {
         let draft = inscio_folder::draft_folder(instance.root())?;
         for (name, bytes) in contents {
-            fs::write(draft.path().join(name), bytes)?;
+            fs::write(with_folders(draft.path().join(name))?, bytes)?;
         }
         fs::set_permissions(draft.path().join(SCRIPT), Permissions::from_mode(0o755))?;
         fs::create_dir_all(instance.path(Part::Reproducers))?;
         if self.folder.is_dir() {
             // The user has taken files out of it, and may have put others in.
-            let put = |name| fs::rename(draft.path().join(name), self.folder.join(name));
+            let put =
+                |name| fs::rename(draft.path().join(name), with_folders(self.folder.join(name))?);
             return contents.iter().try_for_each(|(name, _)| put(name));
         }
         fs::rename(draft.path(), &self.folder)
     }
+}
+
+/// `path`, once the folders on the way to it exist.
+fn with_folders(path: PathBuf) -> std::io::Result<PathBuf> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).map(|()| path)
 }
 
 fn input_name(setup: &Setup) -> OsString {

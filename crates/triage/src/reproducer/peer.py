@@ -8,8 +8,10 @@ id of a process that does the rest, and returns.
 
 from __future__ import annotations
 
+import contextlib
 import ipaddress
 import os
+import re
 import select
 import socket
 import sys
@@ -18,7 +20,8 @@ from typing import Tuple, Union
 
 Address = Union[str, bytes, Tuple[str, int]]
 
-SEPARATOR = b"\n--next-message--\n"
+SEPARATOR = re.compile(b"\n--next-(message|connection)--\n")
+MAX_CONNECTIONS = 16
 DATAGRAM_LIMIT = 65507
 # Seconds: for the program to open its socket, and of silence before the next message.
 START_UP = 60
@@ -99,12 +102,24 @@ def drain(link: socket.socket, seconds: float) -> None:
             return
 
 
+def split(data: bytes, max_connections: int) -> list[list[bytes]]:
+    """The messages of each connection."""
+    first, *rest = SEPARATOR.split(data)
+    connections = [[first]]
+    for separator, message in zip(rest[::2], rest[1::2]):
+        if separator == b"connection" and len(connections) < max_connections:
+            connections.append([])
+        connections[-1].append(message)
+    return connections
+
+
 def main(role: str, kind_name: str, family_name: str, place: str, path: str) -> None:
     kind = socket.SOCK_DGRAM if kind_name == "datagram" else socket.SOCK_STREAM
     is_path = family_name == "path"
     family, address = parse(family_name, place)
     with open(path, "rb") as file:
-        messages = file.read().split(SEPARATOR)
+        is_listener = role == "server" and kind == socket.SOCK_STREAM
+        connections = split(file.read(), MAX_CONNECTIONS if is_listener else 1)
 
     own = claim(family, kind, address)
     if role == "server":
@@ -118,17 +133,21 @@ def main(role: str, kind_name: str, family_name: str, place: str, path: str) -> 
         return
     os.dup2(2, 1)
 
-    try:
-        link = call(family, kind, address, messages) if role == "server" else answer(own, kind)
-        if role == "client" and is_path:
-            os.unlink(place)
-        send(link, kind, messages)
-        if kind == socket.SOCK_STREAM:
+    links = []
+    for messages in connections:
+        # It fails once the program has hung up, or crashed.
+        with contextlib.suppress(OSError):
+            links.append(call(family, kind, address, messages) if role == "server" else answer(own, kind))
+            if role == "client" and is_path:
+                os.unlink(place)
+            send(links[-1], kind, messages)
+    streams = links if kind == socket.SOCK_STREAM else []
+    for link in streams:
+        with contextlib.suppress(OSError):
             link.shutdown(socket.SHUT_WR)
+    for link in streams:
+        with contextlib.suppress(OSError):
             drain(link, START_UP)
-    except OSError:
-        # The program has hung up, or crashed.
-        pass
 
 
 if __name__ == "__main__":

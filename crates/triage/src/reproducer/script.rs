@@ -2,14 +2,25 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-use inscio_binary::Binary;
+use bstr::ByteSlice;
 use inscio_engine::Source;
 use inscio_findings::{Finding, Kind, Repeats};
+use inscio_process::Root;
 
+use super::COMPANIONS;
 use crate::Setup;
-use crate::reproduce::{VALGRIND, fill};
+use crate::reproduce::{VALGRIND, fill, fill_variable};
 use crate::text::quote;
+
+/// With a fixed path for the input, these keep the file that the user has there.
+const PUT_ASIDE: &str = r#"yours=$input.put-aside-$$
+if [ -e "$input" ] || [ -L "$input" ]; then mv -- "$input" "$yours" || exit 2; fi"#;
+const PUT_BACK: &str = r#" "$input"; mv -- "$yours" "$input" 2>/dev/null"#;
+
+/// A campaign keeps a sanitizer from naming functions, which takes it a second or more.
+const NO_SYMBOLS: &str = ":symbolize=0";
 
 pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> String {
     let needs_checker = finding.is_silent();
@@ -31,6 +42,13 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
     };
     let (id, kind, name, folder) =
         (&finding.id, finding.kind, quote(input_name), quote(&setup.folder));
+    let root = setup.file_system().unwrap_or_default();
+    let (place, clean_up) = match &setup.input_path {
+        Some(path) => {
+            (format!("input={}\n{PUT_ASIDE}", quote(root.outside(Path::new(path)))), PUT_BACK)
+        }
+        None => (format!("input=$work/{name}"), ""),
+    };
     let mut lines = vec![format!(
         r#"#!/usr/bin/env bash
 # Reproduces finding {id}: {kind}.
@@ -53,19 +71,22 @@ fi
 # The program may change its input, or write beside it.
 work=$(mktemp -d) || exit 2
 peer=
-trap '[ -z "$peer" ] || kill "$peer" 2>/dev/null; rm -rf -- "$work"' EXIT
-input=$work/{name}
+{place}
+trap '[ -z "$peer" ] || kill "$peer" 2>/dev/null; rm -rf -- "$work"{clean_up}' EXIT
 cp -- "$here"/{name} "$input" || exit 2
 cd -- {folder} 2>/dev/null || cd -- "$work" || exit 2
 "#
     )];
+    if !setup.companions.is_empty() {
+        lines.push(format!(r#"cp -R -- "$here"/{COMPANIONS}/. "$work" || exit 2"#));
+    }
     if needs_checker {
         // A server would go on.
         let end = if setup.source == Source::Network { " --exit-on-first-error=yes" } else { "" };
         lines.push(format!("[ $# -gt 0 ] || set -- {VALGRIND}{end}"));
     }
-    let mut run = Vec::from_iter(preparation(setup));
-    run.push(command(setup, is_windows));
+    let mut run = Vec::from_iter(preparation(setup, &root));
+    run.push(command(setup, &name, is_windows));
     match finding.repeats.filter(|repeats| repeats.is_flaky()) {
         Some(repeats) => lines.push(until_failure(finding, repeats, &name, &run)),
         None => lines.extend(run),
@@ -98,13 +119,13 @@ done"#
 }
 
 /// What must happen before the program starts.
-fn preparation(setup: &Setup) -> Option<String> {
+fn preparation(setup: &Setup, root: &Root) -> Option<String> {
     Some(match (setup.source, &setup.socket) {
         _ if setup.calls_library => r#"cc -g -o "$work/call" "$here/call.c" -ldl || exit 2"#.into(),
         // Unlike `$(cat …)`, this keeps final newlines and stops at a zero byte.
         (Source::Argv, _) => r#"IFS='' LC_ALL=C read -r -d '' text < "$input""#.into(),
         (Source::Network, Some(socket)) => {
-            let arguments = socket.arguments().map(quote).join(" ");
+            let arguments = socket.arguments(root).map(quote).join(" ");
             format!(r#"peer=$(python3 "$here/peer.py" {arguments} "$input") || exit 2"#)
         }
         (Source::Network, None) => {
@@ -114,37 +135,51 @@ fn preparation(setup: &Setup) -> Option<String> {
     })
 }
 
-fn command(setup: &Setup, is_windows: bool) -> String {
-    let variable =
-        |(name, value): &(OsString, OsString)| quote([&**name, value].join("=".as_ref()));
-    let mut words = Vec::new();
+fn command(setup: &Setup, input_name: &str, is_windows: bool) -> String {
+    let filler = match (setup.source, &setup.root, &setup.input_path) {
+        (Source::Argv, ..) => r#""$text""#.into(),
+        _ if is_windows => r#""Z:$input""#.into(),
+        (_, Some(_), Some(path)) => quote(path),
+        (_, Some(_), None) => format!("/input-folder/{input_name}"),
+        _ => r#""$input""#.into(),
+    };
+    let variable = |(name, value): &(OsString, OsString)| {
+        let value = value.as_bytes().replace(NO_SYMBOLS, "");
+        let word = [name, OsStr::from_bytes(&value)].join("=".as_ref());
+        fill_variable(setup.source, &word, &filler)
+    };
+    let mut words = Vec::from_iter(match setup.source {
+        Source::Pipe => Some(r#"cat -- "$input" |"#.to_owned()),
+        Source::Terminal => Some(r#"python3 "$here/typist.py" "$input""#.into()),
+        _ => None,
+    });
+    if setup.needs_display {
+        words.push("xvfb-run -a -s '-screen 0 1280x1024x24 -ac'".into());
+    }
     if !setup.environment.is_empty() {
         words.push("env --".into());
         words.extend(setup.environment.iter().map(variable));
         // `env` would take a path with `=` in it for one more variable.
         words.push("nice -n 0".into());
     }
-    words.push(r#""$@""#.into());
-    if let ([_, _, library, function, takes, _], true) = (&setup.command[..], setup.calls_library) {
-        let binary = Binary::open(library).ok();
-        let found = binary.as_ref().and_then(|binary| binary.find(function.to_str()?).ok());
-        let address = found.map(|function| function.address).unwrap_or_default();
-        let (function, takes) = (quote(function), quote(takes));
-        words.push(format!(r#""$work/call" "$program" {function} {address} {takes} "$input""#));
+    if let Some(root) = &setup.root {
+        let (root, folder) = (quote(root), quote(&setup.folder));
+        words.push(format!(
+            r#"bash "$here/within.sh" {root} {folder} "$work" "$@" "${{program#{root}}}""#
+        ));
+    } else if setup.calls_library {
+        words.push(r#""$@" "$work/call" "$program" "$input""#.into());
         return words.join(" ");
+    } else if is_windows {
+        // Wine's crash dialog would wait for a click.
+        words.push(
+            r#""$@" env WINEDLLOVERRIDES="winedbg.exe=d;${WINEDLLOVERRIDES:-}" wine "$program""#
+                .into(),
+        );
+    } else {
+        words.push(r#""$@" "$program""#.into());
     }
-    // Wine's crash dialog would wait for a click.
-    words.extend(
-        is_windows
-            .then(|| r#"env WINEDLLOVERRIDES="winedbg.exe=d;${WINEDLLOVERRIDES:-}" wine"#.into()),
-    );
-    words.push(r#""$program""#.into());
-    let filler = match setup.source {
-        Source::Argv => r#""$text""#,
-        _ if is_windows => r#""Z:$input""#,
-        _ => r#""$input""#,
-    };
-    words.extend(setup.command.iter().skip(1).map(|word| fill(word.as_bytes(), filler)));
+    words.extend(setup.command.iter().skip(1).map(|word| fill(word.as_bytes(), &filler)));
     words.extend((setup.source == Source::Stdin).then(|| r#"< "$input""#.into()));
     words.join(" ")
 }

@@ -55,7 +55,7 @@ impl Agent {
         Host.cpu.context.rip = rip;
         let kind = ExitKind::from_code(kind).unwrap_or(ExitKind::Untranslatable);
         match kind {
-            ExitKind::Syscall if self.first_use.before_call()? => return kernel.hold_back(),
+            ExitKind::Syscall if self.first_use.before_call(kernel)? => return kernel.hold_back(),
             ExitKind::Syscall => return kernel.system_call(after),
             ExitKind::Fault => return on_fault(kernel, cpu::last_fault()),
             ExitKind::Untranslated | ExitKind::UntranslatedCall => {
@@ -161,6 +161,10 @@ fn on_fault(kernel: &mut Kernel, mut fault: Fault) -> Result<Next, End> {
             // What we only reserved is not mapped, as far as the program knows.
             None | Some(Region { absence: Some(Absence::Guard), .. }) => fault.code = SEGV_MAPERR,
             Some(region) if region.protection & needed == 0 => fault.code = SEGV_ACCERR,
+            Some(region) if region.is_constant && needed == PROT_WRITE => {
+                memory.let_code_change(region).map_err(|_| End::OUT_OF_MEMORY)?;
+                return Ok(Next::Dispatch);
+            }
             Some(Region { absence: Some(Absence::Stale), .. }) => {
                 return Err(End::unmodelled(Unmodelled::ChangedMapping));
             }

@@ -8,9 +8,14 @@
 //!
 //! In a pipeline, the first process may read while the next has not even started. So the thread that
 //! would make the first use is held back until all others wait, as it could be on Linux.
+//!
+//! Inputs that start with the same messages are alike until the next one arrives. The same search finds
+//! the place for a snapshot that they share.
 
 use super::Agent;
+use crate::guest::kernel::Kernel;
 use crate::guest::prelude::*;
+use crate::guest::run::coverage;
 use crate::guest::run::input::{self, BatchItem};
 
 /// Counts the system calls of a run. Those that are made again after a wait count once.
@@ -30,6 +35,8 @@ enum Search {
     Off,
     /// The run ends once it has used the input.
     ForUse,
+    /// It ends once its last message has arrived.
+    ForLastMessage,
     /// It ends before `last_call`.
     ForCall,
 }
@@ -37,10 +44,13 @@ enum Search {
 impl FirstUse {
     /// The running thread is about to make a system call. Says whether it is to be held back.
     #[inline]
-    pub fn before_call(&mut self) -> Result<bool, End> {
+    pub fn before_call(&mut self, kernel: &Kernel) -> Result<bool, End> {
         match self.search {
             Search::Off => return Ok(false),
             Search::ForUse if input::take_is_consulted() => return Err(End(Ending::AtSite, 0)),
+            Search::ForLastMessage if kernel.has_last_message() => {
+                return Err(End(Ending::AtSite, 0));
+            }
             _ => self.calls += 1,
         }
         if self.search == Search::ForCall && self.calls == self.last_call {
@@ -88,6 +98,21 @@ impl Agent {
         self.finish_entering(self.depth, stop.unwrap_or(End::FINISHED));
         self.kernel.restore(self.depth);
         self.kernel.set_credit(credit);
+    }
+
+    pub(super) fn skip_prefix(&mut self) {
+        let (below, FirstUse { last_call, held_call, .. }) = (self.depth, &self.first_use);
+        let known = (*last_call, *held_call);
+        self.first_use.held_call = 0;
+        self.search(Search::ForLastMessage);
+        // With no call to stop before, the next run goes to its end and fails.
+        self.first_use.last_call =
+            if self.kernel.has_last_message() { self.first_use.calls } else { 0 };
+        coverage::clear();
+        self.kernel.restore(self.depth);
+        self.advance();
+        self.has_prefix = self.depth > below;
+        (self.first_use.last_call, self.first_use.held_call) = known;
     }
 
     pub(super) fn advance(&mut self) {

@@ -31,6 +31,8 @@ struct Agent {
     depth: usize,
     /// That of the snapshot at which runs take their input. Those above it are at sites.
     base: usize,
+    /// Whether that snapshot is behind messages, whose coverage every run then has.
+    has_prefix: bool,
     first_use: FirstUse,
     /// The coverage at each snapshot.
     baselines: [Baseline; MAX_SNAPSHOTS],
@@ -57,6 +59,7 @@ pub extern "C" fn main() -> ! {
             Some(Command::Enter) => agent.enter_site(),
             Some(Command::FindFirstUse) => agent.find_first_use(),
             Some(Command::Advance) => agent.advance(),
+            Some(Command::SkipPrefix) => agent.skip_prefix(),
             Some(Command::Leave) | None => agent.pop_snapshot(),
         }
     }
@@ -123,8 +126,10 @@ impl Agent {
 
     /// Runs from the newest snapshot. One at a site has its input already.
     fn run_input(&mut self, input: BatchItem) -> End {
-        if self.depth > self.base {
+        if self.depth > self.base || self.has_prefix {
             self.baselines[self.depth].restore();
+        }
+        if self.depth > self.base {
             self.kernel.begin_run();
         } else if self.kernel.begin_run_with(input).is_err() {
             return End::OUT_OF_MEMORY;
@@ -192,7 +197,7 @@ impl Agent {
         if self.depth > 0 {
             self.kernel.pop_snapshot(self.depth);
             self.depth -= 1;
-            self.base = self.base.min(self.depth);
+            (self.base, self.has_prefix) = (self.base.min(self.depth), false);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The model of Linux that the program's system calls go to.
 //!
 //! It lives in the agent's memory, so a call costs no real one and undoing a run is mostly a copy.
-//! The [`Kernel`] owns what processes share: files and pipes in `fs`, the input's socket in `net`,
+//! The [`Kernel`] owns what processes share: files and pipes in `fs`, the input's peer in `net`,
 //! and the clock. What each process has for itself is in [`Process`], and how they are related in
 //! `family`. `calls` has the system calls, and `scheduler` gives threads and processes their turns.
 //!
@@ -54,8 +54,6 @@ pub struct Kernel {
     machine: Machine,
     real: RealFiles,
     answers: ServerAnswers,
-    /// Where the program keeps the pointer to the argument that is the input, or 0.
-    input_argument: u64,
     /// For each system call that has been made, the index of the family that serves it.
     families: [u8; MAX_CALL_NUMBER],
     subject: Subject,
@@ -74,6 +72,7 @@ struct Machine {
     /// Standard output and standard error.
     outputs: [Option<Stat>; 2],
     input_socket: InputSocket,
+    input_word: InputWord,
     event_sources: EventSources,
 }
 
@@ -157,15 +156,26 @@ impl Kernel {
         self.detectors.begin_run();
         self.random.0 ^= Host.interception.seed;
         self.begin_run();
-        if self.input_argument == 0 {
+        let InputWord { pointer, before, after } = self.machine.input_word;
+        if pointer == 0 {
             return Ok(());
         }
-        let length = input.bytes().iter().take_while(|&&byte| byte != 0).count() as u64;
-        let wanted =
-            NewMapping { place: None, length: page_up(length + 1), protection: READ_WRITE };
-        let argument = self.process.memory.map_zeroes(wanted)?;
-        self.copy_input(0, argument, length)?;
-        self.process.memory.write(self.input_argument, argument)
+        let room = (MAX_ARGUMENT_LENGTH as u64).saturating_sub(before) as usize;
+        let length = input.bytes().iter().take(room).take_while(|&&byte| byte != 0).count() as u64;
+        let whole = (before + length + after).min(MAX_ARGUMENT_LENGTH as u64);
+        let wanted = NewMapping { place: None, length: page_up(whole + 1), protection: READ_WRITE };
+        let memory = &mut self.process.memory;
+        let (old, new) = (memory.read::<u64>(pointer)?, memory.map_zeroes(wanted)?);
+        memory.copy_out(old, new, before)?;
+        memory.copy_out(old + before, new + before + length, whole - before - length)?;
+        memory.write(pointer, new)?;
+        self.copy_input(0, new + before, length)
+    }
+
+    /// Whether the last message of a network input has arrived.
+    #[inline]
+    pub fn has_last_message(&self) -> bool {
+        self.network.next.is_none()
     }
 
     /// Hands the program `length` bytes of the input from `offset` on.

@@ -3,7 +3,7 @@
 //! A thread runs until its time slice ends or it has to wait, and then the next that is ready
 //! follows. A switch between processes costs far more than one between threads, so a process keeps
 //! the turn until a slice ends or none of its threads is ready. When no thread at all is, the
-//! network's peer takes its next step, or else time passes. A program that only goes on waiting has
+//! input's peer takes its next step, or else time passes. A program that only goes on waiting has
 //! finished, as a server has that waits for its next client.
 
 use super::Kernel;
@@ -143,7 +143,8 @@ impl Kernel {
             let is_deadlock = self.family.members[0].remains.is_none()
                 && threads().any(|thread| is_locked(thread.wait))
                 && threads().all(|it| is_locked(it.wait) || it.wait == Wait::Child);
-            return Err(End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0));
+            let end = End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0);
+            return if self.insist()? { Ok(()) } else { Err(end) };
         }
         // A process that waits for a pipe from one that sleeps serves nobody.
         let is_serving = any_waits(Wait::Files)
@@ -158,7 +159,7 @@ impl Kernel {
         if self.clock.skipped.idle_waits
             >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed }
         {
-            return Err(End::FINISHED);
+            return if self.insist()? { Ok(()) } else { Err(End::FINISHED) };
         }
         self.clock.skipped.idle_waits += 1;
         let waited = due.saturating_sub(self.clock.now());

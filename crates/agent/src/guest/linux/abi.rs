@@ -75,6 +75,7 @@ constants!((u32, u32):
     SO_TYPE = (SOCKET_LEVEL, 3), SO_ERROR = (SOCKET_LEVEL, 4),
     SO_SNDBUF = (SOCKET_LEVEL, 7), SO_PASSCRED = (SOCKET_LEVEL, 16), SO_RCVLOWAT = (SOCKET_LEVEL, 18),
     SO_RCVTIMEO = (SOCKET_LEVEL, 20), SO_SNDTIMEO = (SOCKET_LEVEL, 21), SO_DOMAIN = (SOCKET_LEVEL, 39),
+    TCP_INFO = (TCP, 11),
     SO_PEEK_OFF = (SOCKET_LEVEL, 42),
 );
 // What a `siginfo` gives as a signal's cause.

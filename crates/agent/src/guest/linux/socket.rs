@@ -7,6 +7,8 @@ use super::sys;
 use crate::guest::base::{Errno, Result};
 
 const PEER_PORT: u16 = 40_000;
+/// Where a listener's `TCP_INFO` has its backlog.
+const BACKLOG_WORD: usize = 7;
 const PORT: Range<usize> = 2..4;
 const LOOPBACK_INTERFACE: u32 = 1;
 
@@ -155,6 +157,8 @@ pub struct InputSocket {
     /// Whether it has asked to be told which address each datagram came to.
     wants_destination: bool,
     pub has_other_control_messages: bool,
+    /// For a listener, how many connections are known to have room to wait, beyond the first.
+    pub backlog: u32,
 }
 
 impl InputSocket {
@@ -170,7 +174,13 @@ impl InputSocket {
             is_connected: peer.is_some(),
             wants_destination: is_on(destination),
             has_other_control_messages: ASK_FOR_CONTROL_MESSAGES.into_iter().any(is_on),
+            backlog: sys::socket_option(real, TCP_INFO).map_or(1, |info| info.0[BACKLOG_WORD]),
         })
+    }
+
+    /// The peer's address on the connection with this `number`.
+    pub fn peer_on(&self, number: u8) -> SocketAddress {
+        self.peer.port().map_or(self.peer, |port| self.peer.with_port(port + u16::from(number)))
     }
 
     /// A `cmsghdr` that names the socket's address, and its size with padding.

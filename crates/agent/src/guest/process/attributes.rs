@@ -32,6 +32,8 @@ pub struct Attributes {
     pub has_chosen_processors: bool,
     /// Whether the run has changed a setting with `prctl` that is not kept.
     pub has_new_settings: bool,
+    /// Whether it has asked to be traced by its parent, as programs do to keep debuggers out.
+    pub is_traced: bool,
 }
 
 impl Attributes {

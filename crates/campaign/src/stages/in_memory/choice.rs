@@ -67,8 +67,7 @@ pub(crate) fn find_function(
     wanted: &str,
 ) -> Result<(PathBuf, FileAddress)> {
     let look_in = |path: &PathBuf| Ok((path.clone(), Binary::open(path)?.find(wanted)?.address));
-    let program = target.program.canonicalize().unwrap_or(target.program.clone());
-    look_in(&program).or_else(|error| {
+    look_in(&target.main_module()).or_else(|error| {
         // An address would be found in whichever library is large enough.
         let is_address = wanted.starts_with("0x") || wanted.starts_with("sub_");
         let mut libraries: Vec<_> = modules.iter().filter(|_| !is_address).collect();

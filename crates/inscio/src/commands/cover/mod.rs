@@ -61,13 +61,14 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         !inputs.is_empty(),
         "{folder} holds no inputs\nName a file, or a folder with files in it."
     );
-    let target = options.program.target(inputs.first().map(PathBuf::as_path))?;
+    let intake = options.program.prepare(inputs)?;
+    let (target, inputs) = (&intake.target, &intake.samples);
     let bar = Bar::new("starting the program");
-    let map = block_map(&target, options.program.limits(), &inputs, &bar)?;
-    let mut executor = options.program.open(&target)?;
+    let map = block_map(target, options.program.limits(), inputs, &bar)?;
+    let mut executor = options.program.open(target)?;
 
     let mut hits = vec![BTreeSet::new(); map.len()];
-    for path in bar.over("counting blocks", &inputs) {
+    for path in bar.over("counting blocks", inputs) {
         let observation = executor.observe(&read(path)?, &map)?;
         let (path, status) = (path.display(), &observation.status);
         if let Status::Unsupported(reason) = status {
@@ -108,7 +109,7 @@ fn block_map(
     for path in bar.over("finding modules", inputs) {
         debugger.run_batch(&Batch::from_iter([read(path)?]), &mut Vec::new())?;
     }
-    let (mut map, program) = (debugger.block_map(), target.program.canonicalize()?);
+    let (mut map, program) = (debugger.block_map(), target.main_module());
     map.retain(|module| !module.starts.is_empty());
     map.sort_by_key(|module| module.path != program);
     Ok(map)

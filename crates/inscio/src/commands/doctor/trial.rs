@@ -32,10 +32,11 @@ pub(super) fn check(
     input: Option<&Path>,
 ) -> anyhow::Result<()> {
     let samples = input.map(|path| options.samples(path)).transpose()?;
-    let path = samples.as_ref().and_then(|samples| samples.first());
+    let intake = options.prepare(samples.unwrap_or_default())?;
+    let path = intake.samples.first();
     let read = |path| std::fs::read(path).context("cannot read the sample");
     let sample = path.map_or(Ok(DEFAULT_SAMPLE.into()), read)?;
-    let (target, limits) = (options.target(path.map(AsRef::as_ref))?, options.limits());
+    let (target, limits) = (intake.target.clone(), options.limits());
     report.add("program", target.program.to_string_lossy(), None);
     start(report, &target, &sample)?;
 
@@ -117,7 +118,9 @@ fn start(report: &mut Checks, target: &Target, sample: &[u8]) -> anyhow::Result<
     let source = match (stopped.socket(), target.source) {
         (Some(socket), _) => format!("the network, as {socket}"),
         (_, Source::File) => format!("the file {}", stopped.input_path().display()),
-        (_, Source::Argv) => "an argument".into(),
+        (_, Source::Argv) => "an argument or a variable".into(),
+        (_, Source::Pipe) => "a pipe as standard input".into(),
+        (_, Source::Terminal) => "a terminal as standard input".into(),
         _ => "standard input".into(),
     };
     report.add("input", source, None);

@@ -18,7 +18,9 @@ use std::time::Duration;
 
 use anyhow::bail;
 use inscio_campaign::{Event, Mode, Samples};
+use inscio_intake::{Intake, Notice};
 use inscio_process::{machine, ulimits};
+use inscio_triage::Setup;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::display::Display;
@@ -115,7 +117,8 @@ enum ModeChoice {
 
 /// Runs a campaign.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let campaign = options.campaign()?;
+    let mut campaign = options.campaign()?;
+    let mut intake = options.try_out(&mut campaign)?;
     let stop = inscio_engine::interrupt_flag();
     // Under `nohup` a hang-up is not meant to end us, and no stream is a terminal.
     let hang_up = std::io::stderr().is_terminal().then_some(SIGHUP);
@@ -125,6 +128,12 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     let mut display = Display::new(&campaign, options.plain);
     let instance = campaign.instance();
+    for notice in intake.notices.drain(..) {
+        display.take(match notice {
+            Notice::Note(text) => Event::Note(text),
+            Notice::Warning(text) => Event::Warning(text),
+        });
+    }
     if let Some(limits) = ulimits::in_force() {
         display.take(Event::Warning(format!(
             "{limits}\nThe program inherits that, and may fail because of it. inscio may run short too."
@@ -159,6 +168,31 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 impl Options {
+    /// Completes the campaign's program and samples by trial. What is given back must outlast the campaign.
+    fn try_out(&self, campaign: &mut inscio_campaign::Options) -> anyhow::Result<Intake> {
+        let mut warnings = Vec::new();
+        let samples = inscio_campaign::samples_of(campaign, &mut |text| {
+            warnings.push(Notice::Warning(text))
+        })?;
+        let mut target = campaign.target.clone();
+        // What the samples of an earlier start have shown still holds.
+        let earlier =
+            Setup::load(&campaign.instance()).ok().filter(|it| it.command == target.command);
+        if let Some(earlier) = earlier.filter(|_| samples.is_empty()) {
+            target.socket = target.socket.or(earlier.chosen_socket);
+            target.extension = target.extension.or(earlier.extension);
+            target.companions = earlier.companions;
+            if earlier.needs_display {
+                target.provide_display()?;
+            }
+        }
+        let mut intake = self.program.try_out(target, samples)?;
+        intake.notices.splice(..0, warnings);
+        campaign.target = intake.target.clone();
+        campaign.samples = Samples::Files(intake.samples.clone());
+        Ok(intake)
+    }
+
     fn campaign(&self) -> anyhow::Result<inscio_campaign::Options> {
         let function = self.program.function_to_mutate().map(|_| "--function");
         let in_memory_only = function.or(self.post_process.as_ref().map(|_| "--post-process"));

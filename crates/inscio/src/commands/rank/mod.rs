@@ -5,10 +5,11 @@ mod report;
 mod sample;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use inscio_binary::{Binary, Drawing, Scorer, Scoring, Weights};
+use inscio_engine::Target;
 
 use crate::bar::Bar;
 use crate::{output, program};
@@ -84,9 +85,16 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         _ => {}
     }
     let mut scorer = scorer(&options)?;
+    let sample = options.input.as_ref().map(|path| options.program.load(path)).transpose()?;
+    // A packed program has its code only in the copy that its run has left.
+    let is_program =
+        |target: &Target| target.program.canonicalize().ok() == options.binary.canonicalize().ok();
+    let unpacked = sample
+        .iter()
+        .find_map(|(target, _)| target.unpacked.as_ref().filter(|_| is_program(target)));
     let bar = Bar::new(&format!("analysing {}", options.binary.display()));
-    let mut binary = open(&options)?;
-    if let Some(sample) = &options.input {
+    let mut binary = open(unpacked.map_or(&options.binary, Path::new), &options)?;
+    if let Some(sample) = &sample {
         bar.show("following the sample's bytes", 0, 0);
         scorer.marked = sample::follow(&mut binary, sample, &options.program)?;
     }
@@ -137,7 +145,7 @@ fn scorer(options: &Options) -> anyhow::Result<Scorer> {
     Ok(scorer)
 }
 
-fn open(options: &Options) -> anyhow::Result<Binary> {
+fn open(path: &Path, options: &Options) -> anyhow::Result<Binary> {
     let mut settings = inscio_binary::Options::default();
     settings.cache = settings.cache.filter(|_| !options.no_cache);
     if let Some(missing) = options.debug_dir.iter().find(|folder| !folder.is_dir()) {
@@ -147,5 +155,5 @@ fn open(options: &Options) -> anyhow::Result<Binary> {
     } else if !options.debug_dir.is_empty() {
         settings.debug_folders.clone_from(&options.debug_dir);
     }
-    Ok(Binary::open_with(&options.binary, &settings)?)
+    Ok(Binary::open_with(path, &settings)?)
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use anyhow::Context;
 use inscio_address::{Address, Module};
 use inscio_binary::{Binary, Marked};
+use inscio_engine::Target;
 use inscio_taint::Taint;
 use inscio_trace::Trace;
 
@@ -14,14 +15,13 @@ use crate::{output, program};
 
 const TRACE_BUDGET: usize = 400 << 20;
 
-/// Runs `sample`, corrects `binary` with the blocks that ran, and says where the bytes went.
+/// Runs a sample, corrects `binary` with the blocks that ran, and says where the bytes went.
 pub fn follow(
     binary: &mut Binary,
-    sample: &Path,
+    (target, input): &(Target, Vec<u8>),
     program: &program::Options,
 ) -> anyhow::Result<Marked> {
-    let input = crate::sizes::read_input(sample, program.max_input)?;
-    let (trace, status) = program.trace(sample, &input, TRACE_BUDGET)?;
+    let (trace, status) = program.trace(target, input, TRACE_BUDGET)?;
     if trace.cut {
         output::warn(
             "the sample's trace was cut, so marked data may reach further\nRaise --trace-limit.",
@@ -39,7 +39,7 @@ pub fn follow(
     let seen: Vec<_> = trace.blocks.iter().filter_map(|block| in_file(block.address)).collect();
     binary.learn(&seen)?;
 
-    let taint = Taint::of(&trace, &input, inscio_taint::Options::TOTALS);
+    let taint = Taint::of(&trace, input, inscio_taint::Options::TOTALS);
     let reach = taint.into_uses(|address| Some(binary.function_at(in_file(address)?)?.address));
     let bytes =
         |reach: inscio_taint::Reach| reach.input.value.iter().map(|r| r.end - r.start).sum();

@@ -40,9 +40,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if path.is_dir() {
         bail!("{} is a folder\n`taint` follows one input: give -i a file in it.", path.display());
     }
-    let input = crate::sizes::read_input(path, options.program.max_input)?;
+    let (target, input) = options.program.load(path)?;
     let bar = Bar::new("recording the run");
-    let (trace, status) = options.program.trace(path, &input, TRACE_BUDGET)?;
+    let (trace, status) = options.program.trace(&target, &input, TRACE_BUDGET)?;
     bar.show("following the input's bytes", 0, 0);
     let kept =
         inscio_taint::Options { addresses: options.addresses, ..inscio_taint::Options::TOTALS };

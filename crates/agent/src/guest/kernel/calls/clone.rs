@@ -176,7 +176,7 @@ impl Kernel {
         self.process.threads.parked(slot).replace_all(thread, cpu::vectors());
         let (work_before, childrens_work) = (0, 0);
         *self.process.attributes.parked(slot) =
-            Attributes { id, slot, space, work_before, childrens_work, ..parent };
+            Attributes { id, slot, space, work_before, childrens_work, is_traced: false, ..parent };
         let signals = self.process.signals.parked(slot);
         (signals.pending, signals.next_timer, signals.fatal) = (0, 0, None);
         signals.queue.clear();

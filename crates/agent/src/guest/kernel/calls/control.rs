@@ -52,6 +52,8 @@ impl Kernel {
                     self.resize_pipe(node, argument as u32)
                 }
                 Object::Pipe(node) => Ok(u64::from(self.files.node(node).queue.capacity) * PAGE),
+                Object::InputPipe if command == F_SETPIPE_SZ => Err(Stop::Unsupported),
+                Object::InputPipe => Ok(PIPE_PIECE as u64),
                 _ => Err(EBADF.into()),
             },
             _ => self.file(number).and(Err(Stop::Unsupported)),
@@ -84,7 +86,7 @@ impl Kernel {
         const INTERFACE_REQUEST_SIZE: u64 = 40;
         let mut file = self.file(number)?;
         let is_plain =
-            matches!(file.object, Object::Pipe(_) | Object::Null) || file.object.is_file();
+            file.object.is_pipe() || file.object == Object::Null || file.object.is_file();
         let written = match request {
             BYTES_WAITING => {
                 let waiting = self.bytes_waiting(file)?;
@@ -98,6 +100,9 @@ impl Kernel {
             KEEP_ON_EXEC | CLOSE_ON_EXEC => {
                 self.process.descriptors.get(number)?.close_on_exec = request == CLOSE_ON_EXEC;
                 return Ok(0);
+            }
+            _ if file.object == Object::Terminal => {
+                return self.control_terminal(file, request, argument);
             }
             _ if FOR_TERMINALS.contains(&request) && is_plain => return Err(ENOTTY.into()),
             // No terminal gets this far, so the kernel only picks the error.
@@ -137,9 +142,12 @@ impl Kernel {
 
     fn bytes_waiting(&mut self, file: OpenFile) -> Reply {
         Ok(match file.object {
-            Object::Stream | Object::Datagrams => {
-                self.network_events(file.object);
-                self.network.unread_bytes()
+            object if let Some(connection) = object.connection() => {
+                // Only a read would wait, so a program that asks again and again gets its input too.
+                if self.network_events(object).0 == 0 {
+                    self.note_network_miss();
+                }
+                self.unread_bytes(connection, object == Object::Datagrams)
             }
             Object::Pair { from, .. } if file.socket_type() == DATAGRAM => {
                 self.files.buffers_of(from).next().map_or(0, |buffer| buffer.unread.into())

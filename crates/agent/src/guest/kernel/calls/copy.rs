@@ -84,7 +84,7 @@ impl Kernel {
         match sink.object {
             Object::Pipe(node) => return self.lend_to_pipe(source, (sink, node), count, true),
             Object::Pair { .. } if sink.socket_type() == STREAM => {}
-            Object::Node(_) | Object::Output(_) | Object::Null | Object::Stream => {}
+            Object::Node(_) | Object::Output(_) | Object::Null | Object::Stream(_) => {}
             _ => return Err(Stop::Unsupported),
         }
         fail_if(sink.flags & O_APPEND != 0, EINVAL)?;
@@ -169,7 +169,7 @@ impl Kernel {
         }
         fail_if(flags as u32 & !SPLICE_FLAGS != 0, EINVAL)?;
         let objects = [self.file(from)?.object, self.file(to)?.object];
-        let is_pipe = objects.map(|object| matches!(object, Object::Pipe(_)));
+        let is_pipe = objects.map(Object::is_pipe);
         fail_if(is_pipe[0] && from_at != 0 || is_pipe[1] && to_at != 0, ESPIPE)?;
         let (source, sink) = (self.side(from, from_at)?, self.side(to, to_at)?);
         fail_if(!source.file.may_read() || !sink.file.may_write(), EBADF)?;
@@ -184,7 +184,7 @@ impl Kernel {
             }
             [
                 Object::Pipe(node),
-                Object::Node(_) | Object::Output(_) | Object::Null | Object::Stream,
+                Object::Node(_) | Object::Output(_) | Object::Null | Object::Stream(_),
             ] => {
                 unsupported_if(to_at != 0 && !sink.file.object.is_file())?;
                 fail_if(sink.file.flags & O_APPEND != 0, EINVAL)?;
@@ -217,6 +217,7 @@ impl Kernel {
         }
         let (source, sink) = (self.file(from)?, self.file(to)?);
         fail_if(!source.may_read() || !sink.may_write(), EBADF)?;
+        unsupported_if(source.object == Object::InputPipe)?;
         let (Object::Pipe(from), Object::Pipe(to)) = (source.object, sink.object) else {
             return Err(EINVAL.into());
         };

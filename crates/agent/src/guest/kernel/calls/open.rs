@@ -145,6 +145,7 @@ impl Kernel {
         let opened = self.open_by_kind(found.file, kind)?;
         match opened.0 {
             Object::Node(node) if flags & O_TRUNC != 0 => self.truncate_node(node, 0)?,
+            Object::InputPipe if ways != MAY_READ => return Err(Stop::Unsupported),
             Object::Output(stream) if flags & O_TRUNC != 0 => self.resize_output(stream, 0)?,
             _ => {}
         }
@@ -191,7 +192,7 @@ impl Kernel {
             }
             (FileId::Open(index), _) => match self.files.open[usize::from(index)] {
                 OpenFile { object: object @ Object::Output(_), real, .. } => Ok((object, real)),
-                OpenFile { object: object @ Object::Pipe(_), real, .. } => Ok((object, real)),
+                OpenFile { object, real, .. } if object.is_pipe() => Ok((object, real)),
                 _ => Err(Stop::Unsupported),
             },
             _ => Err(Stop::Unsupported),

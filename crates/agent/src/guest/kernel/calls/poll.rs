@@ -4,7 +4,6 @@ use super::events::MAX_COUNT;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::clock::split;
 use crate::guest::kernel::fs::{ALWAYS, Object, events_when_shut, with_synonyms};
-use crate::guest::kernel::net::peer::PeerState;
 use crate::guest::prelude::*;
 use crate::guest::process::{Attempt, Wait};
 
@@ -69,8 +68,10 @@ impl Kernel {
             Object::Netlink { node, .. } => {
                 bit_if(self.files.queued_bytes(node) > 0, POLLIN) | POLLOUT
             }
-            Object::Listener => bit_if(self.network.peer == PeerState::Connecting, POLLIN),
-            Object::Stream | Object::Datagrams => {
+            Object::Listener => bit_if(self.network.is_connecting(), POLLIN),
+            Object::InputPipe => self.network_events(file.object).0,
+            Object::Terminal => self.terminal_events()?,
+            Object::Stream(_) | Object::Datagrams => {
                 let (events, shut) = self.network_events(file.object);
                 events | POLLOUT | events_when_shut(file.shut | shut)
             }

@@ -67,6 +67,7 @@ impl Process {
     /// `real_id` stands for the first argument, if that is the id of a process or a thread.
     fn process_call(&mut self, number: u64, arguments: Arguments, real_id: u64) -> Served {
         const UTSNAME_SIZE: u64 = 390;
+        const PTRACE_TRACEME: u64 = 0;
         const MAX_NODES: u64 = 8 * PAGE;
         let [first, second, third, ..] = arguments;
         let about_us = [real_id, second, third, 0, 0, 0];
@@ -87,6 +88,9 @@ impl Process {
                 self.ask_kernel(number, about_us, &[(third, (second as u32).into())])
             }
             nr::SCHED_GETPARAM => self.ask_kernel(number, about_us, &[(second, 4)]),
+            nr::PTRACE if first == PTRACE_TRACEME => {
+                fail_if(core::mem::replace(&mut self.attributes.is_traced, true), EPERM).map(|()| 0)
+            }
             nr::GETCPU => self.write_processor(first, second),
             nr::MEMBARRIER if second as u32 == 0 => self.barrier(first as u32),
             _ => return None,

@@ -2,7 +2,6 @@
 
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{Object, OpenFile, RECEIVING, SENDING, SocketKind};
-use crate::guest::kernel::net::peer::PeerState;
 use crate::guest::linux::{SocketAddress, Template};
 use crate::guest::prelude::*;
 use crate::guest::process::Wait;
@@ -67,20 +66,20 @@ impl Kernel {
         unsupported_if(!matches!(file.object, Object::Listener | Object::Silent(0)))?;
         fail_if(flags & !FLAGS != 0, EINVAL)?;
         let number = self.process.descriptors.lowest_free(0)?;
-        if file.object != Object::Listener || self.network.peer != PeerState::Connecting {
+        if file.object != Object::Listener || !self.network.is_connecting() {
             fail_if(file.flags & O_NONBLOCK != 0, EAGAIN)?;
             unsupported_if(file.object != Object::Listener && file.has_timeout)?;
             return Err(self.process.wait_or_restart(Wait::Files));
         }
-        self.network.peer = PeerState::Connected;
+        let connection = self.network.accepted;
+        self.network.accepted += 1;
         if to != 0 {
-            let peer = self.machine.input_socket.peer;
+            let peer = self.machine.input_socket.peer_on(connection);
             self.write_address(peer, to, length).map_err(Stop::unless_error)?;
         }
         let (socket, options) = (file.socket, file.options);
-        let connection =
-            OpenFile { socket, options, ..socket_file(Object::Stream, file.real, flags) };
-        self.add_file_as(number, connection)
+        let stream = socket_file(Object::Stream(connection), file.real, flags);
+        self.add_file_as(number, OpenFile { socket, options, ..stream })
     }
 
     pub fn read_address(&mut self, pointer: u64, length: u64) -> Result<SocketAddress> {
@@ -102,11 +101,11 @@ impl Kernel {
         let address = match (file.object, call) {
             (_, nr::GETSOCKNAME) if let Some(address) = self.bound_address(socket)? => address,
             (Object::Connected { .. }, _) => return Err(Stop::Unsupported),
-            (Object::Stream, nr::GETSOCKNAME) => self.machine.input_socket.own,
+            (Object::Stream(_), nr::GETSOCKNAME) => self.machine.input_socket.own,
             (Object::Netlink { port, .. }, _) => {
                 SocketAddress::netlink(if call == nr::GETSOCKNAME { port } else { 0 })
             }
-            (Object::Stream, _) => self.machine.input_socket.peer,
+            (Object::Stream(connection), _) => self.machine.input_socket.peer_on(connection),
             _ => SocketAddress::of(file.real, call)?,
         };
         self.write_address(address, to, length)
@@ -119,7 +118,7 @@ impl Kernel {
             Object::Pair { from, to } if file.socket_type() != DATAGRAM => {
                 self.shut_pair(from, to, directions)
             }
-            Object::Stream => {
+            Object::Stream(_) => {
                 // Once both sides have hung up, TCP has forgotten the connection.
                 let is_tcp = file.socket.is_some_and(|kind| kind.0 != UNIX);
                 fail_if(
@@ -127,7 +126,7 @@ impl Kernel {
                     ENOTCONN,
                 )?;
                 self.open_file(socket)?.shut |= directions;
-                self.notify(|other| other.object == Object::Stream, u32::MAX);
+                self.notify(|other| other.object == file.object, u32::MAX);
             }
             _ => return Err(Stop::Unsupported),
         }

@@ -56,7 +56,6 @@ const IPV6_RECVERR: (u32, u32) = (IPV6, 25);
 const MAX_PLAIN_OPTION: u32 = 59;
 
 const SO_PEERCRED: (u32, u32) = (SOCKET_LEVEL, 17);
-const TCP_INFO: (u32, u32) = (TCP, 11);
 
 impl OpenFile {
     fn has_set(&self, option: (u32, u32)) -> bool {
@@ -116,7 +115,7 @@ impl Kernel {
             Some(_) => file.options == 0,
             None if option == TCP_INFO => file.shut == 0 && self.bound_address(socket)?.is_none(),
             // The real socket of a connection is the one that it was accepted on.
-            None if file.object == Object::Stream => INHERITED.contains(&option),
+            None if matches!(file.object, Object::Stream(_)) => INHERITED.contains(&option),
             None => {
                 option.0 == SOCKET_LEVEL && option.1 <= MAX_PLAIN_OPTION && file.options == 0
                     || INHERITED.contains(&option)
@@ -125,7 +124,7 @@ impl Kernel {
         // A shorter value is not always the start of the longer one.
         unsupported_if(!is_known || room < 4)?;
         let (mut value, size) = sys::socket_option(file.real, option)?;
-        if option == TCP_INFO && file.object == Object::Stream {
+        if option == TCP_INFO && matches!(file.object, Object::Stream(_)) {
             // The state comes first. The timings and counts behind it differ from run to run.
             let state = if self.network.has_hung_up() { CLOSE_WAIT } else { ESTABLISHED };
             value[0] = value[0] & !0xff | state;

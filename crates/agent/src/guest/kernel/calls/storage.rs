@@ -180,7 +180,7 @@ impl Kernel {
     fn advise_on_file(&mut self, number: u64, length: i64, advice: u32) -> Reply {
         const LAST_ADVICE: u32 = 5;
         let object = self.file(number)?.object;
-        fail_if(matches!(object, Object::Pipe(_)), ESPIPE)?;
+        fail_if(object.is_pipe(), ESPIPE)?;
         unsupported_if(length < 0 || advice > LAST_ADVICE || matches!(object, Object::Silent(_)))?;
         Ok(0)
     }

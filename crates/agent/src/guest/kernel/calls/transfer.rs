@@ -82,7 +82,7 @@ impl Kernel {
         let mut file = self.file(number)?;
         let can_seek = file.object.is_file() || file.object.is_device();
         if at.is_some() && !can_seek {
-            let is_sure = matches!(file.object, Object::Pipe(_)) || file.socket.is_some();
+            let is_sure = file.object.is_pipe() || file.socket.is_some();
             return Err(if is_sure { ESPIPE.into() } else { Stop::Unsupported });
         }
         fail_if(!open_for(&file), EBADF)?;
@@ -142,6 +142,12 @@ impl Kernel {
                 self.each_buffer(into, |kernel, _, to, length| kernel.get_random(to, length))?
             }
             Object::Pipe(node) => self.read_pipe(file, node, into, length)?,
+            Object::InputPipe | Object::Terminal if length == 0 => 0,
+            Object::InputPipe if self.network_events(file.object).0 == 0 => {
+                self.wait_to_go_on(file, true, 0)?
+            }
+            Object::InputPipe => self.read_network(file, into, 0)?,
+            Object::Terminal => self.read_terminal(file, into)?,
             Object::Counter { .. } | Object::Timer | Object::Signals(_) => {
                 self.read_events(number, file, into)?
             }
@@ -190,11 +196,11 @@ impl Kernel {
             }
             // One that listens cannot be written either.
             Object::Silent(POLLOUT) if room > 0 => self.await_silent(file, may_wait)?,
-            Object::Stream | Object::Datagrams if room > 0 => {
+            Object::Stream(_) | Object::Datagrams if room > 0 => {
                 if self.readiness(number)? & (POLLIN | POLLHUP) == 0 {
                     self.wait_to_go_on(file, may_wait, 0)?;
                 }
-                let whole = self.network.unread_bytes();
+                let whole = self.unread_bytes(0, true);
                 let length = self.read_network(file, into, flags)?;
                 if file.object == Object::Datagrams {
                     return Ok(Received { length, whole, passed: 0 });
@@ -210,24 +216,29 @@ impl Kernel {
         Ok(Received { length, whole: length, passed: 0 })
     }
 
-    fn read_network(&mut self, file: OpenFile, into: Buffers, flags: u64) -> Reply {
-        let (whole, is_datagram) = (self.network.unread_bytes(), file.object == Object::Datagrams);
-        let mut total = self.each_buffer(into, Self::peek_network).map_err(Stop::unless_error)?;
-        // Sequenced packets lose what does not fit, and a stream drops what is asked for so.
+    /// Reads what the input's peer has sent to `file`.
+    pub fn read_network(&mut self, file: OpenFile, into: Buffers, flags: u64) -> Reply {
+        let connection = file.object.connection().ok_or(Stop::Unsupported)?;
+        let is_datagram = file.object == Object::Datagrams;
         let has_packets = file.socket.is_some_and(|kind| kind.1 != STREAM);
+        let whole = self.unread_bytes(connection, true);
+        let part = 0..if has_packets { whole } else { MAX_TRANSFER };
+        let peek = |it: &mut Self, done, to, length| it.peek_network(connection, done, to, length);
+        let mut total = self.each_buffer_in(into, part, peek).map_err(Stop::unless_error)?;
+        // Sequenced packets lose what does not fit, and a stream drops what is asked for so.
         unsupported_if(!is_datagram && (flags & MSG_TRUNC != 0 || has_packets && total < whole))?;
         if flags & MSG_PEEK == 0 {
-            self.network.consume(if is_datagram { whole } else { total });
+            self.consume_network(connection, if is_datagram { whole } else { total });
         }
-        if let (Buffers::One(to, length), false) = (into, is_datagram || has_packets) {
+        if let (Buffers::One(to, length), false) = (into, has_packets) {
             while flags & (MSG_WAITALL | MSG_PEEK | MSG_DONTWAIT) == MSG_WAITALL
                 && file.flags & O_NONBLOCK == 0
                 && total < length
+                && !self.network.opens_next
                 && self.advance_network()
             {
-                let more =
-                    self.peek_network(0, to + total, length - total).map_err(Stop::unless_error)?;
-                self.network.consume(more);
+                let more = peek(self, 0, to + total, length - total).map_err(Stop::unless_error)?;
+                self.consume_network(connection, more);
                 total += more;
             }
         }
@@ -291,8 +302,15 @@ impl Kernel {
             {
                 return Err(ENOTCONN.into());
             }
-            (Object::Stream | Object::Datagrams | Object::Random, _) => self
-                .each_buffer(from, |kernel, _, from, length| kernel.discard_bytes(from, length))?,
+            (Object::Stream(_) | Object::Datagrams | Object::Random | Object::Terminal, _) => {
+                let sent = self.each_buffer(from, |kernel, _, from, length| {
+                    kernel.discard_bytes(from, length)
+                })?;
+                if file.object.is_input_socket() {
+                    self.note_reply(from)?;
+                }
+                sent
+            }
             _ => return Err(Stop::Unsupported),
         };
         self.advance(number, file, at, total)

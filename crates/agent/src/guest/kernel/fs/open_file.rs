@@ -45,9 +45,12 @@ pub enum Object {
         port: u32,
     },
     Epoll,
+    /// These deliver the input. A stream has the number of its connection.
     Listener,
-    Stream,
+    Stream(u8),
     Datagrams,
+    InputPipe,
+    Terminal,
     /// It had nothing to read at the snapshot, and keeps these poll bits. What might change that
     /// is watched by `Kernel::check_event_sources`.
     Silent(u32),
@@ -100,7 +103,20 @@ impl Object {
 
     /// Whether it is the socket that delivers the input.
     pub fn is_input_socket(self) -> bool {
-        matches!(self, Self::Stream | Self::Datagrams)
+        matches!(self, Self::Stream(_) | Self::Datagrams)
+    }
+
+    /// If the input's peer sends to it, the number of the connection.
+    pub fn connection(self) -> Option<usize> {
+        match self {
+            Self::Stream(number) => Some(number.into()),
+            Self::Datagrams | Self::InputPipe | Self::Terminal => Some(0),
+            _ => None,
+        }
+    }
+
+    pub fn is_pipe(self) -> bool {
+        matches!(self, Self::Pipe(_) | Self::InputPipe)
     }
 }
 

@@ -21,6 +21,7 @@ pub const TEXT_FILES: [(&[u8], Generator); 10] = [
     (b"cmdline", Kernel::describe_arguments),
     (b"comm", Kernel::describe_name),
     (b"environ", |kernel, _| {
+        unsupported_if(kernel.machine.input_word.pointer != 0)?;
         kernel.print_memory(
             kernel.process.attributes.strings[2]..kernel.process.attributes.strings[3],
         )
@@ -124,11 +125,12 @@ impl Kernel {
         unsupported_if(
             !self.files.bound.is_empty()
                 || self.files.has_closed_socket
+                || self.network.opened > 1
                 || self.network.has_hung_up(),
         )?;
         self.proc_text.add(self.real.text_of(file)?)?;
         let InputSocket { own, peer, is_connected, .. } = self.machine.input_socket;
-        let Some(stream) = self.files.in_use().find(|it| it.object == Object::Stream).copied()
+        let Some(stream) = self.files.in_use().find(|it| it.object == Object::Stream(0)).copied()
         else {
             return Ok(());
         };
@@ -177,7 +179,8 @@ impl Kernel {
         let [start, end, ..] = self.process.attributes.strings;
         // A program that has put a title over the last terminator gets other rules.
         unsupported_if(
-            self.input_argument != 0 || !matches!(self.process.memory.read::<u8>(end - 1), Ok(0)),
+            self.machine.input_word.pointer != 0
+                || !matches!(self.process.memory.read::<u8>(end - 1), Ok(0)),
         )?;
         self.print_memory(start..end)
     }

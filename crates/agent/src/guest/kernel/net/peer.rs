@@ -1,56 +1,76 @@
-//! How far the peer has got with its messages.
+//! How far the peer has got with its input.
 
+use super::unread::Unread;
 use crate::guest::prelude::*;
+
+/// What the peer sends over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Medium {
+    /// There is no peer: the input is a file or an argument.
+    None,
+    /// Connections that the program accepts.
+    Listener,
+    /// One that it has made.
+    Stream,
+    Datagrams,
+    Pipe,
+    Terminal,
+}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum PeerState {
-    /// The input is not a network input.
-    Absent,
-    /// Waiting to be accepted.
-    Connecting,
-    /// About to send its first message.
-    Connected,
-    Sending,
     Gone,
+    /// Its first message is there as soon as the program looks.
+    Starting,
+    Sending,
 }
 
 #[derive(Clone, Copy)]
 pub struct Network {
+    pub medium: Medium,
     pub peer: PeerState,
-    /// The part of the input that has arrived and is unread; `None` once it is read.
-    pub unread: Option<(u64, u64)>,
-    /// Where the message that arrived last ends.
-    pub message_end: u64,
+    /// Where its next message starts in the input; `None` after the last.
+    pub next: Option<u32>,
+    /// Whether that one goes over a new connection.
+    pub opens_next: bool,
+    /// How many connections it has opened, and how many of those the program has taken.
+    pub opened: u8,
+    pub accepted: u8,
+    pub unread: [Unread; MAX_CONNECTIONS],
     /// How often in a row the program has looked for more without waiting.
     pub misses: u32,
+    /// Where the message starts that the program has not replied to, and the kind of its last reply.
+    pub unanswered: Option<u32>,
+    pub last_reply: u32,
+    pub modes: TerminalModes,
+    /// At a terminal, whether the unread line was ended with the key for the end of a file, and whether
+    /// its last byte has become a line feed.
+    pub has_end_of_file: bool,
+    pub has_turned_return: bool,
 }
 
 impl Network {
+    pub fn begin(&mut self, medium: Medium) {
+        (self.medium, self.next, self.opened) = (medium, Some(0), 1);
+        self.accepted = (medium != Medium::Listener).into();
+        // Nobody types before the program waits for it.
+        self.peer =
+            if medium == Medium::Terminal { PeerState::Sending } else { PeerState::Starting };
+    }
+
+    /// Whether the input comes over a socket.
     pub fn is_present(&self) -> bool {
-        self.peer != PeerState::Absent
+        matches!(self.medium, Medium::Listener | Medium::Stream | Medium::Datagrams)
     }
 
     pub fn has_hung_up(&self) -> bool {
-        self.peer == PeerState::Gone
+        self.is_present() && self.peer == PeerState::Gone
     }
 
-    /// Lets the message arrive that starts at `start` of the `input`. Only a datagram can be empty.
-    pub fn deliver(&mut self, input: &[u8], start: u64, is_datagram: bool) {
-        let rest = &input[start as usize..];
-        let is_separator = |at: &usize| rest[*at] == b'\n' && rest[*at..].starts_with(NEXT_MESSAGE);
-        let end = start + (0..rest.len()).find(is_separator).unwrap_or(rest.len()) as u64;
-        let unread = (start < end || is_datagram).then_some((start, end));
-        *self = Self { peer: PeerState::Sending, unread, message_end: end, misses: 0 };
-    }
-
-    pub fn unread_bytes(&self) -> u64 {
-        self.unread.map_or(0, |(start, end)| end - start)
-    }
-
-    /// Takes `length` unread bytes.
-    pub fn consume(&mut self, length: u64) {
-        let rest = self.unread.map(|(start, end)| (start + length, end));
-        self.unread = rest.filter(|(start, end)| start < end);
+    /// Whether a connection waits to be accepted.
+    pub fn is_connecting(&self) -> bool {
+        self.accepted < self.opened
     }
 }

@@ -8,7 +8,7 @@ use crate::guest::kernel::clock::Clock;
 use crate::guest::kernel::fs::{
     Backing, FileTimer, INPUT, Lock, LockOwner, Object, OpenFile, SocketKind,
 };
-use crate::guest::kernel::net::peer::PeerState;
+use crate::guest::kernel::net::peer::Medium;
 use crate::guest::kernel::timers::as_countdown;
 use crate::guest::kernel::windows::server::MAX_PASSED;
 use crate::guest::linux::{InputSocket, RealFile, SocketAddress};
@@ -34,11 +34,11 @@ impl Kernel {
             (0..count).try_for_each(|index| step(self, Host.setup.descriptors[index]))?;
         }
         self.adopt_locks()?;
-        if self.network.is_present() {
-            let is_input =
-                |file: &OpenFile| file.object.is_input_socket() || file.object == Object::Listener;
-            self.notify(is_input, POLLIN);
-        }
+        let is_ready = |file: &OpenFile| {
+            file.object.is_input_socket()
+                || matches!(file.object, Object::Listener | Object::InputPipe)
+        };
+        self.notify(is_ready, POLLIN);
         Ok(())
     }
 
@@ -148,13 +148,23 @@ impl Kernel {
             DescriptorKind::Epoll => Object::Epoll,
             DescriptorKind::Listener | DescriptorKind::Stream | DescriptorKind::Datagrams => {
                 self.machine.input_socket = InputSocket::describe(number)?;
-                let (object, peer) = match kind {
-                    DescriptorKind::Listener => (Object::Listener, PeerState::Connecting),
-                    DescriptorKind::Stream => (Object::Stream, PeerState::Connected),
-                    _ => (Object::Datagrams, PeerState::Connected),
+                let (object, medium) = match kind {
+                    DescriptorKind::Listener => (Object::Listener, Medium::Listener),
+                    DescriptorKind::Stream => (Object::Stream(0), Medium::Stream),
+                    _ => (Object::Datagrams, Medium::Datagrams),
                 };
-                self.network.peer = peer;
+                self.network.begin(medium);
                 object
+            }
+            DescriptorKind::InputPipe => {
+                unsupported_if(flags & O_ACCMODE != O_RDONLY)?;
+                self.network.begin(Medium::Pipe);
+                Object::InputPipe
+            }
+            DescriptorKind::Terminal => {
+                self.adopt_terminal(number)?;
+                self.network.begin(Medium::Terminal);
+                Object::Terminal
             }
             DescriptorKind::Ring => Object::Ring,
             DescriptorKind::Signals => Object::Signals(value),

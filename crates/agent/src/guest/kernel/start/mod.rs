@@ -28,7 +28,8 @@ impl Kernel {
         self.process.attributes.work_before = self.clock.start.clocks[PROCESS_TIME].unwrap_or(0);
         self.adopt_timers()?;
         self.adopt_family()?;
-        self.input_argument = Host.setup.input_argument;
+        self.machine.input_word = Host.setup.input_word;
+        self.process.attributes.is_traced = Host.setup.is_traced != 0;
         self.machine.info = sys::fetch(nr::SYSINFO, [])?;
         self.machine.outputs = [None; 2];
         Ok(())

@@ -43,6 +43,10 @@ impl Memory {
         let mut next = address;
         while next < end {
             let region = match self.regions.at(next) {
+                Some(it) if write && it.is_constant && it.is_writable() => {
+                    self.let_code_change(it)?;
+                    continue;
+                }
                 Some(it) if it.is_readable() && (!write || it.is_writable()) => it,
                 Some(Region { absence: Some(Absence::Stale), .. }) => {
                     return Err(Stop::Unsupported);

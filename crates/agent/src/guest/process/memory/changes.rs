@@ -212,6 +212,12 @@ impl Memory {
         Ok(())
     }
 
+    /// Has the translations of `code` checked from now on, as the program is about to write there.
+    pub fn let_code_change(&mut self, code: Region) -> Result<(), Full> {
+        Host.ask(Request::CodeChanged, [code.start, code.end]);
+        self.replace(Region { is_constant: false, ..code })
+    }
+
     /// Gives what is mapped in the range of `region` the attributes of that. Its contents stay.
     pub fn replace(&mut self, region: Region) -> Result<(), Full> {
         self.touch(region.range());

@@ -21,7 +21,8 @@ pub struct Region {
     pub end: u64,
     pub protection: u8,
     pub has_file: bool,
-    /// Whether it holds the same code in every run, so that translations need no checking.
+    /// Whether it holds the same code in every run, so that translations need no checking. If it
+    /// is writable as well, the first write ends that.
     pub is_constant: bool,
     pub is_shared: bool,
     /// Whether it is memory that the agent uses as the program does, but that the program does not
@@ -81,7 +82,8 @@ impl Region {
     /// The most that the real kernel may allow in it. Code runs from the cache, so nothing needs to
     /// be executable, and on this processor whatever may be used may be read.
     pub fn real_protection(&self) -> u8 {
-        if self.is_readable() { self.protection & PROT_WRITE | PROT_READ } else { PROT_NONE }
+        let written = if self.is_constant { 0 } else { self.protection & PROT_WRITE };
+        if self.is_readable() { written | PROT_READ } else { PROT_NONE }
     }
 }
 

@@ -24,6 +24,8 @@ impl Memory {
         for &given in &setup.regions[..setup.region_count as usize] {
             self.adopt_region(given)?;
         }
+        let [start, end] = setup.unpacked_code;
+        self.regions.change(start..end, |it| it.is_constant = it.is_executable())?;
         if self.bounds.stack_end != 0 {
             self.limit_stack(stack_limit.max(self.bounds.stack_end - self.bounds.lowest_stack))?;
         }

@@ -1,0 +1,120 @@
+//! Finds out by trial how a program takes its input, and makes samples from network traffic.
+//!
+//! A command line names a program, but not which of its sockets matters, which files it wants beside its
+//! input, or that it needs a display. [`prepare`] runs it a few times to see, completes the [`Target`] with
+//! what it has learnt, and says what it chose. Whatever the user has set stays as it is.
+//!
+//! It serves inscio's command line only, and its items change from release to release.
+
+#![doc(hidden)]
+
+mod capture;
+mod companions;
+mod display;
+mod error;
+mod sanitizer;
+mod sockets;
+mod trial;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub use error::{Error, Result};
+use inscio_engine::Choice;
+use inscio_process::{Launcher, Platform, Source, Target};
+use tempfile::TempDir;
+
+/// Anything longer after a name's last dot is no extension.
+const MAX_EXTENSION: usize = 16;
+
+/// What the user should hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Notice {
+    Note(String),
+    Warning(String),
+}
+
+/// A program that is ready to be run, with its samples.
+#[derive(Debug)]
+pub struct Intake {
+    pub target: Target,
+    /// The files that are inputs: no companion, and a file for each conversation of a capture.
+    pub samples: Vec<PathBuf>,
+    pub notices: Vec<Notice>,
+    /// The folder with those conversations.
+    conversations: Option<TempDir>,
+}
+
+/// Tries `target` on some of its `samples`. Its source is found too if that `is_open`.
+///
+/// A program that does not get to its input is no error here: whoever runs it next says why.
+pub fn prepare(
+    target: Target,
+    samples: Vec<PathBuf>,
+    is_open: bool,
+    executor: Choice,
+) -> Result<Intake> {
+    let mut intake = Intake { target, samples, notices: Vec::new(), conversations: None };
+    intake.look_for_sanitizer(&[]);
+    intake.detect_source(is_open)?;
+    let is_linux = intake.target.platform.wine().is_none();
+    if is_linux && intake.target.source != Source::Network && intake.look_for_display()? {
+        intake.detect_source(is_open)?;
+    }
+    match intake.target.source {
+        Source::Network => intake.choose_socket(executor)?,
+        Source::File if intake.target.input_path.is_none() => intake.find_companions()?,
+        _ => {}
+    }
+    if intake.target.platform == Platform::Linux {
+        intake.look_at_code()?;
+    }
+    Ok(intake)
+}
+
+/// What follows the last dot of a sample's name, if that is an extension, unlike in
+/// `id:000007,orig:a.png,+cov`.
+pub fn extension_of(sample: &Path) -> Option<&OsStr> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+".contains(byte);
+    sample.extension().filter(|it| it.len() <= MAX_EXTENSION && it.as_bytes().iter().all(is_plain))
+}
+
+impl Intake {
+    fn note(&mut self, text: String) {
+        self.notices.push(Notice::Note(text));
+    }
+
+    fn detect_source(&mut self, is_open: bool) -> Result<()> {
+        if is_open {
+            self.target.detect_source_with(&trial::input(self.samples.first()))?;
+        }
+        if is_open && self.target.source.is_stream() {
+            let name = self.target.source.as_ref().to_lowercase();
+            self.note(format!(
+                "standard input is a {name}, as the program does not read a file there"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Sees what the program has loaded, or unpacked, by the time that it uses its input.
+    fn look_at_code(&mut self) -> Result<()> {
+        let target = trial::target_for(&self.target, self.samples.first());
+        let Some(process) = trial::unless_unread(Launcher::new(&target)?.stop_at_input(&[]))?
+        else {
+            return Ok(());
+        };
+        self.look_for_sanitizer(&Vec::from_iter(
+            process.modules()?.iter().map(|it| it.name.clone()),
+        ));
+        self.target.unpack(&process)?;
+        if let Some(copy) = &self.target.unpacked {
+            let copy = copy.display();
+            self.note(format!(
+                "the program is packed; its addresses are those of the unpacked copy {copy}"
+            ));
+        }
+        Ok(())
+    }
+}
