@@ -113,7 +113,7 @@ pub enum Samples {
     At(PathBuf),
     /// Nowhere, and it is an error if there is no campaign to resume.
     Resume,
-    /// These files, the smallest first.
+    /// These files, in this order.
     Files(Vec<PathBuf>),
 }
 

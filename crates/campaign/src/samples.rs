@@ -8,9 +8,6 @@ use std::{fs, io};
 
 use crate::{Error, Options, Result};
 
-/// Anything longer after the last dot is no extension.
-const MAX_EXTENSION: usize = 16;
-
 /// The sample at `path`, or those in and below it, smallest first. `warn` hears of those skipped.
 pub fn find_samples(path: &Path, warn: &mut dyn FnMut(String)) -> Result<Vec<PathBuf>> {
     find_samples_within(path, Options::MAX_INPUT, warn)
@@ -89,12 +86,7 @@ impl Search<'_> {
 pub(crate) fn usual_extension(samples: &[PathBuf]) -> Option<OsString> {
     let mut counts = BTreeMap::new();
     for sample in samples {
-        let extension = sample.extension().filter(|extension| {
-            let bytes = extension.as_bytes();
-            (1..=MAX_EXTENSION).contains(&bytes.len())
-                && bytes.iter().all(u8::is_ascii_alphanumeric)
-        });
-        *counts.entry(extension).or_insert(0_usize) += 1;
+        *counts.entry(inscio_process::extension_of(sample)).or_insert(0_usize) += 1;
     }
     counts.into_iter().max_by_key(|&(_, count)| count)?.0.map(OsString::from)
 }

@@ -9,10 +9,13 @@
 //! With `--call` the user says what each function takes. Only two mistakes show then: calls that never get
 //! through, and a `buffer(N)` that is too small.
 
+use std::ffi::OsStr;
+
 use inscio_address::own_frames;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
 use inscio_engine::heap::HeapAccess;
 use inscio_engine::{Fault, Limits, Status, Target};
+use inscio_process::calls::Calls;
 
 use crate::Result;
 use crate::failure::Failure;
@@ -81,13 +84,16 @@ pub enum CallMismatch {
     SmallBuffer(u64),
 }
 
+/// The trial in which each `buffer(N)` has 16 MiB more.
+const ROOMY: Arguments = [16 << 20, 0, 0, 0, 0, 0];
+
 /// The trials of one library's function. It must stay on the thread that first used it.
 #[derive(Debug)]
 pub struct CallCheck {
     target: Target,
     takes_path: bool,
-    /// Whether the user has written the calls.
-    has_calls: bool,
+    /// If the user has written the calls, the sizes of their buffers.
+    buffers: Option<Vec<u64>>,
     /// The last trial's arguments, and what runs it.
     runner: Option<(Arguments, PlainRunner)>,
     /// What [`CallCheck::of_function`] has found.
@@ -101,12 +107,13 @@ pub struct CallCheck {
 impl CallCheck {
     /// `None` unless `target` is `inscio call LIBRARY FUNCTION TAKES @@`.
     pub fn new(target: &Target) -> Option<Self> {
-        let [_, word, _, _, takes, _] = &target.command[..] else { return None };
+        let [_, word, _, function, takes, _] = &target.command[..] else { return None };
         let is_ours = std::env::current_exe().is_ok_and(|own| own == target.program);
         (is_ours && word == "call").then(|| Self {
             target: target.clone(),
             takes_path: takes == "path",
-            has_calls: takes == "calls",
+            buffers: (function.to_string_lossy().parse().ok().filter(|_| takes == "calls"))
+                .map(|calls: Calls| calls.buffer_sizes().collect()),
             runner: None,
             known: None,
             doubtful_field: None,
@@ -123,11 +130,11 @@ impl CallCheck {
         for input in PLAIN_INPUTS {
             let crash = self.crash(self.usual_arguments(input), input)?;
             self.has_passed |= crash.is_none();
-            if let Some(crash) = crash.filter(|_| found.is_none() && !self.has_calls) {
+            if let Some(crash) = crash.filter(|_| found.is_none() && self.buffers.is_none()) {
                 found = self.null_argument(&crash, input)?;
             }
         }
-        if self.has_calls {
+        if self.buffers.is_some() {
             found = (!self.has_passed).then_some(CallMismatch::AlwaysCrashes);
         } else if !self.takes_path {
             for trial in [Self::structure, Self::length_as_pointer, Self::first_access] {
@@ -148,8 +155,8 @@ impl CallCheck {
         let found = self.of_function()?;
         if found.is_some() || !failure.kind.is_crash() {
             return Ok(found);
-        } else if self.has_calls {
-            return Ok(self.own_buffer(failure, input).map(CallMismatch::SmallBuffer));
+        } else if self.buffers.is_some() {
+            return Ok(self.small_buffer(failure, input)?.map(CallMismatch::SmallBuffer));
         } else if let Some(offset) = self.doubtful_field.filter(|_| misuses_input(failure, input)) {
             // A short input is too small a block for a handle.
             return Ok(Some(CallMismatch::Field(offset)));
@@ -168,12 +175,22 @@ impl CallCheck {
         Ok((!self.has_passed).then_some(CallMismatch::AlwaysCrashes))
     }
 
-    /// The size of the block that `failure` misuses, if that is ours and not the input's.
-    fn own_buffer(&self, failure: &Failure, input: &[u8]) -> Option<u64> {
-        let block =
-            failure.heap.as_ref()?.block.as_ref().filter(|_| !misuses_input(failure, input))?;
-        let allocator = own_frames(&block.allocated).next()?;
-        (self.target.program.file_name()? == &*allocator.module).then_some(block.size)
+    /// The size of a buffer of the calls' that `failure` may come of.
+    fn small_buffer(&mut self, failure: &Failure, input: &[u8]) -> Result<Option<u64>> {
+        let sizes = self.buffers.iter().flatten().copied();
+        if let Some(block) = failure.heap.as_ref().and_then(|error| error.block.as_ref()) {
+            // A function that ends by jumping to `malloc` leaves no frame, so the size must fit too.
+            let (own, allocator) =
+                (self.target.program.file_name(), own_frames(&block.allocated).next());
+            let is_ours = allocator.is_some_and(|it| own == Some(OsStr::new(&*it.module)));
+            let size = sizes.clone().find(|&size| size == block.size);
+            return Ok(size.filter(|_| is_ours && !misuses_input(failure, input)));
+        }
+        // The heap checker may be off, and then a crash that larger buffers cure is the only sign.
+        let Some(smallest) = sizes.min().filter(|_| failure.heap.is_none()) else {
+            return Ok(None);
+        };
+        Ok(self.crash(ROOMY, input)?.is_none().then_some(smallest))
     }
 
     /// Finds the argument whose zero is the null pointer that `crash` has followed.
@@ -277,7 +294,8 @@ impl CallCheck {
             None => {
                 let mut target = self.target.clone();
                 let list = arguments.map(|argument| argument.to_string()).join(",");
-                target.command.extend((!self.has_calls).then(|| format!("--trial={list}").into()));
+                let is_trial = self.buffers.is_none() || arguments == ROOMY;
+                target.command.extend(is_trial.then(|| format!("--trial={list}").into()));
                 PlainRunner::new(&target)?
             }
         };

@@ -94,7 +94,12 @@ impl Fetched {
             let is_whole = fetch_corpus(&store, &folder, corpus)?;
             bar.show("confirming the findings here", 0, 0);
             let mut campaign = program.campaign(&folder)?;
-            campaign.target = program.try_out(campaign.target, Vec::new())?.target;
+            // The findings show best which socket they are for.
+            let inputs = claims.iter().map(|it| it.input.clone());
+            let inputs = inputs.chain(program.samples(&folder.join(SAMPLES))?).collect();
+            let intake = program.try_out(campaign.target, inputs)?;
+            crate::program::tell(&intake);
+            campaign.target = intake.target;
             run_here(campaign, &claims)?;
             notice += ", and were run again here\nTimes and runs are those of that check.";
             if !is_whole {

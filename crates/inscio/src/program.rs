@@ -208,12 +208,7 @@ impl Options {
     pub fn prepare(&self, samples: Vec<PathBuf>) -> anyhow::Result<Intake> {
         let mut intake = self.try_out(self.target()?, samples)?;
         intake.target = with_extension(&intake);
-        for notice in intake.notices.drain(..) {
-            match notice {
-                Notice::Note(text) => output::note(&text),
-                Notice::Warning(text) => output::warn(&text),
-            }
-        }
+        tell(&intake);
         Ok(intake)
     }
 
@@ -311,10 +306,20 @@ pub fn describe(status: &Status) -> String {
     }
 }
 
+/// Prints what the trials of `intake` have chosen.
+pub fn tell(intake: &Intake) {
+    for notice in &intake.notices {
+        match notice {
+            Notice::Note(text) => output::note(text),
+            Notice::Warning(text) => output::warn(text),
+        }
+    }
+}
+
 /// The target of `intake`, with the extension of the first sample unless it has one.
 fn with_extension(intake: &Intake) -> Target {
     let mut target = intake.target.clone();
-    let samples = intake.samples.first().and_then(|sample| inscio_intake::extension_of(sample));
+    let samples = intake.samples.first().and_then(|sample| inscio_process::extension_of(sample));
     target.extension = target.extension.or(samples.map(Into::into));
     target
 }

@@ -1,14 +1,14 @@
 //! Finds the files that the program wants beside its input.
 //!
 //! The input lies in a folder of its own. Each file that a run misses there is looked for beside the run's
-//! sample: `input.idx` as `sample.idx`, and any other name as it is. What is found lies beside every input
-//! from then on, and is no sample itself.
+//! sample: `input.idx` as `sample.idx`, and any other name as it is. If the program makes use of what is
+//! found, that lies beside every input from then on, and is no sample itself. A program also looks for its
+//! output file, only to see that it is not there.
 
 use std::cmp::Reverse;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use inscio_process::Companion;
 use itertools::Itertools;
@@ -16,64 +16,59 @@ use itertools::Itertools;
 use crate::trial::Trial;
 use crate::{Intake, Result};
 
-/// One sample of each extension is tried, up to so many. Others follow, up to so many and for so long.
+/// One sample of each extension is tried, up to so many, and so many of the largest.
 const MAX_EXTENSIONS: usize = 4;
-const MAX_OTHER_SAMPLES: usize = 8;
-const MAX_TIME: Duration = Duration::from_millis(300);
+const LARGEST_SAMPLES: usize = 2;
 
-/// One companion may name the next.
-const MAX_ROUNDS: usize = 16;
+/// The most files that are tried beside one sample. One may name the next.
+const MAX_CANDIDATES: usize = 32;
 
 impl Intake {
     pub(crate) fn find_companions(&mut self) -> Result<()> {
-        let size = |path: &PathBuf| path.metadata().map_or(0, |file| file.len());
-        let accompanied = self.samples.iter().filter(|sample| has_neighbour(sample));
         // Of two files that need each other, the larger is more worth mutating.
-        let first = accompanied.clone().unique_by(|sample| sample.extension()).take(MAX_EXTENSIONS);
-        let first = first.sorted_by_key(|sample| Reverse(size(sample))).cloned().collect_vec();
-        let others = accompanied
-            .filter(|it| !first.contains(it))
-            .take(MAX_OTHER_SAMPLES)
-            .cloned()
-            .collect_vec();
-        let started = Instant::now();
-        for sample in first.iter().chain(others.iter().take_while(|_| started.elapsed() < MAX_TIME))
-        {
-            for _ in 0..MAX_ROUNDS {
-                if !self.samples.contains(sample) || !self.add_companions_of(sample)? {
-                    break;
-                }
+        let by_size = |path: &&PathBuf| Reverse(path.metadata().map_or(0, |file| file.len()));
+        let accompanied = self.samples.iter().filter(|sample| has_neighbour(sample)).collect_vec();
+        let all = accompanied.iter().copied();
+        let kinds = all.clone().unique_by(|sample| sample.extension()).take(MAX_EXTENSIONS);
+        let largest = all.sorted_by_key(by_size).take(LARGEST_SAMPLES);
+        for sample in kinds.sorted_by_key(by_size).chain(largest).unique().cloned().collect_vec() {
+            if self.samples.contains(&sample) {
+                self.add_companions_of(&sample)?;
             }
         }
         Ok(())
     }
 
-    /// Says whether a run of `sample` has missed any new one.
-    fn add_companions_of(&mut self, sample: &PathBuf) -> Result<bool> {
-        let before = self.target.companions.len();
-        for name in Trial::of(&self.target, Some(sample))?.missing.into_iter().unique() {
-            let original = original_of(&name, sample);
-            let Some(companion) =
-                original.and_then(|original| Companion::new(name.clone(), original))
-            else {
-                continue;
-            };
-            if self.target.companions.iter().any(|known| known.name == name) {
+    fn add_companions_of(&mut self, sample: &PathBuf) -> Result<()> {
+        let (mut before, mut tried) = (Trial::of(&self.target, Some(sample))?, Vec::new());
+        while tried.len() < MAX_CANDIDATES {
+            let mut names = before.missing.iter().filter(|&name| !tried.contains(name));
+            let candidate = names.find_map(|name| {
+                let original = original_of(name, sample)?;
+                Some((Companion::read(name.clone(), &original).ok()?, original))
+            });
+            let Some((companion, original)) = candidate else { break };
+            let (name, mut target) = (companion.name.clone(), self.target.clone());
+            tried.push(name.clone());
+            // A program may remove a file, and then miss it.
+            if target.companions.iter().any(|known| known.name == name) {
                 continue;
             }
-            let is_alike = |other: &&PathBuf| other.extension() == sample.extension();
-            let theirs = self
-                .samples
-                .iter()
-                .filter(is_alike)
-                .filter_map(|it| original_of(&name, it))
-                .collect_vec();
+            target.companions.push(companion);
+            let after = Trial::of(&target, Some(sample))?;
+            if !(after.has_read_companion || after.has_passed && !before.has_passed) {
+                continue;
+            }
+            (self.target, before) = (target, after);
+            let alike = self.samples.iter().filter(|it| it.extension() == sample.extension());
+            let theirs = alike.filter_map(|it| original_of(&name, it)).collect_vec();
             self.samples.retain(|other| other == sample || !theirs.contains(other));
-            let (name, original) = (name.display(), companion.original.display());
-            self.note(format!("the program looks for {name} beside its input, and gets {original} with every input"));
-            self.target.companions.push(companion);
+            let (name, original) = (name.display(), original.display());
+            self.note(format!(
+                "the program looks for {name} beside its input, and gets {original} with every input"
+            ));
         }
-        Ok(self.target.companions.len() > before)
+        Ok(())
     }
 }
 

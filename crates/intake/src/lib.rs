@@ -16,17 +16,12 @@ mod sanitizer;
 mod sockets;
 mod trial;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 pub use error::{Error, Result};
 use inscio_engine::Choice;
 use inscio_process::{Launcher, Platform, Source, Target};
 use tempfile::TempDir;
-
-/// Anything longer after a name's last dot is no extension.
-const MAX_EXTENSION: usize = 16;
 
 /// What the user should hear of.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,8 +50,7 @@ pub fn prepare(
     is_open: bool,
     executor: Choice,
 ) -> Result<Intake> {
-    let mut intake = Intake { target, samples, notices: Vec::new(), conversations: None };
-    intake.look_for_sanitizer(&[]);
+    let mut intake = Intake::new(target, samples);
     intake.detect_source(is_open)?;
     let is_linux = intake.target.platform.wine().is_none();
     if is_linux && intake.target.source != Source::Network && intake.look_for_display()? {
@@ -67,20 +61,24 @@ pub fn prepare(
         Source::File if intake.target.input_path.is_none() => intake.find_companions()?,
         _ => {}
     }
-    if intake.target.platform == Platform::Linux {
-        intake.look_at_code()?;
-    }
+    intake.look_at_code()?;
     Ok(intake)
 }
 
-/// What follows the last dot of a sample's name, if that is an extension, unlike in
-/// `id:000007,orig:a.png,+cov`.
-pub fn extension_of(sample: &Path) -> Option<&OsStr> {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+".contains(byte);
-    sample.extension().filter(|it| it.len() <= MAX_EXTENSION && it.as_bytes().iter().all(is_plain))
+/// The same for another build of a program whose input is settled: it may have a sanitizer, or be packed.
+pub fn prepare_build(target: Target) -> Result<Target> {
+    let mut intake = Intake::new(target, Vec::new());
+    intake.look_at_code()?;
+    Ok(intake.target)
 }
 
 impl Intake {
+    fn new(target: Target, samples: Vec<PathBuf>) -> Self {
+        let mut intake = Self { target, samples, notices: Vec::new(), conversations: None };
+        intake.look_for_sanitizer(&[]);
+        intake
+    }
+
     fn note(&mut self, text: String) {
         self.notices.push(Notice::Note(text));
     }
@@ -100,6 +98,9 @@ impl Intake {
 
     /// Sees what the program has loaded, or unpacked, by the time that it uses its input.
     fn look_at_code(&mut self) -> Result<()> {
+        if self.target.platform != Platform::Linux {
+            return Ok(());
+        }
         let target = trial::target_for(&self.target, self.samples.first());
         let Some(process) = trial::unless_unread(Launcher::new(&target)?.stop_at_input(&[]))?
         else {

@@ -70,11 +70,15 @@ impl Intake {
             let reach = trial::unless_unread(self.reach(&inputs, executor))?.unwrap_or(0);
             best = if reach > best.0 { (reach, socket) } else { best };
         }
-        let (_, chosen) = best;
+        let (reach, chosen) = best;
+        let why = match reach > 0 && !(self.samples.is_empty() && captures.is_empty()) {
+            true => "where the samples reach the most code",
+            false => "though no sample shows that to be the right socket",
+        };
         self.target.socket = Some(chosen.name());
         let others = sockets.iter().copied().filter(|&it| it != chosen).collect_vec();
         self.note(format!(
-            "the input goes to {}, where the samples reach the most code\n\
+            "the input goes to {}, {why}\n\
              The program also waits on {}; --socket chooses.",
             chosen.name().display(),
             names(&others)

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use inscio_engine::debugger::{Action, Hook, PlainRunner};
 use inscio_engine::{Limits, Status};
-use inscio_process::{Event, Run, Target, asks_for_display};
+use inscio_process::{Event, Run, Target, asks_for_display, extension_of};
 
-use crate::{Result, extension_of};
+use crate::Result;
 
 /// What a program is tried on if there is no sample.
 const NO_SAMPLE: &[u8] = b"a line of text\n";
@@ -26,18 +26,26 @@ pub(crate) struct Trial {
     pub has_display: bool,
     /// The files that it has missed in the input's folder, by their paths from there.
     pub missing: Vec<PathBuf>,
+    /// Whether it has read the last of the files that lie there.
+    pub has_read_companion: bool,
     input_folder: PathBuf,
 }
 
 impl Trial {
     pub fn of(target: &Target, sample: Option<&PathBuf>) -> Result<Self> {
         let mut runner = PlainRunner::new(&target_for(target, sample))?;
-        let input_folder =
-            runner.input_path().parent().and_then(Path::file_name).unwrap_or_default().into();
+        let input_folder = runner
+            .launcher()
+            .input_path()
+            .parent()
+            .and_then(Path::file_name)
+            .unwrap_or_default()
+            .into();
         let mut trial = Self { input_folder, ..Self::default() };
         let run = unless_unread(runner.watch(&input(sample), LIMITS, &mut trial))?;
         trial.has_passed =
             run.is_some_and(|run| matches!(run.status, Status::Exited(0) | Status::Finished));
+        trial.has_read_companion = runner.launcher().is_last_companion_read();
         Ok(trial)
     }
 }

@@ -99,6 +99,32 @@ impl Calls {
         };
         Ok(Self(vec![Step { name: None, action: Action::Call(function.into(), values) }]))
     }
+
+    /// The names that must not be 0 for the step at `index` to be taken. They are those of its arguments that
+    /// a call may have set since the input came in. A function that refuses an input gives a null pointer.
+    pub fn needed_by(&self, index: usize) -> Vec<&str> {
+        let has_input = |step: &&Step| step.values().iter().any(Value::is_input);
+        let since_input = self.0[..index].iter().skip_while(|step| !has_input(step));
+        let calls = since_input.filter(|step| matches!(step.action, Action::Call(..)));
+        let is_set = |name: &String| {
+            let address = Value::AddressOf(Value::Name(name.clone()).into());
+            calls.clone().any(|it| it.name.as_ref() == Some(name) || it.values().contains(&address))
+        };
+        let names = self.0[index].values().iter().filter_map(|value| match value {
+            Value::Name(name) if is_set(name) => Some(&**name),
+            _ => None,
+        });
+        names.collect()
+    }
+
+    /// The sizes of the blocks that the functions are given to write to.
+    pub fn buffer_sizes(&self) -> impl Iterator<Item = u64> {
+        self.0.iter().flat_map(Step::values).filter_map(|value| match value {
+            Value::Buffer(size) => Some(*size),
+            Value::AddressOf(_) => Some(size_of::<u64>() as u64),
+            _ => None,
+        })
+    }
 }
 
 impl FromStr for Calls {
@@ -170,7 +196,13 @@ impl<'a> Parser<'a> {
 
     fn plain_value(&mut self) -> Result<Value, BadCall> {
         if let Some(quote) = ['"', '\''].into_iter().find(|&quote| self.take(quote)) {
-            return self.text(quote).map(Value::Text);
+            return match self.text(quote)? {
+                text if quote == '\'' && text.len() == 1 => Err(BadCall(format!(
+                    "one character in single quotes is unclear: write {}, or put it in double quotes",
+                    text[0]
+                ))),
+                text => Ok(Value::Text(text)),
+            };
         }
         let (start, word) = (self.rest, self.word());
         Ok(match word {
@@ -206,11 +238,23 @@ impl<'a> Parser<'a> {
         Ok(if is_negative { number.wrapping_neg() } else { number })
     }
 
-    /// The rest of a string that `quote` ends, with C's common escapes.
+    /// The rest of a string that `quote` ends.
     fn text(&mut self, quote: char) -> Result<Vec<u8>, BadCall> {
         let mut characters = self.rest.char_indices();
         while let Some((at, character)) = characters.next() {
             if character == '\\' {
+                let escape = &self.rest.as_bytes()[at + 1..];
+                let is_known = match escape {
+                    [b'x', high, low, ..] => high.is_ascii_hexdigit() && low.is_ascii_hexdigit(),
+                    [b'0', next, ..] => !next.is_ascii_digit(),
+                    [first, ..] => b"nrt\\".contains(first) || char::from(*first) == quote,
+                    [] => true,
+                };
+                if !is_known {
+                    return Err(BadCall(
+                        r"a string's escapes are \n, \r, \t, \0, \xNN, \\ and its quote".into(),
+                    ));
+                }
                 characters.next();
             } else if character == quote {
                 let text = self.rest[..at].replace(&format!("\\{quote}"), &quote.to_string());

@@ -1,5 +1,6 @@
 //! The files that a run reads and writes: its input, standard output and standard error.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, FileTimes, Metadata};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -16,6 +17,18 @@ pub const OUTPUT_LIMIT: usize = 4 << 20;
 
 /// The input's time stamp is always the same, since some programs print it.
 const INPUT_TIME: Duration = Duration::from_secs(1_700_000_000);
+
+/// Anything longer after a name's last dot is no extension.
+const MAX_EXTENSION: usize = 16;
+
+/// What follows the last dot of a sample's name, if that is an extension, unlike in
+/// `id:000007,orig:a.png,+cov`.
+#[doc(hidden)]
+pub fn extension_of(sample: &Path) -> Option<&OsStr> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-+".contains(byte);
+    let extension = sample.extension().filter(|it| (1..=MAX_EXTENSION).contains(&it.len()));
+    extension.filter(|it| it.as_encoded_bytes().iter().all(is_plain))
+}
 
 /// What tells one file from every other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,8 +87,8 @@ impl InputFile {
         for companion in &target.companions {
             let place = path.with_file_name(&companion.name);
             place.parent().map_or(Ok(()), fs::create_dir_all)?;
-            let mut copy = create(&place)?;
-            io::copy(&mut File::open(&companion.original)?, &mut copy)?;
+            let copy = create(&place)?;
+            copy.write_all_at(&companion.bytes, 0)?;
             copy.set_times(fixed_times())?;
             companions.push(place);
         }
@@ -95,6 +108,12 @@ impl InputFile {
         self.file.write_all_at(input, 0)?;
         self.file.set_len(input.len() as u64)?;
         self.file.set_times(fixed_times())
+    }
+
+    /// Whether the last companion has been read since it was made.
+    pub(crate) fn is_last_companion_read(&self) -> bool {
+        let last = self.companions.last().and_then(|path| path.symlink_metadata().ok());
+        last.is_some_and(|now| now.atime() as u64 != INPUT_TIME.as_secs())
     }
 
     /// Whether it is still in its place, with only its companions beside it, and those as they were.

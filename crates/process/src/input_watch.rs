@@ -8,7 +8,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::contain::INPUT_FOLDER;
+use crate::contain::{Files, INPUT_FOLDER};
 use crate::files::FileId;
 use crate::{Call, Source, Thread, procfs};
 
@@ -50,7 +50,7 @@ impl InputWatch {
         descriptors_awaited(thread, call).into_iter().any(|it| self.is_behind(thread, it))
     }
 
-    pub(crate) fn is_touched_by(&self, thread: Thread, call: &Call) -> bool {
+    pub(crate) fn is_touched_by(&self, thread: Thread, call: &Call, files: &Files) -> bool {
         let is_input = |descriptor| self.is_behind(thread, descriptor);
         if self.under_wine && self.source == Source::Stdin {
             // Wine asks what standard input is, and peeks at its start, before the program runs.
@@ -73,7 +73,9 @@ impl InputWatch {
                 path if self.under_wine => path.ends_with(self.tail()),
                 path => {
                     path.file_name() == Some(&self.name)
-                        && FileId::of(thread.resolve(folder, path)) == Some(self.id)
+                        && files
+                            .reach(thread, folder, path)
+                            .is_ok_and(|it| FileId::of(it) == Some(self.id))
                 }
             };
         }

@@ -68,6 +68,12 @@ impl Launcher {
         &self.target
     }
 
+    /// Whether a run has read the last of the program's companions, as far as access times tell.
+    #[doc(hidden)]
+    pub fn is_last_companion_read(&self) -> bool {
+        self.input.is_last_companion_read()
+    }
+
     /// How the program is contained.
     pub fn containment(&self) -> &Containment {
         &self.keeper.containment

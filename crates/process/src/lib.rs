@@ -46,7 +46,7 @@ pub use deprecated::MOST_TASKS;
 pub use error::{Error, NeverRead, Result, interrupt_flag};
 #[doc(hidden)]
 pub use file_watch::FileWatch;
-pub use files::OUTPUT_LIMIT;
+pub use files::{OUTPUT_LIMIT, extension_of};
 pub use launcher::{Launcher, Style};
 pub use library::{Library, LibraryFunction};
 pub use maps::{Mapping, maps, modules};

@@ -12,7 +12,11 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
 use serde::{Deserialize, Serialize};
 
+use crate::contain::INPUT_FOLDER;
 use crate::procfs;
+
+/// The folders that a program gets from us, whatever its root has there.
+pub(crate) const PROVIDED: [&str; 4] = ["/proc", "/sys", "/dev", INPUT_FOLDER];
 
 /// The folder that a program has for `/`. By default it is this machine's own.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,12 +36,19 @@ impl Root {
 
     /// What we call the absolute `path` of the program's. No link is followed.
     pub fn outside(&self, path: &Path) -> PathBuf {
-        self.folder().map_or_else(|| path.into(), |folder| below(folder, path))
+        self.folder()
+            .map_or_else(|| path.into(), |folder| below(folder, path).components().collect())
     }
 
     /// What the program calls the absolute `path` of ours, if it can see that.
     pub fn inside(&self, path: &Path) -> Option<PathBuf> {
         Some(Path::new("/").join(path.strip_prefix(self.folder().unwrap_or("/".as_ref())).ok()?))
+    }
+
+    /// The file of this machine's that the one at `path`, a path outside, stands for.
+    pub(crate) fn real(&self, path: PathBuf) -> PathBuf {
+        let is_provided = |inside: &PathBuf| PROVIDED.iter().any(|it| inside.starts_with(it));
+        self.inside(&path).filter(is_provided).unwrap_or(path)
     }
 
     /// What we call the file that the program finds at `path`, with every link followed as it would.
@@ -56,5 +67,5 @@ impl Root {
 
 /// The absolute `path` within the tree whose root we reach at `root`.
 pub(crate) fn below(root: &Path, path: &Path) -> PathBuf {
-    root.join(path.strip_prefix("/").unwrap_or(path)).components().collect()
+    root.join(path.strip_prefix("/").unwrap_or(path))
 }

@@ -5,8 +5,10 @@
 //! holds no process and no file, so it can be cloned for each worker and sent to a keeper.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bstr::ByteSlice;
@@ -67,15 +69,18 @@ pub struct Target {
 pub struct Companion {
     /// Its path from the input's folder.
     pub name: PathBuf,
-    /// The file that has its bytes.
-    pub original: PathBuf,
+    /// What it holds.
+    pub bytes: Arc<[u8]>,
 }
 
 impl Companion {
-    /// `None` unless `name` leads to a place in the input's folder, or below it.
-    pub fn new(name: PathBuf, original: PathBuf) -> Option<Self> {
+    /// One with what the file `original` holds now. `name` must lead into the input's folder.
+    pub fn read(name: PathBuf, original: &Path) -> io::Result<Self> {
         let is_below = name.components().all(|part| matches!(part, Component::Normal(_)));
-        (is_below && name.file_name().is_some()).then_some(Self { name, original })
+        if !is_below || name.file_name().is_none() {
+            return Err(io::ErrorKind::InvalidFilename.into());
+        }
+        Ok(Self { name, bytes: std::fs::read(original)?.into() })
     }
 }
 

@@ -184,12 +184,15 @@ impl Target {
         let images = mappings.iter().filter_map(|it| Some((it, Image::at(it, &mappings, memory)?)));
         let (in_place, others): (Vec<_>, Vec<_>) =
             images.partition(|(_, it)| Some(&it.headers) == own.as_ref());
-        let elsewhere = others.iter().find(|(first, _)| !first.name.is_file());
-        let copy = match (elsewhere, in_place.first()) {
+        let changed = in_place.first().filter(|(_, it)| !it.is_plain(&file, &mappings, memory));
+        // An unpacker needs no loader. Other programs have such images too: their plug-ins.
+        let needs_loader = own.is_some_and(|it| it.of_type(elf::PT_INTERP).next().is_some());
+        let is_program = |(first, image): &&(&Mapping, Image)| {
+            !needs_loader && !first.name.is_file() && image.headers.entry != 0
+        };
+        let copy = match (others.iter().find(is_program), changed) {
             (Some((_, image)), _) => image.to_file(None, memory)?,
-            (_, Some((_, image))) if !image.is_plain(&file, &mappings, memory) => {
-                image.to_file(Some(&file), memory)?
-            }
+            (_, Some((_, image))) => image.to_file(Some(&file), memory)?,
             _ => return Ok(()),
         };
         let named = executable.read_link().ok().filter(|path| path.is_file());

@@ -66,6 +66,10 @@ pub enum Error {
     /// A finding could not be read or tried again.
     #[error(transparent)]
     Findings(#[from] inscio_findings::Error),
+    /// Another build could not be tried.
+    #[doc(hidden)]
+    #[error(transparent)]
+    Intake(#[from] inscio_intake::Error),
     /// A checksum could not be repaired.
     #[error(transparent)]
     Carry(#[from] inscio_carry::Error),

@@ -132,11 +132,14 @@ fn substitute(setup: &mut Setup, build: &Path) -> Result<()> {
         let mut invocation = inscio_process::Invocation::default();
         (invocation.command, invocation.root) = (vec![build.into()], setup.file_system()?);
         setup.program = Target::of(invocation)?.program;
-        // No file has this name, so a packed build is unpacked anew.
-        setup.unpacked = setup.unpacked.take().map(|_| Default::default());
-        setup.command[0] = OsString::from(&setup.program);
+        // A program may act on the name that it is started by.
+        if setup.root.is_none() {
+            setup.command[0] = OsString::from(&setup.program);
+        }
     }
     // Its places are addresses in the old build.
-    setup.scope = Scope::default();
+    (setup.scope, setup.unpacked) = (Scope::default(), None);
+    let Target { environment, unpacked, .. } = inscio_intake::prepare_build(setup.target()?)?;
+    (setup.environment, setup.unpacked) = (environment, unpacked.map(Into::into));
     Ok(())
 }

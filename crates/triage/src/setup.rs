@@ -75,7 +75,7 @@ pub struct Setup {
     pub modules: Vec<ModuleFile>,
     /// The path that `-f` gave.
     pub input_path: Option<OsString>,
-    /// The files beside the input. Those of a setup that was loaded lie in its folder.
+    /// The files beside the input.
     pub companions: Vec<Companion>,
     /// Of several sockets, the name of the one that gets the input.
     pub chosen_socket: Option<OsString>,
@@ -188,10 +188,10 @@ impl Setup {
     /// Writes it in an instance's folder, such as `OUT/default`.
     pub fn save(&self, instance: &Path) -> Result<()> {
         let instance = Instance::at(instance);
-        for Companion { name, original, .. } in &self.companions {
+        for Companion { name, bytes, .. } in &self.companions {
             let copy = instance.path(Part::Companions).join(name);
             copy.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(Error::writing(&copy))?;
-            instance.write(&copy, &inscio_folder::read(original)?, Flush::Later)?;
+            instance.write(&copy, bytes, Flush::Later)?;
         }
         Ok(instance.save_setup(&self.to_stored())?)
     }
@@ -277,7 +277,7 @@ impl Setup {
         let companion = |name: OsText| {
             let name: PathBuf = name.into_os();
             let original = instance.path(Part::Companions).join(&name);
-            Companion::new(name, original).ok_or("a companion lies outside the input's folder")
+            Companion::read(name, &original).map_err(|_| "a file in companions/ cannot be read")
         };
         let time = Duration::from_millis(stored.milliseconds.into());
         let mut scope = Scope::default();

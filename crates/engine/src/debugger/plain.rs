@@ -3,7 +3,7 @@
 //! A plain run has no breakpoints and no agent, the user's environment and random addresses. It is
 //! still contained and traced, which is how its stack is taken when it fails.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use inscio_address::Location;
@@ -103,9 +103,10 @@ impl PlainRunner {
         })
     }
 
-    /// The input file's path as the program sees it.
-    pub fn input_path(&self) -> &Path {
-        self.launcher.input_path()
+    /// What starts its runs.
+    #[doc(hidden)]
+    pub fn launcher(&self) -> &Launcher {
+        &self.launcher
     }
 
     /// Runs `input` in `style`, with a `hook` from the first use of the input on. The processes stay

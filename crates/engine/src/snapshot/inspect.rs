@@ -205,7 +205,7 @@ impl Inspector for Snapshot {
 
     fn count_blocks(&mut self, blocks: &BlockMap) -> Result<()> {
         self.leave()?;
-        self.counted = self.with_prefix(blocks)?;
+        self.counted = self.with_start_up(blocks)?;
         Ok(())
     }
 

@@ -188,7 +188,7 @@ impl Snapshot {
     }
 
     /// Pairs `blocks` with those of them that are hit before the snapshot.
-    fn with_prefix(&self, blocks: &BlockMap) -> Result<(Vec<ModuleBlocks>, BlocksHit)> {
+    fn with_start_up(&self, blocks: &BlockMap) -> Result<(Vec<ModuleBlocks>, BlocksHit)> {
         if let Some(known) =
             [&self.counted, &self.probed].into_iter().find(|known| known.0 == blocks)
         {
@@ -354,7 +354,7 @@ impl Executor for Snapshot {
     fn observe(&mut self, input: &[u8], blocks: &BlockMap) -> Result<Observation> {
         self.leave()?;
         self.start_at_first_snapshot()?;
-        let blocks = self.with_prefix(blocks)?;
+        let blocks = self.with_start_up(blocks)?;
         self.probe_blocks(&blocks)?;
         let level = if blocks.0.is_empty() { Level::Edges } else { Level::Blocks };
         let task = Task {

@@ -25,6 +25,7 @@ pub enum Takes {
     /// The input file's path
     Path,
     /// Whatever its calls say, which stand in the place of its name with semicolons between them
+    #[value(hide = true)]
     Calls,
 }
 
@@ -54,18 +55,20 @@ pub struct Options {
     takes: Takes,
     /// The input
     file: PathBuf,
-    /// Pass these six arguments, and say whether the function has changed the buffer
+    /// Pass these six arguments, and say whether the function has changed the buffer. With calls,
+    /// the first is added to the size of each buffer
     #[arg(long, hide = true, value_delimiter = ',')]
     trial: Option<Vec<u64>>,
 }
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { library: path, function, takes, file, trial } = options;
-    let Calls(steps) = Calls::of_command(&function, takes.name())?;
+    let calls = Calls::of_command(&function, takes.name())?;
+    let Calls(steps) = &calls;
     let library =
         Library::load(&path).with_context(|| format!("cannot load {}", path.display()))?;
     let mut functions = BTreeMap::new();
-    for step in &steps {
+    for step in steps {
         if let Action::Call(name, _) = &step.action {
             functions.insert(name.as_str(), find(&library, &path, name)?);
         }
@@ -74,16 +77,21 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         let words = vec![address_of(terminated(path.as_os_str().as_bytes().into())), 0].leak();
         initialize.call_with(&[1, words.as_mut_ptr() as u64].map(|it| cell(it).as_ptr() as u64));
     }
+    let extra_room = trial.iter().flatten().next().map_or(0, |&size| size);
     if let Some((trial, &function)) = trial.zip(functions.get(&*function)) {
         return try_arguments(function, takes, &file, trial);
     }
-    let mut values = Values { file: &file, input: (0, 0), names: BTreeMap::new() };
+    let mut values = Values { file: &file, input: (0, 0), extra_room, names: BTreeMap::new() };
     let first_read = steps.iter().position(Step::reads_input);
     for (index, step) in steps.iter().enumerate() {
         // The snapshot is taken here, so the steps before this one run only once.
         if first_read == Some(index) {
             let bytes = terminated(read(&file)?);
             values.input = (address_of(bytes), bytes.len() as u64 - 1);
+        }
+        if calls.needed_by(index).iter().any(|name| values.names[name].load(Ordering::Relaxed) == 0)
+        {
+            break;
         }
         let arguments = Vec::from_iter(step.values().iter().map(|value| values.get(value)));
         let result = match &step.action {
@@ -115,6 +123,8 @@ struct Values<'a> {
     file: &'a Path,
     /// The input's address and length, once it has been read.
     input: (u64, u64),
+    /// How much larger each buffer is than the user has said.
+    extra_room: u64,
     names: BTreeMap<&'a str, &'static AtomicU64>,
 }
 
@@ -127,7 +137,7 @@ impl Values<'_> {
             Value::Data => self.input.0,
             Value::Size => self.input.1,
             Value::Path => address_of(terminated(self.file.as_os_str().as_bytes().into())),
-            Value::Buffer(size) => address_of(vec![0; *size as usize].leak()),
+            Value::Buffer(size) => address_of(vec![0; (size + self.extra_room) as usize].leak()),
             Value::AddressOf(inner) => match &**inner {
                 Value::Name(name) => self.names[&**name].as_ptr() as u64,
                 other => cell(self.get(other)).as_ptr() as u64,

@@ -14,6 +14,7 @@ fn a_handle_comes_from_a_result_a_buffer_or_an_argument() {
         &["p = parser_new(0)", "parser_feed(p, data, size)"][..],
         &["p = buffer(208)", "parser_init(p)", "parser_feed(p, data, size)"],
         &["int = 0", r#"parser_open("a \"b\"", &int)"#, late],
+        &["document = load(data, size)", "walk(document)"],
     ] {
         Case::library().finds_the_crash(&fuzz(calls));
     }
@@ -44,4 +45,19 @@ fn wrong_calls_are_refused_or_confirm_nothing() {
         "{findings:#}"
     );
     assert!(case.confirmed().is_empty());
+}
+
+#[test]
+fn an_overrun_is_the_librarys_bug_only_in_a_block_of_its_own() {
+    for (target, start, options, status) in [
+        ("small_new()", "! ", "", "confirmed"),
+        ("buffer(24)", "! ", "", "unconfirmed"),
+        ("buffer(24)", "!!", "--no-heap-check", "unconfirmed"),
+    ] {
+        let case = Case::library().with("samples/good.rec", format!("{start:40}"));
+        let fuzz = fuzz(&[&format!("to = {target}"), "copy_all(to, data, size)"]);
+        case.run(&format!("{fuzz} -E 3000 {options}")).exits(0);
+        let findings = case.json("inscio findings inscio-out --json");
+        assert_eq!(findings["findings"][0]["status"], status, "{target} {start}: {findings:#}");
+    }
 }

@@ -37,7 +37,7 @@ impl Case {
 
     /// `handles.c`, as `libparse.so`.
     fn library() -> Self {
-        Self::of(program!("handles.c", "-shared", "-fPIC"), "libparse.so")
+        Self::of(program!("handles.c", "-O2", "-shared", "-fPIC"), "libparse.so")
     }
 
     fn of(program: Program, name: &str) -> Self {

@@ -113,3 +113,23 @@ fn a_capture_is_a_sample_for_a_server_and_a_file_for_others() {
     let shown = case.json("inscio run --json -i whole.pcap -- ./client --port 21");
     assert_eq!(shown["stdout"], "250 fine\r\n");
 }
+
+#[test]
+fn a_link_on_the_way_to_a_unix_socket_does_not_lead_to_the_real_one() {
+    let case = Case::new("local_server").with("run/other", "");
+    let real = std::os::unix::net::UnixListener::bind(case.path("run/socket")).unwrap();
+    let run = "inscio run -i samples/good.rec -- ./program link/socket";
+    let ran = case.run(&format!(r#"ln -s "$PWD/run" link; {run}"#)).exits(0);
+    assert!(ran.stdout.contains("530 who?"), "{ran:#?}");
+    real.set_nonblocking(true).unwrap();
+    assert!(real.accept().is_err());
+}
+
+#[test]
+fn a_resumed_campaign_keeps_its_socket() {
+    let case = server().with("samples/login", LOGIN);
+    case.run("inscio fuzz -i samples -E 2 --socket 8081 -- ./server --port 8080").exits(0);
+    case.run("inscio fuzz -i samples -E 2 -- ./server --port 8080").exits(0);
+    let setup = fs::read_to_string(case.path("inscio-out/default/setup.json")).unwrap();
+    assert!(setup.contains(r#""chosen_socket": "8081""#), "{setup}");
+}

@@ -13,7 +13,7 @@ pub fn firmware() -> Case {
         for file in $(ldd program | grep -o '/[^ ]*'); do
             cp -L "$file" rootfs/opt; mkdir -p "rootfs${file%/*}"; ln -s "/opt/${file##*/}" "rootfs$file"
         done
-        mv program rootfs/opt; ln -s /opt/program rootfs/bin/program"#;
+        mv program rootfs/opt/multi; ln -s /opt/multi rootfs/bin/program"#;
     case.run(script).exits(0);
     case
 }
@@ -35,8 +35,10 @@ fn a_program_runs_in_another_file_system_and_leaves_that_alone() {
     }
     case.run("inscio fuzz -i samples -E 500 --root rootfs -o short -- /bin/program @@").exits(0);
     assert!(!case.path("rootfs/etc/written").exists() && !case.path("rootfs/proc").exists());
-    case.finds_the_crash("inscio fuzz -i samples --root rootfs -- /bin/program @@");
-    assert_eq!(case.confirmed()[0]["frames"][0]["module"], "program");
+    case.finds_the_crash(
+        "inscio fuzz -i samples --root rootfs --env PATH=/bin:/opt -- /bin/program @@",
+    );
+    assert_eq!(case.confirmed()[0]["frames"][0]["module"], "multi");
 
     case.run("inscio fuzz --root rootfs -- /bin/cat @@").exits(2).says("does not exist");
     case.run("inscio fuzz --root absent -- /bin/cat @@").exits(2).says("--root absent");

@@ -33,6 +33,34 @@ fn a_program_that_looks_for_a_debugger_finds_none() {
 }
 
 #[test]
+fn a_crash_for_want_of_real_tracing_is_not_confirmed() {
+    let case = Case::new("tracing");
+    case.run("./program samples/good.rec").exits(0);
+    case.run("inscio fuzz -i samples -E 2 -- ./program @@");
+    let finding = &case.json("inscio findings inscio-out --json")["findings"][0];
+    assert!(finding["note"].as_str().unwrap().contains("ptrace"), "{finding:#}");
+    assert_eq!(finding["status"], "unconfirmed");
+}
+
+#[test]
+fn a_plug_in_from_memory_does_not_make_a_program_packed() {
+    let library = program!("handles.c", "-shared", "-fPIC", "-Wl,-z,noseparate-code,-e,parse");
+    let case =
+        Case::new("with_plug_in").with("libparse.so", std::fs::read(library.path()).unwrap());
+    let ran = case.run("inscio run -i samples/good.rec -- ./program @@").exits(0);
+    assert!(ran.stdout.contains("status 0") && !ran.stderr.contains("packed"), "{ran:#?}");
+}
+
+#[test]
+fn a_sanitizers_report_in_another_build_is_no_fix() {
+    let Some(other) = sanitized("cc") else { return };
+    let case = Case::new("from_file").with("samples/bad.rec", "boom");
+    case.run("inscio fuzz -i samples -E 2 -- ./program @@").exits(0);
+    let build = other.path("program").display().to_string();
+    case.run(&format!("inscio replay inscio-out --all --program {build}")).exits(1);
+}
+
+#[test]
 fn a_packed_program_is_covered_and_ranked_by_what_it_unpacks() {
     for flags in [&["-static"][..], &[]] {
         let case = Case::with_flags("unpacked", flags).with("patching", "skip");

@@ -39,6 +39,12 @@ fn a_fixed_path_leaves_the_users_file_there_as_it_is() {
     case.finds_the_crash("inscio fuzz -i samples -f settings.conf -- ./program");
     assert_eq!(fs::read(case.path("settings.conf")).unwrap(), b"the user's");
 
+    // While one reproducer has put that file aside, another does not start.
+    let script =
+        case.path(case.confirmed()[0]["reproducer"].as_str().unwrap()).join("reproduce.sh");
+    case.run(&format!("{0} {0}", script.display())).exits(2).says("Another reproducer");
+    assert_eq!(fs::read(case.path("settings.conf")).unwrap(), b"the user's");
+
     // Neither a link nor --allow-write lets the input out of the view.
     case.run(
         r#"ln -s "$PWD" link; inscio run -i samples/good.rec -f link/settings.conf -- ./program"#,
@@ -74,5 +80,14 @@ fn companions_lie_beside_the_input_and_are_no_samples() {
     assert!(names.len() == 2 && names.iter().all(|name| name.ends_with(".rec")), "{names:?}");
 
     // The output folder has all that it takes to go on.
-    case.finds_the_crash("rm -r samples; inscio fuzz -i - -- ./program @@");
+    case.finds_the_crash("rm -r samples; inscio fuzz -i - -- $PWD/program @@");
+    let case = case.with("more/new.rec", "new text");
+    case.run("inscio fuzz -i more -E 2 -- ./program @@; inscio replay inscio-out --all").exits(1);
+}
+
+#[test]
+fn a_file_that_the_program_only_wants_absent_is_no_companion() {
+    let case = Case::new("with_output").with("samples/good.out", "good");
+    let shown = case.json("inscio run --json -i samples/good.rec -- ./program @@");
+    assert_eq!(shown["status"], 0);
 }

@@ -45,3 +45,15 @@ void parser_init(struct parser *parser) {
 int feed_late(int a, int b, int c, int d, int e, long minus, struct parser *parser, char **bytes, size_t *length) {
     return minus == -6 ? parser_feed(parser, *bytes, *length) : 0;
 }
+
+// It refuses most inputs.
+char *load(const char *bytes, size_t length) { return strncmp(bytes, "good", 4) ? NULL : strdup(bytes + 4); }
+
+int walk(const char *document) { return *document && parse(document + 1, strlen(document + 1)); }
+
+// With optimisation it leaves no frame.
+void *small_new(void) { return calloc(1, 24); }
+
+void copy_all(char *to, const char *bytes, size_t length) {
+    if (length > 30 && *bytes == '!') memset(to, 1, bytes[1] == '!' ? 4 << 20 : 30);
+}

@@ -1,6 +1,7 @@
 // Takes its input in one of many ways, which -DWAY names, and crashes on "boom".
 #define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
@@ -11,7 +12,9 @@
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/un.h>
+#include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -69,7 +72,18 @@ static void with_companions(char **words) {
     from_file(words);
 }
 
+// Like bzip2, it will not replace the file that NAME.rec would become.
+static void with_output(char **words) {
+    char path[PATH_MAX];
+    strcpy(strrchr(strcpy(path, words[1]), '.'), ".out");
+    need(open(path, O_RDONLY) < 0);
+    from_file(words);
+}
+
+// Like busybox, it acts on its name.
 static void in_firmware(char **words) {
+    struct statfs proc;
+    need(!strcmp(basename(words[0]), "program") && !statfs("/proc", &proc) && proc.f_type == 0x9fa0);
     need(!strcmp(load("/etc/firmware"), "router") && access("/etc/passwd", F_OK));
     need(write(creat("/etc/written", 0644), "x", 1) == 1 && !access("/proc/self/maps", R_OK));
     from_file(words);
@@ -104,6 +118,24 @@ static void alone(char **words) {
     load(words[1]);
     need(ptrace(PTRACE_TRACEME, 0, 0, 0) == 0 && ptrace(PTRACE_TRACEME, 0, 0, 0) == -1);
     parse(text);
+}
+
+// Starts a program as a debugger does, and aborts unless that stops for it.
+static void tracing(char **words) {
+    int status;
+    load(words[1]);
+    if (!fork()) ptrace(PTRACE_TRACEME, 0, 0, 0), execl("/bin/true", "true", NULL);
+    if (wait(&status) < 0 || !WIFSTOPPED(status)) abort();
+}
+
+// Loads a copy of ./libparse.so that no folder holds.
+static void with_plug_in(char **words) {
+    static char bytes[1 << 20];
+    int copy = memfd_create("plug-in", 0);
+    need(write(copy, bytes, read(open("libparse.so", O_RDONLY), bytes, sizeof bytes)) > 0);
+    sprintf(bytes, "/proc/self/fd/%d", copy);
+    need(dlopen(bytes, RTLD_NOW) != NULL);
+    from_file(words);
 }
 
 // Leaves its code in memory that no file is behind, and writes there if the input says so.
@@ -165,6 +197,14 @@ static void server(char **words) {
         if (*take(client)) dprintf(client, "up\n");
         close(client);
     }
+}
+
+static void local_server(char **words) {
+    struct sockaddr_un address = {AF_UNIX};
+    int server = socket(AF_UNIX, SOCK_STREAM, 0);
+    unlink(strcpy(address.sun_path, words[1]));
+    need(!bind(server, (void *)&address, sizeof address) && !listen(server, 8));
+    converse(server);
 }
 
 static int call(int port) {

@@ -15,7 +15,9 @@ use libc::*;
 use nix::unistd::geteuid;
 use seccompiler::SeccompCmpOp;
 
-use super::operands::{Effect, SYS_file_setattr, SYS_removexattrat, SYS_setxattrat, operands};
+use super::operands::{
+    Effect, Files, SYS_file_setattr, SYS_removexattrat, SYS_setxattrat, operands,
+};
 use super::refusals::{self, USING_THE_NETWORK};
 use super::restrict::{self, SeccompRules, WRITABLE_DEVICES};
 use crate::files::FileId;
@@ -154,7 +156,7 @@ impl Guard {
         let operand = operands(thread, call).pop().filter(|it| !it.is_nameless(thread))?;
         let is_writable = |path: &Path| self.writable.iter().any(|it| path.starts_with(it));
         let is_device = |path: &Path| WRITABLE_DEVICES.map(Path::new).contains(&path);
-        match operand.locate(thread, Path::new("/")) {
+        match operand.locate(thread, &Files::real()) {
             Ok(path) if is_writable(&path) => None,
             Ok(path) if call.number == SYS_ioctl && is_device(&path) => None,
             Ok(path) => match path.symlink_metadata() {
@@ -183,7 +185,7 @@ impl Guard {
                 !headers.map(address).any(names_peer)
             }
             SYS_connect if i32::from(family(second)) == AF_UNIX => {
-                let peer = || refusals::missing_peer(thread, call, ECONNREFUSED, Path::new("/"));
+                let peer = || refusals::missing_peer(thread, call, ECONNREFUSED, &Files::real());
                 self.denial = self.denial.or_else(peer);
                 return Some(ECONNREFUSED);
             }

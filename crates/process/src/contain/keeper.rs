@@ -10,7 +10,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64, Ordering};
 
 use inscio_agent::layout::MAX_ARGUMENT_LENGTH;
 use nix::sys::socket::{getsockopt, sockopt};
@@ -18,6 +18,7 @@ use nix::sys::statfs::fstatfs;
 use tempfile::TempDir;
 
 use super::channel::{Channel, Request};
+use super::operands::Files;
 use super::spawn::{KeeperConfig, is_privileged};
 use super::{
     Containment, Guard, SpawnOptions, display, during, namespaces, restrict, scratch, serve,
@@ -40,6 +41,7 @@ pub(crate) struct Keeper {
     pub(crate) containment: Containment,
     /// The top of the view.
     root: File,
+    pub(crate) files: Files,
     pub(crate) input_path: PathBuf,
     pub(crate) target: Target,
     pub(crate) stdout: Stream,
@@ -51,7 +53,7 @@ pub(crate) struct Keeper {
     /// The size of the view itself, before any run.
     bare_size: u64,
     /// The process of the program's display.
-    display_server: Option<i32>,
+    display_server: AtomicI32,
 }
 
 /// A process that will run the program once it is told to proceed.
@@ -86,7 +88,8 @@ impl Keeper {
             target.watch.ignore(path);
         }
         if let Some(path) = target.input_path.as_deref().map(Path::new)
-            && target.writable.iter().any(|it| target.root.outside(path).starts_with(it))
+            && (target.writable.iter().any(|it| target.root.outside(path).starts_with(it))
+                || !target.companions.is_empty())
         {
             return Err(Error::BadInputPath(path.into()));
         }
@@ -162,7 +165,9 @@ impl Keeper {
             process.channel.next_reply()?.descriptor.ok_or(io::ErrorKind::InvalidData)?.into();
         let (target, tree) = (target.clone(), AtomicU64::new(0));
         let bare_size = if scratch.is_none() { scratch::size_of_view(&root) } else { 0 };
-        let mut keeper = Self {
+        let view = procfs::path("self", format_args!("fd/{}", root.as_raw_fd()));
+        Ok(Self {
+            files: Files { view, root: target.root.clone() },
             process,
             containment,
             root,
@@ -173,21 +178,29 @@ impl Keeper {
             tree,
             scratch,
             bare_size,
-            display_server: None,
-        };
-        if keeper.target.display_server.is_some() {
-            let socket = keeper.socket(libc::AF_UNIX, libc::SOCK_STREAM)?;
-            display::endpoint().connect(&socket).map_err(during("reach Xvfb"))?;
-            keeper.display_server = Some(getsockopt(&socket, sockopt::PeerCredentials)?.pid());
-        }
-        Ok(keeper)
+            display_server: AtomicI32::new(0),
+        })
     }
 
     /// Whether the display works, perhaps on something that the program waits for.
     pub(crate) fn is_display_busy(&self) -> bool {
-        self.display_server.is_some_and(|id| {
-            matches!(procfs::stat_fields(&procfs::read(id, "stat")).next(), Some("R" | "D"))
-        })
+        if self.target.display_server.is_none() {
+            return false;
+        }
+        let stat = procfs::read(self.display_server.load(Ordering::Relaxed), "stat");
+        match procfs::stat_fields(&stat).next() {
+            Some(state) => matches!(state, "R" | "D"),
+            // It is not known yet, or has been started again.
+            None => self.find_display_server().is_ok(),
+        }
+    }
+
+    fn find_display_server(&self) -> io::Result<()> {
+        let socket = self.socket(libc::AF_UNIX, libc::SOCK_STREAM)?;
+        display::endpoint().connect(&socket)?;
+        let id = getsockopt(&socket, sockopt::PeerCredentials)?.pid();
+        self.display_server.store(id, Ordering::Relaxed);
+        Ok(())
     }
 
     /// What vets the calls that Landlock cannot, where there are no namespaces.
@@ -199,12 +212,7 @@ impl Keeper {
 
     /// A path by which we reach what the program calls `path`.
     pub(crate) fn outside(&self, path: &Path) -> PathBuf {
-        below(&self.view(), &self.target.root.outside(path))
-    }
-
-    /// A path by which we reach the top of the view.
-    pub(crate) fn view(&self) -> PathBuf {
-        procfs::path("self", format_args!("fd/{}", self.root.as_raw_fd()))
+        below(&self.files.view, &self.target.root.outside(path))
     }
 
     /// How many more files the view has room for. Any write to the view takes at least one.

@@ -26,6 +26,7 @@ pub use display::asks_for_display;
 pub(crate) use guard::Guard;
 pub(crate) use keeper::{Keeper, Spawned};
 pub(crate) use monitor::ViewMonitor;
+pub(crate) use operands::Files;
 pub(crate) use spawn::SpawnOptions;
 pub(crate) use view::INPUT_FOLDER;
 

@@ -63,7 +63,7 @@ pub(crate) struct ViewMonitor {
 
 impl ViewMonitor {
     pub(crate) fn new(keeper: Arc<Keeper>) -> Self {
-        let identities = Identities::new(keeper.view());
+        let identities = Identities::new(keeper.files.view.clone());
         Self { keeper, identities, calls: HashMap::new(), denial: None, overhead: Duration::ZERO }
     }
 
@@ -90,7 +90,7 @@ impl ViewMonitor {
         self.overhead = (self.overhead + CALL_COST).min(MAX_EXCUSED_TIME);
         let mut files = Vec::new();
         for operand in operands(thread, call) {
-            let Ok(path) = operand.locate(thread, &self.identities.view) else { break };
+            let Ok(path) = operand.locate(thread, &self.keeper.files) else { break };
             if operand.effect != Effect::Reads {
                 // Writes are not seen. One that has found no room shows until something is removed.
                 self.denial = self.denial();
@@ -126,7 +126,7 @@ impl ViewMonitor {
         let denial = denial.filter(|&denial| has_input || denial != USING_A_SPECIAL_FILE);
         let privilege = || refusals::missing_privilege(call, errno).filter(|_| has_input);
         let peer = || {
-            refusals::missing_peer(thread, call, errno, &self.identities.view).filter(|_| has_input)
+            refusals::missing_peer(thread, call, errno, &self.keeper.files).filter(|_| has_input)
         };
         self.denial = self.denial.or(denial).or_else(privilege).or_else(peer);
     }

@@ -10,7 +10,7 @@ use std::{fs, io};
 use libc::*;
 
 use crate::root::below;
-use crate::{Call, Thread};
+use crate::{Call, Root, Thread};
 
 pub(super) const SYS_setxattrat: i64 = 463;
 pub(super) const SYS_removexattrat: i64 = 466;
@@ -30,6 +30,28 @@ pub(super) enum Effect {
     Names,
     /// It changes its mode, owner, times, flags or extended attributes.
     Labels,
+}
+
+/// The files that a program sees.
+#[derive(Clone, Debug)]
+pub(crate) struct Files {
+    /// Where we reach the top of the view.
+    pub(crate) view: PathBuf,
+    pub(crate) root: Root,
+}
+
+impl Files {
+    /// Those of a program that has no view.
+    pub(super) fn real() -> Self {
+        Self { view: "/".into(), root: Root::default() }
+    }
+
+    /// A path by which we reach what `thread` calls `name`, from the descriptor `folder`. It has no
+    /// link that would lead us to a file of our own.
+    pub(crate) fn reach(&self, thread: Thread, folder: i32, name: &Path) -> io::Result<PathBuf> {
+        let operand = Operand { folder: folder as u64, ..Operand::BY_NAME };
+        Ok(below(&self.view, &operand.locate_named(thread, self, name)?))
+    }
 }
 
 /// A file that a call names.
@@ -114,8 +136,7 @@ impl Operand {
     }
 
     /// Its absolute path, with no symbolic link on the way. The file need not exist.
-    /// `files` is where we reach the root of the files that the program sees.
-    pub(super) fn locate(self, thread: Thread, files: &Path) -> io::Result<PathBuf> {
+    pub(super) fn locate(self, thread: Thread, files: &Files) -> io::Result<PathBuf> {
         self.locate_named(thread, files, OsStr::from_bytes(&thread.read_string(self.path)).as_ref())
     }
 
@@ -123,7 +144,7 @@ impl Operand {
     pub(super) fn locate_named(
         self,
         thread: Thread,
-        files: &Path,
+        files: &Files,
         name: &Path,
     ) -> io::Result<PathBuf> {
         // The kernel would resolve absolute links and `/proc/self` as ours, so the path is walked here.
@@ -134,17 +155,18 @@ impl Operand {
             AT_FDCWD => fs::read_link(own.join("cwd"))?,
             descriptor => fs::read_link(thread.descriptor_path(descriptor))?,
         };
+        let proc = files.root.outside("/proc".as_ref());
         let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
         let (mut steps, mut links) = (reversed(name), 0);
         while let Some(step) = steps.pop() {
             match step.as_bytes() {
                 b"/" | b"." => {}
                 b".." => _ = found != root && found.pop(),
-                b"self" | b"thread-self" if found == Path::new("/proc") => found.clone_from(&own),
+                b"self" | b"thread-self" if found == proc => found.clone_from(&own),
                 _ => {
                     found.push(step);
                     let is_magic = found.starts_with(&own);
-                    let link = if is_magic { found.clone() } else { below(files, &found) };
+                    let link = if is_magic { found.clone() } else { below(&files.view, &found) };
                     let Ok(target) = fs::read_link(link) else { continue };
                     if steps.is_empty() && !self.follows {
                         break;
@@ -161,6 +183,9 @@ impl Operand {
             }
         }
         // The link of a pipe or a socket holds no path.
-        if found.is_absolute() { Ok(found) } else { Err(io::Error::from_raw_os_error(EBADF)) }
+        found
+            .is_absolute()
+            .then(|| files.root.real(found))
+            .ok_or(io::Error::from_raw_os_error(EBADF))
     }
 }

@@ -4,12 +4,11 @@
 
 use std::fs;
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
 
 use libc::*;
 use nix::unistd::geteuid;
 
-use super::operands::Operand;
+use super::operands::{Files, Operand};
 use crate::network::address_argument;
 use crate::{Call, Endpoint, Thread, procfs};
 
@@ -47,12 +46,12 @@ pub(super) fn missing_privilege(call: &Call, errno: i32) -> Option<&'static str>
 }
 
 /// What the program was kept from, if the peer that `call` names would have been there with no
-/// containment. `errno` is the call's, or 0, and `files` the root of the files that it sees.
+/// containment. `errno` is the call's, or 0.
 pub(super) fn missing_peer(
     thread: Thread,
     call: &Call,
     errno: i32,
-    files: &Path,
+    files: &Files,
 ) -> Option<&'static str> {
     const OTHER_PROGRAM: &str = "reaching another program's socket";
     let is_refused = [ECONNREFUSED, ENOENT].contains(&errno);
@@ -68,7 +67,8 @@ pub(super) fn missing_peer(
         }
         Endpoint::Path(name) if is_refused => {
             let path = Operand::BY_NAME.locate_named(thread, files, &name).ok()?;
-            let is_optional = OPTIONAL_SOCKETS.iter().any(|socket| path.starts_with(socket));
+            let inside = files.root.inside(&path).unwrap_or_else(|| path.clone());
+            let is_optional = OPTIONAL_SOCKETS.iter().any(|socket| inside.starts_with(socket));
             (!is_optional && path.metadata().ok()?.file_type().is_socket()).then_some(OTHER_PROGRAM)
         }
         Endpoint::Abstract(name) if is_refused => {

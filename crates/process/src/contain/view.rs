@@ -3,7 +3,8 @@
 //! Without privileges, an overlay cannot cover a folder that has mounts below it. Such folders, the
 //! root first, are rebuilt in a tmpfs, and each of their entries is mounted on its own.
 //!
-//! For a program with a root of its own, the view has only that folder, at its usual path.
+//! For a program with a root of its own, the view has only that folder, at its usual path. Links lead from
+//! the top to the `/dev` and the others that are provided in there.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -24,7 +25,7 @@ use nix::unistd::{AccessFlags, access, chdir, getegid, geteuid, pivot_root};
 use super::during;
 use super::scratch::{MAX_FILES, MAX_WRITTEN_BYTES, remove};
 use crate::Target;
-use crate::root::below;
+use crate::root::{PROVIDED, below};
 
 /// Where the input file lies in the view.
 pub(crate) const INPUT_FOLDER: &str = "/inscio-input";
@@ -80,8 +81,8 @@ impl View {
         mount_proc()?;
 
         let root = &target.root;
-        let [top, proc, sys, dev, inputs] =
-            ["/", "/proc", "/sys", "/dev", INPUT_FOLDER].map(|path| root.outside(path.as_ref()));
+        let top = root.outside("/".as_ref());
+        let [proc, sys, dev, inputs] = PROVIDED.map(|path| root.outside(path.as_ref()));
         let mut view = Self {
             own: vec![proc.clone(), sys.clone(), dev.clone(), inputs.clone()],
             ..Self::default()
@@ -92,6 +93,10 @@ impl View {
         }
         if root.folder().is_some() {
             bind("/proc".as_ref(), &proc)?;
+            // That of /proc is there already, as is one that holds the root.
+            for path in PROVIDED {
+                let _ = symlink(below(".".as_ref(), &root.outside(path.as_ref())), path);
+            }
         }
         // What cannot even be bound is closed to the user anyway.
         let _ = bind_read_only(&real("/sys".as_ref()), &sys);

@@ -28,7 +28,7 @@ trait Sender {
     /// Sends the next piece, or as much of it as fits. False if nothing could be sent.
     fn send_next(&mut self) -> bool;
 
-    /// Reads what the program has sent. True if there was anything, which may have woken it.
+    /// Reads what the program has sent. True if that may have woken it.
     fn drain(&mut self) -> bool;
 
     fn is_done(&self) -> bool;

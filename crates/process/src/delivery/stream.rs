@@ -15,6 +15,9 @@ use crate::{Root, Source};
 
 const WINDOW: libc::winsize = libc::winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 };
 
+/// A terminal holds more output than this, so less has not kept the program waiting.
+const MIN_BLOCKING_OUTPUT: usize = 1024;
+
 /// Makes the pipe or the terminal for `source`: the program's end, and ours. A keeper calls this, so that
 /// a terminal has a name in the program's own `/dev`.
 pub(crate) fn open_stream(source: Source, root: &Root) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -114,7 +117,8 @@ impl Sender for StreamWriter {
             return false;
         };
         let mut buffer = [0; DRAIN_SIZE];
-        (0..MAX_DRAIN_READS).take_while(|_| matches!(ours.read(&mut buffer), Ok(1..))).count() > 0
+        let reads = (0..MAX_DRAIN_READS).map_while(|_| ours.read(&mut buffer).ok());
+        reads.take_while(|&length| length > 0).sum::<usize>() >= MIN_BLOCKING_OUTPUT
     }
 
     fn is_done(&self) -> bool {

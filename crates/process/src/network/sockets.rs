@@ -203,7 +203,7 @@ impl Sockets {
             }
             Endpoint::Path(path) => {
                 // By descriptor, since the way into the program's view may be too long for an address.
-                let resolved = thread.resolve(libc::AT_FDCWD, path);
+                let resolved = self.keeper.files.reach(thread, libc::AT_FDCWD, path)?;
                 let opened =
                     File::options().read(true).custom_flags(libc::O_PATH).open(resolved)?;
                 *path = format!("/proc/self/fd/{}", file.insert(opened).as_raw_fd()).into();

@@ -3,6 +3,9 @@
 //! Some refuse to run under a debugger. They ask to be traced by their parent, which fails if they
 //! have a tracer already, or they read `TracerPid` in `/proc`. In a process namespace of their own
 //! that is 0 anyway.
+//!
+//! A process that is really traced by its parent stops at each `exec` and signal. Ours cannot, so a crash
+//! after that may be our doing.
 
 use std::collections::HashSet;
 use std::io;
@@ -13,9 +16,14 @@ use super::{Call, Thread};
 
 const TRACER_LABEL: &[u8] = b"\nTracerPid:\t";
 
-/// The processes of one run that believe that their parent traces them.
+/// What one run believes.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Disguise(HashSet<i32>);
+pub(super) struct Disguise {
+    /// The processes that take their parent for their tracer.
+    traced: HashSet<i32>,
+    /// Set once one of them would have stopped for that.
+    pub(super) denial: Option<&'static str>,
+}
 
 impl Disguise {
     /// Answers `call` in the kernel's place if it is `PTRACE_TRACEME`, and says whether it is.
@@ -23,17 +31,22 @@ impl Disguise {
         if (call.number, call.arguments[0]) != (libc::SYS_ptrace, libc::PTRACE_TRACEME.into()) {
             return Ok(false);
         }
-        let is_first = self.0.insert(thread.process);
+        let is_first = self.traced.insert(thread.process);
         thread.skip_call(if is_first { 0 } else { -i64::from(libc::EPERM) }).map(|()| true)
     }
 
     pub(super) fn is_traced(&self, process: i32) -> bool {
-        self.0.contains(&process)
+        self.traced.contains(&process)
+    }
+
+    /// Takes note of an `exec` or a signal of `thread`, at which a tracer would get it.
+    pub(super) fn on_stop(&mut self, thread: Thread) {
+        self.denial = self.denial.or(self.is_traced(thread.process).then_some("using ptrace"));
     }
 
     /// What a copy of the process `original` believes, which takes its place as `copy`.
     pub(super) fn for_copy(&self, original: i32, copy: i32) -> Self {
-        Self(self.is_traced(original).then_some(copy).into_iter().collect())
+        Self { traced: self.is_traced(original).then_some(copy).into_iter().collect(), ..*self }
     }
 }
 

@@ -198,7 +198,8 @@ impl Run {
 
     /// What containment has refused it, such as "writing a file". Complete only for plain runs.
     pub fn denial(&self) -> Option<&'static str> {
-        self.guard.as_ref().map_or_else(|| self.monitor.as_ref()?.denial(), |guard| guard.denial)
+        let of_view = || self.monitor.as_ref()?.denial();
+        self.guard.as_ref().map_or_else(of_view, |guard| guard.denial).or(self.disguise.denial)
     }
 
     /// What it has written to standard output, up to [`OUTPUT_LIMIT`](crate::OUTPUT_LIMIT).
@@ -260,6 +261,7 @@ impl Run {
                 }
                 self.tasks.insert(thread.id, Task { thread, call: None, last_call: 0 });
                 self.undumpable.forget(thread.process);
+                self.disguise.on_stop(thread);
                 if !self.keeper.is_privileged() {
                     dumpable::check_reach(thread, "has run a file that it may not read")?;
                 }
@@ -286,7 +288,11 @@ impl Run {
                     return Ok(Some(self.input_used(thread)));
                 }
                 self.held = Some((thread, number));
-                Ok(Some(Event::Signal(thread, thread.signal()?)))
+                let signal = thread.signal()?;
+                if !signal.is_fault() {
+                    self.disguise.on_stop(thread);
+                }
+                Ok(Some(Event::Signal(thread, signal)))
             }
         }
     }

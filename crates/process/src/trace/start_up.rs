@@ -149,7 +149,7 @@ impl Run {
             return Ok(watch.at_fork == Some(self.history.forks));
         }
         let is_on_socket = self.sockets.as_mut().is_some_and(|it| it.is_touched_by(thread, call));
-        let is_touched = is_on_socket || watch.is_touched_by(thread, call);
+        let is_touched = is_on_socket || watch.is_touched_by(thread, call, &self.keeper.files);
         if let Some(delivery) =
             self.delivery.as_mut().filter(|_| is_touched && self.options.watched)
         {

@@ -19,13 +19,17 @@ pub(super) fn text(setup: &Setup) -> Option<String> {
     else {
         return None;
     };
-    let Calls(steps) = Calls::of_command(function.to_str()?, takes.to_str()?).ok()?;
+    let calls = Calls::of_command(function.to_str()?, takes.to_str()?).ok()?;
+    let Calls(steps) = &calls;
     let (binary, first_read) =
         (Binary::open(library).ok(), steps.iter().position(Step::reads_input));
     let mut lines = String::new();
     for (index, Step { name, action }) in steps.iter().enumerate() {
         if first_read == Some(index) {
             lines += "    read_input();\n";
+        }
+        for name in calls.needed_by(index) {
+            lines += &format!("    if (!{}) return 0;\n", variable(name));
         }
         let is_known = steps[..index].iter().any(|earlier| earlier.name == *name);
         let kind = if is_known { "" } else { "word " };

@@ -75,8 +75,7 @@ impl Reproducer {
                 .filter_map(|(name, text)| Some((name.into(), String::into_bytes(text?)))),
         );
         for companion in &setup.companions {
-            let bytes = inscio_folder::read(&companion.original)?;
-            contents.push((Path::new(COMPANIONS).join(&companion.name), bytes));
+            contents.push((Path::new(COMPANIONS).join(&companion.name), companion.bytes.to_vec()));
         }
         reproducer.create(instance, &contents).map_err(Error::writing(&reproducer.folder))?;
         Ok(Some(reproducer))

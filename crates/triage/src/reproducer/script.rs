@@ -15,9 +15,14 @@ use crate::reproduce::{VALGRIND, fill, fill_variable};
 use crate::text::quote;
 
 /// With a fixed path for the input, these keep the file that the user has there.
-const PUT_ASIDE: &str = r#"yours=$input.put-aside-$$
-if [ -e "$input" ] || [ -L "$input" ]; then mv -- "$input" "$yours" || exit 2; fi"#;
-const PUT_BACK: &str = r#" "$input"; mv -- "$yours" "$input" 2>/dev/null"#;
+const PUT_ASIDE: &str = r#"yours=$input.put-aside
+if ! mkdir -- "$yours"; then
+    echo 'Another reproducer uses that path, or was killed. Any file of yours is in that folder.' >&2
+    rmdir -- "$work"
+    exit 2
+fi
+if [ -e "$input" ] || [ -L "$input" ]; then mv -- "$input" "$yours/file" || exit 2; fi"#;
+const PUT_BACK: &str = r#" "$input"; mv -- "$yours/file" "$input" 2>/dev/null; rmdir -- "$yours""#;
 
 /// A campaign keeps a sanitizer from naming functions, which takes it a second or more.
 const NO_SYMBOLS: &str = ":symbolize=0";
@@ -156,17 +161,21 @@ fn command(setup: &Setup, input_name: &str, is_windows: bool) -> String {
     if setup.needs_display {
         words.push("xvfb-run -a -s '-screen 0 1280x1024x24 -ac'".into());
     }
-    if !setup.environment.is_empty() {
-        words.push("env --".into());
-        words.extend(setup.environment.iter().map(variable));
+    // Xvfb's display takes the place of the user's.
+    let is_kept = |(name, _): &&(OsString, OsString)| !setup.needs_display || name != "DISPLAY";
+    let variables = Vec::from_iter(setup.environment.iter().filter(is_kept).map(variable));
+    if !variables.is_empty() && setup.root.is_none() {
         // `env` would take a path with `=` in it for one more variable.
-        words.push("nice -n 0".into());
+        words.push(format!(r#"env -- {} "$(command -v nice)" -n 0"#, variables.join(" ")));
     }
     if let Some(root) = &setup.root {
         let (root, folder) = (quote(root), quote(&setup.folder));
+        let name = quote(Path::new(&setup.command[0]).file_name().unwrap_or_default());
         words.push(format!(
-            r#"bash "$here/within.sh" {root} {folder} "$work" "$@" "${{program#{root}}}""#
+            r#"bash "$here/within.sh" {root} {folder} "$work" "${{program#{root}}}" {name}"#
         ));
+        words.extend(variables);
+        words.push(format!(r#"-- "$@" /input-folder/.program/{name}"#));
     } else if setup.calls_library {
         words.push(r#""$@" "$work/call" "$program" "$input""#.into());
         return words.join(" ");

@@ -59,7 +59,7 @@ impl Kernel {
                 && (self.is_shared_with_real(*file) || file.object == Object::Epoll)
         };
         if self.machine.event_sources.other_processes
-            && !self.network.is_present()
+            && !self.network.is_socket()
             && open.any(may_wake)
         {
             return Err(End::unmodelled(Unmodelled::OtherProcess));

@@ -148,14 +148,14 @@ impl Kernel {
         }
         // A process that waits for a pipe from one that sleeps serves nobody.
         let is_serving = any_waits(Wait::Files)
-            && (self.network.is_present() || !self.process.has_others() || !any_waits(Wait::Time));
+            && (self.network.is_socket() || !self.process.has_others() || !any_waits(Wait::Time));
         let allowed = match (self.input.is_taken, is_serving) {
             (false, _) if !self.network.has_hung_up() => MAX_WAITS_BEFORE_INPUT,
             (_, true) if self.network.has_hung_up() => 0,
             (_, true) => MAX_TIMEOUTS,
             _ => MAX_SLEEPS,
         };
-        let is_early = !self.network.is_present() && self.clock.skipped.idle_time < MIN_IDLE_TIME;
+        let is_early = !self.network.is_socket() && self.clock.skipped.idle_time < MIN_IDLE_TIME;
         if self.clock.skipped.idle_waits
             >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed }
         {

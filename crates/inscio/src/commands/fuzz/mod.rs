@@ -18,9 +18,11 @@ use std::time::Duration;
 
 use anyhow::bail;
 use inscio_campaign::{Event, Mode, Samples};
+use inscio_engine::{Source, Target};
 use inscio_intake::{Intake, Notice};
 use inscio_process::{machine, ulimits};
 use inscio_triage::Setup;
+use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use self::display::Display;
@@ -175,18 +177,23 @@ impl Options {
             warnings.push(Notice::Warning(text))
         })?;
         let mut target = campaign.target.clone();
-        // What the samples of an earlier start have shown still holds.
-        let earlier =
-            Setup::load(&campaign.instance()).ok().filter(|it| it.command == target.command);
-        if let Some(earlier) = earlier.filter(|_| samples.is_empty()) {
-            target.socket = target.socket.or(earlier.chosen_socket);
-            target.extension = target.extension.or(earlier.extension);
-            target.companions = earlier.companions;
-            if earlier.needs_display {
+        // What an earlier start has chosen still holds: its queue and its findings depend on that.
+        let earlier = Setup::load(&campaign.instance()).ok();
+        if let Some(same) =
+            earlier.as_ref().filter(|it| it.command.get(1..) == target.command.get(1..))
+        {
+            target.socket = target.socket.or(same.chosen_socket.clone());
+            target.extension = target.extension.or(same.extension.clone());
+            if same.needs_display {
                 target.provide_display()?;
             }
         }
         let mut intake = self.program.try_out(target, samples)?;
+        let Target { source, input_path, companions, .. } = &mut intake.target;
+        if let (Some(earlier), Source::File, None) = (earlier, source, input_path) {
+            let all = companions.drain(..).chain(earlier.companions);
+            *companions = all.unique_by(|it| it.name.clone()).collect();
+        }
         intake.notices.splice(..0, warnings);
         campaign.target = intake.target.clone();
         campaign.samples = Samples::Files(intake.samples.clone());

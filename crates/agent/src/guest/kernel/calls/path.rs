@@ -248,15 +248,19 @@ impl Kernel {
             _ => None,
         };
         let folder_at_new = if exchanges { target_folder.is_some() } else { moves_folder };
-        fail_if(old.has_slash && !moves_folder || new.has_slash && !folder_at_new, ENOTDIR)?;
         let changes_folder = old.folder != new.folder;
-        fail_if(changes_folder && moves_folder && self.is_within(new.folder, source)?, EINVAL)?;
-        if let Some(target) = target_folder.filter(|_| changes_folder) {
-            fail_if(
-                self.is_within(old.folder, target)?,
-                if exchanges { EINVAL } else { ENOTEMPTY },
-            )?;
+        let holds_target = changes_folder && moves_folder && self.is_within(new.folder, source)?;
+        let holds_source = match target_folder.filter(|_| changes_folder) {
+            Some(target) => self.is_within(old.folder, target)?,
+            None => false,
+        };
+        if old.has_slash && !moves_folder || new.has_slash && !folder_at_new {
+            // Which of two mistakes is reported depends on the version of Linux.
+            unsupported_if(holds_target || holds_source)?;
+            return Err(ENOTDIR.into());
         }
+        fail_if(holds_target, EINVAL)?;
+        fail_if(holds_source, if exchanges { EINVAL } else { ENOTEMPTY })?;
         if let Some(target) = target
             && self.stat_of(target)?.identity() == self.stat_of(source)?.identity()
         {

@@ -14,7 +14,7 @@ impl Kernel {
         let newest = usize::from(self.network.opened - 1);
         let is_open = self.files.in_use().any(|file| file.object.connection() == Some(newest));
         let is_ready =
-            self.network.unread[newest].is_empty() || !is_open && self.network.is_present();
+            self.network.unread[newest].is_empty() || !is_open && self.network.is_socket();
         if is_ready {
             self.step_peer();
         }
@@ -24,7 +24,7 @@ impl Kernel {
     /// The same for a program that will never be ready. A real peer on a socket cannot tell, and
     /// goes on: its messages pile up, and its connections wait to be accepted.
     pub fn insist(&mut self) -> Result<bool, End> {
-        if !self.network.is_present() || self.network.peer != PeerState::Sending {
+        if !self.network.is_socket() || self.network.peer != PeerState::Sending {
             return Ok(false);
         }
         let waiting = u32::from(self.network.opened - self.network.accepted);
@@ -37,7 +37,9 @@ impl Kernel {
 
     fn step_peer(&mut self) {
         (self.network.peer, self.network.misses) = (PeerState::Sending, 0);
-        match (self.network.next, self.network.medium) {
+        let is_refused = self.network.opens_next
+            && !self.files.in_use().any(|file| file.object == Object::Listener);
+        match (self.network.next.filter(|_| !is_refused), self.network.medium) {
             (None, _) => self.network.peer = PeerState::Gone,
             (Some(start), Medium::Pipe) => self.fill_pipe(start as usize),
             (Some(start), Medium::Terminal) => self.type_keys(start as usize),

@@ -8,6 +8,7 @@ use crate::guest::prelude::*;
 #[repr(u8)]
 pub enum Medium {
     /// There is no peer: the input is a file or an argument.
+    #[expect(dead_code, reason = "it is what zeroed memory holds")]
     None,
     /// Connections that the program accepts.
     Listener,
@@ -61,12 +62,12 @@ impl Network {
     }
 
     /// Whether the input comes over a socket.
-    pub fn is_present(&self) -> bool {
+    pub fn is_socket(&self) -> bool {
         matches!(self.medium, Medium::Listener | Medium::Stream | Medium::Datagrams)
     }
 
     pub fn has_hung_up(&self) -> bool {
-        self.is_present() && self.peer == PeerState::Gone
+        self.is_socket() && self.peer == PeerState::Gone
     }
 
     /// Whether a connection waits to be accepted.
