@@ -48,7 +48,7 @@ const MESSAGES: [&[u8]; 5] =
 
 #[test]
 fn messages_pile_up_for_a_server_that_takes_its_clients_in_turn() {
-    agree("in-turn", Source::Network, &MESSAGES, 5);
+    agree("in-turn", Source::Network, &[&MESSAGES[..], &[CONNECTION_SEPARATOR; 2]].concat(), 8);
 }
 
 #[test]

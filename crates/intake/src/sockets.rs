@@ -3,6 +3,7 @@
 //! A server may have a socket for its real work, and others that only tell how it is. The samples reach
 //! more code behind the right one.
 
+use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,14 @@ const MAX_SOCKETS: usize = 16;
 
 /// A capture's file, with what it holds.
 type Capture = (PathBuf, Vec<Captured>);
+
+/// How much code lies behind a socket. The first field counts the most.
+#[derive(Clone, Copy, Default, PartialEq, PartialOrd)]
+struct Reach {
+    /// What only the samples reach, since they are understood there.
+    by_samples: usize,
+    by_nonsense: usize,
+}
 
 impl Intake {
     pub(crate) fn choose_socket(&mut self, executor: Choice) -> Result<()> {
@@ -56,22 +65,19 @@ impl Intake {
         captures: &[Capture],
         executor: Choice,
     ) -> Result<&'a InputSocket> {
-        let mut best = (0, sockets[0]);
+        let mut best = (Reach::default(), sockets[0]);
         for &socket in sockets {
             let captured = captures.iter().flat_map(|(_, all)| inputs_for(all, socket));
-            let mut inputs = captured
+            let inputs = captured
                 .chain(self.samples.iter().map(|it| trial::input(Some(it))))
                 .take(MAX_SAMPLES)
                 .collect_vec();
-            if self.samples.is_empty() && captures.is_empty() {
-                inputs.push(trial::input(None));
-            }
             self.target.socket = Some(socket.name());
-            let reach = trial::unless_unread(self.reach(&inputs, executor))?.unwrap_or(0);
+            let reach = trial::unless_unread(self.reach(&inputs, executor))?.unwrap_or_default();
             best = if reach > best.0 { (reach, socket) } else { best };
         }
         let (reach, chosen) = best;
-        let why = match reach > 0 && !(self.samples.is_empty() && captures.is_empty()) {
+        let why = match reach.by_samples > 0 {
             true => "where the samples reach the most code",
             false => "though no sample shows that to be the right socket",
         };
@@ -86,17 +92,20 @@ impl Intake {
         Ok(chosen)
     }
 
-    /// How much more code `inputs` reach than an empty one.
-    fn reach(&self, inputs: &[Vec<u8>], executor: Choice) -> inscio_engine::Result<usize> {
+    fn reach(&self, inputs: &[Vec<u8>], executor: Choice) -> inscio_engine::Result<Reach> {
         let (mut executor, _) = inscio_engine::open(&self.target, trial::LIMITS, executor)?;
-        let mut reached = executor.run(&[])?.probes;
-        let (before, seen) = (reached.len(), executor.probes_seen());
-        for input in inputs {
-            let outcome = executor.run(input)?;
-            // Such a run adds nothing to what has been seen.
-            reached.extend(outcome.probes.into_iter().filter(|_| !outcome.status.is_clean()));
-        }
-        Ok(executor.probes_seen() - seen + (reached.into_iter().unique().count() - before))
+        let mut in_failures = HashSet::new();
+        let mut count_after = |inputs: &[Vec<u8>]| -> inscio_engine::Result<usize> {
+            for input in inputs {
+                let outcome = executor.run(input)?;
+                // Such a run adds nothing to what has been seen.
+                in_failures
+                    .extend(outcome.probes.iter().copied().filter(|_| !outcome.status.is_clean()));
+            }
+            Ok(executor.probes_seen() + in_failures.len())
+        };
+        let by_nonsense = count_after(&[Vec::new(), trial::input(None)])?;
+        Ok(Reach { by_samples: count_after(inputs)? - by_nonsense, by_nonsense })
     }
 
     /// Takes the captures out of the samples.

@@ -216,8 +216,6 @@ coded! {
         ProcessSwitch,
         /// More processes are alive at once than the agent has room for.
         ManyProcesses,
-        /// More connections wait to be accepted than the listener may have room for.
-        FullBacklog,
     }
 }
 

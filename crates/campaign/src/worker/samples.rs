@@ -30,6 +30,9 @@ pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()>
         }
     }
     if shared.should_stop() {
+        if evaluator.corpus.len() > 0 {
+            shared.note_modules(evaluator.executor.unmetered().modules());
+        }
         return Ok(());
     }
     if evaluator.corpus.len() == 0 {

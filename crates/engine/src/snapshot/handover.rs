@@ -62,7 +62,6 @@ pub fn describe_event(event: Unmodelled) -> &'static str {
         Unmodelled::ProcessorLimit => "a limit on processor time that has run out",
         Unmodelled::ProcessSwitch => "a switch between processes that have written too much memory",
         Unmodelled::ManyProcesses => "more than 32 processes at once",
-        Unmodelled::FullBacklog => "more waiting connections than the listener has room for",
         Unmodelled::FileChange => "a change to a file while inotify is watching",
         Unmodelled::ChangedMapping => "using the mapping of a file that the run has changed",
         Unmodelled::OtherProcess => "waiting for another process to write to a pipe or a socket",

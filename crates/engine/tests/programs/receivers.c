@@ -21,10 +21,10 @@ static ssize_t show(int number, int from, size_t room) {
     return length;
 }
 
-static int listener(void) {
+static int listener(int backlog) {
     struct sockaddr_in address = {AF_INET, htons(7070), {htonl(INADDR_LOOPBACK)}};
     int server = socket(AF_INET, SOCK_STREAM, 0);
-    if (bind(server, (void *)&address, sizeof address) || listen(server, 32)) exit(2);
+    if (bind(server, (void *)&address, sizeof address) || listen(server, backlog)) exit(2);
     return server;
 }
 
@@ -69,13 +69,14 @@ static void typed(void) {
 }
 
 int main(int count, char **words) {
-    if (!strcmp(words[1], "in-turn")) in_turn(listener());
-    if (!strcmp(words[1], "together")) together(listener());
+    if (!strcmp(words[1], "in-turn")) in_turn(listener(1));
+    if (!strcmp(words[1], "together")) together(listener(32));
     if (!strcmp(words[1], "typed")) typed();
     if (!strcmp(words[1], "piped")) {
         struct pollfd input = {0, POLLIN};
         dprintf(1, "%ld\n", lseek(0, 0, SEEK_CUR));
-        do dprintf(1, "%d %x\n", poll(&input, 1, -1), input.revents);
+        // The writer leaves a moment after its last bytes have come.
+        do poll(&input, 1, -1), dprintf(1, "%x\n", input.revents & POLLIN ? POLLIN : input.revents);
         while (show(0, 0, 50000) > 0);
     }
 }

@@ -38,7 +38,7 @@ fn wrong_calls_are_refused_or_confirm_nothing() {
     }
     let small =
         fuzz(&["p = parser_new(1)", "parser_feed(p, data, size)", "parser_init(buffer(16))"]);
-    case.run(&format!("{small} -E 20000")).exits(0);
+    case.run(&format!("{small} -E 200000")).exits(0);
     let findings = case.json("inscio findings inscio-out --json");
     assert!(
         findings["findings"][0]["note"].as_str().unwrap().contains("buffer(16)"),
@@ -56,7 +56,7 @@ fn an_overrun_is_the_librarys_bug_only_in_a_block_of_its_own() {
     ] {
         let case = Case::library().with("samples/good.rec", format!("{start:40}"));
         let fuzz = fuzz(&[&format!("to = {target}"), "copy_all(to, data, size)"]);
-        case.run(&format!("{fuzz} -E 3000 {options}")).exits(0);
+        case.run(&format!("{fuzz} -E 200000 {options}")).exits(0);
         let findings = case.json("inscio findings inscio-out --json");
         assert_eq!(findings["findings"][0]["status"], status, "{target} {start}: {findings:#}");
     }

@@ -2,7 +2,7 @@
 //!
 //! The next piece is sent only once the program waits again, so each of its reads gets one piece, as on
 //! the snapshot executor. All of this happens on the ticks of the thread that traces the run, and
-//! none of it blocks.
+//! none of it waits for the program.
 
 mod peer;
 mod stream;

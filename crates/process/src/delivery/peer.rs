@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use inscio_agent::layout::MAX_CONNECTIONS;
 use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::socket::{
-    MsgFlags, Shutdown, SockFlag, SockaddrStorage, accept4, connect, recv, recvfrom, send,
-    setsockopt, shutdown, sockopt,
+    MsgFlags, Shutdown, SockFlag, SockaddrStorage, accept4, connect, getsockopt, recv, recvfrom,
+    send, setsockopt, shutdown, sockopt,
 };
 
 use super::{DRAIN_SIZE, MAX_DRAIN_READS, Sender};
@@ -20,6 +22,9 @@ use crate::{Conversation, Endpoint, Side};
 
 /// The most that one UDP datagram holds.
 const MAX_DATAGRAM_LENGTH: usize = 65_507;
+
+/// Over loopback, the kernel makes a connection at once if it ever does.
+const MAX_HANDSHAKE: Duration = Duration::from_millis(50);
 
 /// How much of a conversation is kept.
 const MAX_KEPT_BYTES: usize = crate::OUTPUT_LIMIT;
@@ -42,8 +47,19 @@ impl Dialer {
         send_at_once(&socket);
         own.map_or(Ok(()), |own| own.bind(&socket))?;
         match self.endpoint.connect(&socket) {
-            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-            _ => Ok(socket),
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(error),
+            _ => {}
+        }
+        // A listener that has no room does not answer.
+        let deadline = Instant::now() + MAX_HANDSHAKE;
+        while poll(&mut [PollFd::new(socket.as_fd(), PollFlags::POLLOUT)], 1_u8) != Ok(1) {
+            if Instant::now() > deadline {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+        }
+        match getsockopt(&socket, sockopt::SocketError)? {
+            0 => Ok(socket),
+            code => Err(io::Error::from_raw_os_error(code)),
         }
     }
 }
@@ -166,7 +182,7 @@ impl Sender for Peer {
             Some(Step::Send { mut message, opens_connection }) => {
                 match self.dialer.as_ref().filter(|_| opens_connection).map(|it| it.dial(None)) {
                     Some(Ok(socket)) => self.sockets.push(socket),
-                    // The program no longer listens, so the rest of the input has nowhere to go.
+                    // The program takes no more connections, so the rest of the input has nowhere to go.
                     Some(Err(_)) => {
                         self.steps = [Step::HangUp].into();
                         return true;

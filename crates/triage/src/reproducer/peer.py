@@ -65,7 +65,9 @@ def call(family: int, kind: int, address: Address, messages: list[bytes]) -> soc
         try:
             if family == socket.AF_UNIX and kind == socket.SOCK_DGRAM:
                 link.bind("")
+            link.settimeout(1)
             link.connect(address)
+            link.settimeout(None)
             if kind == socket.SOCK_DGRAM:
                 # Only a refusal tells that nobody has the port yet.
                 send(link, kind, messages[:1])

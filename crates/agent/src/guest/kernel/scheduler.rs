@@ -144,7 +144,7 @@ impl Kernel {
                 && threads().any(|thread| is_locked(thread.wait))
                 && threads().all(|it| is_locked(it.wait) || it.wait == Wait::Child);
             let end = End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0);
-            return if self.insist()? { Ok(()) } else { Err(end) };
+            return if self.insist() { Ok(()) } else { Err(end) };
         }
         // A process that waits for a pipe from one that sleeps serves nobody.
         let is_serving = any_waits(Wait::Files)
@@ -159,7 +159,7 @@ impl Kernel {
         if self.clock.skipped.idle_waits
             >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed }
         {
-            return if self.insist()? { Ok(()) } else { Err(End::FINISHED) };
+            return if self.insist() { Ok(()) } else { Err(End::FINISHED) };
         }
         self.clock.skipped.idle_waits += 1;
         let waited = due.saturating_sub(self.clock.now());

@@ -23,22 +23,23 @@ impl Kernel {
 
     /// The same for a program that will never be ready. A real peer on a socket cannot tell, and
     /// goes on: its messages pile up, and its connections wait to be accepted.
-    pub fn insist(&mut self) -> Result<bool, End> {
-        if !self.network.is_socket() || self.network.peer != PeerState::Sending {
-            return Ok(false);
+    pub fn insist(&mut self) -> bool {
+        let goes_on = self.network.is_socket() && self.network.peer == PeerState::Sending;
+        if goes_on {
+            self.step_peer();
         }
-        let waiting = u32::from(self.network.opened - self.network.accepted);
-        if self.network.opens_next && waiting > self.machine.input_socket.backlog {
-            return Err(End::unmodelled(Unmodelled::FullBacklog));
-        }
-        self.step_peer();
-        Ok(true)
+        goes_on
+    }
+
+    /// Whether the program listens, and has room for one more connection that it has yet to accept.
+    fn takes_connection(&mut self) -> bool {
+        u32::from(self.network.opened - self.network.accepted) <= self.machine.input_socket.backlog
+            && self.files.in_use().any(|file| file.object == Object::Listener)
     }
 
     fn step_peer(&mut self) {
         (self.network.peer, self.network.misses) = (PeerState::Sending, 0);
-        let is_refused = self.network.opens_next
-            && !self.files.in_use().any(|file| file.object == Object::Listener);
+        let is_refused = self.network.opens_next && !self.takes_connection();
         match (self.network.next.filter(|_| !is_refused), self.network.medium) {
             (None, _) => self.network.peer = PeerState::Gone,
             (Some(start), Medium::Pipe) => self.fill_pipe(start as usize),
