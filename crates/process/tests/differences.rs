@@ -98,6 +98,9 @@ fn any_user_is_not_told_of_a_denial_for_what_fails_outside_too() {
     let things =
         ["open no/such", "open old", "open shut/new", "own-mode", "unix none", "give-away"];
     assert_is_as_outside(&case, &things);
+    if nix::unistd::geteuid().is_root() {
+        assert_is_as_outside(&case, &["as-nobody"]);
+    }
 }
 
 #[test]

@@ -59,7 +59,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let (target, input) = options.program.load(path)?;
     let run = PlainRunner::new(&target)?.run(&input, options.program.limits())?;
     if let Some(denial) = run.denial {
-        output::warn(&format!("containment has kept the program from {denial}"));
+        output::warn(&format!(
+            "containment has kept the program from {denial}\nA campaign does not confirm a crash that comes after that."
+        ));
     }
     if options.json { output::json(&for_json(&run)) } else { output::print(&text(&run)) }?;
     Ok(ExitCode::SUCCESS)

@@ -207,7 +207,7 @@ impl Guard {
         if [EACCES, EXDEV].contains(&errno) && writes() {
             self.deny("writing a file");
         } else if has_input {
-            self.denial = self.denial.or(refusals::missing_privilege(call, errno));
+            self.denial = self.denial.or(refusals::missing_privilege(thread, call, errno));
         }
     }
 

@@ -124,7 +124,7 @@ impl ViewMonitor {
         };
         // Programs try for privileges, peers and devices as they start, and go on without them.
         let denial = denial.filter(|&denial| has_input || denial != USING_A_SPECIAL_FILE);
-        let privilege = || refusals::missing_privilege(call, errno).filter(|_| has_input);
+        let privilege = || refusals::missing_privilege(thread, call, errno).filter(|_| has_input);
         let peer = || {
             refusals::missing_peer(thread, call, errno, &self.keeper.files).filter(|_| has_input)
         };
@@ -207,6 +207,7 @@ impl ViewMonitor {
             (ENOENT | ENXIO | EACCES, [file]) if self.is_hidden(&file.path) => {
                 Some(USING_A_SPECIAL_FILE)
             }
+            (EACCES | EPERM, _) if refusals::has_given_up_root(thread) => None,
             (EROFS | EOVERFLOW | EBUSY | EACCES | EPERM, _) if is_allowed() => {
                 Some("writing a file")
             }

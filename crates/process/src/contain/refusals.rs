@@ -29,7 +29,7 @@ pub(super) const PRIVILEGED: [i64; 29] = [
 ];
 
 /// What the program was kept from, if `call` has failed with `errno` for want of a privilege.
-pub(super) fn missing_privilege(call: &Call, errno: i32) -> Option<&'static str> {
+pub(super) fn missing_privilege(thread: Thread, call: &Call, errno: i32) -> Option<&'static str> {
     let is_core = |resource: u64| resource as u32 == RLIMIT_CORE;
     let [first, second, ..] = call.arguments;
     let needs_root = match (call.number, errno) {
@@ -42,7 +42,15 @@ pub(super) fn missing_privilege(call: &Call, errno: i32) -> Option<&'static str>
         (number, EPERM | EACCES) => PRIVILEGED.contains(&number),
         _ => false,
     };
-    (needs_root && geteuid().is_root()).then_some("using root's privileges")
+    (needs_root && geteuid().is_root() && !has_given_up_root(thread))
+        .then_some("using root's privileges")
+}
+
+/// Whether root has started it, and it has become another user since, as servers do. What its rights
+/// then do not allow is refused outside too.
+pub(super) fn has_given_up_root(thread: Thread) -> bool {
+    let capabilities = || procfs::number(&procfs::read(thread.id(), "status"), "CapEff:", 16);
+    geteuid().is_root() && capabilities() == Some(0)
 }
 
 /// What the program was kept from, if the peer that `call` names would have been there with no

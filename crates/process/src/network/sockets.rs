@@ -87,6 +87,12 @@ impl Sockets {
         self.awaited.iter().map(|(&position, it)| (self.sockets[position].inode, it.clone()))
     }
 
+    /// Whether it listens on one that it has yet to wait on.
+    pub(crate) fn has_unawaited_listener(&self) -> bool {
+        let mut all = self.sockets.iter().enumerate();
+        all.any(|(at, it)| it.role == Some(Role::Listener) && !self.awaited.contains_key(&at))
+    }
+
     pub(crate) fn chosen(&self) -> Option<&InputSocket> {
         self.chosen.as_ref().map(|(socket, _)| socket)
     }

@@ -16,6 +16,9 @@ use crate::{Error, InputSocket, Recording, Result};
 const REST: Duration = Duration::from_millis(30);
 const MAX_UNREST: Duration = Duration::from_secs(1);
 
+/// How many times it is left at rest, for a listener that it has not waited on yet.
+const MAX_RESTS: usize = 30;
+
 impl Run {
     /// Lets a program that was started by [`listen`](crate::Launcher::listen) run until it waits for
     /// its sockets, and gives those, the oldest first.
@@ -23,7 +26,15 @@ impl Run {
         while self.awaited().is_empty() {
             self.next_event()?;
         }
-        self.come_to_rest()?;
+        // It may look at some only between its waits for the others.
+        for _ in 0..MAX_RESTS {
+            self.come_to_rest()?;
+            if self.usage().awake > MAX_UNREST
+                || !self.sockets.iter().any(|it| it.has_unawaited_listener())
+            {
+                break;
+            }
+        }
         Ok(self.awaited().into_iter().map(|(_, socket)| socket).collect())
     }
 

@@ -109,6 +109,7 @@ int main(int argc, char **argv) {
     if (IS("core")) result = setrlimit(RLIMIT_CORE, &(struct rlimit){4096, 4096});
     if (IS("open")) result = open(detail, O_RDWR | O_CREAT, 0644) < 0 ? -1 : 0;
     if (IS("own-mode")) result = creat("closed", 0) < 0 || open("closed", O_WRONLY) < 0 ? -1 : 0;
+    if (IS("as-nobody")) result = setuid(65534) || access("/", W_OK) & nice(-1);
     if (IS("give-away")) result = chown("old/file", 12345, 12345);
     if (IS("unix")) {
         struct sockaddr_un address = {AF_UNIX};
