@@ -11,7 +11,14 @@ use crate::{Intake, Notice, Result};
 impl Intake {
     /// Says whether the program has been given a display.
     pub(crate) fn look_for_display(&mut self) -> Result<bool> {
-        if self.target.display_server.is_some() {
+        if self.target.program.ends_with("xvfb-run") {
+            self.notices.push(Notice::Warning(
+                "xvfb-run starts a display for every input, which is very slow\n\
+                 Leave it out: a program that needs a display is given one."
+                    .into(),
+            ));
+            return Ok(false);
+        } else if self.target.display_server.is_some() {
             return Ok(false);
         }
         let mut trial = Trial::of(&self.target, self.samples.first())?;

@@ -327,3 +327,7 @@ pub struct Watch {
     /// What to hand back.
     pub data: u64,
 }
+
+/// What takes the place of the vDSO's key in the auxiliary vector: `AT_IGNOREPPC`, which means nothing on
+/// x86. Unpackers such as UPX would take an entry with `AT_IGNORE` for a free one, and fill it in.
+pub const UNUSED_AUXILIARY_KEY: u64 = 22;

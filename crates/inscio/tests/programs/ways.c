@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <arpa/inet.h>
 #include <dlfcn.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <poll.h>
@@ -9,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/ptrace.h>
 #include <sys/stat.h>
@@ -141,6 +143,9 @@ static void with_plug_in(char **words) {
 // Leaves its code in memory that no file is behind, and writes there if the input says so.
 static void unpacked(char **words) {
     extern char __executable_start[], etext[];
+    // UPX would write over an entry of the auxiliary vector that is to be ignored.
+    errno = 0;
+    need(!getauxval(AT_IGNORE) && errno == ENOENT);
     size_t length = (etext - __executable_start + 4095) & -4096;
     char *copy = mmap(0, length, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     memcpy(copy, __executable_start, length);

@@ -8,6 +8,7 @@ use std::io;
 use std::ops::Range;
 
 use inscio_address::Address;
+use inscio_agent::layout::UNUSED_AUXILIARY_KEY;
 
 use crate::{Call, Memory, Thread, procfs};
 
@@ -35,7 +36,7 @@ pub(super) fn make_repeatable(thread: Thread) -> io::Result<()> {
         match memory.read_u64(slot)? {
             libc::AT_NULL => return Ok(()),
             // Without the vDSO, reading the clock is a system call, which an executor can answer.
-            libc::AT_SYSINFO_EHDR => memory.write(slot, &libc::AT_IGNORE.to_le_bytes())?,
+            libc::AT_SYSINFO_EHDR => memory.write(slot, &UNUSED_AUXILIARY_KEY.to_le_bytes())?,
             libc::AT_RANDOM => {
                 memory.write(Address(memory.read_u64(slot + WORD)?), &FIXED_RANDOM)?
             }

@@ -31,6 +31,9 @@ pub fn text(summary: &Summary, output: &Path) -> String {
     let queue = counted(*queue, "input");
     let mut text = format!("Fuzzed for {time}: {runs}, {probes} {kind}, {queue} in the queue.\n");
     text += &executors(progress);
+    if progress.runs == 0 && progress.findings == Default::default() {
+        text += "It ended before its first run, so nothing was tested.\n";
+    }
     if progress.imported > 0 {
         text += &format!("{} of them came from other fuzzers.\n", progress.imported);
     }

@@ -286,7 +286,10 @@ impl Kernel {
                 _ => first_programs,
             };
             // With no vDSO, reading the clock is a system call.
-            push(&mut self.process.memory, if key == AT_SYSINFO_EHDR { AT_IGNORE } else { key })?;
+            push(
+                &mut self.process.memory,
+                if key == AT_SYSINFO_EHDR { UNUSED_AUXILIARY_KEY } else { key },
+            )?;
             push(&mut self.process.memory, value)?;
         }
         Ok(stack)
@@ -310,7 +313,6 @@ impl Kernel {
 }
 
 // The keys of the auxiliary vector.
-const AT_IGNORE: u64 = 1;
 const AT_PHDR: u64 = 3;
 const AT_PHENT: u64 = 4;
 const AT_PHNUM: u64 = 5;
