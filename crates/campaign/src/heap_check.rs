@@ -35,25 +35,39 @@ impl HeapCheck {
     fn check_samples(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
         let (input, limits) =
             (evaluator.corpus.get(0).entry.bytes()?, evaluator.executor.limits.generous);
-        let obstacle = match evaluator.confirmer.heap_checker(&input, limits)? {
-            Ok(checker) => checker.obstacle()?,
-            Err(reason) => Some(reason),
+        let (works, note) = match evaluator.confirmer.heap_checker(&input, limits)? {
+            Ok(checker) => {
+                (true, checker.obstacle()?.map(|it| format!("the heap is not checked: {it}")))
+            }
+            Err(reason) => (
+                false,
+                Some(format!("the heap is not checked, so only crashes are found: {reason}")),
+            ),
         };
-        if let Some(reason) = obstacle {
-            let note = format!("the heap is not checked, so only crashes are found: {reason}");
+        if let Some(note) = note {
             evaluator.shared.tell_once("heap", || Event::Note(note));
+        }
+        if !works {
             return Ok(false);
         }
         let testcases = evaluator.corpus.testcases_from(0).into_iter();
         for sample in testcases.filter(|it| it.entry.is_sample()).take(MAX_SAMPLES) {
             let batch = Batch::from_iter([sample.entry.bytes()?]);
+            if let Ok(checker) = evaluator.confirmer.heap_checker(&[], limits)? {
+                checker.learn_from(batch.get(0), limits)?;
+            }
             for run in run_and_report(evaluator, &batch, limits, true)? {
-                lock(&sample.learnt).heap_errors = Some(run.errors.len());
-                self.usual_errors = self.usual_errors.max(run.errors.len());
+                lock(&sample.learnt).heap_errors = Some(proven_misuses(&run));
+                self.usual_errors = self.usual_errors.max(proven_misuses(&run));
             }
         }
         Ok(true)
     }
+}
+
+/// An input with only a suspicion is worth mutating further, until it crashes.
+pub(crate) fn proven_misuses(run: &CheckedRun) -> usize {
+    run.detections.iter().filter(|it| it.suspected_by().is_none()).count()
 }
 
 /// Runs `batch` under the checker, and reports its misuses.
@@ -77,7 +91,7 @@ fn run_and_report(
     evaluator.executor.count_detector_runs(runs.len(), started);
     for (input, run) in batch.iter().zip(&runs) {
         // The checker runs from a snapshot too, so what it sees of a diverted input is no evidence.
-        if !run.errors.is_empty() && evaluator.executor.is_diverted(input)? {
+        if !run.detections.is_empty() && evaluator.executor.is_diverted(input)? {
             continue;
         }
         let Evaluator { shared, confirmer, executor, .. } = evaluator;

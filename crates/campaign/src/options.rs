@@ -55,6 +55,8 @@ pub struct Options {
     pub post_process: Option<OsString>,
     /// Whether to look for misuse of the heap that crashes nothing.
     pub checks_heap: bool,
+    /// The detectors that are on, if it does.
+    pub detectors: inscio_engine::heap::Detectors,
 }
 
 impl Options {
@@ -89,6 +91,7 @@ impl Options {
             delta: Self::DELTA,
             post_process: None,
             checks_heap: true,
+            detectors: inscio_engine::heap::Detectors::ALL,
         }
     }
 

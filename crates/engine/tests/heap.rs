@@ -71,10 +71,11 @@ fn a_second_run_tells_where_the_block_was_allocated_and_freed() {
 }
 
 #[test]
-fn a_stripped_static_program_is_said_to_go_unchecked() {
+fn a_stripped_static_program_is_checked_too() {
     let mut checker = checker(&program!("heap.cpp", "-static", "-pthread", "-s"));
-    assert!(checker.obstacle().unwrap().unwrap().contains("stripped static"));
-    assert_eq!(checker.run(b"a", Limits::default()).unwrap().errors, []);
+    assert_eq!(checker.obstacle().unwrap(), None);
+    assert_eq!(checker.run(GOOD.as_bytes(), Limits::default()).unwrap().errors, []);
+    assert_eq!(checker.run(b"a", Limits::default()).unwrap().errors.len(), 1);
 }
 
 #[test]

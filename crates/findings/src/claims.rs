@@ -21,10 +21,20 @@ impl Findings {
         confirmer: Option<(&mut Confirmer, Limits)>,
     ) -> Result<Option<String>> {
         let Some(key) = Key::parse(&claim.id) else { return Ok(None) };
-        let Finding { kind, mut frames, signal, exception, source_line, heap, .. } = claim.clone();
+        let Finding { kind, mut frames, signal, exception, source_line, heap, origin, .. } =
+            claim.clone();
         frames.truncate(Unwinder::DEPTH);
-        let failure =
-            Failure { key, kind, frames, signal, exception, source_line, message: None, heap };
+        let failure = Failure {
+            key,
+            kind,
+            frames,
+            signal,
+            exception,
+            source_line,
+            message: None,
+            heap,
+            origin,
+        };
 
         let known = self.list();
         let has_input = |it: &&Finding| it.input.iter().flat_map(fs::read).any(|own| own == input);

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use inscio_address::own_frames;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
-use inscio_engine::heap::{CheckedRun, HeapChecker};
+use inscio_engine::heap::{Detection, Detectors, HeapChecker};
 use inscio_engine::{Fault, Limits, Novelty, Outcome, ProbeId, Status, Target, effort};
 
 use crate::cause::CauseFinder;
@@ -78,7 +78,7 @@ impl Confirmer {
         Self {
             target: target.clone(),
             runner: None,
-            causes: CauseFinder::default(),
+            causes: CauseFinder::new(true),
             call_check: CallCheck::new(target),
             tried_probes: HashSet::new(),
             passed_over: 0,
@@ -91,9 +91,15 @@ impl Confirmer {
         }
     }
 
-    /// Keeps it from starting the heap checker, so that crashes are grouped by their own stacks.
+    /// Keeps it from starting any detector, so that crashes are grouped by their own stacks.
     pub fn without_heap_checker(self) -> Self {
-        Self { causes: CauseFinder::turned_off(), ..self }
+        Self { causes: CauseFinder::new(false), ..self }
+    }
+
+    /// Has it use only these `detectors`.
+    pub fn with_detectors(mut self, detectors: Detectors) -> Self {
+        self.causes.detectors = detectors;
+        self
     }
 
     /// Its heap checker, or why it has none. The first call starts that, with `input` for a trial.
@@ -114,16 +120,15 @@ impl Confirmer {
         })
     }
 
-    /// The misuse at `index` of `run`, if another run of `input` has it too.
+    /// The misuse that is a run's `detection`, if another run of `input` has it too.
     pub(crate) fn repeat_misuse(
         &mut self,
         input: &[u8],
         limits: Limits,
-        run: &CheckedRun,
-        index: usize,
+        detection: &Detection,
     ) -> Result<Option<Failure>> {
         let Ok(checker) = self.heap_checker(input, limits)? else { return Ok(None) };
-        Ok(checker.detail(input, limits, run, index)?.as_ref().map(Failure::of_misuse))
+        Ok(checker.repeat(input, limits, detection)?.as_ref().map(Failure::of_detection))
     }
 
     /// Whether any of many runs of `input` crashes where `fault` did. If the input is reported next,

@@ -5,23 +5,20 @@
 
 use inscio_address::{Location, own_frames};
 use inscio_engine::debugger::PlainRun;
-use inscio_engine::heap::{HeapAccess, HeapError, Misuse};
+use inscio_engine::heap::{Detection, Guard, HeapAccess, HeapError, Misuse, UnsetUse};
 use inscio_engine::{Fault, Status as RunStatus, windows};
 
 use crate::identity::Key;
 use crate::panic::{self, Panic};
-use crate::{Finding, Kind, Status, sanitizer};
+use crate::{ConfirmedBy, Finding, Kind, Origin, Status, Step, sanitizer};
 
 /// What the C library says when a function finds its stack guard changed.
 const STACK_SMASHED: &str = "*** stack smashing detected ***";
 
-/// How many frames tell where a block was allocated. Two see through a wrapper such as `xmalloc`.
-const ALLOCATION_DEPTH: usize = 2;
-/// How many tell where it was misused.
-const ACCESS_DEPTH: usize = 3;
+/// What its last line has when one of the C library's other checks fails.
+const FAILED_CHECKS: [&str; 2] = ["Assertion", "*** buffer overflow detected ***"];
 
-/// A loop that was unrolled or vectorised has several instructions for one access, this close.
-const MAX_LOOP_SIZE: u64 = 256;
+const WRITTEN_OUT: &str = "is written out";
 
 /// How a run failed.
 #[derive(Clone, Debug)]
@@ -34,13 +31,14 @@ pub(crate) struct Failure {
     pub(crate) source_line: Option<String>,
     pub(crate) message: Option<String>,
     pub(crate) heap: Option<HeapError>,
+    pub(crate) origin: Option<Origin>,
 }
 
 impl Failure {
     pub(crate) fn new(kind: Kind, frames: Vec<Location>, signal: Option<i32>) -> Self {
         let key = Key::of_stack(kind, &frames);
-        let (exception, source_line, message, heap) = Default::default();
-        Self { key, kind, frames, signal, exception, source_line, message, heap }
+        let (exception, source_line, message, heap, origin) = Default::default();
+        Self { key, kind, frames, signal, exception, source_line, message, heap, origin }
     }
 
     pub(crate) fn of_fault(key: Key, fault: &Fault) -> Self {
@@ -83,6 +81,9 @@ impl Failure {
             if let Some(depth @ 1..) = frames.iter().position(|frame| Some(frame) == own) {
                 frames.truncate(depth + 1);
             }
+        } else if is_abort && let Some(last) = stderr.lines().next_back() {
+            message = message
+                .or(FAILED_CHECKS.iter().any(|it| last.contains(it)).then(|| panic::shorten(last)));
         }
         let kind = Kind::of_signal(fault.signal, run.stack_exhausted);
         Self { message, exception, ..Self::new(kind, frames, signal) }
@@ -96,8 +97,63 @@ impl Failure {
         Self { key, source_line, message, ..Self::new(kind, frames, signal) }
     }
 
+    pub(crate) fn of_detection(detection: &Detection) -> Self {
+        let mut origin = None;
+        let (kind, frames, message) = match detection {
+            Detection::Heap(error, _) => return Self::of_misuse(error),
+            Detection::Frame { access, length, guard, owner, frames } => {
+                origin = owner.clone().map(|place| Origin::new(Step::Overrun, place));
+                let noun = match guard {
+                    Guard::Canary => "canary",
+                    Guard::ReturnAddress => "return address",
+                    _ => "saved registers",
+                };
+                let access = describe(*access, *length);
+                (Kind::StackBufferOverflow, frames, format!("{access} reaches a frame's {noun}"))
+            }
+            Detection::Global { access, length, size, offset, frames, .. } => {
+                let access = describe(*access, *length);
+                let message = format!(
+                    "{access} at offset {offset} leaves what seems a global array of at most {size} bytes"
+                );
+                (Kind::GlobalBufferOverflow, frames, message)
+            }
+            Detection::Unset { usage, source, frames, .. } => {
+                origin = origin_of_unset(source);
+                let what = match usage {
+                    UnsetUse::Branch => "decides a branch",
+                    UnsetUse::Address => "is used as an address",
+                    UnsetUse::Output => WRITTEN_OUT,
+                };
+                (Kind::UninitializedValue, frames, format!("a value that was never set {what}"))
+            }
+        };
+        let mut failure =
+            Self { message: Some(message), origin, ..Self::new(kind, frames.clone(), None) };
+        if let Some(Origin { place, caller, .. }) =
+            failure.origin.as_ref().filter(|_| failure.is_unset_output())
+        {
+            failure.key = Key::of_frames(kind, [place].into_iter().chain(caller));
+        }
+        failure
+    }
+
+    pub(crate) fn is_unset_output(&self) -> bool {
+        self.kind == Kind::UninitializedValue
+            && self.message.as_ref().is_some_and(|it| it.ends_with(WRITTEN_OUT))
+    }
+
+    /// The detector that sees it.
+    pub(crate) fn detector(&self) -> ConfirmedBy {
+        match self.kind {
+            Kind::StackBufferOverflow => ConfirmedBy::StackCheck,
+            Kind::UninitializedValue => ConfirmedBy::UnsetCheck,
+            _ => ConfirmedBy::HeapCheck,
+        }
+    }
+
     /// It shares its group with the crash that the same mistake causes when it is larger.
-    pub(crate) fn of_misuse(error: &HeapError) -> Self {
+    fn of_misuse(error: &HeapError) -> Self {
         let kind = match error.misuse {
             Misuse::Overflow => Kind::HeapOverflow,
             Misuse::Underflow => Kind::HeapUnderflow,
@@ -110,23 +166,9 @@ impl Failure {
         Self { kind, heap: Some(error.clone()), ..Self::new(as_crash, error.frames.clone(), None) }
     }
 
-    /// Whether this is the bug of `finding`, though its group may differ.
-    pub(crate) fn is_like(&self, finding: &Finding) -> bool {
-        // Where a hang is stopped differs from one run to the next.
-        if self.key.to_string() == finding.id || [self.kind, finding.kind] == [Kind::Hang; 2] {
-            return true;
-        } else if self.kind != finding.kind || !self.kind.is_crash() || self.source_line.is_some() {
-            return false;
-        }
-        let [ours, theirs] = [&self.frames, &finding.frames].map(|f| Vec::from_iter(own_frames(f)));
-        // A whole stack ends where its thread started. A smashed one is cut short.
-        let is_cut_short =
-            !ours.is_empty() && !theirs.is_empty() && ours.iter().zip(&theirs).all(|(a, b)| a == b);
-        is_cut_short || self.heap.as_ref().zip(finding.heap.as_ref()).is_some_and(are_one_misuse)
-    }
-
     pub(crate) fn unconfirmed(self) -> Finding {
-        let Self { key, kind, frames, signal, exception, source_line, message, heap } = self;
+        let Self { key, kind, frames, signal, exception, source_line, message, heap, origin } =
+            self;
         Finding {
             id: key.to_string(),
             status: Status::Unconfirmed,
@@ -141,31 +183,22 @@ impl Failure {
             repeats: None,
             note: message,
             heap,
+            origin,
+            other_stacks: Vec::new(),
+            suspected_by: None,
         }
     }
 }
 
-/// Blocks from one place, misused by one instruction for any caller, or by one loop for the same.
-fn are_one_misuse((a, b): (&HeapError, &HeapError)) -> bool {
-    let allocation = |error: &HeapError| {
-        let frames = error.block.iter().flat_map(|block| own_frames(&block.allocated));
-        frames.take(ALLOCATION_DEPTH).cloned().collect::<Vec<_>>()
-    };
-    let [ours, theirs] =
-        [a, b].map(|error| Vec::from_iter(own_frames(&error.frames).take(ACCESS_DEPTH)));
-    let (Some((top, callers)), Some((other, other_callers))) =
-        (ours.split_first(), theirs.split_first())
-    else {
-        return false;
-    };
-    let is_own_access = |error: &HeapError, top: &Location| error.frames.first() == Some(top);
-    let is_one_loop = callers == other_callers
-        && is_own_access(a, top)
-        && is_own_access(b, other)
-        && top.module == other.module
-        && top.address.0.abs_diff(other.address.0) < MAX_LOOP_SIZE;
-    a.access == b.access
-        && !allocation(a).is_empty()
-        && allocation(a) == allocation(b)
-        && (top == other || is_one_loop)
+fn describe(access: HeapAccess, length: u64) -> String {
+    let noun = if access == HeapAccess::Write { "write" } else { "read" };
+    format!("a {noun} of {length} byte{}", if length == 1 { "" } else { "s" })
+}
+
+/// `source` is the stack that has made the block or the frame.
+fn origin_of_unset(source: &[Location]) -> Option<Origin> {
+    let mut own = own_frames(source);
+    let place = own.next()?;
+    let caller = own.next().filter(|_| source.first() != Some(place)).cloned();
+    Some(Origin { caller, ..Origin::new(Step::LeftUnset, place.clone()) })
 }

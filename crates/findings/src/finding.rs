@@ -39,6 +39,53 @@ pub struct Finding {
     pub note: Option<String>,
     /// What the heap checker says of its input.
     pub heap: Option<HeapError>,
+    /// Where its bad value comes from, if a trace has shown that.
+    #[serde(default)]
+    pub origin: Option<Origin>,
+    /// Some other stacks with which the same bug has shown.
+    #[serde(default)]
+    pub other_stacks: Vec<Vec<Location>>,
+    /// The detector that infers it, if nothing proves it.
+    #[serde(default)]
+    pub suspected_by: Option<String>,
+}
+
+/// Where the bad value of a crash comes from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Origin {
+    /// What happened to it.
+    pub step: Step,
+    /// The instruction of the program's own that did that.
+    pub place: Location,
+    /// For a block, the caller of that, which tells more if that is a wrapper of `malloc`.
+    pub caller: Option<Location>,
+    /// If a jump, a call or a return went to it, the address behind that instruction.
+    pub branch: Option<Location>,
+}
+
+/// What happened to a bad value at its origin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Step {
+    /// It was computed, or first loaded.
+    Made,
+    /// It is a pointer, and other bytes were written over it.
+    Overwritten,
+    /// It is an exception, which was caught and thrown again later.
+    Thrown,
+    /// It lies in a block or a frame that was made there, and it was never set.
+    LeftUnset,
+    /// It is a buffer in the frame of the function that has come there.
+    Overrun,
+}
+
+impl Origin {
+    pub(crate) fn new(step: Step, place: Location) -> Self {
+        Self { step, place, caller: None, branch: None }
+    }
 }
 
 impl Finding {
@@ -46,6 +93,22 @@ impl Finding {
     #[doc(hidden)]
     pub fn is_confirmed_crash(&self) -> bool {
         self.status == Status::Confirmed && self.kind.is_crash()
+    }
+
+    /// Whether a detector sees it, whether or not the program crashes.
+    #[doc(hidden)]
+    pub fn is_misuse(&self) -> bool {
+        self.heap.is_some()
+            || matches!(
+                self.kind,
+                Kind::StackBufferOverflow | Kind::UninitializedValue | Kind::GlobalBufferOverflow
+            )
+    }
+
+    /// Whether its stack is that of the mistake, so that the program fails somewhere else.
+    #[doc(hidden)]
+    pub fn is_placed_at_cause(&self) -> bool {
+        self.is_misuse() || self.origin.as_ref().is_some_and(|it| it.step == Step::Thrown)
     }
 
     /// Where it happens: a panic's source line, or the innermost frame outside the runtime libraries.
@@ -81,6 +144,23 @@ pub enum ConfirmedBy {
     PlainRun,
     /// Runs under the heap checker, and no other change to the program.
     HeapCheck,
+    /// The same, under the detector of accesses that reach a frame's canary, saved registers or return address.
+    StackCheck,
+    /// The same, under that of values that were never set.
+    UnsetCheck,
+}
+
+impl ConfirmedBy {
+    /// The runs, in words that follow "runs".
+    #[doc(hidden)]
+    pub fn phrase(self) -> &'static str {
+        match self {
+            Self::PlainRun => "of the unmodified program",
+            Self::HeapCheck => "under the heap checker",
+            Self::StackCheck => "under the stack checker",
+            Self::UnsetCheck => "under the checker of unset values",
+        }
+    }
 }
 
 /// How often an input failed the unmodified program.
@@ -137,6 +217,12 @@ pub enum Kind {
     OutOfMemory,
     /// The report of a sanitizer that the program was built with.
     SanitizerReport,
+    /// An access that reaches a frame's canary, saved registers or return address.
+    StackBufferOverflow,
+    /// The use of a value that was never set.
+    UninitializedValue,
+    /// An index that leads from one global variable to another.
+    GlobalBufferOverflow,
 }
 
 impl Kind {

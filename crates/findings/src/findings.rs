@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use inscio_engine::heap::CheckedRun;
+use inscio_engine::heap::{CheckedRun, Detection, HeapAccess};
 use inscio_engine::{Fault, Limits, Outcome};
 use inscio_folder::Instance;
 
@@ -86,10 +86,10 @@ impl Findings {
         self.try_plainly(confirmer, candidate, has_crashed, input, limits)
     }
 
-    /// Takes a real input's run under the heap checker, and gives the findings that it confirms.
+    /// Takes a real input's run under the detectors, and gives the findings that it confirms.
     ///
-    /// Only the first misuse counts, as the rest may follow from it. But all of a sample's do, and
-    /// are passed over in later runs.
+    /// Only the first misuse that is not known counts, as the rest may follow from it. But all of a
+    /// sample's do, and are passed over in later runs.
     pub fn report_checked(
         &self,
         confirmer: &mut Confirmer,
@@ -98,15 +98,30 @@ impl Findings {
         is_sample: bool,
         limits: Limits,
     ) -> Result<Vec<Finding>> {
-        let (mut found, by) = (Vec::new(), ConfirmedBy::HeapCheck);
-        let unusual = confirmer.causes.unusual(run);
-        for index in unusual.into_iter().take(if is_sample { usize::MAX } else { 1 }) {
-            let key = Failure::of_misuse(&run.errors[index]).key;
-            confirmer.causes.background.extend(is_sample.then_some(key));
+        let (mut found, mut is_over) = (Vec::new(), false);
+        let mut has_misused = false;
+        for detection in confirmer.causes.unusual(run) {
+            let seen = Failure::of_detection(detection);
+            let (key, by) = (seen.key, seen.detector());
+            // What lies beside a block or a variable has not been set either.
+            if is_over || has_misused && by == ConfirmedBy::UnsetCheck {
+                break;
+            }
+            has_misused = true;
+            let is_smash = matches!(detection, Detection::Frame { access: HeapAccess::Write, .. });
+            if let Some(detector) = detection.suspected_by() {
+                self.suspect(confirmer, (detection, detector), input, limits)?;
+                continue;
+            }
+            confirmer
+                .causes
+                .background
+                .extend((is_sample && by != ConfirmedBy::UnsetCheck).then_some(key));
+            is_over = !is_sample && (is_smash || !self.lock().is_confirmed(key));
             if !self.lock().wants_tried(key, by, input.len(), confirmer.has_time()) {
                 continue;
             }
-            let Some(failure) = confirmer.repeat_misuse(input, limits, run, index)? else {
+            let Some(failure) = confirmer.repeat_misuse(input, limits, detection)? else {
                 continue;
             };
             if !self.lock().is_confirmed(key) {
@@ -123,7 +138,32 @@ impl Findings {
         Ok(found)
     }
 
-    /// Records a misuse that two runs of `input` under the heap checker have shown.
+    /// Records what a detector only infers, if that is new and another run shows it too.
+    fn suspect(
+        &self,
+        confirmer: &mut Confirmer,
+        (detection, detector): (&Detection, &str),
+        input: &[u8],
+        limits: Limits,
+    ) -> Result<()> {
+        let key = Failure::of_detection(detection).key;
+        if let Some(known) = self.lock().finding(key) {
+            known.count = known.count.saturating_add(1);
+            return Ok(());
+        }
+        // What does not repeat is tried ever more rarely.
+        if !self.lock().wants_tried(key, ConfirmedBy::HeapCheck, input.len(), confirmer.has_time())
+        {
+            return Ok(());
+        }
+        let Some(failure) = confirmer.repeat_misuse(input, limits, detection)? else {
+            return Ok(());
+        };
+        let input = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
+        self.update(|groups| groups.suspect(failure, detector, input))
+    }
+
+    /// Records a misuse that two runs of `input` under the detectors have shown.
     pub(crate) fn confirm_misuse(
         &self,
         confirmer: &mut Confirmer,
@@ -136,7 +176,7 @@ impl Findings {
             return self.update(|groups| groups.doubt(None, verdict, input)).map(|()| None);
         }
         let input = Input { bytes: input, extension: confirmer.target.extension.as_deref() };
-        let (by, repeats) = (ConfirmedBy::HeapCheck, Some(Repeats { failed: 2, runs: 2 }));
+        let (by, repeats) = (failure.detector(), Some(Repeats { failed: 2, runs: 2 }));
         self.update(|groups| groups.confirm(candidate, failure, Evidence { by, repeats, input }))
     }
 

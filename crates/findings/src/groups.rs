@@ -7,8 +7,9 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use inscio_address::{Location, own_frames};
 use inscio_engine::Fault;
 use inscio_folder::Flush;
 
@@ -25,6 +26,10 @@ const EARLY_TRIES: u64 = 8;
 
 /// Damaged memory fails in ever new places. No more groups than this stay unconfirmed.
 const MAX_UNCONFIRMED: usize = 2000;
+
+/// How many other stacks a finding lists, and how many frames of each.
+const MAX_OTHER_STACKS: usize = 16;
+const MAX_OTHER_FRAMES: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Groups {
@@ -137,7 +142,9 @@ impl Groups {
                 ConfirmedBy::PlainRun => {
                     finding.confirmed_by == Some(by) && !is_alias && !finding.is_flaky()
                 }
-                ConfirmedBy::HeapCheck => finding.confirmed_by.is_some(),
+                // Nor is a place where unset values show, which may be those of several bugs.
+                ConfirmedBy::UnsetCheck => finding.confirmed_by.is_some() && !is_alias,
+                _ => finding.confirmed_by.is_some(),
             };
             if is_settled {
                 return false;
@@ -176,14 +183,23 @@ impl Groups {
         let counted = candidate.is_some_and(|candidate| self.finding(candidate).is_some());
         let mut count = record.finding.count.saturating_add((!counted).into());
         let mut merged = Vec::from_iter(candidate.into_iter().chain([failure.key]));
+        let shown = failure.clone().unconfirmed();
+        let suspects = self.records().filter(|it| it.finding.suspected_by.is_some());
+        let is_shown =
+            |it: &&Record| shown.bears_out(&it.finding.frames) || failure.is_like(&it.finding);
+        merged.extend(suspects.filter(is_shown).map(|it| it.key));
+        merged.sort();
         merged.dedup();
         merged.retain(|&other| other != key && !self.is_confirmed(other));
+        let mut suspected = Vec::from_iter(input_of_suspect(&record.finding));
         for group in merged.iter().filter_map(|other| self.groups.remove(other)) {
             count = count.saturating_add(group.record.finding.count);
+            suspected.extend(input_of_suspect(&group.record.finding));
         }
 
         let is_new = record.finding.status != Status::Confirmed;
-        let mut outdated = None;
+        let (mut outdated, mut stacks) = (None, std::mem::take(&mut record.finding.other_stacks));
+        stacks.extend([record.finding.frames.clone(), failure.frames.clone()]);
         let has_new_input = is_new || improves(&record.finding, length, &failure, evidence);
         if has_new_input {
             outdated = record.finding.input.filter(|_| !is_new);
@@ -191,18 +207,19 @@ impl Groups {
                 (key.to_string(), Status::Confirmed, evidence);
             record.finding =
                 Finding { id, status, confirmed_by: Some(by), repeats, ..failure.unconfirmed() };
-            let path = self.store.save_confirmed(&record.finding, input, outdated.as_deref())?;
+            let path = self.store.save_input(&record.finding, input, outdated.as_deref())?;
             outdated = outdated.filter(|outdated| *outdated != path);
             record.finding.input = Some(path);
         }
         record.finding.count = count.max(1);
+        record.finding.other_stacks = others_than(&record.finding.frames, stacks);
         record.aliases.extend(&merged);
         let finding = record.finding.clone();
         // A new count alone is not worth waiting for the disk.
         let is_urgent = has_new_input || !merged.is_empty();
         self.store.save(&record, if is_urgent { Flush::Now } else { Flush::Later })?;
         self.insert(record, if has_new_input { evidence.input.bytes.len() as u64 } else { length });
-        self.store.changes.extend(outdated.map(Change::Remove));
+        self.store.changes.extend(outdated.into_iter().chain(suspected).map(Change::Remove));
         self.store.tidy(key, false);
         merged.into_iter().for_each(|other| self.store.tidy(other, true));
         Ok(is_new.then_some(finding))
@@ -237,6 +254,25 @@ impl Groups {
         self.save(Record::new(key, finding))
     }
 
+    /// Keeps an input for what the `detector` only infers, unless that bug is known.
+    pub(crate) fn suspect(&mut self, failure: Failure, detector: &str, input: Input) -> Result<()> {
+        let is_known = |it: &Finding| match it.status {
+            Status::Confirmed => it.bears_out(&failure.frames) || failure.is_like(it),
+            _ => it.suspected_by.is_some() && failure.is_like(it),
+        };
+        let alike = self.records().filter(|it| is_known(&it.finding)).map(|it| it.key).min();
+        if let Some(known) = alike {
+            self.aliases.extend((known != failure.key).then_some((failure.key, known)));
+            return Ok(());
+        } else if self.is_full() {
+            return Ok(());
+        }
+        let key = failure.key;
+        let mut finding = Finding { suspected_by: Some(detector.into()), ..failure.unconfirmed() };
+        finding.input = Some(self.store.save_input(&finding, input, None)?);
+        self.save(Record::new(key, finding))
+    }
+
     pub(crate) fn save(&mut self, record: Record) -> Result<()> {
         let is_confirmed = record.finding.status == Status::Confirmed;
         self.store.save(&record, if is_confirmed { Flush::Now } else { Flush::Later })?;
@@ -261,6 +297,23 @@ impl Groups {
         let saved_count = record.finding.count;
         self.groups.insert(record.key, Group { record, saved_count, length });
     }
+}
+
+fn input_of_suspect(finding: &Finding) -> Option<PathBuf> {
+    finding.input.clone().filter(|_| finding.suspected_by.is_some())
+}
+
+/// The starts of the `stacks` whose own frames differ from those of `own`, and from each other.
+fn others_than(own: &[Location], stacks: Vec<Vec<Location>>) -> Vec<Vec<Location>> {
+    let start =
+        |stack: &[Location]| Vec::from_iter(own_frames(stack).take(MAX_OTHER_FRAMES).cloned());
+    let mut distinct = vec![start(own)];
+    for stack in stacks.iter().map(|stack| start(stack)) {
+        if !stack.is_empty() && !distinct.contains(&stack) && distinct.len() <= MAX_OTHER_STACKS {
+            distinct.push(stack);
+        }
+    }
+    distinct.split_off(1)
 }
 
 /// Whether a failure is better evidence than what `finding` has, whose input is `length` bytes long:

@@ -3,10 +3,10 @@
 //! Failures are one bug if they are of one kind and have the same innermost frames outside the
 //! runtime libraries. A [`Key`] is a hash of those. It does not depend on where modules were
 //! loaded, so it is the same in every campaign on one build. It is kept on disk and shared between
-//! machines, so how it is computed must never change.
+//! machines. If a release gives some failure a new key, the old finding must take that as an alias.
 //!
-//! Stacks are not always that tidy. `Failure::is_like` joins the few kinds of failure whose keys
-//! differ although their bug is the same. Whether a run still crashes as an earlier one did is a
+//! Stacks are not always that tidy. `likeness` joins the failures whose keys differ
+//! although their bug is the same. Whether a run still crashes as an earlier one did is a
 //! smaller question, which the engine's `CrashPlace` answers.
 
 use std::fmt;
@@ -20,10 +20,9 @@ use crate::{ConfirmedBy, Finding, Kind};
 
 /// How many distinct frames tell bugs apart.
 const DEPTH: usize = 3;
-const HANG_DEPTH: usize = 1;
 
-/// In a static program, `raise`, `abort` and the like are among its own frames.
-const STATIC_ABORT_DEPTH: usize = 8;
+/// In a static program, `abort`, `printf` and the like are among its own frames.
+const STATIC_DEPTH: usize = 8;
 
 /// Short enough to type, and long enough that two of a campaign's groups hardly ever share a key.
 const KEY_BITS: u32 = 40;
@@ -54,8 +53,9 @@ impl Key {
     pub(crate) fn of_stack(kind: Kind, frames: &[Location]) -> Self {
         let is_top_own = own_frames(frames).next() == frames.first();
         let depth = match kind {
-            Kind::Abort if is_top_own => STATIC_ABORT_DEPTH,
-            Kind::Hang => HANG_DEPTH,
+            Kind::Abort if is_top_own => STATIC_DEPTH,
+            Kind::Hang | Kind::UninitializedValue => 1,
+            _ if is_in_static_library(frames) => STATIC_DEPTH,
             _ => DEPTH,
         };
         // A stack runs out anywhere in a recursion's cycle.
@@ -107,11 +107,22 @@ impl Finding {
         CrashPlace::new(self.signal, &self.frames)
     }
 
-    /// Whether it takes the heap checker to see it.
+    /// Whether it takes a detector to see it.
     #[doc(hidden)]
     pub fn is_silent(&self) -> bool {
-        self.confirmed_by == Some(ConfirmedBy::HeapCheck)
+        self.suspected_by.is_some()
+            || self.confirmed_by.is_some_and(|by| by != ConfirmedBy::PlainRun)
     }
+}
+
+/// Whether a whole stack ends in the C library of a static program. The linker puts that behind the
+/// program's own code, and begins with what calls `main`.
+pub(crate) fn is_in_static_library(frames: &[Location]) -> bool {
+    let [top, .., start, _] = frames else { return false };
+    frames.len() < Unwinder::DEPTH
+        && own_frames(frames).count() == frames.len()
+        && top.module == start.module
+        && top.address > start.address
 }
 
 /// The lowest frame of the recursion that fills the stack. Only the outer half is looked at, since

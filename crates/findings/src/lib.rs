@@ -16,6 +16,7 @@ mod identity;
 mod leftovers;
 #[doc(hidden)]
 pub mod library;
+mod likeness;
 mod panic;
 mod read;
 mod recover;
@@ -27,7 +28,7 @@ mod stored;
 
 pub use confirm::Confirmer;
 pub use error::{Error, Result};
-pub use finding::{ConfirmedBy, Experiment, Finding, Kind, Repeats, Status};
+pub use finding::{ConfirmedBy, Experiment, Finding, Kind, Origin, Repeats, Status, Step};
 pub use findings::{Counts, Findings};
 pub use leftovers::Leftovers;
 pub use read::{read, read_experiment, read_intact, try_read_experiment};

@@ -38,8 +38,14 @@ impl Confirmer {
             return Ok(if is_same { Retry::Same } else { other(crash.clone()) });
         }
         let mut misuses = Vec::new();
-        if finding.heap.is_some() {
+        if finding.is_misuse() {
+            let checker = self.heap_checker(input, limits)?.map_err(Error::NoHeapCheck)?;
+            if let Some(reason) = checker.obstacle()?.filter(|_| finding.heap.is_some()) {
+                return Err(Error::NoHeapCheck(reason));
+            }
             misuses = self.misuses(input, limits)?;
+            // Many programs use some unset value in every run.
+            misuses.retain(|it| it.kind != Kind::UninitializedValue || it.kind == finding.kind);
         }
         // A crash that has become silent is not fixed, but its input is no longer that crash's.
         if finding.is_silent() && misuses.iter().any(|misuse| misuse.is_like(finding)) {
@@ -89,16 +95,13 @@ impl Confirmer {
         Ok(counter.repeats)
     }
 
-    /// What the heap checker finds in a run of `input`.
+    /// What the detectors find in a run of `input`.
     pub(crate) fn misuses(&mut self, input: &[u8], limits: Limits) -> Result<Vec<Failure>> {
         let checker = self.heap_checker(input, limits)?.map_err(Error::NoHeapCheck)?;
-        if let Some(reason) = checker.obstacle()? {
-            return Err(Error::NoHeapCheck(reason));
-        }
         let run = checker.run(input, limits)?;
         let mut misuses = Vec::new();
-        for index in 0..run.errors.len() {
-            misuses.extend(self.repeat_misuse(input, limits, &run, index)?);
+        for detection in &run.detections {
+            misuses.extend(self.repeat_misuse(input, limits, detection)?);
         }
         Ok(misuses)
     }

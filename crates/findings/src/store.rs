@@ -112,15 +112,16 @@ impl Store {
         Ok(())
     }
 
-    /// Saves a confirmed finding's input under the next number, or that of the input which it
+    /// Saves a confirmed or a suspected finding's input under the next number, or that of the input which it
     /// `replaces`, and gives its path. An input that is there already, with no record, stays.
-    pub(crate) fn save_confirmed(
+    pub(crate) fn save_input(
         &mut self,
         finding: &Finding,
         input: Input,
         replaces: Option<&Path>,
     ) -> Result<PathBuf> {
         let part = match finding.kind {
+            _ if finding.suspected_by.is_some() => Part::Suspects,
             Kind::Hang => Part::Hangs,
             Kind::OutOfMemory => Part::OutOfMemory,
             _ => Part::Crashes,

@@ -15,7 +15,7 @@ use inscio_folder::{Error as FileError, FindingFile, Format, Instance};
 use serde::{Deserialize, Serialize};
 
 use crate::identity::Key;
-use crate::{ConfirmedBy, Error, Experiment, Finding, Kind, Repeats, Result, Status};
+use crate::{ConfirmedBy, Error, Experiment, Finding, Kind, Origin, Repeats, Result, Status};
 
 /// A finding, with what it takes to recognise it again.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,6 +46,12 @@ pub struct StoredFinding {
     repeats: Option<Repeats>,
     note: Option<String>,
     heap: Option<HeapError>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<Origin>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    other_stacks: Vec<Vec<Location>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    suspected_by: Option<String>,
 }
 
 /// An [`Experiment`] in postcard's encoding, which has the fields in this order.

@@ -31,6 +31,8 @@ pub enum Part {
     Reproducers,
     /// What `inscio minimize` has replaced.
     Originals,
+    /// Real inputs on which a detector infers a misuse that it cannot prove.
+    Suspects,
     /// The files that lie beside each input.
     Companions,
     /// A node's copy of its store.
@@ -59,6 +61,7 @@ impl Part {
             Self::Findings => "findings",
             Self::Reproducers => "reproducers",
             Self::Originals => "originals",
+            Self::Suspects => "suspects",
             Self::Companions => "companions",
             Self::Sync => "sync",
             Self::FuzzerStats => "fuzzer_stats",

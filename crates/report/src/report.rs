@@ -143,6 +143,9 @@ impl Report {
     }
 }
 
+/// How many of a finding's other stacks the page shows.
+const MAX_OTHER_STACKS: usize = 3;
+
 impl Case {
     /// What happened, in a sentence that is not escaped.
     pub fn summary(&self) -> String {
@@ -162,6 +165,8 @@ impl Case {
         if let Some(crash) = self.explanation.as_ref().and_then(|known| known.crash.as_ref()) {
             stacks.push(("Then crashes at", &crash.stack[..]));
         }
+        let others = self.explanation.iter().flat_map(|known| &known.other_stacks);
+        stacks.extend(others.take(MAX_OTHER_STACKS).map(|frames| ("Also shown at", &frames[..])));
         stacks.retain(|(_, frames)| !frames.is_empty());
         stacks
     }

@@ -44,7 +44,11 @@ pub(crate) fn log(report: &Report) -> Value {
 
 fn rule(kind: Kind) -> Value {
     let weakness = match kind {
-        Kind::HeapOverflow | Kind::HeapUnderflow => Some(119),
+        Kind::HeapOverflow
+        | Kind::HeapUnderflow
+        | Kind::StackBufferOverflow
+        | Kind::GlobalBufferOverflow => Some(119),
+        Kind::UninitializedValue => Some(457),
         Kind::UseAfterFree => Some(416),
         Kind::DoubleFree => Some(415),
         Kind::InvalidFree => Some(763),

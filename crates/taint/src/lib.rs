@@ -16,6 +16,7 @@ mod data;
 mod deprecated;
 mod instructions;
 mod marking;
+mod provenance;
 mod ranges;
 mod report;
 mod state;
@@ -29,6 +30,7 @@ pub use data::{Data, MarkedByte, Storage};
 pub use deprecated::Standstill;
 pub use inscio_semantics::Relation;
 pub use marking::{Marking, Marks};
+pub use provenance::Provenance;
 pub use ranges::Input;
 pub use report::{
     Call, Comparison, MarkedInstruction, MarkedJump, Operand, Options, Reach, Reading, Taint,

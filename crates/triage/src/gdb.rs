@@ -99,7 +99,7 @@ fn standing_at_failure(finding: &Finding) -> Standing {
         _ if finding.source_line.is_some() && finding.signal.is_none() => Standing::AtExit,
         Kind::Hang => Standing::InHang,
         Kind::OutOfMemory => Standing::AtRequest,
-        _ if finding.heap.is_some() => Standing::AfterMisuse,
+        _ if finding.is_placed_at_cause() => Standing::AfterMisuse,
         _ => Standing::AtFailure,
     }
 }

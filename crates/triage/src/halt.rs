@@ -82,7 +82,7 @@ impl FailureHook<'_> {
 
     fn is_failure(&mut self, thread: Thread, signal: Signal) -> bool {
         // Damaged memory fails far from the misuse that the finding is named for, and in many ways.
-        if self.finding.heap.is_some() {
+        if self.finding.is_placed_at_cause() {
             return signal.is_fault();
         }
         // A stack runs out anywhere in its recursion, and a wild jump may leave no stack to go by.

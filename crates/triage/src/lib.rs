@@ -31,8 +31,8 @@ pub mod text;
 
 pub use error::{Error, Result};
 pub use explain::{
-    Access, AccessKind, Block, Crash, Explainer, Explanation, Influence, Level, Line, Quantity,
-    Register, Severity,
+    Access, AccessKind, Block, Cause, Crash, Explainer, Explanation, Influence, Level, Line,
+    Quantity, Register, Severity,
 };
 pub use gdb::{Debuggee, Standing};
 pub use instances::{Explainers, home};

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use bstr::ByteSlice;
 use inscio_engine::{Source, Target};
-use inscio_findings::Finding;
+use inscio_findings::{Finding, Kind};
 
 use crate::text;
 
@@ -15,12 +15,23 @@ use crate::text;
 const SHELL_WORDS: [&str; 9] =
     ["[", "echo", "false", "kill", "printf", "pwd", "test", "time", "true"];
 
-/// With as wide a gap between blocks as the heap checker has, and silent on what that does not look for.
-pub(crate) const VALGRIND: &str = "valgrind --quiet --error-exitcode=99 --redzone-size=64 --undef-value-errors=no --trace-children=yes";
+/// With as wide a gap between blocks as the heap checker has, and silent on all else.
+const VALGRIND: &str = "valgrind --quiet --error-exitcode=99 --redzone-size=64 --undef-value-errors=no --trace-children=yes";
+const VALGRIND_FOR_UNSET: &str =
+    "valgrind --quiet --error-exitcode=99 --track-origins=yes --trace-children=yes";
+
+/// What shows a `finding` that crashes nothing. valgrind sees no overrun on the stack or among globals.
+pub(crate) fn tool_for(finding: &Finding) -> Option<&'static str> {
+    match finding.kind {
+        _ if !finding.is_silent() => None,
+        Kind::UninitializedValue => Some(VALGRIND_FOR_UNSET),
+        _ => finding.heap.as_ref().map(|_| VALGRIND),
+    }
+}
 
 /// A line that shows `finding`, if it has an input: under valgrind if it crashes nothing.
 pub fn finding(target: &Target, finding: &Finding) -> Option<String> {
-    let tool = finding.is_silent().then_some(VALGRIND);
+    let tool = tool_for(finding);
     finding.input.as_ref().map(|input| under(tool, target, input))
 }
 

@@ -92,6 +92,13 @@ impl Rerun {
         Ok(Some((trace, status)))
     }
 
+    /// Records the run of a real input from the program's start, if a snapshot can be taken there.
+    pub fn trace_from_start(&self, trigger: &Trigger) -> Option<Trace> {
+        let Trigger::Input(input) = trigger else { return None };
+        let mut snapshot = Snapshot::at_entry(&self.target, self.limits).ok()?;
+        Some(snapshot.trace(input, inscio_trace::size::limit_or(TRACE_BUDGET)).ok()?.0)
+    }
+
     fn enter(&mut self, experiment: &Experiment) -> Result<Option<&mut Snapshot>> {
         let snapshot = self.snapshot()?;
         // The site may lie in a library that only a run opens.

@@ -9,6 +9,12 @@ coded! {
     Detector {
         /// The heap checker.
         Heap,
+        /// What sees accesses that reach a frame's canary, saved registers or return address.
+        Stack,
+        /// What sees the use of values that were never set.
+        Unset,
+        /// What suspects an index that leads from one global variable to another.
+        Globals,
     }
 }
 
@@ -29,6 +35,33 @@ pub const HEAP_SHADOW: Range<u64> = 0x3800_0000_0000..0x3900_0000_0000;
 
 /// No two blocks are closer, so an access of this size whose ends are both good is good.
 pub const HEAP_GAP: u64 = 64;
+
+/// A byte for the lowest 32 bits of each address: a [`Guard`]'s code where the stack holds one, and else zero.
+/// Whatever moves the stack pointer down rewrites it, so it is exact from there upwards.
+pub const FRAME_SHADOW: Range<u64> = 0x3a00_0000_0000..0x3a01_0001_0000;
+
+coded! {
+    /// A word of a frame that only its function's prologue and epilogue have business with.
+    Guard {
+        /// None of these.
+        Absent,
+        /// The stack protector's copy of its secret.
+        Canary,
+        /// A register of the caller's.
+        SavedRegister,
+        /// The return address.
+        ReturnAddress,
+    }
+}
+
+/// What is watched for the exceptions that a run throws.
+pub const THROWS: u64 = u64::MAX;
+
+/// How many global variables are watched.
+pub const MAX_GLOBALS: usize = 4096;
+
+/// How many branches of a run are compared with those of another.
+pub const MAX_BRANCHES: usize = 4 << 20;
 
 /// In an exit's detail, beside the size: the instruction reads.
 pub const READS: u32 = 1 << 8;
@@ -88,6 +121,8 @@ coded! {
         BoundedCompareStrings,
         /// `strcasecmp`.
         CompareFolded,
+        /// C++'s `__cxa_throw`, which is only told of.
+        Throw,
         /// Any other routine that may read past the end on purpose.
         Other,
     }
@@ -107,6 +142,8 @@ coded! {
         Allocated,
         /// It is being freed.
         Freed,
+        /// An exception is being thrown, and [`THROWS`] are watched.
+        Thrown,
         /// An access past a block's end.
         Overflow,
         /// An access before a block's start.
@@ -117,16 +154,31 @@ coded! {
         DoubleFree,
         /// Freeing what is no block.
         InvalidFree,
+        /// An access to the [`Guard`] whose code is the report's `object`, and whose address its `offset`.
+        FrameOverrun,
+        /// An access beyond the global variable whose address is the report's `object`.
+        GlobalOverrun,
+        /// A branch that goes the other way if memory that was never set holds something else.
+        UnsetBranch,
+        /// Bytes that are written out, and that then differ.
+        UnsetOutput,
+        /// The last block or frame that gets that other filling is being made.
+        LastFilled,
+        /// A fault with that other filling. It counts only if the next event follows.
+        FilledFault,
+        /// The run with zeroes has taken the same path, and has got past that fault.
+        PassedFault,
+        /// The two runs have written different things, or have ended differently.
+        ResultsDiffer,
     }
 }
 
 /// The cells that the detectors share with the host and with translated code.
-#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Checks {
     /// The bits of the [`Detector`]s that this process has.
     pub enabled: u32,
-    /// The number of the block whose allocation and freeing to tell of, or 0.
+    /// The number of the block whose allocation and freeing to tell of, [`THROWS`], or 0.
     pub watched: u64,
     /// The address of the access that is being checked.
     pub address: u64,
@@ -134,10 +186,25 @@ pub struct Checks {
     pub selector: u64,
     /// The last `ret`, and where it went.
     pub last_return: [u64; 2],
+    /// The stack pointer before the instruction that has just set it.
+    pub old_stack: u64,
+    /// How many more branches `path` has room for. It is filled from its end.
+    pub path_left: u64,
+    /// Not zero if a branch that differs from what `path` holds is to enter the agent.
+    pub compares_path: u64,
+    /// The numbers of the first new block or frame that gets the other filling, and of the last, from 1.
+    pub filled: [u64; 2],
     /// Whether any run has got as far as its input.
     pub has_taken_input: u32,
     /// The details of a `Request::Report`.
     pub report: Report,
+    /// The start and the size of each global variable, ascending, and how many there are.
+    pub globals: [[u64; 2]; MAX_GLOBALS],
+    pub global_count: u64,
+    /// By the lowest 16 bits of such a start, the least of their sizes; 0 if there is none.
+    pub global_sizes: [u32; 1 << 16],
+    /// For each conditional branch of a run, whether it was taken.
+    pub path: [u8; MAX_BRANCHES],
 }
 
 /// What a detector has seen.

@@ -135,6 +135,14 @@ coded! {
         Access,
         /// It is a `rep movs` or a `rep stos`, with the same in `detail`.
         RepeatedAccess,
+        /// As `Access`, where the address may be that of a `Guard`.
+        FrameAccess,
+        /// The same, where it may lie beyond the global variable at `Checks::selector`.
+        GlobalAccess,
+        /// The one before it has set the stack pointer; `detail` is 1 if that has made room for variables.
+        NewFrame,
+        /// It is a branch that goes another way than `Checks::path` says.
+        PathDiffers,
         /// `cpuid`; as for those below, `rip` is the next instruction.
         Cpuid,
         /// `xgetbv`.

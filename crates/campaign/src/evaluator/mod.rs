@@ -76,7 +76,8 @@ pub(crate) struct Evaluator {
 
 impl Evaluator {
     pub fn new(shared: Arc<Shared>, corpus: Arc<Corpus>, executor: MeteredExecutor) -> Self {
-        let mut confirmer = Confirmer::new(&shared.options.target);
+        let mut confirmer =
+            Confirmer::new(&shared.options.target).with_detectors(shared.options.detectors);
         if !shared.options.checks_heap {
             confirmer = confirmer.without_heap_checker();
         }

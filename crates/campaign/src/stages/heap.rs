@@ -18,7 +18,7 @@ use super::turn::Turn;
 use crate::corpus::{RUN_OVERHEAD, Testcase};
 use crate::edits::Edit;
 use crate::evaluator::Evaluator;
-use crate::heap_check::{HeapCheck, check_heap};
+use crate::heap_check::{HeapCheck, check_heap, proven_misuses};
 use crate::lock::lock;
 use crate::mutator::Mutator;
 use crate::{Mode, Result};
@@ -152,7 +152,7 @@ fn check_testcases(evaluator: &mut Evaluator, testcases: &[Arc<Testcase>]) -> Re
     let batch = testcases.iter().map(|it| it.entry.bytes()).collect::<Result<Batch>>()?;
     let runs = check_heap(evaluator, &batch, evaluator.executor.limits.generous)?;
     for (testcase, run) in testcases.iter().zip(runs) {
-        lock(&testcase.learnt).heap_errors = Some(run.errors.len());
+        lock(&testcase.learnt).heap_errors = Some(proven_misuses(&run));
     }
     Ok(())
 }

@@ -10,13 +10,21 @@ use object::read::elf::{ElfFile64, ElfSymbol64};
 use object::{Endianness, Object, ObjectSymbol, ReadCache, RelocationFlags, elf};
 use rustc_hash::FxHashMap;
 
-type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
+use super::stripped::Stripped;
+
+pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
 type Symbol<'a> = ElfSymbol64<'a, 'a, Endianness, &'a ReadCache<File>>;
 
 /// Only glibc has this. Another allocator has entries of its own, which would get our blocks.
 const GLIBC_MARK: &str = "__libc_memalign";
 
-/// A module defines `malloc`, and is not the C library.
+/// Only musl has this: the last stage of its loader.
+const MUSL_MARK: &str = "__dls3";
+
+/// How the names of other allocators' libraries start. All their ways to free a block are known.
+const ALLOCATORS: [&str; 3] = ["libjemalloc", "libtcmalloc", "libmimalloc"];
+
+/// A module defines `malloc`, and is none of those.
 struct OwnAllocator;
 
 /// The routines of one process.
@@ -25,8 +33,10 @@ pub(crate) struct Routines {
     entries: FxHashMap<u64, Routine>,
     /// Code whose vector loads may run past a block's end.
     vector_code: Vec<Range<u64>>,
-    /// Loaders, which have string routines of their own, with no names.
-    loaders: Vec<Range<u64>>,
+    /// Code whose loads all go unchecked, such as a loader, which has string routines with no names.
+    unchecked: Vec<Range<u64>>,
+    /// Whether the string routines can be told only by their code.
+    pub has_no_names: bool,
     /// Why the allocator is not among the entries.
     pub missing: Option<String>,
 }
@@ -36,13 +46,13 @@ impl Routines {
         let mut routines = Self::default();
         for module in modules.iter() {
             if routines.search(module, memory).is_err() {
-                let missing = Some(format!("{} has an allocator of its own", module.name));
-                return Self { missing, ..Self::default() };
+                routines.missing = Some(format!("{} has an allocator of its own", module.name));
             }
         }
-        if !routines.entries.values().any(|&routine| routine == Routine::Malloc) {
-            let missing = Some("its allocator cannot be found, as in a stripped static program");
-            return Self { missing: missing.map(Into::into), ..Self::default() };
+        if routines.missing.is_some() {
+            routines.entries.retain(|_, routine| !routine.is_allocators());
+        } else if !routines.entries.values().any(|&routine| routine == Routine::Malloc) {
+            routines.missing = Some("its allocator cannot be found".into());
         }
         routines
     }
@@ -52,8 +62,25 @@ impl Routines {
         let Ok(file) = Elf::parse(&data) else { return Ok(()) };
         let range = module.range.start.0..module.range.end.0;
         let exports = |name| defines(file.dynamic_symbols(), name);
-        if module.name.starts_with("ld-") && module.is_runtime() {
-            self.loaders.push(range);
+        let mut symbols =
+            file.dynamic_symbols().chain(file.symbols()).filter(ObjectSymbol::is_definition);
+        if let Some(throw) = symbols.find(|symbol| symbol.name() == Ok("__cxa_throw")) {
+            self.add(module, throw.address(), Some(Routine::Throw));
+        }
+        let is_musl = module.is_runtime() && exports(MUSL_MARK);
+        if is_musl || ALLOCATORS.iter().any(|start| module.name.starts_with(start)) {
+            // musl is a loader too, and an allocator may look at what lies around a block.
+            self.unchecked.push(range);
+            for symbol in file.dynamic_symbols().filter(ObjectSymbol::is_definition) {
+                let name = symbol.name().unwrap_or_default();
+                self.add(
+                    module,
+                    symbol.address(),
+                    other_allocators_routine(name).or(string_routine(name)),
+                );
+            }
+        } else if module.name.starts_with("ld-") && module.is_runtime() {
+            self.unchecked.push(range);
         } else if module.is_runtime() && exports(GLIBC_MARK) {
             self.vector_code.push(range);
             self.add_shared(&file, module, memory);
@@ -61,6 +88,14 @@ impl Routines {
             return Err(OwnAllocator);
         } else if defines(file.symbols(), GLIBC_MARK) {
             self.add_static(&file, module);
+        } else if file
+            .dynamic_symbols()
+            .all(|symbol| !symbol.is_undefined() || symbol.name() == Ok(""))
+            && let Some(Stripped { entries, fallbacks }) = Stripped::find(&file, module)
+        {
+            self.entries.extend(entries);
+            self.unchecked.extend(fallbacks);
+            self.has_no_names = true;
         }
         Ok(())
     }
@@ -68,7 +103,7 @@ impl Routines {
     /// Adds those of a module that a run has loaded, and says whether it has any. A program with an
     /// allocator of its own does not call the C library's, so its blocks just go unchecked.
     pub fn add_module(&mut self, module: &Module, memory: &Memory) -> bool {
-        let count = |routines: &Self| routines.entries.len() + routines.loaders.len();
+        let count = |routines: &Self| routines.entries.len() + routines.unchecked.len();
         let before = count(self);
         self.search(module, memory).is_ok() && count(self) > before
     }
@@ -88,7 +123,7 @@ impl Routines {
 
     /// Whether a load at `address` goes unchecked.
     pub fn may_read_past_end(&self, address: u64, is_vector: bool) -> bool {
-        self.loaders.iter().any(|loader| loader.contains(&address))
+        self.unchecked.iter().any(|code| code.contains(&address))
             || is_vector && self.may_be_string_code(address)
     }
 
@@ -154,6 +189,20 @@ fn allocator_routine(name: &str) -> Option<Routine> {
         "posix_memalign" => Routine::PosixMemalign,
         "malloc_usable_size" => Routine::UsableSize,
         _ => return None,
+    })
+}
+
+/// These libraries have C++'s operators too, and further names for each routine.
+fn other_allocators_routine(name: &str) -> Option<Routine> {
+    let plain = ["tc_", "mi_"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(name);
+    Some(match plain {
+        "_Znwm" | "_Znam" => Routine::Malloc,
+        "cfree" | "dallocx" | "sdallocx" | "free_sized" | "free_size" | "free_aligned" => {
+            Routine::Free
+        }
+        "usable_size" | "malloc_size" | "sallocx" => Routine::UsableSize,
+        _ if plain.starts_with("_Zdl") || plain.starts_with("_Zda") => Routine::Free,
+        _ => return allocator_routine(plain),
     })
 }
 

@@ -10,7 +10,7 @@ use iced_x86::{
 };
 use inscio_agent::layout::HEAP_GAP;
 
-/// A memory operand that may lie in a heap block, and whose bytes are known exactly.
+/// A memory operand that is reached through a pointer or by an index, and whose bytes are known exactly.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Touch {
     pub operand: UsedMemory,
@@ -48,7 +48,7 @@ pub(crate) fn touches(instruction: &Instruction, info: &InstructionInfo) -> Vec<
         };
         let size = operand.memory_size().size();
         let has_size = extent == Extent::Repeated || (1..=HEAP_GAP as usize).contains(&size);
-        (has_size && may_reach_heap(&operand)).then_some(Touch { operand, writes, extent })
+        (has_size && is_computed(&operand)).then_some(Touch { operand, writes, extent })
     };
     info.used_memory().iter().filter_map(touch).collect()
 }
@@ -103,13 +103,13 @@ fn opmask_extent(instruction: &Instruction) -> Option<Extent> {
     }
 }
 
-/// Whether the address is a plain sum of 64-bit registers, and so no stack slot, global, thread-local
+/// Whether the address is a plain sum of 64-bit registers, and so no fixed stack slot, global, thread-local
 /// variable or vector of addresses.
-fn may_reach_heap(operand: &UsedMemory) -> bool {
+fn is_computed(operand: &UsedMemory) -> bool {
     let registers = [operand.base(), operand.index()];
     operand.address_size() == CodeSize::Code64
         && !matches!(operand.segment(), Register::FS | Register::GS)
-        && operand.base() != Register::RSP
+        && (operand.base(), operand.index()) != (Register::RSP, Register::None)
         && registers.iter().any(|register| register.is_gpr64())
         && registers.iter().all(|&register| register.is_gpr64() || register == Register::None)
 }

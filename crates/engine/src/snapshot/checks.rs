@@ -3,14 +3,17 @@
 //! They all report through the same request, so this side only collects the reports of each run.
 //! What they mean is for the detector's own module to say, as `heap` does.
 
+use std::collections::BTreeMap;
+
 use inscio_address::{Address, Location};
-use inscio_agent::layout::Command;
+use inscio_agent::layout::{CheckEvent, Command, Report};
 
 use super::remote::field;
 use super::session::{Reported, Session, Task};
 use super::translate::Level;
 use super::{Snapshot, TOO_LARGE, unsupported};
-use crate::{Batch, Limits, Outcome, Result, Status};
+use crate::unwind::{self, StackFrame};
+use crate::{Batch, Limits, Outcome, Result, Status, Unwinder};
 
 pub(crate) struct RunWithReports {
     pub outcome: Outcome,
@@ -18,21 +21,34 @@ pub(crate) struct RunWithReports {
     pub bad_return: Option<Location>,
 }
 
+/// What a run is to show beside its misuses.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Watch {
+    /// See `Checks::watched`.
+    pub object: u64,
+    /// See `Checks::filled`; `None` for all.
+    pub filled: Option<[u64; 2]>,
+    /// Whether the run includes the program's start-up.
+    pub is_whole: bool,
+}
+
 impl Snapshot {
-    /// Runs `batch`, and hears of the object with the number `watched` as well as of misuses.
+    /// Runs `batch`, and hears of misuses and of what `watch` asks for.
     pub(crate) fn check(
         &mut self,
         batch: &Batch,
         limits: Limits,
-        watched: u64,
+        Watch { object, filled, is_whole }: Watch,
     ) -> Result<Vec<RunWithReports>> {
         self.limits = limits;
         let mut runs = Vec::new();
         let plain = |outcome| RunWithReports { outcome, reports: Vec::new(), bad_return: None };
         while runs.len() < batch.len() {
-            self.start_at_first_snapshot()?;
+            // The stack that allocates a block of the start-up's shows only in a run of that.
+            if is_whole { self.start_at_first_snapshot() } else { self.start_at_first_use() }?;
             let (start, (session, _)) = (runs.len(), self.session()?);
-            field!(session.shared(), checks.watched).set(watched);
+            field!(session.shared(), checks.watched).set(object);
+            field!(session.shared(), checks.filled).set(filled.unwrap_or([1, u64::MAX]));
             let loaded = session.load((start..batch.len()).map(|index| batch.get(index)));
             if loaded == 0 {
                 runs.push(plain(unsupported(TOO_LARGE)));
@@ -61,6 +77,21 @@ impl Snapshot {
         Ok(runs)
     }
 
+    /// Takes the global variable at `start` to go on through the next, since a good run has gone there.
+    pub(crate) fn widen_global(&mut self, start: u64, end: u64) -> Result<()> {
+        let (session, _) = self.session()?;
+        let globals = &mut session.globals;
+        if let Ok(index) = globals.binary_search_by_key(&start, |it| it[0]) {
+            let covered = globals[index..].iter().take_while(|it| it[0] < end).count().max(1);
+            let [last, size] = globals[index + covered - 1];
+            for [start, own_size] in &mut globals[index..index + covered] {
+                *own_size = end.max(last + size) - *start;
+            }
+        }
+        session.share_globals();
+        Ok(())
+    }
+
     pub(crate) fn has_taken_input(&mut self) -> bool {
         let has_taken = |session: &Session| field!(session.shared(), checks.has_taken_input).get();
         self.session.as_ref().is_some_and(|session| has_taken(session) != 0)
@@ -68,6 +99,39 @@ impl Snapshot {
 
     pub(crate) fn missing_allocator(&mut self) -> Result<Option<String>> {
         Ok(self.session()?.0.cache.routines().missing.clone())
+    }
+}
+
+/// How many frames are searched for a guard's, and how far below a frame's top its guards may lie.
+const MAX_GUARDED_DEPTH: usize = 1024;
+const MAX_GUARD_DISTANCE: u64 = 256;
+
+impl Session {
+    /// `None` for a guard of no live frame, as a coroutine leaves in an array that was its stack.
+    pub(super) fn reported(&mut self, report: Report) -> Option<Reported> {
+        let is_guard = report.event == CheckEvent::FrameOverrun as u32;
+        let stack = self.walk(if is_guard { MAX_GUARDED_DEPTH } else { Unwinder::DEPTH });
+        let (modules, mut owner) = (self.cache.code.modules(), None);
+        if is_guard {
+            let holds = |pair: &&[StackFrame]| {
+                (1..=MAX_GUARD_DISTANCE).contains(&pair[1].stack.wrapping_sub(report.offset as u64))
+            };
+            owner = modules.locate(stack.windows(2).find(holds)?[0].address);
+        }
+        Some(Reported { report, frames: unwind::locate(&stack, modules), owner })
+    }
+
+    pub(super) fn share_globals(&self) {
+        let (checks, mut sizes) = (field!(self.shared(), checks), BTreeMap::new());
+        for (index, &[start, size]) in self.globals.iter().enumerate() {
+            field!(checks, globals).at(index).set([start, size]);
+            let least = sizes.entry(start as u16).or_insert(u32::MAX);
+            *least = u32::try_from(size).map_or(*least, |size| size.min(*least));
+        }
+        sizes
+            .into_iter()
+            .for_each(|(low, size)| field!(checks, global_sizes).at(low.into()).set(size));
+        field!(checks, global_count).set(self.globals.len() as u64);
     }
 }
 

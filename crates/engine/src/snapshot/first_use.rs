@@ -62,7 +62,7 @@ impl Snapshot {
 
     /// Says whether the run of `command`, on an empty input, has come to the first use.
     fn try_command(&mut self, command: Command) -> Result<bool> {
-        let level = if self.start.detectors.is_empty() { Level::Edges } else { Level::Checks };
+        let level = if self.start.detectors == 0 { Level::Edges } else { Level::Checks };
         self.arrives(Task::new(command, level, Limits::default()), &[])
     }
 

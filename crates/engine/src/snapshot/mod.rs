@@ -40,6 +40,7 @@ use crate::{
     ModuleBlocks, Novelty, Observation, Outcome, Platform, Result, RunCounts, Site, Source, Status,
     Target, effort,
 };
+pub(crate) use checks::Watch;
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Judge, Probes};
 use remote::field;
@@ -87,6 +88,12 @@ impl Snapshot {
     /// Starts `target`, and takes the snapshot where it first touches its input.
     pub fn new(target: &Target, limits: Limits) -> Result<Self> {
         Self::starting(target, limits, Start::default())
+    }
+
+    /// The same at its entry point, so that runs include its start-up.
+    #[doc(hidden)]
+    pub fn at_entry(target: &Target, limits: Limits) -> Result<Self> {
+        Self::starting(target, limits, Start { is_at_entry: true, ..Start::default() })
     }
 
     pub(crate) fn starting(target: &Target, limits: Limits, start: Start) -> Result<Self> {

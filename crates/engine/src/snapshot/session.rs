@@ -24,7 +24,8 @@ use super::recording::Recording;
 use super::remote::{Remote, field};
 use super::translate::{Cache, Code, Level, Region};
 use super::watchdog::Watchdog;
-use crate::heap::Routines;
+use crate::heap::globals;
+use crate::unwind::{self, StackFrame};
 use crate::{Error, Fault, Limits, Result, Status, Unwinder, effort, interrupt_flag, windows};
 
 /// How long the host sleeps before it looks at the process.
@@ -56,13 +57,16 @@ pub enum Lost {
 pub struct Start {
     /// At the program's entry point, and not at its first use of the input.
     pub is_at_entry: bool,
-    pub detectors: &'static [Detector],
+    /// The bits of the detectors that are on.
+    pub detectors: u32,
 }
 
 /// What a detector in the agent has reported, with the stack there.
 pub struct Reported {
     pub report: Report,
     pub frames: Vec<Location>,
+    /// For a frame's guard, the place that its function has come to.
+    pub owner: Option<Location>,
 }
 
 /// What a job is to do.
@@ -99,6 +103,8 @@ pub struct Session {
     pub(super) has_advanced: bool,
     /// The messages that it holds one behind, if any.
     pub(super) prefix: Vec<u8>,
+    /// The start and the size of each global variable that is watched.
+    pub(super) globals: Vec<[u64; 2]>,
 }
 
 impl Session {
@@ -124,15 +130,16 @@ impl Session {
         probes.share(field!(shared, coverage));
         field!(shared, setup.date).set(launcher.date().unwrap_or(0));
         field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
-        let enabled = start.detectors.iter().fold(0, |bits, detector| bits | detector.bit());
-        field!(shared, checks.enabled).set(enabled);
-        let routines = (enabled != 0).then(|| Routines::find(code.modules(), &code.memory));
+        field!(shared, checks.enabled).set(start.detectors);
+        let watches_globals = start.detectors & Detector::Globals.bit() != 0;
+        let globals = if watches_globals { globals::find(code.modules()) } else { Vec::new() };
         process.detach()?;
         let scope = launcher.target().scope.clone();
-        let cache = Cache::new(zone, code, scope, routines);
+        let cache = Cache::new(zone, code, scope, start.detectors);
         let (unwinder, fault, last_fault, reports, interceptor, first_use, has_advanced) =
             Default::default();
         let mut session = Self {
+            globals,
             process,
             cache,
             printed,
@@ -145,6 +152,7 @@ impl Session {
             has_advanced,
             prefix: Vec::new(),
         };
+        session.share_globals();
         match session.serve(Watchdog::new(Duration::ZERO, u64::MAX), probes, None) {
             Ok(()) => Ok(session),
             Err(Lost::Interrupted) => Err(inscio_process::Error::Interrupted.into()),
@@ -272,8 +280,8 @@ impl Session {
                 Request::Report => {
                     let report = field!(self.shared(), checks.report).get();
                     CheckEvent::from_code(report.event).ok_or_else(nonsense)?;
-                    let frames = self.frames();
-                    self.reports.push((self.completed(), Reported { report, frames }));
+                    let reported = self.reported(report);
+                    self.reports.extend(reported.map(|it| (self.completed(), it)));
                     0
                 }
                 Request::CallEntered => {
@@ -376,11 +384,15 @@ impl Session {
 
     /// The running thread's stack.
     fn frames(&mut self) -> Vec<Location> {
+        unwind::locate(&self.walk(Unwinder::DEPTH), self.cache.code.modules())
+    }
+
+    pub(super) fn walk(&mut self, depth: usize) -> Vec<StackFrame> {
         effort::spend(UNWINDING_EFFORT);
         let context = self.context();
         let code = &self.cache.code;
         let mut read = |address| code.memory.read_u64(Address(address)).ok();
-        self.unwinder.frames(context.rip, &context.general, &mut read, code.modules())
+        self.unwinder.walk(context.rip, &context.general, &mut read, code.modules(), depth)
     }
 
     /// How a run ended. A crash must be the last run that the agent made.

@@ -5,12 +5,13 @@ use std::path::Path;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, EhFrame, EhFrameHdr, EhFrameOffset, EndianSlice,
-    LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression, UnwindSection,
+    FrameDescriptionEntry, LittleEndian, Operation, RegisterRule, UnwindContext, UnwindExpression,
+    UnwindSection,
 };
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::{Object, ObjectSection, ReadCache, elf};
 
-use super::{RIP, RSP, Rule, Term};
+use super::{ENCODING, Extent, RIP, RSP, Rule, Term};
 
 /// For each register by its DWARF number on 32-bit x86, its number on x86-64.
 const FROM_32_BIT: [usize; 9] = [0, 2, 1, 3, 7, 6, 4, 5, 16];
@@ -60,19 +61,40 @@ impl Table {
         Some(Self { bytes: bytes.into(), bases, functions, word_size })
     }
 
+    fn entry_at(
+        &self,
+        address: u64,
+    ) -> Option<FrameDescriptionEntry<EndianSlice<'_, LittleEndian>>> {
+        let position =
+            self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
+        let (section, offset) = (section(&self.bytes, self.word_size), self.functions[position].1);
+        let entry =
+            section.fde_from_offset(&self.bases, EhFrameOffset(offset), EhFrame::cie_from_offset);
+        entry.ok().filter(|entry| entry.contains(address) && !entry.is_signal_trampoline())
+    }
+
+    pub(super) fn extent_at(&self, address: u64) -> Option<Extent> {
+        let (entry, section) = (self.entry_at(address)?, section(&self.bytes, self.word_size));
+        let mut context = UnwindContext::new();
+        let mut rows = entry.rows(&section, &self.bases, &mut context).ok()?;
+        let (mut is_entered, mut saved) = (None, 0);
+        while let Ok(Some(row)) = rows.next_row() {
+            let on_entry = CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 };
+            is_entered.get_or_insert(*row.cfa() == on_entry);
+            let numbers = row.registers().filter_map(|(it, _)| ENCODING.get(usize::from(it.0)));
+            saved = numbers.fold(saved, |bits, number| bits | 1 << number);
+        }
+        let code = entry.initial_address()..entry.end_address();
+        Some(Extent { code, pushes: if is_entered? { saved } else { 0 } })
+    }
+
     pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
         let section = section(&self.bytes, self.word_size);
         let number = |register: gimli::Register| match usize::from(register.0) {
             number if self.word_size == 4 => FROM_32_BIT.get(number).copied().unwrap_or(usize::MAX),
             number => number,
         };
-        let position =
-            self.functions.partition_point(|&(start, _)| start <= address).checked_sub(1)?;
-        let offset = EhFrameOffset(self.functions[position].1);
-        let entry = section.fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset).ok()?;
-        if entry.is_signal_trampoline() {
-            return None;
-        }
+        let entry = self.entry_at(address)?;
         let mut context = UnwindContext::new();
         let row =
             entry.unwind_info_for_address(&section, &self.bases, &mut context, address).ok()?;

@@ -12,9 +12,10 @@ mod eh_frame;
 mod i386;
 mod pdata;
 
+use std::ops::Range;
 use std::path::PathBuf;
 
-use inscio_address::{Address, Format, Location, Module, ModuleMap};
+use inscio_address::{Address, FileAddress, Format, Location, Module, ModuleMap};
 use inscio_process::Thread;
 use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
@@ -71,6 +72,14 @@ impl Table {
     }
 }
 
+/// A function, or a part of one that lies apart.
+#[derive(Debug)]
+pub(crate) struct Extent {
+    pub(crate) code: Range<u64>,
+    /// The registers that it saves for its caller, as bits in the order of instruction encodings.
+    pub(crate) pushes: u16,
+}
+
 /// One frame of a stack.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct StackFrame {
@@ -78,6 +87,8 @@ pub(crate) struct StackFrame {
     pub(crate) address: Address,
     /// Whether a signal, and not a call, led to the frame below it.
     pub(crate) interrupted: bool,
+    /// Its stack pointer, which lies just above the return address of the frame below it.
+    pub(crate) stack: u64,
 }
 
 impl Unwinder {
@@ -115,7 +126,8 @@ impl Unwinder {
     ) -> Vec<StackFrame> {
         let mut registers: Registers =
             std::array::from_fn(|number| ENCODING.get(number).map_or(rip, |&index| general[index]));
-        let mut frames = vec![StackFrame { address: Address(rip), interrupted: false }];
+        let mut frames =
+            vec![StackFrame { address: Address(rip), interrupted: false, stack: registers[RSP] }];
         let mut after_call = false;
         let is_32_bit = modules.has(Format::Elf32);
         let mask = if is_32_bit { u32::MAX.into() } else { u64::MAX };
@@ -135,7 +147,7 @@ impl Unwinder {
             if !(interrupted || is_above && is_code) {
                 break;
             }
-            frames.push(StackFrame { address, interrupted });
+            frames.push(StackFrame { address, interrupted, stack: caller[RSP] });
             (registers, after_call) = (caller, !interrupted);
         }
         frames
@@ -186,12 +198,25 @@ impl Unwinder {
         Some((caller, false))
     }
 
-    fn rule(&mut self, module: &Module, address: Address) -> Option<&Rule> {
+    fn rules_of(&mut self, module: &Module) -> Option<&mut ModuleRules> {
         if !self.tables.contains_key(&module.path) {
             let known = ModuleRules { table: Table::load(module), rules: FxHashMap::default() };
             self.tables.insert(module.path.clone(), known);
         }
-        let ModuleRules { table, rules } = self.tables.get_mut(&module.path)?;
+        self.tables.get_mut(&module.path)
+    }
+
+    /// What an ELF file's table says of the code around `address`.
+    pub(crate) fn extent(&mut self, module: &Module, address: Address) -> Option<Extent> {
+        let Some(Table::Elf(table)) = &self.rules_of(module)?.table else { return None };
+        let extent = table.extent_at(module.to_file(address).0)?;
+        let [start, end] =
+            [extent.code.start, extent.code.end].map(|it| module.to_process(FileAddress(it)).0);
+        Some(Extent { code: start..end, ..extent })
+    }
+
+    fn rule(&mut self, module: &Module, address: Address) -> Option<&Rule> {
+        let ModuleRules { table, rules } = self.rules_of(module)?;
         let address = module.to_file(address).0;
         let rule_at = || match table.as_ref()? {
             Table::Elf(table) => table.rule_at(address),

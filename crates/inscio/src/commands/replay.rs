@@ -164,7 +164,7 @@ fn table(replays: &[(&Finding, Replayed)], explainers: &Explainers) -> Table {
         let is_plain = *way == Way::PlainRun;
         let way = match way {
             Way::PlainRun => "unmodified",
-            Way::HeapCheck => "heap checked",
+            Way::HeapCheck => "under the detectors",
             Way::Snapshot => "instrumented only",
             Way::InMemory => "in memory",
         };

@@ -21,9 +21,10 @@ fn confirmed(bench: &Bench) -> Vec<String> {
 
 #[test]
 fn ten_bugs_are_ten_findings() {
-    for (guard, smashed) in
-        [("-fno-stack-protector", "segmentation-fault"), ("-fstack-protector-all", "abort")]
-    {
+    for (guard, smashed) in [
+        ("-fno-stack-protector", "segmentation-fault"),
+        ("-fstack-protector-all", "stack-buffer-overflow"),
+    ] {
         let crashes = ["abort", "arithmetic-error", "double-free", "heap-overflow", "invalid-free"];
         let crashes = crashes.iter().chain(&["segmentation-fault", "stack-exhaustion"]);
         let mut expected =
@@ -54,6 +55,10 @@ fn the_heap_goes_unchecked_on_request_or_with_a_word() {
         assert!(confirmed(bench).contains(&"use-after-free heap-check".into()));
     });
 
-    let bench = Bench::new(program!("ten_bugs.c", "-static", "-s"), &samples);
-    bench.fuzz("-i in -E 100000").exits(0).says("the heap is not checked");
+    let bench = Bench::new(program!("own_malloc.c"), &samples);
+    bench
+        .fuzz("-i in -E 400000")
+        .exits(0)
+        .says("the heap is not checked")
+        .says("an allocator of its own");
 }

@@ -4,6 +4,7 @@ mod bad_input;
 mod campaign;
 mod damage;
 mod depth;
+mod detectors;
 mod folder;
 mod heap;
 mod kills;

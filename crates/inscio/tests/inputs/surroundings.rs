@@ -64,7 +64,8 @@ fn a_viewer_gets_a_display_whether_or_not_the_user_has_one() {
         case.run("inscio fuzz -i samples -E 50 -- ./program @@").exits(0).says("Xvfb is started");
     case.hands_over(SEGV, &ran);
 
-    let wrapped = "rm -r inscio-out; inscio fuzz -i samples/bad.rec -- xvfb-run -a ./program @@";
+    let wrapped =
+        "rm -r inscio-out; inscio fuzz -E 3 -i samples/bad.rec -- xvfb-run -a -s -ac ./program @@";
     case.run(wrapped).exits(0).says("Leave it out");
     assert_eq!(case.confirmed().len(), 1);
 }

@@ -38,7 +38,7 @@ fn endings_with_no_bad_operand_have_their_classes_and_demangled_names() {
     let endings: [(&[u8], _, _); 5] = [
         (b"T", "AbortSignal", "image::Reader::next(char const*)"),
         (b"R", "StackOverflow", "recurse(int)"),
-        (&smashing, "StackGuard", "copy(char const*)"),
+        (&smashing, "stack-buffer-overflow(write)", "copy(char const*)"),
         (b"F", "DestAvNearNull", "in_child()"),
         (b"I", "BadInstruction", "give_up()"),
     ];
@@ -49,7 +49,11 @@ fn endings_with_no_bad_operand_have_their_classes_and_demangled_names() {
         let explanation = case.explain(input);
         assert_eq!(explanation["severity"]["class"], class, "{explanation:#}");
         assert!(explanation["summary"].as_str().unwrap().contains(function), "{explanation:#}");
-        assert_eq!(explanation["registers"][4]["name"], "rsp");
+        let gaps = explanation["gaps"].to_string();
+        assert!(
+            explanation["registers"][4]["name"] == "rsp"
+                || input == smashing && gaps.contains("registers")
+        );
     }
     assert_eq!(case.explain(b"F")["gaps"], json!([]));
 }

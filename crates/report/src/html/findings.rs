@@ -71,6 +71,7 @@ fn facts(case: &Case) -> Markup {
                 @if finding.kind.is_crash() {
                     dt { "Class" } dd { (known.severity.class) ": " (known.severity.meaning) }
                 }
+                @if let Some(cause) = &known.cause { dt { "Cause" } dd { (escape(&cause.description)) } }
                 @for influence in &known.influences { dt { "Input" } dd { (influence) } }
                 @if let Some(offset) = known.payload_offset.filter(|_| !known.influences.is_empty()) {
                     dt { "In memory" } dd { "bytes from " (offset) " on are the mutated data, not the sample's" }
@@ -78,13 +79,13 @@ fn facts(case: &Case) -> Markup {
                 @for gap in &known.gaps { dt { "Missing" } dd { (escape(gap)) } }
             }
             @if let Some(note) = &finding.note { dt { "Note" } dd { (escape(note)) } }
+            @if let Some(name) = &finding.suspected_by { dt { "Suspected by" } dd { (escape(name)) } }
             dt { "Seen" }
             dd {
                 @if finding.count == 1 { "once" } @else { (short(finding.count)) " times" }
                 @if let Some(Repeats { failed, runs }) = finding.repeats {
                     "; fails " (failed) " of " (runs) " runs "
-                    @if finding.confirmed_by == Some(ConfirmedBy::HeapCheck) { "under the heap checker" }
-                    @else { "of the unmodified program" }
+                    (finding.confirmed_by.unwrap_or(ConfirmedBy::PlainRun).phrase())
                 }
             }
         }

@@ -46,6 +46,11 @@ pub trait Domain {
         bits: u8,
     ) -> Option<Self::Word>;
 
+    /// The shadow of an unmarked value that is being written. With one, all that a run makes is followed.
+    fn unmarked(&mut self) -> Option<Self::Word> {
+        None
+    }
+
     /// The shadow of `found`, which was loaded `offset` bytes from a marked `address`.
     fn look_up(
         &mut self,

@@ -172,7 +172,8 @@ impl<'a, D: Domain> Machine<'a, D> {
     fn put(&mut self, place: Place, value: Value, bits: u8) {
         let datum = self.slots.datum(value, bits);
         self.registers.put(place, bits, datum.value);
-        match datum.shadow {
+        let made = datum.shadow.is_none().then(|| self.domain.unmarked()).flatten();
+        match datum.shadow.or(made.as_ref()) {
             None => self.registers.unmark(place, size(bits)),
             // After one `alloca`, everything on the stack would depend on its size.
             Some(_) if place.cell == Cell::STACK_POINTER => self.domain.pin(datum),
@@ -221,7 +222,8 @@ impl<'a, D: Domain> Machine<'a, D> {
     fn store(&mut self, address: Address, value: Value, bits: u8) {
         let datum = self.slots.datum(value, bits);
         self.domain.stored(address, datum.value, bits);
-        let Some(word) = datum.shadow else {
+        let made = datum.shadow.is_none().then(|| self.domain.unmarked()).flatten();
+        let Some(word) = datum.shadow.or(made.as_ref()) else {
             return self.memory.clear_word(address.0, size(bits));
         };
         for index in 0..bits / 8 {

@@ -14,7 +14,7 @@ mod visit;
 use std::path::{Path, PathBuf};
 
 use inscio_engine::{Status, Unwinder};
-use inscio_findings::{Finding, Kind};
+use inscio_findings::{Finding, Kind, Origin, Step};
 use serde::Serialize;
 
 pub use self::code::Line;
@@ -53,6 +53,10 @@ pub struct Explanation {
     pub block: Option<Block>,
     /// The crash that the misuse of that block leads to, if it does.
     pub crash: Option<Crash>,
+    /// Where the bad value comes from.
+    pub cause: Option<Cause>,
+    /// The starts of other stacks with which the same bug has shown.
+    pub other_stacks: Vec<Vec<Frame>>,
     /// Which input bytes reach the faulting address, a size or the like.
     pub influences: Vec<Influence>,
     /// For a finding in memory, where the payload starts among the bytes that `influences` count.
@@ -64,7 +68,7 @@ pub struct Explanation {
     pub gaps: Vec<String>,
 }
 
-/// Where the unmodified program fails, after it has misused the heap.
+/// Where the unmodified program fails, after it has misused memory.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Crash {
@@ -74,6 +78,41 @@ pub struct Crash {
     pub access: Option<Access>,
     /// Its stack.
     pub stack: Vec<Frame>,
+}
+
+/// The instruction that has made a finding's bad value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cause {
+    /// What it did, in words.
+    pub description: String,
+    /// Where it lies.
+    pub place: Frame,
+    /// The instructions around it.
+    pub code: Vec<Line>,
+}
+
+impl Cause {
+    fn new(origin: &Origin, symbolizer: &Symbolizer) -> Self {
+        let is_behind_call = origin.caller.is_some()
+            || matches!(origin.step, Step::Thrown | Step::Overrun)
+                && code::call_before(symbolizer, &origin.place).is_some();
+        let place = if is_behind_call {
+            symbolizer.name_call(&origin.place)
+        } else {
+            symbolizer.name(&origin.place)
+        };
+        let value = if origin.branch.is_some() { "target of the branch" } else { "bad value" };
+        let what = match origin.step {
+            Step::Overwritten => format!("the {value} is written over a pointer"),
+            Step::Thrown => "the exception is first thrown".into(),
+            Step::Overrun => "the buffer that is overrun lies".into(),
+            Step::LeftUnset => "the memory that is never set is made".into(),
+            _ => format!("the {value} is made"),
+        };
+        let code = code::around(symbolizer, &origin.place, is_behind_call);
+        Self { description: format!("{what} in {}", place.brief()), place, code }
+    }
 }
 
 /// Explains the findings of one output folder. It must stay on the thread that first used it.
@@ -150,6 +189,10 @@ impl Explainer {
             severity: Severity::of(finding, state.as_ref(), &stack, &stderr),
             registers: state.as_ref().map(CpuState::registers).unwrap_or_default(),
             code: code.unwrap_or_default(),
+            cause: finding.origin.as_ref().map(|origin| Cause::new(origin, symbolizer)),
+            other_stacks: Vec::from_iter(
+                finding.other_stacks.iter().map(|it| symbolizer.name_all(it)),
+            ),
             access,
             stack,
             block,
@@ -182,9 +225,13 @@ impl Explainer {
                 None => seen.gaps.push("the unmodified program did not fail there".into()),
             }
         }
+        if finding.is_placed_at_cause() && finding.heap.is_none() {
+            seen.gaps.push("registers and input bytes are not followed to this place".into());
+        }
         let has_operands =
             [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE].map(Some).contains(&finding.signal)
-                && finding.kind != Kind::StackExhaustion;
+                && finding.kind != Kind::StackExhaustion
+                && !finding.is_placed_at_cause();
         if !has_operands && finding.heap.is_none() && seen.payload_offset.is_none() {
             return Ok(());
         }
@@ -202,7 +249,7 @@ impl Observations {
         let (state, stderr) = (CpuState::of_halt(halt), halt.run.stderr());
         let tail = &stderr[stderr.len().saturating_sub(MAX_STDERR_LENGTH)..];
         self.stderr = String::from_utf8_lossy(tail).trim().into();
-        match halt.signal.filter(|_| finding.heap.is_some()) {
+        match halt.signal.filter(|_| finding.is_placed_at_cause()) {
             Some(signal) => {
                 self.crash = Some(Crash {
                     kind: Kind::of_signal(signal.number, false),
@@ -222,12 +269,20 @@ fn follow_input(
     trigger: &Trigger,
     seen: &mut Observations,
 ) -> Result<()> {
-    let Some((trace, status)) = rerun.trace(trigger)? else {
+    let Some((mut trace, status)) = rerun.trace(trigger)? else {
         seen.gaps.push("the sample no longer leads to the place that was mutated".into());
         return Ok(());
     };
+    let find = |trace: &_| BadExecution::find(trace, finding.heap.as_ref()?, symbolizer);
+    let mut bad = find(&trace);
+    // The block may be older than the input's first use.
+    if bad.as_ref().is_some_and(|bad| !bad.is_certain)
+        && let Some(whole) = rerun.trace_from_start(trigger)
+        && let Some(certain) = find(&whole).filter(|bad| bad.is_certain)
+    {
+        (trace, bad) = (whole, Some(certain));
+    }
     let traced = TracedRun { trace: &trace, input: &trigger.bytes(), symbolizer };
-    let bad = finding.heap.as_ref().and_then(|error| BadExecution::find(&trace, error, symbolizer));
     let at_fault = || match &status {
         Status::Crashed(fault) => traced.at_fault(finding, fault),
         _ => None,
@@ -266,7 +321,7 @@ fn is_in_own_code(finding: &Finding, symbolizer: &Symbolizer) -> bool {
     finding.kind == Kind::Abort
         || finding.source_line.is_some()
         || !finding.kind.is_crash()
-        || finding.heap.is_some() && is_entry()
+        || finding.is_misuse() && is_entry()
 }
 
 fn summary(
@@ -278,6 +333,11 @@ fn summary(
     let what = match (finding.kind, access, block) {
         (_, _, Some(block)) => block.description.clone(),
         (Kind::SanitizerReport, ..) => finding.note.clone().unwrap_or("a sanitizer reports".into()),
+        _ if finding.is_misuse()
+            && let Some(note) = &finding.note =>
+        {
+            note.clone()
+        }
         (Kind::StackExhaustion, ..) => "the stack runs out".into(),
         (Kind::Hang, ..) => "the program does not end".into(),
         (Kind::OutOfMemory, ..) => "the program asks for more memory than its limit".into(),

@@ -93,6 +93,11 @@ impl Severity {
             Kind::RustPanic => low("RustPanic", "a check of Rust's stops the program"),
             Kind::GoPanic | Kind::GoFatalError => low("GoPanic", "Go's runtime stops the program"),
             Kind::SanitizerReport => of_report(finding.note.as_deref().unwrap_or_default()),
+            Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => of_overrun(finding),
+            Kind::UninitializedValue => low(
+                "use-of-uninitialized-value",
+                "what the program does depends on what its memory held before",
+            ),
             Kind::Abort | Kind::BadSystemCall => of_abort(stack, stderr),
             _ => state.and_then(of_fault).unwrap_or(low(
                 "AccessViolation",
@@ -162,6 +167,22 @@ fn of_fault(state: &CpuState) -> Option<Severity> {
         }
         (.., false) => low("SourceAv", "a read goes to a bad address"),
     })
+}
+
+fn of_overrun(finding: &Finding) -> Severity {
+    let writes = finding.note.as_deref().is_some_and(|note| note.starts_with("a write"));
+    match (finding.kind == Kind::StackBufferOverflow, writes) {
+        (true, true) => high("stack-buffer-overflow(write)", "a write runs out of its frame"),
+        (true, false) => {
+            low("stack-buffer-overflow(read)", "a read takes what lies beyond its frame")
+        }
+        (false, true) => {
+            high("global-buffer-overflow(write)", "a write seems to land in another variable")
+        }
+        (false, false) => {
+            low("global-buffer-overflow(read)", "a read seems to take from another variable")
+        }
+    }
 }
 
 fn of_misuse(error: &HeapError) -> Severity {

@@ -11,7 +11,7 @@ use inscio_process::Root;
 
 use super::COMPANIONS;
 use crate::Setup;
-use crate::reproduce::{VALGRIND, fill, fill_variable};
+use crate::reproduce::{fill, fill_variable, tool_for};
 use crate::text::quote;
 
 /// With a fixed path for the input, these keep the file that the user has there.
@@ -28,15 +28,18 @@ const PUT_BACK: &str = r#" "$input"; mv -- "$yours/file" "$input" 2>/dev/null; r
 const NO_SYMBOLS: &str = ":symbolize=0";
 
 pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> String {
-    let needs_checker = finding.is_silent();
+    let tool = tool_for(finding);
     let (noun, tested) = match setup.command.get(2).filter(|_| setup.calls_library) {
         Some(library) => ("library", quote(library)),
         None => ("program", quote(&setup.program)),
     };
     let is_windows = setup.target().is_ok_and(|target| target.platform.wine().is_some());
     let expectation = match finding.kind {
-        _ if needs_checker => {
+        _ if tool.is_some() => {
             "The program may well not crash: valgrind reports the bug, with status 99."
+        }
+        _ if finding.is_silent() => {
+            "The program may well not crash. Give PROGRAM a build with AddressSanitizer, which reports the bug."
         }
         Kind::Hang => "The program does not end by itself.",
         Kind::OutOfMemory => "The program asks for very much memory: set a limit with `ulimit -v`.",
@@ -85,10 +88,10 @@ cd -- {folder} 2>/dev/null || cd -- "$work" || exit 2
     if !setup.companions.is_empty() {
         lines.push(format!(r#"cp -R -- "$here"/{COMPANIONS}/. "$work" || exit 2"#));
     }
-    if needs_checker {
+    if let Some(tool) = tool {
         // A server would go on.
         let end = if setup.source == Source::Network { " --exit-on-first-error=yes" } else { "" };
-        lines.push(format!("[ $# -gt 0 ] || set -- {VALGRIND}{end}"));
+        lines.push(format!("[ $# -gt 0 ] || set -- {tool}{end}"));
     }
     let mut run = Vec::from_iter(preparation(setup, &root));
     run.push(command(setup, &name, is_windows));

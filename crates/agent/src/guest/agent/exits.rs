@@ -80,6 +80,12 @@ impl Agent {
             }
             ExitKind::Access => kernel.detectors.on_instruction(&mut kernel.process, detail)?,
             ExitKind::RepeatedAccess => kernel.detectors.on_repeat(&mut kernel.process, detail)?,
+            ExitKind::FrameAccess => kernel.detectors.on_frame_access(&mut kernel.process, detail),
+            ExitKind::GlobalAccess => {
+                kernel.detectors.on_global_access(&mut kernel.process, detail)
+            }
+            ExitKind::NewFrame => kernel.detectors.on_new_frame(&mut kernel.process, detail != 0),
+            ExitKind::PathDiffers => kernel.detectors.unset.on_other_branch(),
             ExitKind::LongRepeat => kernel.clock.fuel.consume(0),
             ExitKind::Hook => self.site.on_hook(kernel, rip)?,
             ExitKind::WindowFull => trace::drain_window()?,

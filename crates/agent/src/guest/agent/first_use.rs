@@ -77,13 +77,19 @@ impl Agent {
         self.first_use.held_call = held_call;
         let is_found =
             self.search(Search::ForUse).0 == Ending::AtSite || input::take_is_consulted();
-        if !is_found || !self.kernel.family.has_started_any {
+        if !is_found || !self.is_worth_a_snapshot() {
             return None;
         }
         self.kernel.restore(self.depth);
         self.first_use.last_call = self.first_use.calls;
         Some(self.search(Search::ForCall))
-            .filter(|end| end.0 == Ending::AtSite && self.kernel.family.has_started_any)
+            .filter(|end| end.0 == Ending::AtSite && self.is_worth_a_snapshot())
+    }
+
+    /// Detectors may start at the program's entry point, so as to know the blocks and frames of its start-up.
+    fn is_worth_a_snapshot(&self) -> bool {
+        self.kernel.family.has_started_any
+            || self.kernel.detectors.has_any() && self.first_use.calls > 1
     }
 
     pub(super) fn find_first_use(&mut self) {
@@ -120,6 +126,7 @@ impl Agent {
         if end.0 == Ending::AtSite && self.push_snapshot().is_err() {
             end = End::OUT_OF_MEMORY;
         }
+        self.kernel.detectors.keep(end.0 == Ending::AtSite);
         self.finish_entering(below, end);
         self.base = self.depth;
     }

@@ -74,12 +74,19 @@ impl Agent {
             self.runs += 1;
             let guards = always_guards || self.runs.is_multiple_of(RUNS_PER_HEAP_GUARD);
             self.kernel.process.memory.guard_heap(guards);
+            if self.kernel.detectors.has(Detector::Unset) && job().tracing == 0 {
+                self.kernel.detectors.unset.begin_filled_run();
+                let end = run(self, BatchItem::at(index));
+                self.kernel.detectors.unset.end_filled_run(end);
+                self.kernel.restore(self.depth);
+            }
             let mut end = run(self, BatchItem::at(index));
+            self.kernel.detectors.unset.end_run(end);
             let mut keep = self.is_notable(end);
-            // An input that may be kept runs again with the guard. The heap checker has its own.
+            // An input that may be kept runs again with the guard. The detectors have their own.
             if keep
                 && self.kernel.process.memory.may_have_hidden_fault()
-                && !self.kernel.detectors.has(Detector::Heap)
+                && !self.kernel.detectors.has_any()
                 && end.0 != Ending::Crashed
             {
                 coverage::clear();
@@ -196,6 +203,7 @@ impl Agent {
     fn pop_snapshot(&mut self) {
         if self.depth > 0 {
             self.kernel.pop_snapshot(self.depth);
+            self.kernel.detectors.keep(false);
             self.depth -= 1;
             (self.base, self.has_prefix) = (self.base.min(self.depth), false);
         }

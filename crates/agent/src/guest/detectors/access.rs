@@ -11,6 +11,12 @@ pub struct Access {
 }
 
 impl Access {
+    /// That of the instruction whose exit has this `detail`.
+    pub fn of_exit(detail: u32) -> Self {
+        let (length, way) = (u64::from(detail as u8), detail & (READS | WRITES));
+        Self { address: Host.checks.address, length, way }
+    }
+
     pub fn read(address: u64, length: u64) -> Self {
         Self { address, length, way: READS }
     }

@@ -5,6 +5,7 @@ use super::Process;
 use super::signals::{DEFAULT, UNBLOCKABLE, bit};
 use super::threads::CrashHandler;
 use crate::guest::cpu::{self, DIRECTION_FLAG, Fault, SignalContext};
+use crate::guest::detectors::forget_guards;
 use crate::guest::prelude::*;
 use crate::guest::run::trace;
 
@@ -97,6 +98,7 @@ impl Process {
         if action.flags & SA_RESETHAND != 0 {
             self.signals.action_mut(signal).handler = DEFAULT;
         }
+        forget_guards(&mut self.memory, at..context.general[reg::RSP]);
         context.general[reg::RSP] = at;
         context.general[reg::RAX] = 0;
         context.general[reg::RDI] = signal.into();

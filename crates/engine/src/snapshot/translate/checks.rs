@@ -7,8 +7,8 @@ use std::mem::offset_of;
 
 use iced_x86::{Code, FlowControl, IcedError, Instruction, MemoryOperand, Register};
 use inscio_agent::layout::{
-    BY_BIT, BY_FIRST_LANES, BY_LANES, ExitKind, HEAP_ARENA, HEAP_SHADOW, IN_LIBRARY, LANE_SHIFT,
-    READS, SHARED, Shared, WRITES,
+    BY_BIT, BY_FIRST_LANES, BY_LANES, Detector, ExitKind, HEAP_ARENA, HEAP_SHADOW, IN_LIBRARY,
+    LANE_SHIFT, READS, SHARED, Shared, WRITES,
 };
 
 use super::Cache;
@@ -16,9 +16,13 @@ use super::asm::{SPILL, at, cell, sum};
 use super::work::{SPILLED, Work};
 use crate::heap::{Extent, Touch, touches};
 
-const SELECTOR: u64 = SHARED.start + offset_of!(Shared, checks.selector) as u64;
-const ADDRESS: u64 = SHARED.start + offset_of!(Shared, checks.address) as u64;
+pub(super) const SELECTOR: u64 = SHARED.start + offset_of!(Shared, checks.selector) as u64;
+pub(super) const ADDRESS: u64 = SHARED.start + offset_of!(Shared, checks.address) as u64;
+const GLOBAL_SIZES: u64 = SHARED.start + offset_of!(Shared, checks.global_sizes) as u64;
 const LAST_RETURN: u64 = SHARED.start + offset_of!(Shared, checks.last_return) as u64;
+
+/// A larger displacement is an address, in a program that lies at fixed ones.
+const MAX_OFFSET: i64 = 1 << 20;
 
 impl Cache {
     /// Writes what goes in front of `instruction`.
@@ -30,6 +34,7 @@ impl Cache {
         if instruction.flow_control() == FlowControl::Return {
             return self.note_return(instruction, work);
         }
+        let function = self.functions.at(address, &self.code);
         let info = self.factory.info(instruction);
         let is_vector =
             info.used_registers().iter().any(|used| used.register().is_vector_register());
@@ -41,10 +46,28 @@ impl Cache {
         }
         let place = if self.routines().may_be_string_code(address) { IN_LIBRARY } else { 0 };
         for touch in touches {
-            if touch.writes || !self.routines().may_read_past_end(address, is_vector) {
-                self.check_access(instruction, touch, way_of(&touch) | place, work);
+            let is_search =
+                self.routines().has_no_names && function.as_ref().is_some_and(|it| it.scans);
+            if !touch.writes && (is_search || self.routines().may_read_past_end(address, is_vector))
+            {
+                continue;
+            }
+            let detail = way_of(&touch) | place;
+            if touch.operand.base() != Register::RSP && self.has(Detector::Heap) {
+                self.check_access(instruction, touch, detail, work);
+            }
+            if self.has(Detector::Globals) && place == 0 && touch.extent == Extent::Whole {
+                self.check_global_access(instruction, touch, detail, work);
+            }
+            if self.has(Detector::Stack) {
+                self.check_frame_access(instruction, touch, function.as_deref(), detail, work);
             }
         }
+        self.watch_frames(instruction, function.as_deref(), work);
+    }
+
+    pub(super) fn has(&self, detector: Detector) -> bool {
+        self.detectors & detector.bit() != 0
     }
 
     fn check_access(
@@ -89,6 +112,65 @@ impl Cache {
         asm.land(is_elsewhere);
         is_good.into_iter().for_each(|skip| asm.land(skip));
         asm.unspill();
+    }
+
+    /// Enters the agent if one part of the address may be a global variable's start, and the rest goes beyond that.
+    fn check_global_access(
+        &mut self,
+        instruction: &Instruction,
+        touch: Touch,
+        detail: u32,
+        work: &Work<'_>,
+    ) {
+        use Register::{RAX, RCX, RSP};
+        let Touch { operand, .. } = touch;
+        let (base, index, scale) = (operand.base(), operand.index(), operand.scale());
+        let (size, displacement) =
+            (operand.memory_size().size(), i64::from(operand.displacement() as i32));
+        let (none, last) = (Register::None, displacement + size as i64 - 1);
+        let mut parts = Vec::new();
+        if displacement > MAX_OFFSET {
+            parts
+                .push((sum(none, none, 1, displacement), sum(base, index, scale, size as i64 - 1)));
+        } else if ![none, RSP].contains(&base) && index != none {
+            parts.push((at(base, 0), sum(none, index, scale, last)));
+            parts.extend((scale == 1).then(|| (at(index, 0), at(base, last))));
+        }
+        for (start, offset) in parts {
+            self.asm.spill();
+            self.add_fault_point(instruction, SPILLED, work);
+            let asm = &mut self.asm;
+            asm.lea(
+                RCX,
+                MemoryOperand {
+                    displ_size: if start.base == none { 8 } else { start.displ_size },
+                    ..start
+                },
+            );
+            asm.store(cell(SELECTOR), RCX);
+            asm.emit(Instruction::with2(Code::Movzx_r32_rm16, Register::ECX, Register::CX));
+            asm.lea(RAX, cell(GLOBAL_SIZES));
+            asm.load_rcx(4, sum(RAX, RCX, 4, 0));
+            let is_no_start = asm.skip_if_rcx_is_zero();
+            asm.store(cell(ADDRESS), RCX);
+            asm.unspill();
+            asm.lea(RAX, offset);
+            // The size less the offset and one more is negative beyond the end, as its top byte shows.
+            asm.emit(Instruction::with1(Code::Not_rm64, RAX));
+            asm.load(RCX, cell(ADDRESS));
+            asm.lea(RCX, MemoryOperand::with_base_index(RCX, RAX));
+            asm.emit(Instruction::with1(Code::Bswap_r64, RCX));
+            asm.emit(Instruction::with2(Code::Movzx_r32_rm8, Register::ECX, Register::CL));
+            asm.land(is_no_start);
+            let is_within = asm.skip_if_rcx_is_zero();
+            asm.unspill();
+            asm.lea(RAX, sum(base, index, scale, displacement));
+            asm.store(cell(ADDRESS), RAX);
+            asm.load(RAX, cell(SPILL[0]));
+            asm.exit(ExitKind::GlobalAccess, size as u32 | detail, instruction.ip());
+            asm.land(is_within);
+            asm.unspill();
+        }
     }
 
     /// A return to an overwritten address leaves no other sign of where it came from.

@@ -8,6 +8,8 @@ mod blocks;
 mod branch;
 mod checks;
 mod code;
+mod frames;
+mod functions;
 mod layers;
 mod level;
 mod links;
@@ -34,6 +36,7 @@ use crate::{BlocksHit, ProbeId, Scope};
 use asm::{Area, Assembler};
 pub use blocks::BlockProbes;
 pub use code::{Code, Region};
+use functions::Functions;
 use level::LEVELS;
 pub use level::Level;
 use links::{CALLED, Links, ProbeCode, Table};
@@ -72,6 +75,9 @@ pub struct Cache {
     scope: Scope,
     exit_at: Option<u64>,
     block_probes: BlockProbes,
+    /// The bits of the detectors that are on.
+    detectors: u32,
+    functions: Functions,
     /// For each layer; none if nothing is checked.
     routines: Vec<Routines>,
     /// The modules that runs have loaded, and that have not been searched for routines yet.
@@ -82,7 +88,8 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(zone: Zone, code: Code, scope: Scope, routines: Option<Routines>) -> Self {
+    pub fn new(zone: Zone, code: Code, scope: Scope, detectors: u32) -> Self {
+        let routines = (detectors != 0).then(|| Routines::find(code.modules(), &code.memory));
         let exit_at = scope.exit_at.as_ref().and_then(|place| code.modules().find(place));
         Self {
             exit_at: exit_at.map(|address| address.0),
@@ -97,6 +104,8 @@ impl Cache {
             probe_code: FxHashMap::default(),
             hooks: Vec::new(),
             block_probes: BlockProbes::default(),
+            detectors,
+            functions: Functions::default(),
             routines: Vec::from_iter(routines),
             unsearched: Vec::new(),
             trace_blocks: Vec::new(),

@@ -123,6 +123,9 @@ impl Cache {
                 Level::Edges | Level::Trace => {}
             }
             goes_on = self.translate_instruction(decoded, work);
+            if goes_on && self.level == Level::Checks {
+                self.watch_new_frame(&decoded.instruction);
+            }
         }
         goes_on.then(|| last.next_ip())
     }

@@ -30,6 +30,9 @@ pub fn text(
     section("input bytes", influences(explanation));
     let module = explanation.code.first().map(|line| line.location.module.as_str());
     section(&format!("code in {}", module.unwrap_or_default()), code(&explanation.code));
+    if let Some(cause) = &explanation.cause {
+        section(&cause.description, code(&cause.code));
+    }
     section("registers", registers(&explanation.registers));
     section("stack", stack(&explanation.stack));
     if let Some(block) = block {
@@ -40,6 +43,10 @@ pub fn text(
         let access = access.map(|access| format!(", on {access}")).unwrap_or_default();
         section(&format!("the unmodified program then fails: {kind}{access}"), stack(frames));
     }
+    explanation
+        .other_stacks
+        .iter()
+        .for_each(|frames| section("it has also shown at", stack(frames)));
     let printed: Vec<_> = explanation.stderr.lines().map(String::from).collect();
     section("standard error", printed[printed.len().saturating_sub(MAX_PRINTED_LINES)..].into());
     section("not known", explanation.gaps.clone());
@@ -47,15 +54,16 @@ pub fn text(
 }
 
 fn facts(finding: &Finding, reproducer: Option<&Reproducer>) -> impl Iterator<Item = String> {
-    let program = match finding.confirmed_by {
-        Some(ConfirmedBy::HeapCheck) => "under the heap checker",
-        _ => "of the unmodified program",
-    };
+    let program = finding.confirmed_by.unwrap_or(ConfirmedBy::PlainRun).phrase();
     let repeats =
         |Repeats { failed, runs }| format!("repeats: in {failed} of {runs} runs {program}");
     let facts = [
         Some(format!("count: {}", finding.count)),
         finding.repeats.map(repeats),
+        finding
+            .suspected_by
+            .as_ref()
+            .map(|name| format!("only suspected, by the detector `{name}`")),
         finding.input.as_ref().map(|path| format!("input: {}", quote(path))),
         reproducer.map(|reproducer| format!("reproducer: {}", quote(reproducer.script()))),
         finding.note.as_ref().map(|note| format!("note: {note}")),

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use inscio_findings::{ConfirmedBy, Finding, Kind, Repeats, Status};
+use inscio_address::Location;
+use inscio_findings::{ConfirmedBy, Finding, Kind, Origin, Repeats, Status};
 use inscio_triage::{Explainers, Explanation, Frame, Reproducer, Symbolizer};
 use serde::Serialize;
 
@@ -50,10 +51,13 @@ struct FindingJson<'a> {
     id: &'a str,
     status: Status,
     confirmed_by: Option<ConfirmedBy>,
+    suspected_by: Option<&'a str>,
     kind: Kind,
     count: u64,
     input: Option<String>,
     frames: Vec<Frame>,
+    origin: Option<&'a Origin>,
+    other_stacks: &'a [Vec<Location>],
     signal: Option<i32>,
     exception: Option<String>,
     source_line: Option<&'a str>,
@@ -170,10 +174,13 @@ fn entry<'a>(
         id: &finding.id,
         status: finding.status,
         confirmed_by: finding.confirmed_by,
+        suspected_by: finding.suspected_by.as_deref(),
         kind: finding.kind,
         count: finding.count,
         input: finding.input.as_deref().map(text),
         frames: explanation.map_or_else(|| symbolizer.stack(finding), |it| it.stack.clone()),
+        origin: finding.origin.as_ref(),
+        other_stacks: &finding.other_stacks,
         signal: finding.signal,
         exception: finding.exception.map(|code| format!("0x{code:08X}")),
         source_line: finding.source_line.as_deref(),

@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::bail;
+use clap::ValueEnum;
 use inscio_campaign::{Event, Mode, Samples};
 use inscio_engine::{Source, Target};
 use inscio_intake::{Intake, Notice};
@@ -77,9 +78,13 @@ pub struct Options {
     #[arg(long, value_name = "COMMAND")]
     post_process: Option<OsString>,
 
-    /// Find only crashes, and not misuse of the heap that goes unnoticed
+    /// Find only crashes, and no misuse of memory that goes unnoticed
     #[arg(long)]
     no_heap_check: bool,
+
+    /// Turn this detector off; may be repeated
+    #[arg(long, value_enum, value_name = "NAME")]
+    no_detector: Vec<DetectorChoice>,
 
     /// Exit with status 1 if there is a confirmed crash
     #[arg(long)]
@@ -104,7 +109,7 @@ pub struct Options {
     program: crate::program::Options,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, ValueEnum)]
 enum ModeChoice {
     /// Inputs and memory, sharing time among the stages by what each finds
     #[default]
@@ -167,6 +172,19 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     }
     let fails = options.fail_on_finding && summary.progress.findings.confirmed > 0;
     Ok(ExitCode::from(u8::from(fails)))
+}
+
+/// The values of `--no-detector`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum DetectorChoice {
+    /// Accesses outside a heap block, and wrong frees
+    Heap,
+    /// Accesses that reach a frame's canary, saved registers or return address
+    Stack,
+    /// The use of values that were never set
+    Unset,
+    /// Indexes that lead from one global variable to another
+    Globals,
 }
 
 impl Options {
@@ -235,7 +253,13 @@ impl Options {
         campaign.function = self.program.function_to_mutate();
         campaign.delta = self.delta;
         campaign.post_process = self.post_process.clone();
-        campaign.checks_heap = !self.no_heap_check;
+        let is_on = |detector| !self.no_detector.contains(&detector);
+        campaign.checks_heap =
+            !self.no_heap_check && DetectorChoice::value_variants().iter().copied().any(is_on);
+        campaign.detectors.heap = is_on(DetectorChoice::Heap);
+        campaign.detectors.stack = is_on(DetectorChoice::Stack);
+        campaign.detectors.unset = is_on(DetectorChoice::Unset);
+        campaign.detectors.globals = is_on(DetectorChoice::Globals);
         Ok(campaign)
     }
 }

@@ -3,15 +3,17 @@
 //! What cannot be served here is left to the C library, whose blocks go unchecked: those from
 //! before the snapshot, those too large for the memory limit, and all once the budget is spent.
 
-use core::sync::atomic::Ordering;
-
-use super::{Block, Heap, LAST_NUMBER, mark_valid, unmark};
+use super::{Block, Heap, last_number, mark_valid, set_last_number, unmark};
 use crate::guest::cpu::Fuel;
 use crate::guest::detectors::access::Access;
+use crate::guest::detectors::reports::Reporter;
+use crate::guest::detectors::unset;
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
 
 const ALIGNMENT: u64 = 16;
+/// That of jemalloc's and tcmalloc's smallest blocks.
+const MIN_ALIGNMENT: u64 = 8;
 /// The memory that one run's blocks may take. No block is used twice, so it only grows.
 const BUDGET: u64 = 64 << 20;
 /// A larger block counts as this much: most are never filled.
@@ -24,13 +26,15 @@ impl Heap {
     pub fn stand_in(
         &mut self,
         process: &mut Process,
+        reporter: &mut Reporter,
         fuel: &mut Fuel,
         routine: Routine,
         [first, second, third]: [u64; 3],
     ) -> Result<Option<u64>, End> {
         Ok(match routine {
             Routine::Malloc => self.allocate(process, first, ALIGNMENT),
-            Routine::Calloc => self.allocate(process, first.saturating_mul(second), ALIGNMENT),
+            Routine::Calloc if self.footprint > BUDGET => None,
+            Routine::Calloc => self.add_block(process, first.saturating_mul(second), ALIGNMENT),
             Routine::Memalign => self.allocate(process, second, first),
             Routine::PosixMemalign if second < 8 => None,
             Routine::PosixMemalign => self
@@ -38,9 +42,9 @@ impl Heap {
                 .and_then(|block| process.memory.write(first, block).ok().map(|()| 0)),
             Routine::Realloc if first == 0 => self.allocate(process, second, ALIGNMENT),
             Routine::Realloc | Routine::Free if is_c_librarys(&process.memory, first) => None,
-            Routine::Realloc => Some(self.reallocate(process, fuel, first, second)?),
+            Routine::Realloc => Some(self.reallocate(process, reporter, fuel, first, second)?),
             Routine::Free => {
-                if let Some(index) = self.block_to_free(process, first) {
+                if let Some(index) = self.block_to_free(process, reporter, first) {
                     self.free(process, index);
                 }
                 Some(0)
@@ -53,7 +57,16 @@ impl Heap {
         if self.footprint > BUDGET {
             return None;
         }
-        self.add_block(process, size, alignment)
+        self.add_unset_block(process, size, alignment)
+    }
+
+    fn add_unset_block(&mut self, process: &mut Process, size: u64, alignment: u64) -> Option<u64> {
+        let start = self.add_block(process, size, alignment)?;
+        // It has zeroes already.
+        if unset::filling() != 0 {
+            unset::fill(&mut process.memory, start, size);
+        }
+        Some(start)
     }
 
     fn add_block(&mut self, process: &mut Process, size: u64, alignment: u64) -> Option<u64> {
@@ -65,9 +78,9 @@ impl Heap {
         if top + PAGE >= HEAP_ARENA.end {
             return None;
         }
-        let number = LAST_NUMBER.load(Ordering::Relaxed) + 1;
-        self.blocks.push(Block { start, size, number, is_freed: false }).ok()?;
-        LAST_NUMBER.store(number, Ordering::Relaxed);
+        let number = last_number() + 1;
+        self.blocks.push(Block { start, size, number, is_freed: false, was_freed: false }).ok()?;
+        set_last_number(number);
         self.footprint += LARGE.min(top - self.top);
         self.top = top;
         mark_valid(&mut process.memory, start, size.min(PAGE));
@@ -76,19 +89,33 @@ impl Heap {
     }
 
     /// The block that starts at `pointer`, if it may be freed.
-    fn block_to_free(&mut self, process: &mut Process, pointer: u64) -> Option<usize> {
+    fn block_to_free(
+        &mut self,
+        process: &mut Process,
+        reporter: &mut Reporter,
+        pointer: u64,
+    ) -> Option<usize> {
         let index = self.nearest(pointer).filter(|_| HEAP_ARENA.contains(&pointer));
         let event = match index.map(|index| self.blocks[index]) {
             Some(block) if block.start == pointer && !block.is_freed => return index,
             Some(block) if block.start == pointer => CheckEvent::DoubleFree,
             _ => CheckEvent::InvalidFree,
         };
-        self.report(process, event, Access { address: pointer, length: 0, way: 0 }, index);
+        self.report(
+            process,
+            reporter,
+            event,
+            Access { address: pointer, length: 0, way: 0 },
+            index,
+        );
         None
     }
 
     fn free(&mut self, process: &mut Process, index: usize) {
         self.blocks[index].is_freed = true;
+        if index < self.kept.1 {
+            let _ = self.freed.push(index as u32);
+        }
         unmark(&mut process.memory, self.blocks[index]);
         self.report_if_watched(index, CheckEvent::Freed);
     }
@@ -97,17 +124,18 @@ impl Heap {
     fn reallocate(
         &mut self,
         process: &mut Process,
+        reporter: &mut Reporter,
         fuel: &mut Fuel,
         pointer: u64,
         size: u64,
     ) -> Result<u64, End> {
-        let Some(index) = self.block_to_free(process, pointer) else { return Ok(0) };
+        let Some(index) = self.block_to_free(process, reporter, pointer) else { return Ok(0) };
         let mut moved = 0;
         if size > process.memory.max_mapping {
             return Ok(0);
         } else if size > 0 {
             let has_room = self.footprint <= 2 * BUDGET;
-            let block = self.add_block(process, size, ALIGNMENT).filter(|_| has_room);
+            let block = self.add_unset_block(process, size, ALIGNMENT).filter(|_| has_room);
             moved = block.ok_or(End::OUT_OF_MEMORY)?;
             let length = size.min(self.blocks[index].size);
             fuel.consume((length / 8) as i64);
@@ -119,7 +147,7 @@ impl Heap {
     }
 
     fn report_if_watched(&mut self, index: usize, event: CheckEvent) {
-        if Host.checks.watched == u64::from(self.blocks[index].number) {
+        if Host.checks.watched == u64::from(self.blocks[index].number) && unset::filling() == 0 {
             Host.report(Report { event: event as u32, ..Report::default() });
         }
     }
@@ -128,7 +156,7 @@ impl Heap {
 /// Whether `pointer` is null, or may be a block that the C library has made.
 fn is_c_librarys(memory: &Memory, pointer: u64) -> bool {
     !HEAP_ARENA.contains(&pointer)
-        && pointer.is_multiple_of(ALIGNMENT)
+        && pointer.is_multiple_of(MIN_ALIGNMENT)
         && !memory.bounds.stack().contains(&pointer)
         && memory.regions.at(pointer).is_none_or(|region| !region.has_file)
 }

@@ -5,11 +5,11 @@
 //! access as valid, the agent decides by the list of blocks.
 
 mod allocator;
-mod strings;
 
 use core::sync::atomic::{AtomicU32, Ordering};
 
 use super::access::Access;
+use super::reports::Reporter;
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
 
@@ -18,6 +18,8 @@ const FIRST_BLOCK: u64 = HEAP_ARENA.start.midpoint(HEAP_ARENA.end);
 /// An access in a gap counts against the block above only this close to it.
 const UNDERFLOW_REACH: u64 = 24;
 
+const MAX_FREED: usize = 4096;
+
 #[derive(Clone, Copy)]
 struct Block {
     start: u64,
@@ -25,6 +27,8 @@ struct Block {
     /// Counts the blocks of the run, in all its processes, from 1.
     number: u32,
     is_freed: bool,
+    /// Whether it was that before the run.
+    was_freed: bool,
 }
 
 impl Block {
@@ -35,24 +39,27 @@ impl Block {
 
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
 
-pub fn begin_run() {
-    LAST_NUMBER.store(0, Ordering::Relaxed);
+pub fn last_number() -> u32 {
+    LAST_NUMBER.load(Ordering::Relaxed)
 }
 
-copied_by_field! {
+pub fn set_last_number(number: u32) {
+    LAST_NUMBER.store(number, Ordering::Relaxed);
+}
+
 pub struct Heap {
-    /// In order of address, which is that of allocation.
+    /// From `first` on, in order of address, which is that of allocation. Those before it are of a process that
+    /// has gone in this run, and is there again in the next.
     blocks: List<Block, { 1 << 20 }>,
+    first: usize,
     /// Where the next block may start.
     top: u64,
-    /// About how much memory the blocks have taken.
+    /// About how much memory the run's blocks have taken.
     footprint: u64,
-    /// The instruction and the block of each misuse that the host has been told of.
-    reported: List<(u64, Option<usize>), 8>,
-    /// For each thread, the stack pointer at the entry of its last string routine, and the return
-    /// address there.
-    in_routine: [(u64, u64); MAX_THREADS],
-}
+    /// `first`, the number of blocks and `top` when a run starts.
+    kept: (usize, usize, u64),
+    /// Those blocks that the run has freed. If this is full, there may be more.
+    freed: List<u32, MAX_FREED>,
 }
 
 impl Heap {
@@ -63,21 +70,52 @@ impl Heap {
     }
 
     pub fn reset(&mut self) {
-        self.blocks.clear();
-        self.reported.clear();
-        self.in_routine.fill((0, 0));
-        (self.top, self.footprint) = (FIRST_BLOCK, 0);
+        self.blocks.truncate(self.kept.1);
+        (self.first, self.top, self.footprint) = (self.blocks.len(), FIRST_BLOCK, 0);
+    }
+
+    pub fn become_copy_of(&mut self, parent: &Self) {
+        self.reset();
+        if parent.blocks[parent.first..].iter().any(|&block| self.blocks.push(block).is_err()) {
+            Host.ask_for_new_process();
+        }
+        (self.top, self.footprint) = (parent.top, parent.footprint);
+    }
+
+    /// Has runs start with the blocks that it has now, or else with none.
+    pub fn keep(&mut self, is_now: bool) {
+        if !is_now {
+            self.kept.1 = 0;
+            self.freed.clear();
+            self.reset();
+        }
+        self.blocks.iter_mut().for_each(|block| block.was_freed = block.is_freed);
+        self.kept = (self.first, self.blocks.len(), self.top);
+        self.go_back();
+    }
+
+    pub fn go_back(&mut self) {
+        self.blocks.truncate(self.kept.1);
+        if self.freed.len() == MAX_FREED {
+            self.blocks.iter_mut().for_each(|block| block.is_freed = block.was_freed);
+        }
+        for &index in self.freed.iter() {
+            self.blocks[index as usize].is_freed = self.blocks[index as usize].was_freed;
+        }
+        self.freed.clear();
+        (self.first, self.top, self.footprint) = (self.kept.0, self.kept.2, 0);
     }
 
     /// The last block that starts at or below `address`.
     fn below(&self, address: u64) -> Option<usize> {
-        self.blocks.partition_point(|block| block.start <= address).checked_sub(1)
+        let count = self.blocks[self.first..].partition_point(|block| block.start <= address);
+        Some(self.first + count.checked_sub(1)?)
     }
 
     /// The block that a bad access at `address` has missed.
     fn nearest(&self, address: u64) -> Option<usize> {
         let below = self.below(address);
-        let above = below.map_or(0, |below| below + 1);
+        let above = below.map_or(self.first, |below| below + 1);
         match self.blocks.get(above) {
             Some(block) if below.is_none() || block.start - address <= UNDERFLOW_REACH => {
                 Some(above)
@@ -97,7 +135,7 @@ impl Heap {
     }
 
     /// How many bytes from `address` on may be used.
-    fn room_at(&self, address: u64) -> u64 {
+    pub fn room_at(&self, address: u64) -> u64 {
         if !HEAP_ARENA.contains(&address) {
             return u64::MAX;
         }
@@ -106,35 +144,42 @@ impl Heap {
     }
 
     /// Decides an access that the shadow does not mark as valid.
-    pub fn check_instruction(&mut self, process: &mut Process, detail: u32) -> Result<(), End> {
-        let (address, selector) = (Host.checks.address, Host.checks.selector);
-        let (length, way) = (u64::from(detail as u8), detail & (READS | WRITES));
-        let access = Access { address, length, way };
+    pub fn check_instruction(
+        &mut self,
+        process: &mut Process,
+        reporter: &mut Reporter,
+        detail: u32,
+    ) -> Result<(), End> {
+        let (access @ Access { address, length, way }, selector) =
+            (Access::of_exit(detail), Host.checks.selector);
         if detail & BY_BIT != 0 {
             let address = address.wrapping_add_signed(selector as i64 >> 3);
-            return self.check(process, Access { address, length: 1, way });
+            return self.check(process, reporter, Access { address, length: 1, way });
         }
         let room = self.room_at(address);
         if length <= room {
             mark_valid(&mut process.memory, address, room.min(page_up(address + length) - address));
             return Ok(());
         }
-        if detail & IN_LIBRARY == 0 {
-            *self.routine_frame(process) = (0, 0);
-        }
-        if way == READS && self.is_in_string_routine(process) {
+        if reporter.excuses(process, detail) {
             Ok(())
         } else if detail & (BY_LANES | BY_FIRST_LANES) != 0 {
-            enabled_lanes(access, selector, detail).try_for_each(|lanes| self.check(process, lanes))
+            enabled_lanes(access, selector, detail)
+                .try_for_each(|lanes| self.check(process, reporter, lanes))
         } else if way == READS && self.is_partial_load(address, length) {
             Ok(())
         } else {
-            self.check(process, access)
+            self.check(process, reporter, access)
         }
     }
 
     /// Tells the host if an access is bad. The run goes on, unless it has left the blocks behind.
-    pub fn check(&mut self, process: &mut Process, access: Access) -> Result<(), End> {
+    pub fn check(
+        &mut self,
+        process: &mut Process,
+        reporter: &mut Reporter,
+        access: Access,
+    ) -> Result<(), End> {
         let Access { address, length, .. } = access;
         let room = self.room_at(address);
         if length <= room {
@@ -148,38 +193,32 @@ impl Heap {
             Some(block) if bad < block.start => CheckEvent::Underflow,
             _ => CheckEvent::Overflow,
         };
-        self.report(process, event, Access { address: bad, ..access }, index);
+        self.report(process, reporter, event, Access { address: bad, ..access }, index);
         let is_near =
             address >= FIRST_BLOCK - PAGE && address.saturating_add(length) < self.top + PAGE;
         if is_near { Ok(()) } else { Err(End::FINISHED) }
     }
 
-    /// Reports `bad`, which starts at the first bad byte, and has missed the block at `index`. What
-    /// follows a misuse at the same instruction or of the same block is only its consequence.
+    /// Reports `bad`, which starts at the first bad byte, and has missed the block at `index`.
     fn report(
-        &mut self,
+        &self,
         process: &mut Process,
+        reporter: &mut Reporter,
         what: CheckEvent,
         bad: Access,
         index: Option<usize>,
     ) {
-        let rip = Host.cpu.context.rip;
-        // A routine's first instruction is the same for all its callers.
-        let is_entry = bad.way == 0 || self.is_in_string_routine(process);
-        let place = if is_entry { process.memory.return_address() } else { rip };
-        let is_known = |old: &(u64, _)| old.0 == place || index.is_some() && old.1 == index;
-        if self.reported.iter().any(is_known) || self.reported.push((place, index)).is_err() {
-            return;
-        }
         let block = index.map(|index| self.blocks[index]);
-        Host.report(Report {
+        let report = Report {
             event: what as u32,
-            access: bad.way,
-            length: bad.length,
             object: block.map_or(0, |block| block.number.into()),
             size: block.map_or(0, |block| block.size),
             offset: block.map_or(0, |block| bad.address.wrapping_sub(block.start) as i64),
-        });
+            ..Report::default()
+        };
+        if Host.checks.enabled & Detector::Heap.bit() != 0 {
+            reporter.send(process, bad, block.map(|block| block.start), report);
+        }
     }
 }
 
@@ -212,13 +251,5 @@ fn mark_valid(memory: &mut Memory, address: u64, length: u64) {
 }
 
 fn unmark(memory: &mut Memory, block: Block) {
-    let (start, end) = (shadow(block.start), shadow(block.end()));
-    let inner = page_up(start).min(end);
-    let outer = page_down(end).max(inner);
-    memory.pages.zero(inner..outer);
-    for edge in [start..inner, outer..end] {
-        if let Ok(bytes) = memory.bytes_mut(edge.start, edge.end - edge.start) {
-            bytes.fill(0);
-        }
-    }
+    super::clear(memory, shadow(block.start)..shadow(block.end()));
 }

@@ -1,25 +1,29 @@
 //! The C library's string routines read past the end on purpose, a vector at a time. So their loads
 //! go unchecked, and each call is checked for the bytes that the routine is defined to use.
 
-use super::Heap;
+use super::{Detectors, globals, stack};
 use crate::guest::cpu;
 use crate::guest::detectors::access::Access;
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
 
-/// The most stack that such a routine takes.
-const MAX_FRAME: u64 = 4096;
 const UNBOUNDED: u64 = u64::MAX;
 
-impl Heap {
+impl Detectors {
     pub fn check_arguments(
         &mut self,
         process: &mut Process,
         routine: Routine,
         [first, second, third]: [u64; 3],
     ) -> Result<(), End> {
-        *self.routine_frame(process) = (cpu::stack_pointer(), process.memory.return_address());
-        if !HEAP_ARENA.contains(&first) && !HEAP_ARENA.contains(&second) {
+        *self.reporter.routine_frame(process) =
+            (cpu::stack_pointer(), process.memory.return_address());
+        let frames = stack::frames(process);
+        let fills_global = matches!(routine, Routine::CopyString | Routine::Append)
+            && globals::size_at(first).is_some();
+        if !fills_global
+            && ![first, second].iter().any(|it| HEAP_ARENA.contains(it) || frames.contains(it))
+        {
             return Ok(());
         }
         let memory = &mut process.memory;
@@ -54,21 +58,12 @@ impl Heap {
             Routine::CompareFolded => of_both(self.scan(memory, both, UNBOUNDED, is_last_folded)),
             _ => return Ok(()),
         };
-        self.check(process, Access::read(first, of_first))?;
-        self.check(process, Access::read(second, of_second))?;
-        self.check(process, Access::write(first, written))
-    }
-
-    /// Where the running thread entered its last such routine. Another thread may run in mid-call.
-    pub fn routine_frame(&mut self, process: &Process) -> &mut (u64, u64) {
-        &mut self.in_routine[process.threads.current % MAX_THREADS]
-    }
-
-    /// Whether the last such routine seems not to have returned: its return address is still there.
-    pub fn is_in_string_routine(&mut self, process: &mut Process) -> bool {
-        let (stack, return_address) = *self.routine_frame(process);
-        stack.wrapping_sub(cpu::stack_pointer()) < MAX_FRAME
-            && process.memory.read::<u64>(stack).is_ok_and(|word| word == return_address)
+        if fills_global {
+            globals::check(process, &mut self.reporter, first, Access::write(first, written));
+        }
+        self.on_access(process, Access::read(first, of_first))?;
+        self.on_access(process, Access::read(second, of_second))?;
+        self.on_access(process, Access::write(first, written))
     }
 
     /// How many bytes are read behind both pointers: up to `limit`, and with the first pair that
@@ -80,7 +75,8 @@ impl Heap {
         limit: u64,
         stops: impl Fn(u8, u8) -> bool,
     ) -> u64 {
-        let rooms = pointers.map(|pointer| self.room_at(pointer).saturating_add(1));
+        let rooms =
+            pointers.map(|pointer| self.heaps[self.space].room_at(pointer).saturating_add(1));
         let (limit, mut done) = (limit.min(rooms[0]).min(rooms[1]), 0);
         while done < limit {
             let [a, b] = pointers.map(|pointer| pointer.wrapping_add(done));

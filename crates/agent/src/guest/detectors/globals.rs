@@ -1,0 +1,27 @@
+//! Accesses that start from one global variable, and end in another. The host has inferred where those lie.
+
+use super::access::Access;
+use super::reports::Reporter;
+use crate::guest::prelude::*;
+use crate::guest::process::Process;
+
+/// The size of the variable that starts at `address`, if one does.
+pub fn size_at(address: u64) -> Option<u64> {
+    let host = Host;
+    let all = host.checks.globals.get(..host.checks.global_count as usize)?;
+    all.binary_search_by_key(&address, |&[start, _]| start).ok().map(|index| all[index][1])
+}
+
+/// Tells the host if `access` goes past the end of a variable at `start`.
+pub fn check(process: &mut Process, reporter: &mut Reporter, start: u64, access: Access) {
+    let offset = access.address.wrapping_sub(start) as i64;
+    // What is added to a variable's address may be a pointer, less that address.
+    let is_index = (0..1 << 32).contains(&offset);
+    if let Some(size) =
+        size_at(start).filter(|&size| is_index && offset as u64 + access.length > size)
+    {
+        let event = CheckEvent::GlobalOverrun as u32;
+        let report = Report { event, object: start, size, offset, ..Report::default() };
+        reporter.send(process, access, Some(start), report);
+    }
+}

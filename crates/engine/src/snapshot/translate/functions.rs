@@ -1,0 +1,126 @@
+//! What the detectors need to know of a function's frame. The unwind tables tell where a function lies
+//! and which registers it saves, and its code tells the rest.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use iced_x86::{Code as Form, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use inscio_address::Address;
+use inscio_agent::layout::Guard;
+
+use super::Code;
+use crate::Unwinder;
+
+/// Where the C library keeps the stack protector's secret, behind `fs`.
+const SECRET: u64 = 0x28;
+/// The store of a canary follows the load of that within so many instructions.
+const MAX_CANARY_DISTANCE: usize = 8;
+
+/// A larger function is passed over.
+const MAX_SIZE: u64 = 1 << 20;
+
+#[derive(Debug, Default)]
+pub(super) struct Function {
+    end: u64,
+    /// The instructions that save a register or store the canary.
+    guards: Vec<(u64, Guard)>,
+    /// Whether `rbp` points to its frame.
+    pub has_frame_pointer: bool,
+    /// Whether it keeps values below the stack pointer, which room that it then makes would hold.
+    pub uses_red_zone: bool,
+    /// Whether it searches with vectors. Such code reads past the end, and may branch on what it finds there.
+    pub scans: bool,
+}
+
+impl Function {
+    fn new(instructions: &[Instruction], mut pushes: u16) -> Self {
+        let (mut function, mut has_made_room) = (Self::default(), false);
+        for (index, it) in instructions.iter().enumerate() {
+            let (first, second) = (it.op0_register(), it.op1_register());
+            let is_below =
+                |base| it.memory_base() == base && (it.memory_displacement64() as i64) < 0;
+            match it.mnemonic() {
+                Mnemonic::Push if first.is_gpr64() && pushes & 1 << first.number() != 0 => {
+                    pushes &= !(1 << first.number());
+                    function.guards.push((it.ip(), Guard::SavedRegister));
+                }
+                Mnemonic::Mov
+                    if it.segment_prefix() == Register::FS
+                        && it.memory_displacement64() == SECRET =>
+                {
+                    let mut next = instructions[index + 1..].iter().take(MAX_CANARY_DISTANCE);
+                    let store = next.find(|it| {
+                        [it.op0_register(), it.op1_register()]
+                            .iter()
+                            .any(|it| it.full_register() == first)
+                    });
+                    let is_to_frame = |it: &&Instruction| {
+                        it.code() == Form::Mov_rm64_r64
+                            && [Register::RSP, Register::RBP].contains(&it.memory_base())
+                    };
+                    function
+                        .guards
+                        .extend(store.filter(is_to_frame).map(|it| (it.ip(), Guard::Canary)));
+                }
+                Mnemonic::Mov => {
+                    function.has_frame_pointer |= (first, second) == (Register::RBP, Register::RSP)
+                }
+                Mnemonic::Sub | Mnemonic::Add => has_made_room |= first == Register::RSP,
+                mnemonic => function.scans |= is_search(mnemonic),
+            }
+            let is_early_store =
+                function.has_frame_pointer && !has_made_room && it.op0_kind() == OpKind::Memory;
+            function.uses_red_zone |=
+                is_below(Register::RSP) || is_early_store && is_below(Register::RBP);
+        }
+        function
+    }
+
+    /// What the instruction at `address` writes to the frame.
+    pub fn guard_at(&self, address: u64) -> Guard {
+        self.guards.iter().find(|it| it.0 == address).map_or(Guard::Absent, |it| it.1)
+    }
+}
+
+fn is_search(mnemonic: Mnemonic) -> bool {
+    use Mnemonic::*;
+    matches!(
+        mnemonic,
+        Pmovmskb
+            | Vpmovmskb
+            | Pcmpistri
+            | Vpcmpistri
+            | Pcmpistrm
+            | Vpcmpistrm
+            | Kmovd
+            | Kmovq
+            | Kortestd
+            | Kortestq
+    )
+}
+
+/// The functions that have been asked about, by their layer and their start.
+#[derive(Default)]
+pub(super) struct Functions {
+    unwinder: Unwinder,
+    known: BTreeMap<(usize, u64), Arc<Function>>,
+}
+
+impl Functions {
+    /// `None` for code that no unwind table covers.
+    pub fn at(&mut self, address: u64, code: &Code) -> Option<Arc<Function>> {
+        let before = self.known.range((code.layer, 0)..=(code.layer, address)).next_back();
+        if let Some((_, known)) = before.filter(|(_, it)| address < it.end) {
+            return Some(known.clone());
+        }
+        let extent = self.unwinder.extent(code.module_at(address)?, Address(address))?;
+        let (start, end) = (extent.code.start, extent.code.end);
+        let mut bytes = vec![0; end.checked_sub(start).filter(|&size| size <= MAX_SIZE)? as usize];
+        code.memory.read(Address(start), &mut bytes).ok()?;
+        let instructions =
+            Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
+        let function = Arc::new(Function { end, ..Function::new(&instructions, extent.pushes) });
+        self.known.insert((code.layer, start), function.clone());
+        Some(function)
+    }
+}

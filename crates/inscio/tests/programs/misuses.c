@@ -1,0 +1,140 @@
+// One bug, which -DBUG names. It takes an input that starts with "!", and whose second byte is large.
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define TEXT(word) #word
+#define NAME(word) TEXT(word)
+#define APART __attribute__((noipa, unused)) static
+
+static unsigned char input[512];
+static size_t size;
+static volatile char *early;
+static char *volatile nowhere = (char *)8;
+
+APART int sum(const volatile char *bytes, int count) {
+    int total = 0;
+    while (count--) total += *bytes++;
+    return total;
+}
+
+APART void reads_past_frame(int count) {
+    char name[24] = "name";
+    printf("%d\n", sum(name, count) & 0);
+}
+
+APART void measures_past_frame(int count) {
+    static char copy[256];
+    char name[24] = "name";
+    memcpy(copy, name, count);
+    asm("" ::"r"(copy) : "memory");
+}
+
+APART void smashes(int count) {
+    char name[24];
+    memcpy(name, input + 2, count);
+    sum(name, 1);
+}
+
+APART void decides_by_block(int count) {
+    volatile int *fields = malloc(16);
+    if (count < 100) fields[2] = 0;
+    if (fields[2]) puts("one");
+    if (fields[2]) puts("two");
+}
+
+APART void decides_by_frame(int count) {
+    volatile int fields[4];
+    if (count < 100) fields[2] = 0;
+    puts(fields[2] ? "set" : "clear");
+    fflush(stdout);
+}
+
+APART void decides_to_no_effect(int count) {
+    volatile int *fields = malloc(16);
+    if (count < 100) fields[2] = 0;
+    if (fields[2]) sum(early, 1);
+}
+
+APART void indexes_by_unset(int count) {
+    volatile long *fields = malloc(16);
+    if (count < 100) fields[1] = 0;
+    early[fields[1]] = 1;
+}
+
+APART void writes_unset(int count) {
+    char *record = malloc(16);
+    memset(record, 1, count < 100 ? 16 : 12);
+    write(1, record, 16);
+}
+
+APART void leaves_global(int count) {
+    static volatile char before[256], title[64], after[256];
+    title[count] = 1;
+    sum(before + input[2] % 2, 1), sum(after + input[2] % 2, 1);
+}
+
+APART void leaves_block(int count) {
+    volatile char *block = malloc(20);
+    block[count < 100 ? 19 : 20] = 1;
+}
+
+APART void leaves_early_block(int count) {
+    for (int at = 0; at < (count < 100 ? 20 : 26); at++) early[at] = at;
+}
+
+APART void hides_behind_another(int count) {
+    volatile char *block = malloc(20), *other = malloc(30);
+    if (count >= 100) sum(block, 21);
+    if (count >= 200) other[30] = 1;
+}
+
+// Each of these crashes in many ways, or in one place for several reasons.
+
+APART void greet(void) { puts("hello"); }
+
+APART void calls_wildly(int count) {
+    static struct { char name[8]; void (*volatile show)(void); } item;
+    item.show = greet;
+    memcpy(&item, input + 2, count % 17);
+    item.show();
+}
+
+APART void overwrites_pointer(int count) {
+    static struct { char name[8]; volatile char *volatile text; } item;
+    item.text = early;
+    memcpy(&item, input + 2, count < 100 ? 8 : count % 2 + 15);
+    if (input[2] == 'a') item.text[0] = 1;
+    if (input[2] == 'b') sum(item.text, 1);
+    if (input[2] == 'c') printf("%zu", strlen((char *)item.text));
+}
+
+APART int fetch(const volatile int *table, long index) { return table[index]; }
+
+APART void passes_bad_index(int count) {
+    static int table[4];
+    volatile long index = count < 100 ? 0 : (long)count << 36;
+    if (input[2] == 'a') printf("%d", fetch(table, index));
+    if (input[2] == 'b') putchar(fetch(table, index));
+    if (input[2] == 'c') greet(), printf("%x", fetch(table, index));
+}
+
+APART void show_name(void) { printf("name %s!\n", nowhere); }
+APART void show_title(void) { printf("title %s!\n", nowhere); }
+
+APART void fails_in_library(int count) {
+    if (count >= 100 && input[2] == 'a') show_name();
+    if (count >= 100 && input[2] == 'b') show_title();
+    puts("done");
+}
+
+int main(int count, char **words) {
+    early = malloc(20);
+    for (volatile int spin = 0; strstr(NAME(BUG), "early") && spin < 5000000;) spin++;
+    size = fread(input, 1, sizeof input, fopen(words[1], "rb"));
+    // The detectors start only once a campaign has done some work.
+    for (volatile int spin = 0; spin < 20000;) spin++;
+    if (input[0] == '!') BUG(input[1]);
+    return 0;
+}
