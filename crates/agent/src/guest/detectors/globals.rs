@@ -12,14 +12,12 @@ pub fn size_at(address: u64) -> Option<u64> {
     all.binary_search_by_key(&address, |&[start, _]| start).ok().map(|index| all[index][1])
 }
 
-/// Tells the host if `access` goes past the end of a variable at `start`.
+/// Tells the host if `access` steps over the end of a variable at `start`. One that jumps further has
+/// more often shown the variable to be larger than it seemed.
 pub fn check(process: &mut Process, reporter: &mut Reporter, start: u64, access: Access) {
     let offset = access.address.wrapping_sub(start) as i64;
-    // What is added to a variable's address may be a pointer, less that address.
-    let is_index = (0..1 << 32).contains(&offset);
-    if let Some(size) =
-        size_at(start).filter(|&size| is_index && offset as u64 + access.length > size)
-    {
+    let holds_end = |size: &u64| size.wrapping_sub(offset as u64) < access.length;
+    if let Some(size) = size_at(start).filter(holds_end) {
         let event = CheckEvent::GlobalOverrun as u32;
         let report = Report { event, object: start, size, offset, ..Report::default() };
         reporter.send(process, access, Some(start), report);

@@ -21,6 +21,8 @@ pub(super) const ADDRESS: u64 = SHARED.start + offset_of!(Shared, checks.address
 const GLOBAL_SIZES: u64 = SHARED.start + offset_of!(Shared, checks.global_sizes) as u64;
 const LAST_RETURN: u64 = SHARED.start + offset_of!(Shared, checks.last_return) as u64;
 
+/// An array this far into a variable is a member, and its structure may reach on.
+const MAX_FIELD: i64 = 32;
 /// A larger displacement is an address, in a program that lies at fixed ones.
 const MAX_OFFSET: i64 = 1 << 20;
 
@@ -132,7 +134,7 @@ impl Cache {
         if displacement > MAX_OFFSET {
             parts
                 .push((sum(none, none, 1, displacement), sum(base, index, scale, size as i64 - 1)));
-        } else if ![none, RSP].contains(&base) && index != none {
+        } else if ![none, RSP].contains(&base) && index != none && displacement < MAX_FIELD {
             parts.push((at(base, 0), sum(none, index, scale, last)));
             parts.extend((scale == 1).then(|| (at(index, 0), at(base, last))));
         }
