@@ -164,11 +164,13 @@ impl Tracer {
                 || !matches!(crash.kind, Kind::Abort | Kind::StackExhaustion)
                     && (is_there || it.is_overwritten)
         };
-        Ok(found.filter(applies).map(|Provenance { place, is_overwritten, branch }| Origin {
-            step: if is_overwritten { Step::Overwritten } else { Step::Made },
-            place,
-            caller: None,
-            branch,
+        Ok(found.filter(applies).map(|Provenance { place, is_overwritten, branch, caller }| {
+            Origin {
+                step: if is_overwritten { Step::Overwritten } else { Step::Made },
+                place,
+                caller,
+                branch,
+            }
         }))
     }
 }

@@ -58,7 +58,8 @@ pub struct Origin {
     pub step: Step,
     /// The instruction of the program's own that did that.
     pub place: Location,
-    /// For a block, the caller of that, which tells more if that is a wrapper of `malloc`.
+    /// For a block, the caller of that, which tells more if that is a wrapper of `malloc`. For a
+    /// jump, where its function returns to.
     pub caller: Option<Location>,
     /// If a jump, a call or a return went to it, the address behind that instruction.
     pub branch: Option<Location>,

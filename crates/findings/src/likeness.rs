@@ -133,15 +133,14 @@ fn has_one_damage(origins: [Option<&Origin>; 2], stacks: [&[Location]; 2]) -> bo
     let branches = origins.map(|it| it?.branch.as_ref());
     // A wild call may land on a function of a library, which then fails.
     let callers = stacks.map(|it| own_frames(it).next());
-    let is_below =
-        |ours: usize, theirs: usize| own_frames(stacks[theirs]).any(|it| Some(it) == callers[ours]);
+    let returns = origins.map(|it| it.filter(|it| it.branch.is_some())?.caller.as_ref());
     let is_same = |ours: Option<&Location>, theirs| ours.is_some() && ours == theirs;
     origins[0] == origins[1] && origins[0].is_some_and(|it| it.step == Step::LeftUnset)
         || is_same(writes[0], writes[1])
         || is_same(branches[0], branches[1].or(callers[1]))
         || is_same(branches[1], callers[0])
         // A compiler may copy a jump at a function's end to several places.
-        || branches.iter().all(Option::is_some) && (is_below(0, 1) || is_below(1, 0))
+        || is_same(returns[0], returns[1]) && branches[0].zip(branches[1]).is_some_and(|(a, b)| are_close(a, b))
 }
 
 /// Whether they do the same to blocks from one place.

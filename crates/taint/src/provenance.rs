@@ -12,9 +12,13 @@ use iced_x86::{
 use inscio_address::{Address, Location, ModuleMap, own_frames};
 use inscio_semantics::{Cell, Operator, Transfer};
 use inscio_trace::{Datum, Domain, Moment, Origin, State, Trace, replay};
+use itertools::Itertools;
 
 /// A number closer to zero than this is an offset, and no pointer.
 const MAX_OFFSET: u64 = 0x1_0000;
+
+/// The largest factor of an index in an address.
+const MAX_SCALE: u64 = 8;
 
 /// The history of the value that a run has crashed on.
 #[doc(hidden)]
@@ -25,6 +29,8 @@ pub struct Provenance {
     pub is_overwritten: bool,
     /// If it is where a jump, a call or a return went, the address behind that instruction.
     pub branch: Option<Location>,
+    /// For a jump, where its function returns to.
+    pub caller: Option<Location>,
 }
 
 impl Provenance {
@@ -40,9 +46,10 @@ impl Provenance {
             Some(jump) => (jump.value, trace.modules.locate(Address(jump.next))),
             None => (operand.filter(|_| is_whole)?, None),
         };
+        let caller = hijack.or(wild).and_then(|jump| trace.modules.locate(Address(jump.caller?)));
         let site = if value.is_assembled { value.writer } else { value.maker };
         let place = trace.modules.locate(Address(sites.get(site as usize)?.address))?;
-        Some(Self { place, is_overwritten: value.is_assembled, branch })
+        Some(Self { place, is_overwritten: value.is_assembled, branch, caller })
     }
 }
 
@@ -61,7 +68,7 @@ fn is_offset(value: u64, bits: u8) -> bool {
 #[derive(Clone, Copy)]
 struct Value {
     maker: u32,
-    /// The last instruction that has stored it, other than as a whole word of the program's own.
+    /// The last instruction that has stored it, other than to keep a register in a frame.
     writer: u32,
     /// Tells it from every other value that was made.
     serial: u32,
@@ -77,6 +84,7 @@ struct Jump {
     value: Value,
     target: u64,
     next: u64,
+    caller: Option<u64>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,7 +92,8 @@ struct Site {
     address: u64,
     /// Whether it is the program's own.
     is_own: bool,
-    stores_word: bool,
+    /// Whether it stores a whole register in its frame.
+    may_spill: bool,
 }
 
 #[derive(Default)]
@@ -99,6 +108,8 @@ struct Progress {
     may_write: bool,
     is_writing: bool,
     serial: u32,
+    /// The return addresses of the calls that are under way.
+    callers: Vec<u64>,
     /// The first jump to input bytes, and the last jump of all.
     hijack: Option<Jump>,
     last_jump: Option<Jump>,
@@ -201,6 +212,7 @@ impl Domain for Follower<'_> {
     ) -> Option<Value> {
         use Operator::*;
         let mut marked = operands.iter().filter_map(|it| it.shadow.copied());
+        let as_number = |value| Value { is_raw: false, is_assembled: false, ..value };
         let mut large = operands.iter().filter(|it| !is_offset(it.value, it.bits));
         match (operator, large.next(), large.next()) {
             _ if bits == 1 => None,
@@ -211,8 +223,19 @@ impl Domain for Follower<'_> {
             {
                 Some(Value { is_raw: false, ..*moved })
             }
-            (Add | Subtract | And | Or, None, _) if bits == 64 => {
-                marked.next().map(|moved| Value { is_raw: false, is_assembled: false, ..moved })
+            (Add | Subtract | And | Or, None, _) if bits == 64 => marked.next().map(as_number),
+            // Scaling an index and adding it to an array's address only pass a bad index on.
+            (Add, ..)
+                if bits == 64
+                    && let Ok(index) =
+                        marked.clone().filter(|it| it.is_from_input).exactly_one() =>
+            {
+                Some(as_number(index))
+            }
+            (Multiply | ShiftLeft, ..)
+                if bits == 64 && operands[1].value <= MAX_SCALE && operands[1].shadow.is_none() =>
+            {
+                marked.next().map(as_number)
             }
             _ => Some(self.make(marked.any(|it| it.is_from_input))),
         }
@@ -227,9 +250,11 @@ impl Domain for Follower<'_> {
         if site.address != instruction.ip() {
             let place = self.modules.locate(Address(instruction.ip()));
             let is_own = own_frames(place.as_slice()).next().is_some();
-            let stores_word =
-                matches!(instruction.code(), Code::Mov_rm64_r64 | Code::Push_r64 | Code::Push_rm64);
-            *site = Site { address: instruction.ip(), is_own, stores_word };
+            let is_in_frame = [Register::RSP, Register::RBP].contains(&instruction.memory_base())
+                && instruction.memory_index() == Register::None;
+            let may_spill = instruction.mnemonic() == Mnemonic::Push
+                || instruction.code() == Code::Mov_rm64_r64 && is_in_frame;
+            *site = Site { address: instruction.ip(), is_own, may_spill };
         }
         // A stub only leads on to a library.
         let is_landing = instruction.mnemonic() == Mnemonic::Endbr64;
@@ -241,9 +266,7 @@ impl Domain for Follower<'_> {
         if site.is_own && !is_stub {
             (state.site, state.next) = (id as u32, instruction.next_ip());
         }
-        // A library saves the program's registers too.
-        let is_spill = site.stores_word && (site.is_own || instruction.is_stack_instruction());
-        (state.may_write, state.is_writing) = (!is_spill, false);
+        (state.may_write, state.is_writing) = (!site.may_spill, false);
     }
 
     fn stored(&mut self, _: Address, _: u64, _: u8) {
@@ -254,9 +277,16 @@ impl Domain for Follower<'_> {
         self.state.is_writing = true;
     }
 
-    fn jump(&mut self, _: Transfer, target: Datum<'_, Value>) {
+    fn jump(&mut self, transfer: Transfer, target: Datum<'_, Value>) {
         let value = target.shadow.copied().unwrap_or_else(|| self.make(false));
-        let jump = Jump { value, target: target.value, next: self.state.next };
+        let Progress { next, callers, .. } = &mut self.state;
+        let caller = callers.last().copied().filter(|_| transfer == Transfer::Jump);
+        match transfer {
+            Transfer::Call => callers.push(*next),
+            Transfer::Return => _ = callers.pop(),
+            Transfer::Jump => {}
+        }
+        let jump = Jump { value, target: target.value, next: *next, caller };
         self.state.last_jump = Some(jump);
         if value.is_assembled && value.is_from_input {
             self.state.hijack.get_or_insert(jump);

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use inscio_address::{Address, Location};
-use inscio_agent::layout::{CheckEvent, Command, Report};
+use inscio_agent::layout::{CheckEvent, Command, Guard, Report};
 
 use super::remote::field;
 use super::session::{Reported, Session, Task};
@@ -102,9 +102,18 @@ impl Snapshot {
     }
 }
 
-/// How many frames are searched for a guard's, and how far below a frame's top its guards may lie.
+/// How many frames are searched for a guard's.
 const MAX_GUARDED_DEPTH: usize = 1024;
-const MAX_GUARD_DISTANCE: u64 = 256;
+
+/// How far below its frame's top a guard may lie: behind the return address come up to six registers, and
+/// then the canary with some padding.
+fn reach_of(guard: Option<Guard>) -> u64 {
+    match guard {
+        Some(Guard::ReturnAddress) => 8,
+        Some(Guard::SavedRegister) => 56,
+        _ => 120,
+    }
+}
 
 impl Session {
     /// `None` for a guard of no live frame, as a coroutine leaves in an array that was its stack.
@@ -114,7 +123,8 @@ impl Session {
         let (modules, mut owner) = (self.cache.code.modules(), None);
         if is_guard {
             let holds = |pair: &&[StackFrame]| {
-                (1..=MAX_GUARD_DISTANCE).contains(&pair[1].stack.wrapping_sub(report.offset as u64))
+                (1..=reach_of(Guard::from_code(report.object as u32)))
+                    .contains(&pair[1].stack.wrapping_sub(report.offset as u64))
             };
             owner = modules.locate(stack.windows(2).find(holds)?[0].address);
         }

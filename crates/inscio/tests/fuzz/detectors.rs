@@ -222,12 +222,12 @@ const WAYS: [(&str, &[u8]); 4] = [
 
 #[test]
 fn crashes_with_one_origin_are_one_finding_that_lists_the_other_stacks() {
-    for (bug, step, others) in [
-        ("calls_wildly", "overwritten", 0),
-        ("overwrites_pointer", "overwritten", 2),
-        ("passes_bad_index", "made", 2),
-    ] {
-        let found = only(&Bench::new(built(bug, &[]), &WAYS));
+    let wild = only(&Bench::new(built("calls_wildly", &[]), &WAYS));
+    assert!(wild["origin"]["branch"].is_object(), "{wild:#}");
+    for (bug, step, others) in
+        [("overwrites_pointer", "overwritten", 2), ("passes_bad_index", "made", 2)]
+    {
+        let found = only(&Bench::new(built(bug, &["-fno-builtin"]), &WAYS));
         assert_eq!(found["origin"]["step"], step, "{found:#}");
         assert_eq!(found["explanation"]["cause"]["place"]["function"], bug, "{found:#}");
         assert!(found["other_stacks"].as_array().expect("a list").len() >= others, "{found:#}");

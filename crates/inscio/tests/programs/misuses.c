@@ -105,6 +105,7 @@ APART void overwrites_pointer(int count) {
     static struct { char name[8]; volatile char *volatile text; } item;
     item.text = early;
     memcpy(&item, input + 2, count < 100 ? 8 : count % 2 + 15);
+    if (size < 18 || labs((long)item.text) < 1 << 16) return;
     if (input[2] == 'a') item.text[0] = 1;
     if (input[2] == 'b') sum(item.text, 1);
     if (input[2] == 'c') printf("%zu", strlen((char *)item.text));

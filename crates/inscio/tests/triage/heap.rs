@@ -67,7 +67,7 @@ fn a_crash_is_shown_after_the_misuse_that_causes_it() {
 fn a_silent_finding_is_replayed_minimized_and_checked_for_a_fix() {
     let case = checked(OVER);
     let found = case.finding(OVER);
-    case.run("replay", &[&found.id]).exits(0).prints("heap checked").prints("reproduces");
+    case.run("replay", &[&found.id]).exits(0).prints("under the detectors").prints("reproduces");
     let (rebuilt, fixed) = (program!("faults.c", "-O1"), program!("faults.c", "-DFIXED"));
     case.run("replay", &["--all", "--program", text_of(rebuilt.path())]).exits(1);
     case.run("replay", &["--all", "--program", text_of(fixed.path())]).exits(0);

@@ -64,8 +64,8 @@ fn gdb_starts_at_the_fault_in_the_thread_that_has_it() {
         return;
     }
     let in_thread = b"SIDE....AAAAAAAA";
-    let case = Case::faults(&[POKE, in_thread]);
     for (input, caller) in [(POKE, "in parse"), (in_thread, "in in_thread")] {
+        let case = Case::faults(&[input]);
         let id = case.finding(input).id;
         case.run("replay", &[&id, "--gdb", "--", "-nx", "-batch", "-ex", "backtrace"])
             .exits(0)

@@ -94,7 +94,7 @@ pub struct Cause {
 
 impl Cause {
     fn new(origin: &Origin, symbolizer: &Symbolizer) -> Self {
-        let is_behind_call = origin.caller.is_some()
+        let is_behind_call = origin.step == Step::LeftUnset && origin.caller.is_some()
             || matches!(origin.step, Step::Thrown | Step::Overrun)
                 && code::call_before(symbolizer, &origin.place).is_some();
         let place = if is_behind_call {
