@@ -25,7 +25,8 @@ pub(crate) fn tool_for(finding: &Finding) -> Option<&'static str> {
     match finding.kind {
         _ if !finding.is_silent() => None,
         Kind::UninitializedValue => Some(VALGRIND_FOR_UNSET),
-        _ => finding.heap.as_ref().map(|_| VALGRIND),
+        Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => None,
+        _ => Some(VALGRIND),
     }
 }
 
