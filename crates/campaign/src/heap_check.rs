@@ -2,9 +2,11 @@
 
 use std::time::Instant;
 
+use inscio_address::Location;
 use inscio_engine::heap::CheckedRun;
 use inscio_engine::{Batch, Limits};
 
+use crate::corpus::Testcase;
 use crate::evaluator::Evaluator;
 use crate::lock::lock;
 use crate::{Event, Result};
@@ -57,7 +59,7 @@ impl HeapCheck {
                 checker.learn_from(batch.get(0), limits)?;
             }
             for run in run_and_report(evaluator, &batch, limits, true)? {
-                lock(&sample.learnt).heap_errors = Some(proven_misuses(&run));
+                note_checked(evaluator, &sample, &run);
                 self.usual_errors = self.usual_errors.max(proven_misuses(&run));
             }
         }
@@ -65,8 +67,14 @@ impl HeapCheck {
     }
 }
 
+/// Books the `run` of `testcase` under the checker.
+pub(crate) fn note_checked(evaluator: &Evaluator, testcase: &Testcase, run: &CheckedRun) {
+    let is_first = lock(&testcase.learnt).heap_errors.replace(proven_misuses(run)).is_none();
+    lock(&evaluator.shared.progress).checked += usize::from(is_first);
+}
+
 /// An input with only a suspicion is worth mutating further, until it crashes.
-pub(crate) fn proven_misuses(run: &CheckedRun) -> usize {
+fn proven_misuses(run: &CheckedRun) -> usize {
     run.detections.iter().filter(|it| it.suspected_by().is_none()).count()
 }
 
@@ -77,6 +85,19 @@ pub(crate) fn check_heap(
     limits: Limits,
 ) -> Result<Vec<CheckedRun>> {
     run_and_report(evaluator, batch, limits, false)
+}
+
+/// Reports the suspicion that `input` takes the instruction at `place` one element beyond an array.
+pub(crate) fn report_local_overrun(
+    evaluator: &mut Evaluator,
+    input: &[u8],
+    place: &Location,
+) -> Result<()> {
+    let Evaluator { shared, confirmer, executor, .. } = evaluator;
+    if !executor.is_diverted(input)? {
+        shared.findings.report_local_overrun(confirmer, input, place, executor.limits.generous)?;
+    }
+    Ok(())
 }
 
 fn run_and_report(

@@ -102,4 +102,21 @@ impl Carrier {
         inputs.truncate(limit);
         Ok(inputs)
     }
+
+    /// Inputs, with checksums repaired, that keep to `sample`'s path up to an index that no sample so far has had,
+    /// and give that its greatest value or its least.
+    #[doc(hidden)]
+    pub fn push_indexes(
+        &mut self,
+        executor: &mut dyn Executor,
+        sample: &mut Sample,
+    ) -> Result<Vec<Vec<u8>>> {
+        let Some(inspector) = executor.inspector() else { return Ok(Vec::new()) };
+        let mut inputs =
+            self.flipper.push(&mut sample.full_run(inspector, &mut self.repairer)?.path);
+        for input in &mut inputs {
+            self.repair(executor, sample, input)?;
+        }
+        Ok(inputs)
+    }
 }

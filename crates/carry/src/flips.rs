@@ -3,7 +3,7 @@
 //! The solver can look for an input that takes any one branch of a path the other way, but paths
 //! have thousands of branches and queries are slow. [`Flipper`] remembers which sides of which
 //! branches any traced sample has taken or tried. It asks only for the others, the least tried
-//! first, until the sample's budget is spent.
+//! first, until the sample's budget is spent. It also has each index taken to its extremes, once.
 
 use inscio_address::Address;
 use inscio_engine::Inspector;
@@ -30,6 +30,10 @@ const SHORT_PATH_FACTOR: usize = 10;
 const NARROW_DIVISOR: usize = 2;
 /// What depends on very many bytes is likely a hash, so its query gets less.
 const WIDE_DIVISOR: usize = 16;
+
+/// How many indexes of one sample are pushed, and what each may use.
+const INDEXES_PER_SAMPLE: usize = 4;
+const BUDGET_PER_INDEX: Budget = Budget { conflicts: 1000, gates: 40_000, steps: 2_000_000 };
 
 /// One way out of a branch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,6 +68,8 @@ pub(crate) struct Flipper {
     seen: FxHashSet<BranchSide>,
     tries: FxHashMap<BranchSide, u8>,
     tries_by_branch: FxHashMap<(Address, Address), u16>,
+    /// The places of the indexes that have been pushed.
+    pushed: FxHashSet<(Address, Address)>,
 }
 
 impl Flipper {
@@ -102,6 +108,13 @@ impl Flipper {
         }
         inputs.truncate(limit);
         Ok(inputs)
+    }
+
+    /// Inputs that take some indexes of `path` that are new as far as they go. They need repair.
+    pub fn push(&mut self, path: &mut Path) -> Vec<Vec<u8>> {
+        let new = path.indexes.iter().rev().filter(|index| self.pushed.insert(index.place));
+        let new = Vec::from_iter(new.take(INDEXES_PER_SAMPLE).copied());
+        new.into_iter().flat_map(|index| path.extremes(index, &mut { BUDGET_PER_INDEX })).collect()
     }
 
     /// The constraints worth flipping, those never tried first.

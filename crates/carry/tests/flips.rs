@@ -56,3 +56,18 @@ fn every_stage_is_reached_with_few_inputs() {
         assert!(made < 200, "sides that were seen or tried are tried again: {made} inputs");
     }
 }
+
+#[test]
+fn each_index_is_taken_to_its_bounds_once() {
+    let program = program!("indexes.c", "-O1");
+    let input = [0_u32, 1000].map(u32::to_le_bytes).concat();
+    let mut executor = support::executor(program.path(), &[], &input);
+    let mut carrier = Carrier::new(None);
+    let mut push =
+        || carrier.push_indexes(&mut *executor, &mut Sample::new(input.clone())).unwrap();
+    let printed = |input: Vec<u8>| support::run_plainly(program.path(), &[], &input).stdout;
+    let lines: BTreeSet<_> =
+        push().into_iter().map(|it| String::from_utf8(printed(it)).unwrap()).collect();
+    assert_eq!(lines, ["700 0\n", "0 1234\n", "0 -33\n"].map(String::from).into());
+    assert!(push().is_empty());
+}

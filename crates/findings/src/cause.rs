@@ -130,7 +130,7 @@ impl CauseFinder {
             Detection::Frame { access: HeapAccess::Write, .. } => Some(0),
             Detection::Frame { frames, .. } => is_there(frames).then_some(1),
             _ if stays => None,
-            Detection::Global { .. } => None,
+            Detection::Global { .. } | Detection::Local { .. } => None,
             Detection::Heap(error, _) => Some(if error.access == HeapAccess::Read { 1 } else { 0 }),
             Detection::Unset { has_effect, .. } => has_effect.then_some(2),
         };

@@ -19,6 +19,7 @@ const STACK_SMASHED: &str = "*** stack smashing detected ***";
 const FAILED_CHECKS: [&str; 2] = ["Assertion", "*** buffer overflow detected ***"];
 
 const WRITTEN_OUT: &str = "is written out";
+const LEADS_OUT: &str = "leads an access past the end of a block";
 
 /// How a run failed.
 #[derive(Clone, Debug)]
@@ -118,12 +119,25 @@ impl Failure {
                 );
                 (Kind::GlobalBufferOverflow, frames, message)
             }
+            Detection::Local { is_string: true, frames, .. } => {
+                let message = "a write of a string runs out of what seems an array in a frame";
+                (Kind::StackBufferOverflow, frames, message.into())
+            }
+            Detection::Local { access, length, is_below, frames, .. } => {
+                let (access, side) =
+                    (describe(*access, *length), if *is_below { "before" } else { "behind" });
+                let message = format!(
+                    "{access} goes to the element just {side} what seems an array in a frame"
+                );
+                (Kind::StackBufferOverflow, frames, message)
+            }
             Detection::Unset { usage, source, frames, .. } => {
                 origin = origin_of_unset(source);
                 let what = match usage {
                     UnsetUse::Branch => "decides a branch",
                     UnsetUse::Address => "is used as an address",
                     UnsetUse::Output => WRITTEN_OUT,
+                    UnsetUse::Overflow => LEADS_OUT,
                 };
                 (Kind::UninitializedValue, frames, format!("a value that was never set {what}"))
             }
@@ -139,8 +153,16 @@ impl Failure {
     }
 
     pub(crate) fn is_unset_output(&self) -> bool {
+        self.is_unset_that(WRITTEN_OUT)
+    }
+
+    pub(crate) fn is_unset_overflow(&self) -> bool {
+        self.is_unset_that(LEADS_OUT)
+    }
+
+    fn is_unset_that(&self, does: &str) -> bool {
         self.kind == Kind::UninitializedValue
-            && self.message.as_ref().is_some_and(|it| it.ends_with(WRITTEN_OUT))
+            && self.message.as_ref().is_some_and(|it| it.ends_with(does))
     }
 
     /// The detector that sees it.

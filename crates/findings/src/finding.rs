@@ -106,6 +106,12 @@ impl Finding {
             )
     }
 
+    /// Whether it is the suspicion of an access just beyond an array in a frame.
+    #[doc(hidden)]
+    pub fn is_local_suspect(&self) -> bool {
+        self.kind == Kind::StackBufferOverflow && self.suspected_by.is_some()
+    }
+
     /// Whether its stack is that of the mistake, so that the program fails somewhere else.
     #[doc(hidden)]
     pub fn is_placed_at_cause(&self) -> bool {

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use inscio_address::Location;
 use inscio_engine::heap::{CheckedRun, Detection, HeapAccess};
 use inscio_engine::{Fault, Limits, Outcome};
 use inscio_folder::Instance;
@@ -138,6 +139,27 @@ impl Findings {
         Ok(found)
     }
 
+    /// Records the suspicion that the instruction at `place`, which no mutant has taken further than
+    /// `input` does, goes one element beyond an array.
+    #[doc(hidden)]
+    pub fn report_local_overrun(
+        &self,
+        confirmer: &mut Confirmer,
+        input: &[u8],
+        place: &Location,
+        limits: Limits,
+    ) -> Result<()> {
+        let Ok(checker) = confirmer.heap_checker(input, limits)? else { return Ok(()) };
+        for detection in checker.local_overruns(input, limits)? {
+            let is_there =
+                Failure::of_detection(&detection).frames.iter().take(2).any(|it| it == place);
+            if let Some(detector) = detection.suspected_by().filter(|_| is_there) {
+                self.suspect(confirmer, (&detection, detector), input, limits)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Records what a detector only infers, if that is new and another run shows it too.
     fn suspect(
         &self,
@@ -147,7 +169,8 @@ impl Findings {
         limits: Limits,
     ) -> Result<()> {
         let key = Failure::of_detection(detection).key;
-        if let Some(known) = self.lock().finding(key) {
+        let is_shorter = self.lock().has_longer_suspect(key, input.len()) && confirmer.has_time();
+        if !is_shorter && let Some(known) = self.lock().finding(key) {
             known.count = known.count.saturating_add(1);
             return Ok(());
         }
@@ -273,6 +296,13 @@ impl Findings {
     pub fn experiment(&self, id: &str) -> Option<Experiment> {
         let groups = self.lock_written();
         groups.store.experiment(groups.records().find(|record| record.finding.id == id)?.key)
+    }
+
+    /// A finding that has got its first input, and that nobody has been given before.
+    #[doc(hidden)]
+    pub fn take_untrimmed(&self) -> Option<Finding> {
+        let key = self.lock().untrimmed.pop()?;
+        self.lock_written().finding(key).cloned()
     }
 
     /// How many there are of each sort.

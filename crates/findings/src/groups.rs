@@ -39,6 +39,8 @@ pub(crate) struct Groups {
     aliases: HashMap<Key, Key>,
     /// How many real inputs have come for each group that is not settled.
     attempts: HashMap<Key, Attempts>,
+    /// The groups that have got their first input, until a worker takes them to shorten that.
+    pub(crate) untrimmed: Vec<Key>,
 }
 
 #[derive(Debug)]
@@ -46,7 +48,7 @@ struct Group {
     record: Record,
     /// The count that the record on disk has.
     saved_count: u64,
-    /// The length of its saved input, if it is confirmed.
+    /// The length of its saved input, if it is confirmed or a suspicion.
     length: u64,
 }
 
@@ -70,8 +72,8 @@ pub(crate) struct Evidence<'a> {
 impl Groups {
     pub(crate) fn open(instance: &Path) -> Result<Self> {
         let (store, records) = Store::open(instance)?;
-        let (groups, aliases, attempts) = Default::default();
-        let mut groups = Self { store, groups, aliases, attempts };
+        let (groups, aliases, attempts, untrimmed) = Default::default();
+        let mut groups = Self { store, groups, aliases, attempts, untrimmed };
         for record in records {
             let file = record.finding.input.as_ref().and_then(|path| fs::metadata(path).ok());
             groups.insert(record, file.map_or(0, |file| file.len()));
@@ -222,6 +224,7 @@ impl Groups {
         self.store.changes.extend(outdated.into_iter().chain(suspected).map(Change::Remove));
         self.store.tidy(key, false);
         merged.into_iter().for_each(|other| self.store.tidy(other, true));
+        self.untrimmed.extend(is_new.then_some(key));
         Ok(is_new.then_some(finding))
     }
 
@@ -254,23 +257,57 @@ impl Groups {
         self.save(Record::new(key, finding))
     }
 
-    /// Keeps an input for what the `detector` only infers, unless that bug is known.
+    /// Keeps an input for what the `detector` only infers, unless that bug is known. A shorter one replaces it.
     pub(crate) fn suspect(&mut self, failure: Failure, detector: &str, input: Input) -> Result<()> {
         let is_known = |it: &Finding| match it.status {
             Status::Confirmed => it.bears_out(&failure.frames) || failure.is_like(it),
             _ => it.suspected_by.is_some() && failure.is_like(it),
         };
         let alike = self.records().filter(|it| is_known(&it.finding)).map(|it| it.key).min();
-        if let Some(known) = alike {
-            self.aliases.extend((known != failure.key).then_some((failure.key, known)));
-            return Ok(());
+        if let Some(Group { record, length, .. }) = alike.and_then(|known| self.groups.get(&known))
+        {
+            let (mut record, length) = (record.clone(), *length);
+            self.aliases.extend((record.key != failure.key).then_some((failure.key, record.key)));
+            let Finding { frames, other_stacks, suspected_by, .. } = &mut record.finding;
+            if record.key != failure.key {
+                *other_stacks =
+                    others_than(frames, [&other_stacks[..], &[failure.frames]].concat());
+                return self.save(record);
+            } else if suspected_by.is_none() || length <= input.bytes.len() as u64 {
+                return Ok(());
+            }
+            let Finding { count, other_stacks, suspected_by, input: outdated, .. } = record.finding;
+            record.finding = Finding { count, other_stacks, suspected_by, ..failure.unconfirmed() };
+            return self.save_suspect(record, input, outdated);
         } else if self.is_full() {
             return Ok(());
         }
         let key = failure.key;
-        let mut finding = Finding { suspected_by: Some(detector.into()), ..failure.unconfirmed() };
-        finding.input = Some(self.store.save_input(&finding, input, None)?);
-        self.save(Record::new(key, finding))
+        self.untrimmed.push(key);
+        let finding = Finding { suspected_by: Some(detector.into()), ..failure.unconfirmed() };
+        self.save_suspect(Record::new(key, finding), input, None)
+    }
+
+    fn save_suspect(
+        &mut self,
+        mut record: Record,
+        input: Input,
+        outdated: Option<PathBuf>,
+    ) -> Result<()> {
+        let path = self.store.save_input(&record.finding, input, outdated.as_deref())?;
+        let outdated = outdated.filter(|outdated| *outdated != path);
+        record.finding.input = Some(path);
+        self.store.save(&record, Flush::Later)?;
+        self.insert(record, input.bytes.len() as u64);
+        self.store.changes.extend(outdated.map(Change::Remove));
+        Ok(())
+    }
+
+    /// Whether the group of `key` is a suspicion whose input is longer than `length`.
+    pub(crate) fn has_longer_suspect(&self, key: Key, length: usize) -> bool {
+        self.groups
+            .get(&key)
+            .is_some_and(|it| it.record.finding.suspected_by.is_some() && it.length > length as u64)
     }
 
     pub(crate) fn save(&mut self, record: Record) -> Result<()> {
@@ -318,12 +355,13 @@ fn others_than(own: &[Location], stacks: Vec<Vec<Location>>) -> Vec<Vec<Location
 
 /// Whether a failure is better evidence than what `finding` has, whose input is `length` bytes long:
 /// it crashes the unmodified program where that did not, or in every run where that did in some, or
-/// it is shorter and as steady. Of two flaky inputs the first stays, since keeping the better one
-/// would drive the recorded rate above the true one.
+/// it leaves a block where that only met an unset value, or it is shorter and as steady. Of two flaky inputs
+/// the first stays, since keeping the better one would drive the recorded rate above the true one.
 fn improves(finding: &Finding, length: u64, failure: &Failure, evidence: Evidence) -> bool {
     let Some(repeats) = evidence.repeats else { return false };
     if finding.confirmed_by != Some(evidence.by) {
-        return evidence.by == ConfirmedBy::PlainRun;
+        return evidence.by == ConfirmedBy::PlainRun
+            || finding.confirmed_by == Some(ConfirmedBy::UnsetCheck);
     }
     let is_better = match finding.is_flaky() {
         true => repeats.is_full_series(),

@@ -4,7 +4,7 @@
 //! or a trace has shown of it.
 
 use inscio_address::{Location, own_frames};
-use inscio_engine::heap::HeapError;
+use inscio_engine::heap::{HeapAccess, HeapError, Misuse};
 
 use crate::failure::Failure;
 use crate::identity::is_in_static_library;
@@ -23,6 +23,7 @@ const MAX_LOOP_SIZE: u64 = 256;
 struct Places {
     is_same: bool,
     has_same_callers: bool,
+    has_same_caller: bool,
     /// Whether they are one instruction, and have the same direct caller.
     is_same_call: bool,
     /// Whether they are instructions close to each other, with the same callers.
@@ -38,9 +39,11 @@ impl Places {
         let has_same_callers = callers == other_callers;
         let is_one_loop =
             has_same_callers && [top, other] == stacks.map(|it| &it[0]) && are_close(top, other);
+        let has_same_caller = callers.first() == other_callers.first();
         Some(Self {
             is_same: top == other,
-            is_same_call: top == other && callers.first() == other_callers.first(),
+            has_same_caller,
+            is_same_call: top == other && has_same_caller,
             has_same_callers: has_same_callers && !callers.is_empty(),
             is_one_loop,
             is_close: are_close(top, other),
@@ -62,7 +65,9 @@ impl Failure {
             return false;
         }
         let stacks = [&self.frames[..], &finding.frames];
-        if has_one_damage([self.origin.as_ref(), finding.origin.as_ref()], stacks) {
+        let origins = [self.origin.as_ref(), finding.origin.as_ref()];
+        // Any of the loops that scan one buffer may step over its terminator.
+        if has_one_damage(origins, stacks) && !self.is_unset_overflow() {
             return true;
         }
         let (Some(places), heap) =
@@ -74,7 +79,11 @@ impl Failure {
         if places.is_same_call && heap.is_some_and(|(ours, theirs)| ours.access == theirs.access) {
             return true;
         } else if self.kind != finding.kind {
-            return false;
+            let (error, origin) =
+                (self.heap.as_ref().or(finding.heap.as_ref()), origins[0].or(origins[1]));
+            return places.is_close
+                && places.has_same_caller
+                && error.zip(origin).is_some_and(reads_on);
         }
         let has_one_cause = match (self.kind, heap) {
             (_, Some((ours, theirs))) => {
@@ -94,7 +103,11 @@ impl Failure {
                                 && theirs.place == stacks[1][0]
                                 && places.is_one_loop
                     }
-                    None => places.is_same_call,
+                    // A compiler copies a loop for each call that it inlines.
+                    None => {
+                        places.is_same_call
+                            || places.has_same_callers && self.message == finding.note
+                    }
                 }
             }
             // One assertion, or one fortified call. The callers of a `fatal` each have their own reason.
@@ -108,6 +121,7 @@ impl Failure {
                 self.origin.is_some()
                     && self.origin == finding.origin
                     && (places.is_same
+                        || places.is_one_loop
                         || places.has_same_callers && is_in_static_library(stacks[0]))
             }
         };
@@ -141,6 +155,14 @@ fn has_one_damage(origins: [Option<&Origin>; 2], stacks: [&[Location]; 2]) -> bo
         || is_same(branches[1], callers[0])
         // A compiler may copy a jump at a function's end to several places.
         || is_same(returns[0], returns[1]) && branches[0].zip(branches[1]).is_some_and(|(a, b)| are_close(a, b))
+}
+
+/// Whether `error` reads past a block's end, and `origin` has left some of a block unset. A read that goes too far
+/// meets the one or the other, as the block is full or not.
+fn reads_on((error, origin): (&HeapError, &Origin)) -> bool {
+    (error.misuse, error.access, origin.step)
+        == (Misuse::Overflow, HeapAccess::Read, Step::LeftUnset)
+        && origin.caller.is_some()
 }
 
 /// Whether they do the same to blocks from one place.

@@ -43,7 +43,13 @@ impl Confirmer {
             if let Some(reason) = checker.obstacle()?.filter(|_| finding.heap.is_some()) {
                 return Err(Error::NoHeapCheck(reason));
             }
-            misuses = self.misuses(input, limits)?;
+            if finding.is_local_suspect() {
+                misuses.extend(
+                    checker.local_overruns(input, limits)?.iter().map(Failure::of_detection),
+                );
+                misuses.retain(|it| it.is_like(finding));
+            }
+            misuses.extend(self.misuses(input, limits)?);
             // Many programs use some unset value in every run.
             misuses.retain(|it| it.kind != Kind::UninitializedValue || it.kind == finding.kind);
         }
@@ -93,6 +99,27 @@ impl Confirmer {
             counter.add(self.retry(finding, input, limits)? == Retry::Same);
         }
         Ok(counter.repeats)
+    }
+
+    /// Whether one run of `input` has a misuse of the kind and with the stack of `finding`'s. That is a quick test,
+    /// and proves nothing.
+    #[doc(hidden)]
+    pub fn seems_to_show(
+        &mut self,
+        finding: &Finding,
+        input: &[u8],
+        limits: Limits,
+    ) -> Result<bool> {
+        let Ok(checker) = self.heap_checker(input, limits)? else { return Ok(false) };
+        let detections = match finding.is_local_suspect() {
+            true => checker.local_overruns(input, limits)?,
+            false => checker.run(input, limits)?.detections,
+        };
+        Ok(detections.iter().any(|it| {
+            let seen = Failure::of_detection(it);
+            (seen.kind, &seen.frames, it.suspected_by())
+                == (finding.kind, &finding.frames, finding.suspected_by.as_deref())
+        }))
     }
 
     /// What the detectors find in a run of `input`.

@@ -41,6 +41,16 @@ impl Path {
     /// Goals that keep the first `count` constraints, of those that changing `roots` may break.
     /// Checksum tests and what else depends on very many bytes are left out.
     pub fn goals_near(&self, roots: &[Expr], count: usize, weight: u8) -> Vec<Goal> {
+        self.goals_by_kind(roots, count, |_| Some(weight))
+    }
+
+    /// The same with a `weight` for each kind of constraint, or with none of that kind.
+    pub(crate) fn goals_by_kind(
+        &self,
+        roots: &[Expr],
+        count: usize,
+        weight: impl Fn(ConstraintKind) -> Option<u8>,
+    ) -> Vec<Goal> {
         let support = |expr| self.exprs.support(expr);
         let narrow =
             || (0..count).rev().filter(|&at| self.is_narrow(at)).map(|at| &self.constraints[at]);
@@ -49,7 +59,7 @@ impl Path {
         let bytes = near.fold(direct, Support::union);
         let limit = MAX_KEPT.max(KEPT_PER_ROOT * roots.len());
         let kept = narrow().filter(|c| support(c.expr).meets(bytes)).take(limit);
-        kept.map(|c| self.exprs.goal_to_keep(c.expr, weight)).collect()
+        kept.filter_map(|c| Some(self.exprs.goal_to_keep(c.expr, weight(c.kind)?))).collect()
     }
 }
 

@@ -17,6 +17,7 @@ mod checks;
 mod circuit;
 mod deprecated;
 mod expr;
+mod extremes;
 mod flip;
 mod follow;
 mod function;
@@ -32,6 +33,8 @@ pub use checks::Check;
 #[allow(deprecated)]
 pub use deprecated::{Held, Kind, Test};
 pub use expr::{Binary, Expr, Exprs, Support};
+#[doc(hidden)]
+pub use extremes::Index;
 pub use function::Formula;
 pub use path::{ChecksumTest, Constraint, ConstraintKind, Path, SymbolicByte, Until};
 pub use search::{Failure, Goal, Solution, solve};

@@ -8,7 +8,7 @@ use inscio_address::Address;
 use inscio_semantics::Cell;
 
 use crate::expr::{Expr, Exprs};
-use crate::{Check, Varying};
+use crate::{Check, Index, Varying};
 
 /// A constraint on more bytes than this is taken to be part of a hash, and left out of queries.
 const MAX_NARROW_BYTES: usize = 32;
@@ -22,6 +22,9 @@ pub struct Path {
     pub constraints: Vec<Constraint>,
     /// The constraints that have the shape of a checksum test, in order.
     pub tests: Vec<ChecksumTest>,
+    /// For each instruction outside the C library, the first address or length of its that depends on the input.
+    #[doc(hidden)]
+    pub indexes: Vec<Index>,
     /// Whether it ends at the moment asked for. It does not if the run ended before, or had more
     /// constraints than there is room for.
     pub has_arrived: bool,

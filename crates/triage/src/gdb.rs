@@ -104,10 +104,10 @@ fn standing_at_failure(finding: &Finding) -> Standing {
     }
 }
 
-/// How often the instruction runs before it misuses the heap, as a trace shows.
+/// How often the instruction runs before its misuse, as a trace shows.
 fn bad_execution(setup: &Setup, finding: &Finding, trigger: &Trigger) -> Option<(u64, Standing)> {
     let (trace, _) = Rerun::new(setup).ok()?.trace(trigger).ok()??;
-    let bad = BadExecution::find(&trace, finding.heap.as_ref()?, &Symbolizer::new(setup))?;
+    let bad = BadExecution::find(&trace, finding, &Symbolizer::new(setup))?;
     let standing = if bad.is_certain { Standing::AtMisuse } else { Standing::NearMisuse };
     Some((bad.execution.1, standing)).filter(|&(earlier, _)| earlier <= MAX_EXECUTIONS)
 }

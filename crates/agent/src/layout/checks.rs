@@ -15,6 +15,8 @@ coded! {
         Unset,
         /// What suspects an index that leads from one global variable to another.
         Globals,
+        /// What suspects an index or a pointer that leads from one array of a frame to another.
+        Locals,
     }
 }
 
@@ -40,6 +42,19 @@ pub const HEAP_GAP: u64 = 64;
 /// Whatever moves the stack pointer down rewrites it, so it is exact from there upwards.
 pub const FRAME_SHADOW: Range<u64> = 0x3a00_0000_0000..0x3a01_0001_0000;
 
+/// A byte for the lowest 32 bits of each address: the same number for all of what seems one array of a frame,
+/// another for the next, and zero elsewhere.
+pub const ARRAY_SHADOW: Range<u64> = 0x3b00_0000_0000..0x3b01_0001_0000;
+
+/// What the ABI aligns a frame's array to, unless that is smaller.
+pub const ARRAY_ALIGNMENT: i64 = 16;
+
+/// How many bounds between one frame's arrays are known.
+pub const MAX_BOUNDS: usize = 32;
+
+/// For how many instructions it is kept where they last were, and how far they have gone.
+pub const MAX_PLACES: usize = 4096;
+
 coded! {
     /// A word of a frame that only its function's prologue and epilogue have business with.
     Guard {
@@ -56,6 +71,9 @@ coded! {
 
 /// What is watched for the exceptions that a run throws.
 pub const THROWS: u64 = u64::MAX;
+
+/// What is watched for a run's [`CheckEvent::LocalOverrun`]s.
+pub const LOCAL_OVERRUNS: u64 = u64::MAX - 1;
 
 /// How many global variables are watched.
 pub const MAX_GLOBALS: usize = 4096;
@@ -75,7 +93,11 @@ pub const BY_LANES: u32 = 1 << 11;
 pub const BY_FIRST_LANES: u32 = 1 << 12;
 /// In an exit's detail: it touches the bit whose signed number is there.
 pub const BY_BIT: u32 = 1 << 13;
-/// From this bit on, an exit's detail has the size of a lane.
+/// In an exit's detail: its pointer moves by a step at a time.
+pub const BY_STEPS: u32 = 1 << 14;
+/// In an exit's detail: [`Checks::bounds`] count from `rbp`, and not from `rsp`.
+pub const FROM_FRAME_POINTER: u32 = 1 << 15;
+/// From this bit on, an exit's detail has the size of a lane, of an element or of a step.
 pub const LANE_SHIFT: u32 = 16;
 
 coded! {
@@ -115,6 +137,8 @@ coded! {
         BoundedCopyString,
         /// `strcat`.
         Append,
+        /// `strncat`.
+        BoundedAppend,
         /// `strcmp`.
         CompareStrings,
         /// `strncmp`.
@@ -158,12 +182,20 @@ coded! {
         FrameOverrun,
         /// An access beyond the global variable whose address is the report's `object`.
         GlobalOverrun,
+        /// An access to the element just beyond a frame's array; the report's `offset` is negative if that is below it.
+        /// Or a string that runs out of one, if the report's `size` is 0.
+        LocalOverrun,
+        /// The instruction at the report's `object` has gone further beyond an array than in any run before.
+        /// The report's `size` is the distance, and its `offset` is 1 if that is a `LocalOverrun` too.
+        WentFurther,
         /// A branch that goes the other way if memory that was never set holds something else.
         UnsetBranch,
         /// Bytes that are written out, and that then differ.
         UnsetOutput,
         /// The last block or frame that gets that other filling is being made.
         LastFilled,
+        /// An access past a block's end, with that other filling.
+        FilledOverflow,
         /// A fault with that other filling. It counts only if the next event follows.
         FilledFault,
         /// The run with zeroes has taken the same path, and has got past that fault.
@@ -178,12 +210,20 @@ coded! {
 pub struct Checks {
     /// The bits of the [`Detector`]s that this process has.
     pub enabled: u32,
-    /// The number of the block whose allocation and freeing to tell of, [`THROWS`], or 0.
+    /// The number of the block whose allocation and freeing to tell of, [`THROWS`], [`LOCAL_OVERRUNS`], or 0.
     pub watched: u64,
     /// The address of the access that is being checked.
     pub address: u64,
     /// Its mask or the number of its bit, if it does not touch all of its operand.
     pub selector: u64,
+    /// What translated code sets aside while it compares two numbers of [`ARRAY_SHADOW`].
+    pub array: u64,
+    /// Where a new frame's arrays start, and where the last ends, in units of [`ARRAY_ALIGNMENT`].
+    pub bounds: [i16; MAX_BOUNDS],
+    /// By [`place_index`], the last address that a walking pointer has had before it left its array.
+    pub walks: [u64; MAX_PLACES],
+    /// By the same, what is known of an instruction that leaves arrays. It outlasts the runs.
+    pub furthest: [Furthest; MAX_PLACES],
     /// The last `ret`, and where it went.
     pub last_return: [u64; 2],
     /// The stack pointer before the instruction that has just set it.
@@ -196,6 +236,9 @@ pub struct Checks {
     pub filled: [u64; 2],
     /// Whether any run has got as far as its input.
     pub has_taken_input: u32,
+    /// The socket that gets the input. An agent that takes it over tells of it here. One that starts before the
+    /// program has made it is told, and so knows it when the program binds its address.
+    pub server_socket: ServerSocket,
     /// The details of a `Request::Report`.
     pub report: Report,
     /// The start and the size of each global variable, ascending, and how many there are.
@@ -205,6 +248,41 @@ pub struct Checks {
     pub global_sizes: [u32; 1 << 16],
     /// For each conditional branch of a run, whether it was taken.
     pub path: [u8; MAX_BRANCHES],
+}
+
+/// A socket on which a server waits for its input.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ServerSocket {
+    /// The `sockaddr` that it is bound to.
+    pub address: [u8; 128],
+    /// The length of that; 0 if there is no such socket.
+    pub length: u32,
+    /// Not zero if it takes datagrams.
+    pub is_datagram: u32,
+    /// Not zero if it asks which address each came to.
+    pub wants_destination: u32,
+    /// Not zero if it asks for other control messages.
+    pub has_other_control_messages: u32,
+    /// How many connections may wait, beyond the first.
+    pub backlog: u32,
+}
+
+/// Where the tables of [`Checks`] have the instruction at `address`.
+pub const fn place_index(address: u64) -> usize {
+    (address ^ address >> MAX_PLACES.ilog2()) as usize % MAX_PLACES
+}
+
+/// How far an instruction has gone beyond an array.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Furthest {
+    /// The instruction.
+    pub place: u64,
+    /// It grows with the bytes.
+    pub distance: u64,
+    /// Where its pointer last was, if that is walking on.
+    pub address: u64,
 }
 
 /// What a detector has seen.

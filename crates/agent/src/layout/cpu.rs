@@ -139,6 +139,10 @@ coded! {
         FrameAccess,
         /// The same, where it may lie beyond the global variable at `Checks::selector`.
         GlobalAccess,
+        /// The same, where it lies in another array of a frame than `Checks::selector` does.
+        LocalAccess,
+        /// The one before it has completed a frame; `detail` has the number of `Checks::bounds`.
+        NewArrays,
         /// The one before it has set the stack pointer; `detail` is 1 if that has made room for variables.
         NewFrame,
         /// It is a branch that goes another way than `Checks::path` says.

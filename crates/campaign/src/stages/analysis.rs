@@ -4,6 +4,7 @@
 //! takes megabytes, so a stage keeps one at a time. The [`Analyser`] holds what a worker has learnt
 //! about the program from all of them: its checksum tests, and how often they matter.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use inscio_carry::{Carrier, Sample};
@@ -53,7 +54,12 @@ impl Analysis {
                 input = unpacked.into();
             }
         }
-        Ok(Self { testcase, sample: Sample::new(input.to_vec()), input, checksums: 0 })
+        Ok(Self::of_mutant(testcase, input))
+    }
+
+    /// That of an `input` which has been made from `testcase`.
+    pub fn of_mutant(testcase: Arc<Testcase>, input: Arc<[u8]>) -> Self {
+        Self { testcase, sample: Sample::new(input.to_vec()), input, checksums: 0 }
     }
 }
 
@@ -63,12 +69,14 @@ pub(crate) struct Analyser {
     /// like a checksum in a trace, such as a hash table's key, is none, and this tells the two apart.
     pub repairs_offered: u64,
     pub repairs_needed: u64,
+    /// Inputs that the solver has made for the detectors, with the testcase that they come from.
+    pub for_detectors: VecDeque<(Batch, Arc<Testcase>)>,
 }
 
 impl Analyser {
     pub fn new(options: &Options) -> Self {
         let carrier = Carrier::new(options.post_process.clone());
-        Self { carrier, repairs_offered: 0, repairs_needed: 0 }
+        Self { carrier, repairs_offered: 0, repairs_needed: 0, for_detectors: VecDeque::new() }
     }
 
     /// The share of mutants that need a repair.

@@ -1,4 +1,4 @@
-//! Runs under the heap checker: every testcase once, and then mutants of the bytes that reach a size
+//! Runs under the detectors: every testcase once, and then mutants of the bytes that reach a size
 //! or an index. Such a mutant seldom reaches new code, so no other stage would keep it.
 
 use std::sync::Arc;
@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::analysis::{Analyser, Analysis};
 use super::edit_list::EditList;
+use super::overruns::Overruns;
 use super::placement;
 use super::reach::Reach;
 use super::rotation::Rotation;
@@ -18,7 +19,7 @@ use super::turn::Turn;
 use crate::corpus::{RUN_OVERHEAD, Testcase};
 use crate::edits::Edit;
 use crate::evaluator::Evaluator;
-use crate::heap_check::{HeapCheck, check_heap, proven_misuses};
+use crate::heap_check::{HeapCheck, check_heap, note_checked};
 use crate::lock::lock;
 use crate::mutator::Mutator;
 use crate::{Mode, Result};
@@ -27,8 +28,10 @@ use crate::{Mode, Result};
 const FIRST_TURN: Effort = 300 * MILLISECOND;
 /// After a turn, the other stages get this many times its length: more if it only went back to a
 /// testcase that it has been through.
-const REST: u64 = 10;
+const REST: u64 = 8;
 const LONG_REST: u64 = 30;
+/// While new testcases wait, pushing overruns gets one part in this many of the stage's effort.
+const PUSH_SHARE: Effort = 4;
 /// A first visit tries no more edits than this, of no more bytes.
 const MAX_EDITS: usize = 1024;
 const MAX_FOCUS: usize = 256;
@@ -42,6 +45,10 @@ pub(super) struct Heap {
     check: HeapCheck,
     rotation: Rotation,
     current: Option<Visit>,
+    overruns: Overruns,
+    /// That of all its turns, and of those that have pushed an overrun.
+    effort: Effort,
+    push_effort: Effort,
 }
 
 struct Visit {
@@ -62,14 +69,26 @@ impl Heap {
             return Ok(Turn::Idle);
         } else if self.check.works.is_none() {
             self.check.start(evaluator)?;
-        } else if !check_new_testcases(evaluator)? {
-            match self.current.take() {
-                Some(visit) => return self.mutate(evaluator, mutator, analyser, visit),
-                None if evaluator.shared.options.mode != Mode::Auto => return Ok(Turn::Idle),
-                None => self.current = self.visit(evaluator, analyser)?,
+            return Ok(Turn::Rests(REST));
+        }
+        let (started, mut turn) = (effort::now(), Turn::Rests(REST));
+        let is_push_due = self.overruns.has_work() && self.push_effort * PUSH_SHARE < self.effort;
+        if let Some((batch, parent)) = analyser.for_detectors.pop_front() {
+            self.check_mutants(evaluator, &batch, &parent)?;
+        } else if is_push_due || !self.check_new_testcases(evaluator)? {
+            if let Some((batch, parent)) = self.overruns.next_batch(evaluator, mutator, analyser)? {
+                self.check_mutants(evaluator, &batch, &parent)?;
+                self.push_effort += effort::now() - started;
+            } else if let Some(visit) = self.current.take() {
+                turn = self.mutate(evaluator, mutator, analyser, visit)?;
+            } else if evaluator.shared.options.mode == Mode::Auto {
+                self.current = self.visit(evaluator, analyser)?;
+            } else {
+                turn = Turn::Idle;
             }
         }
-        Ok(Turn::Rests(REST))
+        self.effort += effort::now() - started;
+        Ok(turn)
     }
 
     fn visit(
@@ -81,7 +100,7 @@ impl Heap {
             return Ok(None);
         };
         if lock(&testcase.learnt).heap_errors.is_none() {
-            check_testcases(evaluator, std::slice::from_ref(&testcase))?;
+            self.check_testcases(evaluator, std::slice::from_ref(&testcase))?;
         }
         // Its mutants would mostly repeat a misuse that it has, unless the samples have that too.
         let is_sound = lock(&testcase.learnt).heap_errors <= Some(self.check.usual_errors);
@@ -125,36 +144,52 @@ impl Heap {
             let resizes = mutator.random.one_in(2);
             mutator.mutate_lightly(&analysis.input, focus, resizes, mutant).map(|()| true)
         })?;
-        let runs = check_heap(evaluator, &batch, evaluator.executor.current_limits())?;
-        let crashed =
-            batch.iter().zip(runs).filter(|(_, run)| matches!(run.status, Status::Crashed(_)));
-        evaluator.evaluate(&crashed.map(|(input, _)| input).collect(), &analysis.testcase)?;
+        self.check_mutants(evaluator, &batch, &analysis.testcase)?;
         self.current = (!is_last).then_some(visit);
         Ok(turn)
     }
-}
 
-/// Checks a batch of testcases that no worker has, and says whether there were any.
-fn check_new_testcases(evaluator: &mut Evaluator) -> Result<bool> {
-    let is_unchecked = |testcase: &Testcase| lock(&testcase.learnt).heap_errors.is_none();
-    let (mut testcases, mut effort) = (Vec::new(), 0);
-    while effort < MILLISECOND
-        && let Some(testcase) = evaluator.corpus.take_for("heap", is_unchecked)
-    {
-        effort += testcase.cost() + RUN_OVERHEAD;
-        testcases.push(testcase);
+    fn check_mutants(
+        &mut self,
+        evaluator: &mut Evaluator,
+        batch: &Batch,
+        parent: &Arc<Testcase>,
+    ) -> Result<()> {
+        evaluator.executor.select(parent)?;
+        let runs = check_heap(evaluator, batch, evaluator.executor.current_limits())?;
+        batch.iter().zip(&runs).for_each(|(input, run)| self.overruns.note(input, run, parent));
+        let crashed =
+            batch.iter().zip(runs).filter(|(_, run)| matches!(run.status, Status::Crashed(_)));
+        evaluator.evaluate(&crashed.map(|(input, _)| input).collect(), parent)
     }
-    check_testcases(evaluator, &testcases)?;
-    Ok(!testcases.is_empty())
-}
 
-fn check_testcases(evaluator: &mut Evaluator, testcases: &[Arc<Testcase>]) -> Result<()> {
-    let batch = testcases.iter().map(|it| it.entry.bytes()).collect::<Result<Batch>>()?;
-    let runs = check_heap(evaluator, &batch, evaluator.executor.limits.generous)?;
-    for (testcase, run) in testcases.iter().zip(runs) {
-        lock(&testcase.learnt).heap_errors = Some(proven_misuses(&run));
+    /// Checks a batch of testcases that no worker has, and says whether there were any.
+    fn check_new_testcases(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
+        let is_unchecked = |testcase: &Testcase| lock(&testcase.learnt).heap_errors.is_none();
+        let (mut testcases, mut effort) = (Vec::new(), 0);
+        while effort < MILLISECOND
+            && let Some(testcase) = evaluator.corpus.take_for("heap", is_unchecked)
+        {
+            effort += testcase.cost() + RUN_OVERHEAD;
+            testcases.push(testcase);
+        }
+        self.check_testcases(evaluator, &testcases)?;
+        Ok(!testcases.is_empty())
     }
-    Ok(())
+
+    fn check_testcases(
+        &mut self,
+        evaluator: &mut Evaluator,
+        testcases: &[Arc<Testcase>],
+    ) -> Result<()> {
+        let batch = testcases.iter().map(|it| it.entry.bytes()).collect::<Result<Batch>>()?;
+        let runs = check_heap(evaluator, &batch, evaluator.executor.limits.generous)?;
+        for ((testcase, input), run) in testcases.iter().zip(batch.iter()).zip(runs) {
+            note_checked(evaluator, testcase, &run);
+            self.overruns.note(input, &run, testcase);
+        }
+        Ok(())
+    }
 }
 
 /// The offsets of the bytes that reach an allocation's size, then an index, then a bound.

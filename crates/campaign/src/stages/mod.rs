@@ -11,6 +11,7 @@ mod edit_list;
 mod havoc;
 mod heap;
 mod in_memory;
+mod overruns;
 mod placement;
 mod reach;
 mod repair;
@@ -86,7 +87,7 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
         add("in-memory", cost, Box::new(move |p| stage.turn(p.evaluator, p.mutator, p.analyser)));
     }
     if is_auto && can_inspect {
-        add("solve", 5000, Box::new(|p| solve::turn(p.evaluator, &mut p.analyser.carrier)));
+        add("solve", 5000, Box::new(|p| solve::turn(p.evaluator, p.analyser)));
     }
     stages
 }

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use inscio_address::{Address, FileAddress, Module, ModuleMap};
+use inscio_address::{Address, FileAddress, Location, Module, ModuleMap};
 use inscio_binary::{Binary, Function, Scorer};
 use inscio_taint::Taint;
 
@@ -48,6 +48,12 @@ impl LoadedCode {
     fn slot(&self, address: Address) -> Option<&(Module, OnceCell<Option<Arc<Binary>>>)> {
         let after = self.modules.partition_point(|(module, _)| module.range.end <= address);
         self.modules.get(after).filter(|(module, _)| module.range.contains(&address))
+    }
+
+    /// Where `place` lies in this run.
+    pub fn find(&self, place: &Location) -> Option<Address> {
+        let (module, _) = self.modules.iter().find(|(module, _)| module.name == place.module)?;
+        Some(module.to_process(place.address))
     }
 
     /// The module that holds `address`, with its analysis.

@@ -1,9 +1,9 @@
 //! Runs inputs with the heap checked.
 
 use inscio_address::Location;
-use inscio_agent::layout::{CheckEvent, THROWS};
+use inscio_agent::layout::{CheckEvent, LOCAL_OVERRUNS, THROWS};
 
-use super::{Detection, Detectors, HeapError, Misuse};
+use super::{Detection, Detectors, HeapError, Misuse, UnsetUse};
 use crate::snapshot::{Reported, Snapshot, Start, Watch};
 use crate::{Batch, Error, Limits, Platform, Result, Source, Status, Target};
 
@@ -45,6 +45,21 @@ pub struct CheckedRun {
     /// What all its detectors have seen, in order. That includes `errors`.
     #[doc(hidden)]
     pub detections: Vec<Detection>,
+    /// Where it has gone further beyond what seems an array than this checker's earlier runs.
+    #[doc(hidden)]
+    pub furthest: Vec<Overrun>,
+}
+
+/// How far an instruction has gone beyond what seems an array.
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Overrun {
+    /// The instruction, or where its string routine returns to.
+    pub place: Location,
+    /// It grows with the bytes.
+    pub distance: u64,
+    /// Whether it is among the run's [`HeapChecker::local_overruns`].
+    pub is_suspect: bool,
 }
 
 impl HeapChecker {
@@ -61,31 +76,44 @@ impl HeapChecker {
         limits: Limits,
         detectors: Detectors,
     ) -> Result<Self> {
-        let start = Start { is_at_entry: false, detectors: detectors.bits() };
+        let mut start = Start { detectors: detectors.bits(), ..Start::default() };
+        let trial = if input.is_empty() { b"\n" } else { input };
+        let at_input =
+            |start| Ok(Self { snapshot: Snapshot::starting(target, limits, start)?, start_up: 0 });
         if target.platform != Platform::Linux {
             return Err(Error::NoHeapChecker);
-        } else if target.source != Source::Network
-            && target.scope.snapshot_at.is_none()
-            && target.unpacked.is_none()
-        {
-            let trial = Batch::from_iter([if input.is_empty() { b"\n" } else { input }]);
-            let from_entry =
-                Snapshot::starting(target, limits, Start { is_at_entry: true, ..start });
-            let tried = from_entry.and_then(|mut snapshot| {
-                snapshot.check(
-                    &trial,
-                    Limits { fuel: START_UP_FUEL, ..limits },
-                    Watch::default(),
-                )?;
-                Ok(snapshot.has_taken_input().then_some(snapshot))
-            });
-            match tried {
-                Ok(Some(snapshot)) => return Ok(Self { snapshot, start_up: START_UP_FUEL }),
-                Err(error) if error.is_interrupted() => return Err(error),
-                _ => {}
-            }
+        } else if target.scope.snapshot_at.is_some() || target.unpacked.is_some() {
+            return at_input(start);
+        } else if target.source != Source::Network {
+            let tried = Self::at_entry(target, trial, limits, start)?;
+            return tried.map_or_else(|| at_input(start), |(checker, _)| Ok(checker));
         }
-        Ok(Self { snapshot: Snapshot::starting(target, limits, start)?, start_up: 0 })
+        // Only a server that has started shows which of its sockets gets the input.
+        let mut started = at_input(start)?;
+        start.server_socket = started.snapshot.server_socket()?;
+        if start.server_socket.is_some()
+            && let Some((checker, status)) = Self::at_entry(target, trial, limits, start)?
+            && status == started.run(trial, limits)?.status
+        {
+            return Ok(checker);
+        }
+        Ok(started)
+    }
+
+    /// One that starts at the program's entry point, with how that ends on `trial`, if it gets as far as reading it.
+    fn at_entry(
+        target: &Target,
+        trial: &[u8],
+        limits: Limits,
+        start: Start,
+    ) -> Result<Option<(Self, Status)>> {
+        let started = Snapshot::starting(target, limits, Start { is_at_entry: true, ..start });
+        let tried = started.and_then(|snapshot| {
+            let mut checker = Self { snapshot, start_up: START_UP_FUEL };
+            let status = checker.run(trial, limits)?.status;
+            Ok(checker.snapshot.has_taken_input().then_some((checker, status)))
+        });
+        tried.or_else(|error| if error.is_interrupted() { Err(error) } else { Ok(None) })
     }
 
     /// Why no block is checked, if none is.
@@ -97,10 +125,21 @@ impl HeapChecker {
     pub fn run_batch(&mut self, batch: &Batch, limits: Limits) -> Result<Vec<CheckedRun>> {
         let runs = self.snapshot.check(batch, self.with_start_up(limits), Watch::default())?;
         let runs = runs.into_iter().map(|run| {
+            let further =
+                run.reports.iter().filter(|it| it.report.event == CheckEvent::WentFurther as u32);
+            let furthest = further
+                .filter_map(|it| {
+                    Some(Overrun {
+                        place: it.owner.clone()?,
+                        distance: it.report.size,
+                        is_suspect: it.report.offset != 0,
+                    })
+                })
+                .collect();
             let detections = Detection::all(run.reports);
             let errors = detections.iter().filter_map(Detection::heap_error).cloned().collect();
             let (status, cost) = (run.outcome.status, run.outcome.cost);
-            CheckedRun { status, cost, errors, bad_return: run.bad_return, detections }
+            CheckedRun { status, cost, errors, bad_return: run.bad_return, detections, furthest }
         });
         Ok(runs.collect())
     }
@@ -132,8 +171,10 @@ impl HeapChecker {
         limits: Limits,
         detection: &Detection,
     ) -> Result<Option<Detection>> {
-        if let Detection::Unset { has_effect, .. } = *detection {
-            return self.trace_unset(input, limits, has_effect);
+        if let Detection::Unset { usage, has_effect, .. } = *detection {
+            return self.trace_unset(input, limits, has_effect, usage == UnsetUse::Overflow);
+        } else if let Detection::Local { .. } = detection {
+            return Ok(self.local_overruns(input, limits)?.into_iter().find(|it| it == detection));
         }
         let object = if let Detection::Heap(_, number) = detection { *number } else { 0 };
         let mut reports = self.reports(input, limits, Watch { object, ..Watch::default() })?;
@@ -153,14 +194,25 @@ impl HeapChecker {
         Ok(found)
     }
 
-    /// Finds the first block or frame whose filling matters, to the run's results if `has_effect`, and gives the
-    /// use of that one alone. There is none if runs also differ with no such filling, as they do if the program reads
-    /// a file that changes.
+    /// The accesses of a run of `input` that go one element, or with a string, beyond what seems an array of a frame.
+    /// Other runs do not tell of them, since most such accesses go on further, and so show the array to be larger.
+    #[doc(hidden)]
+    pub fn local_overruns(&mut self, input: &[u8], limits: Limits) -> Result<Vec<Detection>> {
+        let reports =
+            self.reports(input, limits, Watch { object: LOCAL_OVERRUNS, ..Watch::default() })?;
+        let all = Detection::all(reports).into_iter();
+        Ok(all.filter(|it| matches!(it, Detection::Local { .. })).collect())
+    }
+
+    /// Finds the first block or frame whose filling matters, and gives the use of that one alone. The filling must
+    /// change the run's results if `has_effect`, and lead out of a block if it `overflows`. There is none if runs also
+    /// differ with no such filling, as they do if the program reads a file that changes.
     fn trace_unset(
         &mut self,
         input: &[u8],
         limits: Limits,
         has_effect: bool,
+        overflows: bool,
     ) -> Result<Option<Detection>> {
         // It gives the use, and whether the run has as many blocks and frames.
         let mut try_filling = |range| -> Result<(Option<Detection>, bool)> {
@@ -169,7 +221,7 @@ impl HeapChecker {
             let last = stack_at(&reports, CheckEvent::LastFilled);
             let found = Detection::all(reports).into_iter().find_map(|detection| match detection {
                 Detection::Unset { usage, has_effect: its_own, frames, .. }
-                    if its_own || !has_effect =>
+                    if (its_own || !has_effect) && (usage == UnsetUse::Overflow || !overflows) =>
                 {
                     Some(Detection::Unset {
                         usage,

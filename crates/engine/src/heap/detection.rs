@@ -18,13 +18,17 @@ pub struct Detectors {
     pub unset: bool,
     /// That of indexes which lead from one global variable to another. It only suspects.
     pub globals: bool,
+    /// That of indexes and pointers which lead from one array of a frame to another. It only suspects.
+    pub locals: bool,
 }
 
 impl Detectors {
     /// Every one.
-    pub const ALL: Self = Self { heap: true, stack: true, unset: true, globals: true };
+    pub const ALL: Self =
+        Self { heap: true, stack: true, unset: true, globals: true, locals: true };
     /// Only the heap's.
-    pub const HEAP: Self = Self { heap: true, stack: false, unset: false, globals: false };
+    pub const HEAP: Self =
+        Self { heap: true, stack: false, unset: false, globals: false, locals: false };
 
     pub(super) fn bits(self) -> u32 {
         let all = [
@@ -32,6 +36,7 @@ impl Detectors {
             (self.stack, Detector::Stack),
             (self.unset, Detector::Unset),
             (self.globals, Detector::Globals),
+            (self.locals, Detector::Locals),
         ];
         all.iter().filter(|(is_on, _)| *is_on).map(|(_, detector)| detector.bit()).sum()
     }
@@ -60,6 +65,15 @@ pub enum Detection {
         offset: i64,
         frames: Vec<Location>,
     },
+    /// An access to the element just beyond what seems an array of a frame, or just below it. Or the
+    /// end of a string that is copied there, however far beyond.
+    Local {
+        access: HeapAccess,
+        length: u64,
+        is_below: bool,
+        is_string: bool,
+        frames: Vec<Location>,
+    },
     /// It `has_effect` if what the program writes, or how it ends, depends on such a value too. `source`
     /// is the stack that has made the block or the frame, once that has been looked for.
     Unset { usage: UnsetUse, has_effect: bool, source: Vec<Location>, frames: Vec<Location> },
@@ -72,6 +86,8 @@ pub enum UnsetUse {
     Branch,
     Address,
     Output,
+    /// It leads an access past a block's end, as when a string's terminator is stepped over.
+    Overflow,
 }
 
 impl Detection {
@@ -80,6 +96,10 @@ impl Detection {
         let event_of = |it: &Reported| CheckEvent::from_code(it.report.event);
         let has_effect = reports.iter().any(|it| event_of(it) == Some(CheckEvent::ResultsDiffer));
         let mut fault = None;
+        let overflow = reports.iter().find(|it| event_of(it) == Some(CheckEvent::FilledOverflow));
+        // Otherwise the filling has nothing to do with it.
+        let is_sound = reports.iter().all(|it| event_of(it) != Some(CheckEvent::Overflow));
+        let overflow = overflow.filter(|_| is_sound).map(|it| it.frames.clone());
         let detection = |Reported { report, frames, owner }| {
             let Report { event, access, length, object, size, offset } = report;
             let access = match access {
@@ -87,8 +107,13 @@ impl Detection {
                 WRITES => HeapAccess::Write,
                 _ => HeapAccess::Free,
             };
-            let unset =
-                |usage, frames| Some(Self::Unset { usage, has_effect, source: Vec::new(), frames });
+            let unset = |usage, frames| {
+                let (usage, has_effect, frames) = match overflow.clone() {
+                    Some(frames) => (UnsetUse::Overflow, true, frames),
+                    None => (usage, has_effect, frames),
+                };
+                Some(Self::Unset { usage, has_effect, source: Vec::new(), frames })
+            };
             let misuse = match CheckEvent::from_code(event)? {
                 CheckEvent::Overflow => Misuse::Overflow,
                 CheckEvent::Underflow => Misuse::Underflow,
@@ -114,6 +139,15 @@ impl Detection {
                         frames,
                     });
                 }
+                CheckEvent::LocalOverrun => {
+                    return Some(Self::Local {
+                        access,
+                        length,
+                        is_below: offset < 0,
+                        is_string: size == 0,
+                        frames,
+                    });
+                }
                 CheckEvent::UnsetBranch => return unset(UnsetUse::Branch, frames),
                 CheckEvent::UnsetOutput => return unset(UnsetUse::Output, frames),
                 CheckEvent::PassedFault => return unset(UnsetUse::Address, fault.take()?),
@@ -124,7 +158,9 @@ impl Detection {
                 CheckEvent::Allocated
                 | CheckEvent::Freed
                 | CheckEvent::Thrown
+                | CheckEvent::WentFurther
                 | CheckEvent::LastFilled
+                | CheckEvent::FilledOverflow
                 | CheckEvent::ResultsDiffer => {
                     return None;
                 }
@@ -140,6 +176,7 @@ impl Detection {
     pub fn suspected_by(&self) -> Option<&'static str> {
         match self {
             Self::Global { .. } => Some("globals"),
+            Self::Local { .. } => Some("locals"),
             Self::Unset { has_effect: false, .. } => Some("unset"),
             _ => None,
         }

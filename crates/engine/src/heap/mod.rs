@@ -11,7 +11,7 @@ mod routines;
 mod stripped;
 mod touch;
 
-pub use checker::{CheckedRun, HeapChecker};
+pub use checker::{CheckedRun, HeapChecker, Overrun};
 pub use detection::{Detection, Detectors, UnsetUse};
 pub use error::{HeapAccess, HeapBlock, HeapError, Misuse};
 #[doc(hidden)]

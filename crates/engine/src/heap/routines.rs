@@ -3,11 +3,12 @@
 use std::fs::File;
 use std::ops::Range;
 
+use iced_x86::{Decoder, DecoderOptions, Mnemonic};
 use inscio_address::{Address, FileAddress, Module, ModuleMap};
 use inscio_agent::layout::Routine;
 use inscio_process::Memory;
 use object::read::elf::{ElfFile64, ElfSymbol64};
-use object::{Endianness, Object, ObjectSymbol, ReadCache, RelocationFlags, elf};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, RelocationFlags, elf};
 use rustc_hash::FxHashMap;
 
 use super::stripped::Stripped;
@@ -131,15 +132,17 @@ impl Routines {
         self.vector_code.iter().any(|code| code.contains(&address))
     }
 
-    /// The loader has chosen a variant of each string routine, and put its address in a slot.
+    /// A string routine's symbol is a function that chooses among its variants. For those that the library
+    /// calls itself, the loader has put the choice in a slot.
     fn add_shared(&mut self, file: &Elf<'_>, module: &Module, memory: &Memory) {
-        let mut choosers = FxHashMap::default();
         for symbol in file.dynamic_symbols().filter(|symbol| !symbol.is_undefined()) {
             let name = symbol.name().unwrap_or_default();
-            if symbol.elf_symbol().st_type() == elf::STT_GNU_IFUNC {
-                choosers.extend(string_routine(name).map(|routine| (symbol.address(), routine)));
-            } else {
+            if symbol.elf_symbol().st_type() != elf::STT_GNU_IFUNC {
                 self.add(module, symbol.address(), allocator_routine(name));
+            } else if let routine @ Some(_) = string_routine(name) {
+                variants(file, &symbol)
+                    .into_iter()
+                    .for_each(|variant| self.add(module, variant, routine));
             }
         }
         let chosen = RelocationFlags::Elf { r_type: elf::R_X86_64_IRELATIVE };
@@ -148,8 +151,7 @@ impl Routines {
                 && let Ok(entry) = memory.read_u64(module.to_process(FileAddress(slot)))
                 && module.range.contains(&Address(entry))
             {
-                let routine = choosers.get(&(relocation.addend() as u64));
-                self.entries.entry(entry).or_insert(routine.copied().unwrap_or(Routine::Other));
+                self.entries.entry(entry).or_insert(Routine::Other);
             }
         }
     }
@@ -173,6 +175,18 @@ impl Routines {
         let entry = module.to_process(FileAddress(address)).0;
         self.entries.extend(routine.map(|routine| (entry, routine)));
     }
+}
+
+/// The addresses that `chooser` takes.
+fn variants(file: &Elf<'_>, chooser: &Symbol<'_>) -> Vec<u64> {
+    let section = chooser.section_index().and_then(|index| file.section_by_index(index).ok());
+    let code = section.and_then(|it| it.data_range(chooser.address(), chooser.size()).ok()?);
+    let code =
+        Decoder::with_ip(64, code.unwrap_or_default(), chooser.address(), DecoderOptions::NONE);
+    let taken = code
+        .into_iter()
+        .filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
+    taken.map(|it| it.ip_rel_memory_address()).collect()
 }
 
 fn defines<'a>(mut symbols: impl Iterator<Item = Symbol<'a>>, name: &str) -> bool {
@@ -218,6 +232,7 @@ fn string_routine(name: &str) -> Option<Routine> {
         "strcpy" | "stpcpy" => Routine::CopyString,
         "strncpy" | "stpncpy" => Routine::BoundedCopyString,
         "strcat" => Routine::Append,
+        "strncat" => Routine::BoundedAppend,
         "strcmp" => Routine::CompareStrings,
         "strncmp" => Routine::BoundedCompareStrings,
         "strcasecmp" => Routine::CompareFolded,

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use inscio_address::{Address, Location};
-use inscio_agent::layout::{CheckEvent, Command, Guard, Report};
+use inscio_agent::layout::{CheckEvent, Command, Guard, Report, ServerSocket};
 
 use super::remote::field;
 use super::session::{Reported, Session, Task};
@@ -97,6 +97,12 @@ impl Snapshot {
         self.session.as_ref().is_some_and(|session| has_taken(session) != 0)
     }
 
+    /// The socket that gets the input, if the program is a server.
+    pub(crate) fn server_socket(&mut self) -> Result<Option<ServerSocket>> {
+        let socket = field!(self.session()?.0.shared(), checks.server_socket).get();
+        Ok((socket.length > 0).then_some(socket))
+    }
+
     pub(crate) fn missing_allocator(&mut self) -> Result<Option<String>> {
         Ok(self.session()?.0.cache.routines().missing.clone())
     }
@@ -127,6 +133,8 @@ impl Session {
                     .contains(&pair[1].stack.wrapping_sub(report.offset as u64))
             };
             owner = modules.locate(stack.windows(2).find(holds)?[0].address);
+        } else if report.event == CheckEvent::WentFurther as u32 {
+            owner = modules.locate(Address(report.object));
         }
         Some(Reported { report, frames: unwind::locate(&stack, modules), owner })
     }

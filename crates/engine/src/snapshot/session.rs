@@ -11,7 +11,7 @@ use std::time::Duration;
 use inscio_address::{Address, Format, Location};
 use inscio_agent::layout::{
     CheckEvent, Command, Context, Detector, Ending, ExitKind, INPUTS, Job, MAX_BATCH, Report,
-    Request, RunResult, Shared, Unmodelled, WindowsRoutine, reg,
+    Request, RunResult, ServerSocket, Shared, Unmodelled, WindowsRoutine, reg,
 };
 use inscio_process::{Launcher, Memory, Stopped};
 
@@ -59,13 +59,15 @@ pub struct Start {
     pub is_at_entry: bool,
     /// The bits of the detectors that are on.
     pub detectors: u32,
+    /// For a server that starts at its entry point, the socket that is to get the input.
+    pub server_socket: Option<ServerSocket>,
 }
 
 /// What a detector in the agent has reported, with the stack there.
 pub struct Reported {
     pub report: Report,
     pub frames: Vec<Location>,
-    /// For a frame's guard, the place that its function has come to.
+    /// For a frame's guard, the place that its function has come to. For a distance, what has gone it.
     pub owner: Option<Location>,
 }
 
@@ -131,6 +133,7 @@ impl Session {
         field!(shared, setup.date).set(launcher.date().unwrap_or(0));
         field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
         field!(shared, checks.enabled).set(start.detectors);
+        start.server_socket.into_iter().for_each(|it| field!(shared, checks.server_socket).set(it));
         let watches_globals = start.detectors & Detector::Globals.bit() != 0;
         let globals = if watches_globals { globals::find(code.modules()) } else { Vec::new() };
         process.detach()?;

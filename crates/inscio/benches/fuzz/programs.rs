@@ -112,13 +112,13 @@ impl Subject {
         let copy = self.path().join("input").with_extension(extension);
         std::fs::copy(input, &copy)?;
         let mut valgrind = Command::new("valgrind");
-        valgrind.args(["-q", "--undef-value-errors=no", "--log-file=valgrind.log"]);
+        valgrind.args(["-q", "--log-file=valgrind.log"]);
         valgrind.args(self.command.iter().map(|word| word.replace("@@", &copy.to_string_lossy())));
         valgrind.current_dir(self.path()).stdin(std::fs::File::open(&copy)?);
         valgrind.output().context("this part needs Debian's valgrind")?;
         let log = std::fs::read(self.path().join("valgrind.log"))?;
         let log = String::from_utf8_lossy(&log);
-        Ok(log.contains("== Invalid ") || log.contains("unaddressable"))
+        Ok(["== Invalid ", "unaddressable", "uninitialised"].iter().any(|it| log.contains(it)))
     }
 
     pub fn target(&self) -> Result<Target> {

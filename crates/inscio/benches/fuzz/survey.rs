@@ -25,8 +25,10 @@ pub fn run(names: &[String]) -> Result<()> {
         "failed",
         "stable",
         "as native",
+        "detectors' time",
         "confirmed",
         "false",
+        "suspects",
     ]);
     for entry in entries(names, None)? {
         let row = measure(&entry)
@@ -75,9 +77,12 @@ fn measure(entry: &Entry) -> Result<String> {
         wrong += usize::from(!is_crash && !subject.alarms_valgrind(path)?);
     }
     let count = chosen.len();
+    let detecting =
+        campaign.number("heap_ms").unwrap_or(0.0) / 10.0 / campaign.number("run_time")?;
     Ok(format!(
-        "{share:.0}% | {speed:.0} | {ratio} | {checks} | {failed} | {stable}/{count} | {native}/{count} | {} | {wrong}",
-        crashes.len()
+        "{share:.0}% | {speed:.0} | {ratio} | {checks} | {failed} | {stable}/{count} | {native}/{count} | {detecting:.0}% | {} | {wrong} | {}",
+        crashes.len(),
+        campaign.inputs("suspects").len()
     ))
 }
 

@@ -1,4 +1,4 @@
-//! The detectors of the stack, of unset values and of globals, the whole heap, and grouping by cause.
+//! The detectors of the stack, of unset values and of arrays, the whole heap, and grouping by cause.
 
 use std::process::Command;
 
@@ -88,6 +88,7 @@ fn an_unset_value_is_traced_to_its_memory_and_valgrind_agrees() {
         ("decides_by_frame", ""),
         ("indexes_by_unset", "is used as an address"),
         ("writes_unset", "is written out"),
+        ("skips_terminator", "leads an access past the end of a block"),
     ] {
         let bench = Bench::new(built(bug, &[]), &GOOD);
         let found = only(&bench);
@@ -123,12 +124,99 @@ fn what_is_only_inferred_is_a_suspect() {
 }
 
 #[test]
+fn an_access_one_element_beyond_a_local_array_is_a_suspect() {
+    for (bug, function, note) in [
+        ("appends_too_much", "appends_too_much", "a write of a string runs out"),
+        ("indexes_one_too_far", "put", "a write of 1 byte goes to the element just behind"),
+        (
+            "walks_one_too_far",
+            "walks_one_too_far",
+            "a read of 1 byte goes to the element just before",
+        ),
+    ] {
+        for flags in
+            [&["-fno-stack-protector"][..], &["-fstack-protector-all", "-fno-omit-frame-pointer"]]
+        {
+            let bench = Bench::new(built(bug, flags), &GOOD);
+            let found = only(&bench);
+            assert_eq!(
+                [&found["kind"], &found["suspected_by"]],
+                ["stack-buffer-overflow", "locals"]
+            );
+            assert!(
+                text(&found["note"]).starts_with(note) && own_function(&found) == function,
+                "{found:#}"
+            );
+            assert!(
+                !found["explanation"]["registers"].as_array().expect("a list").is_empty(),
+                "{found:#}"
+            );
+            assert_eq!([bench.saved("suspects").len(), bench.saved("crashes").len()], [1, 0]);
+            let replayed =
+                bench.inscio(&format!("replay inscio-out {}", text(&found["id"]))).exits(0);
+            assert!(replayed.stdout.ends_with("detectors  reproduces\n"), "{replayed:#?}");
+        }
+    }
+}
+
+#[test]
+fn a_walk_through_the_members_of_one_variable_is_no_suspect() {
+    let found = findings(&Bench::new(built("fills_all_members", &[]), &GOOD), "");
+    assert!(found.is_empty(), "{found:#?}");
+}
+
+#[test]
+fn an_overrun_within_a_frame_is_pushed_until_it_is_proven() {
+    let found = only(&Bench::new(built("appends_words", &[]), &GOOD));
+    assert_eq!(
+        [&found["kind"], &found["status"]],
+        ["stack-buffer-overflow", "confirmed"],
+        "{found:#}"
+    );
+}
+
+#[test]
+fn the_solver_takes_an_index_as_far_as_its_path_allows() {
+    let bench = Bench::new(built("scrambles_index", &[]), &[("good", b"!\x08aaaaa")]);
+    bench.finds_a_crash("", &["@@"]);
+}
+
+#[test]
+fn a_findings_input_loses_what_its_bug_does_not_need() {
+    let both = [&b"!"[..], &[b'-'; 100], b"X", &[b'-'; 100], b"Y", &[b'-'; 100]].concat();
+    let bench = Bench::new(built("has_two_bugs", &[]), &[GOOD[0], ("both", &both)]);
+    bench.fuzz("-i in -E 600 --mode input").exits(0);
+    let crashes = bench.contents("crashes");
+    let input = crashes.iter().find(|it| it.contains(&b'Y')).expect("the crash");
+    assert!(input.len() < 20 && !input.contains(&b'X'), "{crashes:?}");
+}
+
+#[test]
+fn a_block_of_a_servers_start_up_is_checked() {
+    for flags in [&[][..], &["-DDATAGRAMS"]] {
+        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/keeps_block.c");
+        let bench = Bench::new(Program::compile(source, flags), &[("good", b"\x08")]);
+        bench.fuzz_with("-i in -E 30000", &[]).exits(0);
+        let found = bench.inscio("findings --json inscio-out").exits(0).stdout;
+        let found: Value = serde_json::from_str(&found).expect("JSON");
+        let found = &found["findings"][0];
+        assert_eq!(
+            [&found["kind"], &found["confirmed_by"]],
+            ["heap-overflow", "heap-check"],
+            "{found:#}"
+        );
+        bench.inscio("replay inscio-out --all").exits(1);
+    }
+}
+
+#[test]
 fn each_detector_can_be_turned_off() {
     for (bug, detector) in [
         ("leaves_block", "heap"),
         ("reads_past_frame", "stack"),
         ("decides_by_block", "unset"),
         ("leaves_global", "globals"),
+        ("indexes_one_too_far", "locals"),
     ] {
         let found =
             findings(&Bench::new(built(bug, &[]), &GOOD), &format!("--no-detector {detector}"));
@@ -137,6 +225,16 @@ fn each_detector_can_be_turned_off() {
             "{found:#?}"
         );
     }
+}
+
+#[test]
+fn a_campaign_says_if_inputs_have_not_been_under_the_detectors() {
+    let bench = Bench::new(built("leaves_block", &[]), &GOOD);
+    let short = bench.fuzz("-i in -E 10").exits(0).stdout;
+    assert!(short.contains("The detectors have seen 0 of the queue's inputs"), "{short}");
+    let long: Value =
+        serde_json::from_str(&bench.fuzz("-i in -E 30000 --json").exits(0).stdout).expect("JSON");
+    assert_eq!(long["checked"], long["queue"]);
 }
 
 #[test]

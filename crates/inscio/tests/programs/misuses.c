@@ -75,6 +75,73 @@ APART void leaves_global(int count) {
     sum(before + input[2] % 2, 1), sum(after + input[2] % 2, 1);
 }
 
+// The arrays of one frame, in this order, since a compiler may lay out variables as it likes.
+#define ARRAYS(size) \
+    struct { char before[32], name[size], after[2048]; } __attribute__((aligned(16))) all = {"", "", ""}; \
+    asm("" ::"r"(all.before), "r"(all.name), "r"(all.after) : "memory")
+
+APART void put(char *to, long index) { to[index] = 1; }
+
+APART void indexes_one_too_far(int count) {
+    ARRAYS(32);
+    put(all.name, count < 100 ? count % 32 : 32);
+}
+
+APART void walks_one_too_far(int count) {
+    ARRAYS(32);
+    memset(all.name + (count < 100), ' ', 31 + (count >= 100));
+    volatile char *last = all.name + 31;
+    asm("" : "+r"(last));
+    while (*last == ' ' && last >= all.name) *last-- = 0;
+    sum(all.name, 1);
+}
+
+APART void appends_too_much(int count) {
+    static char words[64];
+    ARRAYS(32);
+    memset(words, 'w', sizeof words - 1);
+    strncat(all.name, words, count < 100 ? 31 : 40);
+    sum(all.name, 1);
+}
+
+// Each letter takes it a little further, and only hundreds of them reach the frame's end.
+APART void appends_words(int count) {
+    ARRAYS(32);
+    size_t length = 0;
+    for (size_t at = 0; at < size; at++)
+        if (input[at] == 'a')
+            for (int step = 0; step < 8; step++) put(all.name, length++);
+}
+
+// Only 256 values of the four bytes give an index at all, and they have nothing in common.
+APART void scrambles_index(int count) {
+    static volatile char table[16];
+    unsigned key;
+    memcpy(&key, input + 3, 4);
+    key = (key ^ 0x61616161) * 0x9e3779b1;
+    if (key < 256) table[(long)key << 20] = 1;
+}
+
+// It seems to leave `name`, but goes on as far as the input likes, and stays in its variable.
+APART void fills_all_members(int count) {
+    ARRAYS(32);
+    for (int at = 0; at < count; at++) put(all.before, at);
+}
+
+APART void skips_terminator(int count) {
+    char *line = malloc(64);
+    strcpy(line, count < 100 ? "key value" : "key");
+    volatile char *at = line;
+    while (*at && *at != ' ') at++;
+    for (at++; *at; at++) {}
+}
+
+APART void has_two_bugs(int count) {
+    volatile char *block = malloc(20);
+    if (memchr(input, 'X', size)) block[20] = 1;
+    if (memchr(input, 'Y', size)) *nowhere = 1;
+}
+
 APART void leaves_block(int count) {
     volatile char *block = malloc(20);
     block[count < 100 ? 19 : 20] = 1;

@@ -15,7 +15,9 @@ use inscio_trace::{Datum, Domain, Event, Moment, Origin, SnapshotMemory, State, 
 use rustc_hash::FxHashSet;
 
 use crate::expr::{Binary, Expr, mask};
-use crate::{ChecksumTest, Constraint, ConstraintKind, Exprs, Path, SymbolicByte, Until, Varying};
+use crate::{
+    ChecksumTest, Constraint, ConstraintKind, Exprs, Index, Path, SymbolicByte, Until, Varying,
+};
 use tables::{TableLoad, Tables};
 
 /// A path ends once it has this many expressions, which take about 100 bytes each.
@@ -43,6 +45,8 @@ struct PathBuilder<'a> {
     thread: Option<u32>,
     /// The expressions that are constraints already.
     constrained: FxHashSet<Expr>,
+    /// The places of the path's indexes.
+    indexed: FxHashSet<(Address, Address)>,
     instruction: Address,
     stack_pointer: u64,
     /// The calls that have not returned, each with the stack pointer before it.
@@ -67,6 +71,7 @@ impl Path {
             tables: Tables::new(memory),
             thread: None,
             constrained: FxHashSet::default(),
+            indexed: FxHashSet::default(),
             instruction: Address(0),
             stack_pointer: 0,
             calls: Vec::new(),
@@ -114,6 +119,16 @@ impl PathBuilder<'_> {
             self.path.tests.push(test);
         }
         self.path.constraints.push(Constraint { address, caller, expr, kind });
+    }
+
+    fn note_index(&mut self, expr: Expr) {
+        let place =
+            (self.instruction, self.calls.last().map_or(self.instruction, |&(call, _)| call));
+        if self.indexed.insert(place)
+            && self.modules.at(self.instruction).is_some_and(|it| !it.is_runtime())
+        {
+            self.path.indexes.push(Index { place, expr, since: self.path.constraints.len() });
+        }
     }
 
     fn pin_expr(&mut self, expr: Expr) {
@@ -229,6 +244,7 @@ impl Domain for PathBuilder<'_> {
         found: Datum<'_, Expr>,
     ) -> Option<Expr> {
         let address = self.expr(address);
+        self.note_index(address);
         let table = found.shadow.is_none().then(|| {
             self.tables.look_up(&mut self.path.exprs, address, offset, found.value, found.bits)
         });
@@ -251,6 +267,7 @@ impl Domain for PathBuilder<'_> {
 
     fn pin(&mut self, datum: Datum<'_, Expr>) {
         if let Some(&expr) = datum.shadow {
+            self.note_index(expr);
             self.pin_expr(expr);
         }
     }

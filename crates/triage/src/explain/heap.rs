@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use inscio_address::{Address, Location};
 use inscio_engine::heap::{HeapAccess, HeapBlock, HeapError, Misuse};
+use inscio_findings::Finding;
 use inscio_semantics::Cell;
 use inscio_trace::{Moment, Trace};
 use serde::Serialize;
@@ -101,15 +102,18 @@ pub(super) struct Allocation {
 }
 
 impl BadExecution {
-    pub fn find(trace: &Trace, error: &HeapError, symbolizer: &Symbolizer) -> Option<Self> {
-        let place = error.frames.first()?;
+    /// That of `finding`. With no block to know it by, it is the last one.
+    pub fn find(trace: &Trace, finding: &Finding, symbolizer: &Symbolizer) -> Option<Self> {
+        let place = finding.frames.first().filter(|_| finding.is_misuse())?;
+        let error = finding.heap.as_ref();
         let find = |frames: &[Location], depth: usize| trace.modules.find(frames.get(depth)?);
-        let block = error.block.as_ref();
+        let block = error.and_then(|error| error.block.as_ref());
         let mut search = MisuseSearch {
-            error,
+            access: error.map(access),
+            block,
             state: CpuState::at(trace, symbolizer, place)?,
             is_entry: code::is_entry(symbolizer, place),
-            caller: find(&error.frames, 1),
+            caller: find(&finding.frames, 1),
             allocator: block.and_then(|block| find(&block.allocated, 0)),
             freer: block.and_then(|block| find(&block.freed, 0)),
             returns_to: Address(0),
@@ -125,7 +129,8 @@ impl BadExecution {
 }
 
 struct MisuseSearch<'a> {
-    error: &'a HeapError,
+    access: Option<Access>,
+    block: Option<&'a HeapBlock>,
     state: CpuState,
     /// Whether the misuse is at the start of a routine that the checker stands in for.
     is_entry: bool,
@@ -165,7 +170,7 @@ impl MisuseSearch<'_> {
             self.blocks.entry(register(RDI)).and_modify(|block| block.is_freed = true);
         }
         if Some(address) == self.allocator && self.pending.is_none() {
-            let size = self.error.block.as_ref().map(|block| block.size);
+            let size = self.block.map(|block| block.size);
             let product =
                 |of: &[usize]| of.iter().try_fold(1, |all: u64, &it| all.checked_mul(register(it)));
             let size_in = SIZE_ARGUMENTS.into_iter().find(|arguments| product(arguments) == size);
@@ -181,32 +186,36 @@ impl MisuseSearch<'_> {
     }
 
     fn judge(&self, execution: (Address, u64)) -> Option<BadExecution> {
-        let (wanted, general) = (access(self.error), &self.state.general);
-        let length = wanted.length.unwrap_or(1);
+        let (wanted, general) = (self.access.as_ref(), &self.state.general);
+        let (kind, length) = (wanted.map(|it| it.kind), wanted.and_then(|it| it.length));
         let mut pointers: Vec<(u64, ValueSource)> = (self.state.accesses().into_iter())
             .filter(|used| !used.covers(Address(general[RSP].wrapping_sub(8))))
             .filter_map(|used| Some((used.access.address?.0, used.source)))
             .collect();
         if self.is_entry {
-            let order = if wanted.kind == AccessKind::Read { [RSI, RDI] } else { [RDI, RSI] };
+            let order = if kind == Some(AccessKind::Read) { [RSI, RDI] } else { [RDI, RSI] };
             let arguments =
-                order.into_iter().take(if wanted.kind == AccessKind::Free { 1 } else { 2 });
+                order.into_iter().take(if kind == Some(AccessKind::Free) { 1 } else { 2 });
             pointers.extend(
                 arguments.map(|index| (general[index], ValueSource::Registers(vec![index]))),
             );
         }
-        let offset = self.error.block.as_ref().map_or(0, |block| block.offset);
+        let offset = self.block.map_or(0, |block| block.offset);
         let hit = pointers.iter().find_map(|(pointer, source)| {
             let lowest = pointer.wrapping_sub(offset as u64);
-            let mut near = self.blocks.range(lowest..lowest.saturating_add(length));
+            let mut near = self.blocks.range(lowest..lowest.saturating_add(length.unwrap_or(1)));
             Some((source, near.find(|(_, block)| block.is_freed == self.freer.is_some())?.1))
         });
         Some(BadExecution {
             execution,
             is_certain: hit.is_some(),
             state: self.state.clone(),
-            source: hit.map(|hit| hit.0).or(pointers.first().map(|pointer| &pointer.1))?.clone(),
-            is_sized_call: self.is_entry && Some(general[RDX]) == wanted.length,
+            source: hit
+                .map(|hit| hit.0)
+                .or(pointers.first().map(|pointer| &pointer.1))
+                .cloned()
+                .unwrap_or(ValueSource::Registers(Vec::new())),
+            is_sized_call: self.is_entry && Some(general[RDX]) == length,
             allocation: hit.map(|hit| hit.1.clone()),
         })
     }

@@ -225,14 +225,14 @@ impl Explainer {
                 None => seen.gaps.push("the unmodified program did not fail there".into()),
             }
         }
-        if finding.is_placed_at_cause() && finding.heap.is_none() {
+        if finding.is_placed_at_cause() && !finding.is_misuse() {
             seen.gaps.push("registers and input bytes are not followed to this place".into());
         }
         let has_operands =
             [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE].map(Some).contains(&finding.signal)
                 && finding.kind != Kind::StackExhaustion
                 && !finding.is_placed_at_cause();
-        if !has_operands && finding.heap.is_none() && seen.payload_offset.is_none() {
+        if !has_operands && !finding.is_misuse() && seen.payload_offset.is_none() {
             return Ok(());
         }
         self.no_snapshot = self.no_snapshot.take().or_else(|| rerun.snapshot().err());
@@ -273,10 +273,10 @@ fn follow_input(
         seen.gaps.push("the sample no longer leads to the place that was mutated".into());
         return Ok(());
     };
-    let find = |trace: &_| BadExecution::find(trace, finding.heap.as_ref()?, symbolizer);
+    let find = |trace: &_| BadExecution::find(trace, finding, symbolizer);
     let mut bad = find(&trace);
     // The block may be older than the input's first use.
-    if bad.as_ref().is_some_and(|bad| !bad.is_certain)
+    if bad.as_ref().is_some_and(|bad| !bad.is_certain && finding.heap.is_some())
         && let Some(whole) = rerun.trace_from_start(trigger)
         && let Some(certain) = find(&whole).filter(|bad| bad.is_certain)
     {

@@ -171,7 +171,14 @@ fn of_fault(state: &CpuState) -> Option<Severity> {
 
 fn of_overrun(finding: &Finding) -> Severity {
     let writes = finding.note.as_deref().is_some_and(|note| note.starts_with("a write"));
+    let is_inferred = finding.is_local_suspect();
     match (finding.kind == Kind::StackBufferOverflow, writes) {
+        (true, true) if is_inferred => {
+            high("stack-buffer-overflow(write)", "a write seems to land in another variable")
+        }
+        (true, false) if is_inferred => {
+            low("stack-buffer-overflow(read)", "a read seems to take from another variable")
+        }
         (true, true) => high("stack-buffer-overflow(write)", "a write runs out of its frame"),
         (true, false) => {
             low("stack-buffer-overflow(read)", "a read takes what lies beyond its frame")

@@ -6,6 +6,7 @@
 
 use super::{Agent, emulate};
 use crate::guest::cpu::{self, Fault, Next};
+use crate::guest::detectors::mark_arrays;
 use crate::guest::kernel::Kernel;
 use crate::guest::prelude::*;
 use crate::guest::process::{Absence, Memory, Region};
@@ -84,6 +85,8 @@ impl Agent {
             ExitKind::GlobalAccess => {
                 kernel.detectors.on_global_access(&mut kernel.process, detail)
             }
+            ExitKind::LocalAccess => kernel.detectors.on_local_access(&mut kernel.process, detail),
+            ExitKind::NewArrays => mark_arrays(&mut kernel.process.memory, detail),
             ExitKind::NewFrame => kernel.detectors.on_new_frame(&mut kernel.process, detail != 0),
             ExitKind::PathDiffers => kernel.detectors.unset.on_other_branch(),
             ExitKind::LongRepeat => kernel.clock.fuel.consume(0),

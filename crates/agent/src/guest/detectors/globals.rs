@@ -1,6 +1,7 @@
 //! Accesses that start from one global variable, and end in another. The host has inferred where those lie.
 
 use super::access::Access;
+use super::furthest;
 use super::reports::Reporter;
 use crate::guest::prelude::*;
 use crate::guest::process::Process;
@@ -16,8 +17,12 @@ pub fn size_at(address: u64) -> Option<u64> {
 /// more often shown the variable to be larger than it seemed.
 pub fn check(process: &mut Process, reporter: &mut Reporter, start: u64, access: Access) {
     let offset = access.address.wrapping_sub(start) as i64;
-    let holds_end = |size: &u64| size.wrapping_sub(offset as u64) < access.length;
-    if let Some(size) = size_at(start).filter(holds_end) {
+    let Some(size) = size_at(start) else { return };
+    let beyond = offset.saturating_add_unsigned(access.length).saturating_sub_unsigned(size);
+    if beyond > 0 {
+        furthest::note(reporter.place(process), beyond as u64, false);
+    }
+    if size.wrapping_sub(offset as u64) < access.length {
         let event = CheckEvent::GlobalOverrun as u32;
         let report = Report { event, object: start, size, offset, ..Report::default() };
         reporter.send(process, access, Some(start), report);

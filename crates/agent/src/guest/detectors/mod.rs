@@ -6,8 +6,10 @@
 //! what it finds to the host, which takes the stack, and the run goes on.
 
 pub mod access;
+mod furthest;
 mod globals;
 mod heap;
+mod locals;
 mod reports;
 mod stack;
 mod strings;
@@ -20,6 +22,8 @@ use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
 use access::Access;
 use heap::Heap;
+use locals::Locals;
+pub use locals::mark_arrays;
 use reports::Reporter;
 pub use stack::forget_guards;
 use unset::Unset;
@@ -40,6 +44,7 @@ pub struct Detectors {
     /// A bit for each heap that a run has had in place.
     used: u64,
     reporter: Reporter,
+    locals: Locals,
     pub unset: Unset,
 }
 
@@ -49,6 +54,7 @@ impl Detectors {
         if self.has_any() {
             Heap::reserve(memory)?;
             stack::reserve(memory)?;
+            locals::reserve(memory)?;
         }
         self.keep(false);
         Ok(())
@@ -68,6 +74,7 @@ impl Detectors {
         }
         heap::set_last_number(self.kept_number);
         self.reporter.begin_run();
+        self.locals.begin_run();
         let used =
             self.heaps.iter_mut().enumerate().filter(|(space, _)| self.used >> space & 1 != 0);
         used.for_each(|(_, heap)| heap.go_back());
@@ -153,6 +160,13 @@ impl Detectors {
         }
     }
 
+    /// The same, for one in another array of a frame than `Checks::selector`.
+    pub fn on_local_access(&mut self, process: &mut Process, detail: u32) {
+        if !self.reporter.excuses(process, detail) {
+            self.locals.check_instruction(process, &mut self.reporter, detail);
+        }
+    }
+
     /// An instruction has set the stack pointer, perhaps to make room for variables.
     pub fn on_new_frame(&mut self, process: &mut Process, has_variables: bool) {
         let (start, end) = (cpu::stack_pointer(), Host.checks.old_stack);
@@ -227,7 +241,7 @@ fn clear(memory: &mut Memory, Range { start, end }: Range<u64>) {
     if inner < outer {
         memory.pages.zero(inner..outer);
     }
-    for edge in [start..inner, outer..end] {
+    for edge in [start..inner, outer..end].into_iter().filter(|edge| !edge.is_empty()) {
         if let Ok(bytes) = memory.bytes_mut(edge.start, edge.end - edge.start) {
             bytes.fill(0);
         }

@@ -43,20 +43,26 @@ impl Reporter {
         detail & WRITES == 0 && self.is_in_string_routine(process)
     }
 
+    /// The running instruction, or the call of a string routine, whose own code is the same for all callers.
+    pub fn place(&mut self, process: &mut Process) -> u64 {
+        let is_in_routine = self.is_in_string_routine(process);
+        if is_in_routine { self.routine_frame(process).1 } else { Host.cpu.context.rip }
+    }
+
     /// Sends `report` of the access `bad` to the object at `start`. What follows a misuse at the same
     /// instruction or of the same object is only its consequence.
     pub fn send(&mut self, process: &mut Process, bad: Access, start: Option<u64>, report: Report) {
-        // A routine's first instruction is the same for all its callers.
-        let place = match bad.way {
-            0 => process.memory.return_address(),
-            _ if self.is_in_string_routine(process) => self.routine_frame(process).1,
-            _ => Host.cpu.context.rip,
-        };
+        if unset::filling() != 0 {
+            if report.event == CheckEvent::Overflow as u32 && self.reported.is_empty() {
+                let _ = self.reported.push((0, start));
+                Host.report(Report { event: CheckEvent::FilledOverflow as u32, ..report });
+            }
+            return;
+        }
+        let place =
+            if bad.way == 0 { process.memory.return_address() } else { self.place(process) };
         let is_known = |old: &(u64, _)| old.0 == place || start.is_some() && old.1 == start;
-        if unset::filling() == 0
-            && !self.reported.iter().any(is_known)
-            && self.reported.push((place, start)).is_ok()
-        {
+        if !self.reported.iter().any(is_known) && self.reported.push((place, start)).is_ok() {
             Host.report(Report { access: bad.way, length: bad.length, ..report });
         }
     }

@@ -25,12 +25,14 @@ fn shadow(address: u64) -> u64 {
     FRAME_SHADOW.start + u64::from(address as u32)
 }
 
-/// Takes the marks from memory that the stack pointer has just gone down over.
+/// Takes the marks, and the arrays' numbers, from memory that the stack pointer has just gone down over.
 pub fn forget_guards(memory: &mut Memory, range: Range<u64>) {
     let length = range.end.wrapping_sub(range.start);
-    if Host.checks.enabled & Detector::Stack.bit() != 0 && length <= MAX_FRAME {
-        let start = shadow(range.start);
-        super::clear(memory, start..FRAME_SHADOW.end.min(start + length));
+    for (detector, all) in [(Detector::Stack, FRAME_SHADOW), (Detector::Locals, ARRAY_SHADOW)] {
+        if Host.checks.enabled & detector.bit() != 0 && length <= MAX_FRAME {
+            let start = all.start + u64::from(range.start as u32);
+            super::clear(memory, start..all.end.min(start + length));
+        }
     }
 }
 

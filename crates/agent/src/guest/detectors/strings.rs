@@ -1,7 +1,7 @@
 //! The C library's string routines read past the end on purpose, a vector at a time. So their loads
 //! go unchecked, and each call is checked for the bytes that the routine is defined to use.
 
-use super::{Detectors, globals, stack};
+use super::{Detectors, globals, locals, stack};
 use crate::guest::cpu;
 use crate::guest::detectors::access::Access;
 use crate::guest::prelude::*;
@@ -19,8 +19,9 @@ impl Detectors {
         *self.reporter.routine_frame(process) =
             (cpu::stack_pointer(), process.memory.return_address());
         let frames = stack::frames(process);
-        let fills_global = matches!(routine, Routine::CopyString | Routine::Append)
-            && globals::size_at(first).is_some();
+        let fills_array =
+            matches!(routine, Routine::CopyString | Routine::Append | Routine::BoundedAppend);
+        let fills_global = fills_array && globals::size_at(first).is_some();
         if !fills_global
             && ![first, second].iter().any(|it| HEAP_ARENA.contains(it) || frames.contains(it))
         {
@@ -53,6 +54,13 @@ impl Detectors {
                     both.map(|string| self.scan(memory, [string; 2], UNBOUNDED, ends));
                 (old, added, (old + added).saturating_sub(1))
             }
+            Routine::BoundedAppend => {
+                let old = self.scan(memory, one, UNBOUNDED, ends);
+                let read = self.scan(memory, [second; 2], third, ends);
+                let has_end = read > 0
+                    && memory.read::<u8>(second.wrapping_add(read - 1)).is_ok_and(|it| it == 0);
+                (old, read, old + read - u64::from(has_end))
+            }
             Routine::CompareStrings => of_both(self.scan(memory, both, UNBOUNDED, is_last)),
             Routine::BoundedCompareStrings => of_both(self.scan(memory, both, third, is_last)),
             Routine::CompareFolded => of_both(self.scan(memory, both, UNBOUNDED, is_last_folded)),
@@ -60,6 +68,10 @@ impl Detectors {
         };
         if fills_global {
             globals::check(process, &mut self.reporter, first, Access::write(first, written));
+        }
+        if fills_array && written > 0 && self.has(Detector::Locals) {
+            let last = Access::write(first.wrapping_add(written - 1), 1);
+            locals::check(process, &mut self.reporter, first, last, None);
         }
         self.on_access(process, Access::read(first, of_first))?;
         self.on_access(process, Access::read(second, of_second))?;

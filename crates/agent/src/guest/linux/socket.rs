@@ -5,6 +5,7 @@ use core::ops::Range;
 use super::abi::*;
 use super::sys;
 use crate::guest::base::{Errno, Result};
+use crate::layout::ServerSocket;
 
 const PEER_PORT: u16 = 40_000;
 /// Where a listener's `TCP_INFO` has its backlog.
@@ -175,6 +176,30 @@ impl InputSocket {
             wants_destination: is_on(destination),
             has_other_control_messages: ASK_FOR_CONTROL_MESSAGES.into_iter().any(is_on),
             backlog: sys::socket_option(real, TCP_INFO).map_or(1, |info| info.0[BACKLOG_WORD]),
+        })
+    }
+
+    /// What another agent needs to know of it, if it is `bound` to an address and has no peer.
+    pub fn to_shared(self, bound: SocketAddress, is_datagram: bool) -> ServerSocket {
+        ServerSocket {
+            address: bound.0,
+            length: if self.is_connected { 0 } else { bound.1 },
+            is_datagram: is_datagram.into(),
+            wants_destination: self.wants_destination.into(),
+            has_other_control_messages: self.has_other_control_messages.into(),
+            backlog: self.backlog,
+        }
+    }
+
+    /// The socket that `shared` tells of, if that is `bound` to this address.
+    pub fn of_shared(shared: &ServerSocket, bound: SocketAddress) -> Option<Self> {
+        (shared.address.get(..shared.length as usize) == Some(bound.bytes())).then(|| Self {
+            own: bound.connected(),
+            peer: bound.connected().client(),
+            is_connected: false,
+            wants_destination: shared.wants_destination != 0,
+            has_other_control_messages: shared.has_other_control_messages != 0,
+            backlog: shared.backlog,
         })
     }
 

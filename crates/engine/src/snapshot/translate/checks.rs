@@ -58,8 +58,14 @@ impl Cache {
             if touch.operand.base() != Register::RSP && self.has(Detector::Heap) {
                 self.check_access(instruction, touch, detail, work);
             }
-            if self.has(Detector::Globals) && place == 0 && touch.extent == Extent::Whole {
+            let may_use_array = place == 0 && touch.extent == Extent::Whole;
+            if self.has(Detector::Globals) && may_use_array {
                 self.check_global_access(instruction, touch, detail, work);
+            }
+            if let Some(function) =
+                function.as_deref().filter(|_| self.has(Detector::Locals) && may_use_array)
+            {
+                self.check_local_access(instruction, touch, function, detail, work);
             }
             if self.has(Detector::Stack) {
                 self.check_frame_access(instruction, touch, function.as_deref(), detail, work);

@@ -70,11 +70,15 @@ impl Cache {
                 && function.is_some_and(|it| !it.uses_red_zone);
             self.asm.exit(ExitKind::NewFrame, has_variables.into(), instruction.next_ip());
         }
+        if self.has(Detector::Locals) && !self.routines().may_be_string_code(instruction.ip()) {
+            self.mark_arrays(instruction);
+        }
     }
 
     /// Whether it may move the stack pointer down, and by more than the word that it writes.
     fn may_lower_stack(&mut self, instruction: &Instruction) -> bool {
-        let is_needed = self.has(Detector::Stack) || self.has(Detector::Unset);
+        let is_needed =
+            [Detector::Stack, Detector::Unset, Detector::Locals].iter().any(|&it| self.has(it));
         let is_constant =
             matches!(instruction.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
         let raises = match instruction.mnemonic() {

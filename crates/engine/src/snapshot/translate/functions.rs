@@ -9,6 +9,7 @@ use inscio_address::Address;
 use inscio_agent::layout::Guard;
 
 use super::Code;
+use super::arrays::{self, Arrays};
 use crate::Unwinder;
 
 /// Where the C library keeps the stack protector's secret, behind `fs`.
@@ -24,6 +25,9 @@ pub(super) struct Function {
     end: u64,
     /// The instructions that save a register or store the canary.
     guards: Vec<(u64, Guard)>,
+    /// The instructions that go through a walking pointer, with its step.
+    walks: Vec<(u64, i16)>,
+    pub arrays: Option<Arrays>,
     /// Whether `rbp` points to its frame.
     pub has_frame_pointer: bool,
     /// Whether it keeps values below the stack pointer, which room that it then makes would hold.
@@ -73,7 +77,17 @@ impl Function {
             function.uses_red_zone |=
                 is_below(Register::RSP) || is_early_store && is_below(Register::RBP);
         }
-        function
+        let canary = function.guards.iter().find(|it| it.1 == Guard::Canary).map(|it| it.0);
+        Self {
+            arrays: Arrays::of(instructions, canary),
+            walks: arrays::walks(instructions),
+            ..function
+        }
+    }
+
+    /// By how much the pointer moves that the instruction at `address` goes through, if that walks.
+    pub fn step_at(&self, address: u64) -> Option<i16> {
+        self.walks.binary_search_by_key(&address, |it| it.0).ok().map(|index| self.walks[index].1)
     }
 
     /// What the instruction at `address` writes to the frame.

@@ -3,6 +3,7 @@
 //! The copy keeps the program's registers, flags, stack and red zone as they would be. Return
 //! addresses on the stack are the program's own, and indirect targets are looked up in a table.
 
+mod arrays;
 mod asm;
 mod blocks;
 mod branch;
@@ -13,6 +14,7 @@ mod functions;
 mod layers;
 mod level;
 mod links;
+mod locals;
 mod probe;
 mod record;
 mod unit;

@@ -185,6 +185,8 @@ enum DetectorChoice {
     Unset,
     /// Indexes that lead from one global variable to another
     Globals,
+    /// Indexes and pointers that lead from one array of a frame to another
+    Locals,
 }
 
 impl Options {
@@ -260,6 +262,7 @@ impl Options {
         campaign.detectors.stack = is_on(DetectorChoice::Stack);
         campaign.detectors.unset = is_on(DetectorChoice::Unset);
         campaign.detectors.globals = is_on(DetectorChoice::Globals);
+        campaign.detectors.locals = is_on(DetectorChoice::Locals);
         Ok(campaign)
     }
 }

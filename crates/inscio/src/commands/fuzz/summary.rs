@@ -82,6 +82,10 @@ fn executors(progress: &Progress) -> String {
         text += &format!("The snapshot executor was compared with plain runs on {inputs}, ");
         text += &format!("and disagreed on {}.\n", progress.self_check_failures);
     }
+    if progress.checked < progress.queue {
+        text += &format!("The detectors have seen {} of the queue's inputs; ", progress.checked);
+        text += "on the others, only a crash would have shown.\n";
+    }
     text
 }
 
@@ -114,6 +118,7 @@ pub fn json(summary: &Summary) -> Value {
         "self_check_failures": progress.self_check_failures,
         "probes": progress.probes,
         "queue": progress.queue,
+        "checked": progress.checked,
         "imported": progress.imported,
         "shared_corpus": progress.cluster.map(|Cluster { holdings, .. }| {
             json!({"packs": holdings.packs, "digest": format!("{:032x}", holdings.digest)})

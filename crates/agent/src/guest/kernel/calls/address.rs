@@ -1,12 +1,13 @@
 //! Giving the sockets that a run makes an address, listening on them, and connecting them.
 //!
-//! The program's network has only loopback, and nobody in it but the input's peer. So no client ever
-//! comes to a new listener, and a port that no socket has refuses whatever is sent to it. A run that
-//! would reach another socket, if only its own, is handed over.
+//! The program's network has only loopback, and nobody in it but the input's peer. So no client
+//! comes to a new listener, unless the run includes the server's start-up and that is the input's. A port that no
+//! socket has refuses whatever is sent to it. A run that would reach another socket, if only its own, is handed over.
 
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{BoundSocket, Object, OpenFile, SocketKind};
-use crate::guest::linux::SocketAddress;
+use crate::guest::kernel::net::peer::Medium;
+use crate::guest::linux::{InputSocket, SocketAddress};
 use crate::guest::prelude::*;
 
 /// The bit of `OpenFile::options` for a socket whose real one no longer shows its state.
@@ -25,7 +26,27 @@ impl Kernel {
         let file = self.process.descriptors.get(number)?.file;
         self.open_file(number)?.options |= HAS_CHANGED;
         self.files.bound.retain(|it| it.file != file);
-        Ok(self.files.bound.push(BoundSocket { file, address }).map(|()| 0)?)
+        self.files.bound.push(BoundSocket { file, address })?;
+        let file = self.file(number)?;
+        if file.object == Object::Unconnected && file.socket_type() == DATAGRAM {
+            self.start_peer_if_awaited(number, Object::Datagrams, Medium::Datagrams)?;
+        }
+        Ok(0)
+    }
+
+    /// Makes the socket behind `number` the input's `object`, if it has the address of that.
+    fn start_peer_if_awaited(&mut self, number: u64, object: Object, medium: Medium) -> Result {
+        let awaited = Host.checks.server_socket;
+        if self.network.medium == Medium::None
+            && (awaited.is_datagram != 0) == (medium == Medium::Datagrams)
+            && let Some(socket) =
+                self.bound_address(number)?.and_then(|it| InputSocket::of_shared(&awaited, it))
+        {
+            (self.machine.input_socket, self.open_file(number)?.object) = (socket, object);
+            self.network.begin(medium);
+            self.notify(|file| file.object == object, POLLIN);
+        }
+        Ok(())
     }
 
     /// Hands the run over unless the process is known to have the network to itself.
@@ -91,6 +112,7 @@ impl Kernel {
             (Object::Unconnected, DATAGRAM) => return Err(EOPNOTSUPP.into()),
             (Object::Unconnected, _) if self.bound_address(number)?.is_some() => {
                 self.open_file(number)?.object = Object::Silent(0);
+                self.start_peer_if_awaited(number, Object::Listener, Medium::Listener)?;
             }
             _ => return Err(Stop::Unsupported),
         }

@@ -7,8 +7,7 @@ use crate::guest::prelude::*;
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Medium {
-    /// There is no peer: the input is a file or an argument.
-    #[expect(dead_code, reason = "it is what zeroed memory holds")]
+    /// There is no peer: the input is a file or an argument, or the server has yet to make its socket.
     None,
     /// Connections that the program accepts.
     Listener,

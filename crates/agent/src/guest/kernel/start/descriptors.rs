@@ -148,6 +148,9 @@ impl Kernel {
             DescriptorKind::Epoll => Object::Epoll,
             DescriptorKind::Listener | DescriptorKind::Stream | DescriptorKind::Datagrams => {
                 self.machine.input_socket = InputSocket::describe(number)?;
+                let bound = SocketAddress::of(number, nr::GETSOCKNAME)?;
+                Host.checks.server_socket =
+                    self.machine.input_socket.to_shared(bound, kind == DescriptorKind::Datagrams);
                 let (object, medium) = match kind {
                     DescriptorKind::Listener => (Object::Listener, Medium::Listener),
                     DescriptorKind::Stream => (Object::Stream(0), Medium::Stream),

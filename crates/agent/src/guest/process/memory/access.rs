@@ -38,7 +38,16 @@ impl Memory {
     }
 
     /// Checks a range, and lifts the protection that only tracks it.
+    #[inline]
     fn prepare(&mut self, address: u64, length: u64, write: bool) -> Result<Readable> {
+        // Where the program's own store would not fault, there is nothing to check.
+        if length <= PAGE - address % PAGE && self.pages.allows(page_down(address), READ_WRITE) {
+            return Ok(Readable { address, length });
+        }
+        self.prepare_by_regions(address, length, write)
+    }
+
+    fn prepare_by_regions(&mut self, address: u64, length: u64, write: bool) -> Result<Readable> {
         let end = address.checked_add(length).ok_or(EFAULT)?;
         let mut next = address;
         while next < end {
