@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use inscio_address::Location;
 use inscio_engine::heap::CheckedRun;
-use inscio_engine::{Batch, Limits};
+use inscio_engine::{Batch, Limits, Status};
 
 use crate::corpus::Testcase;
 use crate::evaluator::Evaluator;
@@ -58,7 +58,7 @@ impl HeapCheck {
             if let Ok(checker) = evaluator.confirmer.heap_checker(&[], limits)? {
                 checker.learn_from(batch.get(0), limits)?;
             }
-            for run in run_and_report(evaluator, &batch, limits, true)? {
+            for run in run_and_report(evaluator, &batch, limits, Purpose::Samples)? {
                 note_checked(evaluator, &sample, &run);
                 self.usual_errors = self.usual_errors.max(proven_misuses(&run));
             }
@@ -70,7 +70,8 @@ impl HeapCheck {
 /// Books the `run` of `testcase` under the checker.
 pub(crate) fn note_checked(evaluator: &Evaluator, testcase: &Testcase, run: &CheckedRun) {
     let is_first = lock(&testcase.learnt).heap_errors.replace(proven_misuses(run)).is_none();
-    lock(&evaluator.shared.progress).checked += usize::from(is_first);
+    let is_whole = !matches!(run.status, Status::Unsupported(_));
+    lock(&evaluator.shared.progress).checked += usize::from(is_first && is_whole);
 }
 
 /// An input with only a suspicion is worth mutating further, until it crashes.
@@ -84,7 +85,23 @@ pub(crate) fn check_heap(
     batch: &Batch,
     limits: Limits,
 ) -> Result<Vec<CheckedRun>> {
-    run_and_report(evaluator, batch, limits, false)
+    run_and_report(evaluator, batch, limits, Purpose::Whole)
+}
+
+/// The same, but for unset values.
+pub(crate) fn check_quickly(
+    evaluator: &mut Evaluator,
+    batch: &Batch,
+    limits: Limits,
+) -> Result<Vec<CheckedRun>> {
+    run_and_report(evaluator, batch, limits, Purpose::Quick)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Samples,
+    Whole,
+    Quick,
 }
 
 /// Reports the suspicion that `input` takes the instruction at `place` one element beyond an array.
@@ -104,11 +121,15 @@ fn run_and_report(
     evaluator: &mut Evaluator,
     batch: &Batch,
     limits: Limits,
-    are_samples: bool,
+    purpose: Purpose,
 ) -> Result<Vec<CheckedRun>> {
     let Ok(checker) = evaluator.confirmer.heap_checker(&[], limits)? else { return Ok(Vec::new()) };
     let started = Instant::now();
-    let runs = checker.run_batch(batch, limits)?;
+    let runs = match purpose {
+        Purpose::Quick => checker.run_batch_quickly(batch, limits)?,
+        _ => checker.run_batch(batch, limits)?,
+    };
+    let are_samples = purpose == Purpose::Samples;
     evaluator.executor.count_detector_runs(runs.len(), started);
     for (input, run) in batch.iter().zip(&runs) {
         // The checker runs from a snapshot too, so what it sees of a diverted input is no evidence.

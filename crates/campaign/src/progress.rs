@@ -56,7 +56,7 @@ pub struct Progress {
     pub samples: usize,
     /// Those that came from other fuzzers.
     pub imported: usize,
-    /// Those that have run under the detectors since this start.
+    /// Those that have run to their end under the detectors since this start.
     pub checked: usize,
     /// Those that together reach every probe at the least cost.
     pub favoured: usize,

@@ -144,7 +144,10 @@ impl Failure {
         };
         let mut failure =
             Self { message: Some(message), origin, ..Self::new(kind, frames.clone(), None) };
-        if let Some(Origin { place, caller, .. }) =
+        // With the key of a proven overrun, it could make that seem known.
+        if let Detection::Local { .. } = detection {
+            failure.key = Key::of_stack(Kind::GlobalBufferOverflow, frames);
+        } else if let Some(Origin { place, caller, .. }) =
             failure.origin.as_ref().filter(|_| failure.is_unset_output())
         {
             failure.key = Key::of_frames(kind, [place].into_iter().chain(caller));

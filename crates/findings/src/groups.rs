@@ -367,5 +367,11 @@ fn improves(finding: &Finding, length: u64, failure: &Failure, evidence: Evidenc
         true => repeats.is_full_series(),
         false => (evidence.input.bytes.len() as u64) < length,
     };
-    failure.kind == finding.kind && failure.kind.is_crash() && !repeats.is_flaky() && is_better
+    // Another use of an unset value may well be a less harmful one.
+    let is_same_use = failure.kind != Kind::UninitializedValue || failure.message == finding.note;
+    is_same_use
+        && failure.kind == finding.kind
+        && failure.kind.is_crash()
+        && !repeats.is_flaky()
+        && is_better
 }

@@ -18,6 +18,10 @@ const CALLER_DEPTH: usize = 2;
 /// A loop that was unrolled or vectorised has several instructions for one access, this close.
 const MAX_LOOP_SIZE: u64 = 256;
 
+/// Two reads of one step through a buffer are no further apart, nor are a function's copies of a loop.
+const MAX_STEP_SIZE: u64 = 64;
+const MAX_COPIES_SIZE: u64 = 1024;
+
 /// How the innermost own frames of two stacks relate.
 #[derive(Clone, Copy)]
 struct Places {
@@ -29,6 +33,8 @@ struct Places {
     /// Whether they are instructions close to each other, with the same callers.
     is_one_loop: bool,
     is_close: bool,
+    /// The bytes between them.
+    distance: u64,
 }
 
 impl Places {
@@ -47,12 +53,17 @@ impl Places {
             has_same_callers: has_same_callers && !callers.is_empty(),
             is_one_loop,
             is_close: are_close(top, other),
+            distance: distance(top, other),
         })
     }
 }
 
 fn are_close(one: &Location, other: &Location) -> bool {
-    one.module == other.module && one.address.0.abs_diff(other.address.0) < MAX_LOOP_SIZE
+    distance(one, other) < MAX_LOOP_SIZE
+}
+
+fn distance(one: &Location, other: &Location) -> u64 {
+    if one.module == other.module { one.address.0.abs_diff(other.address.0) } else { u64::MAX }
 }
 
 impl Failure {
@@ -83,7 +94,7 @@ impl Failure {
                 (self.heap.as_ref().or(finding.heap.as_ref()), origins[0].or(origins[1]));
             return places.is_close
                 && places.has_same_caller
-                && error.zip(origin).is_some_and(reads_on);
+                && error.zip(origin).is_some_and(|it| reads_on(it, places));
         }
         let has_one_cause = match (self.kind, heap) {
             (_, Some((ours, theirs))) => {
@@ -106,7 +117,9 @@ impl Failure {
                     // A compiler copies a loop for each call that it inlines.
                     None => {
                         places.is_same_call
-                            || places.has_same_callers && self.message == finding.note
+                            || places.has_same_callers
+                                && places.distance < MAX_COPIES_SIZE
+                                && self.message == finding.note
                     }
                 }
             }
@@ -159,10 +172,13 @@ fn has_one_damage(origins: [Option<&Origin>; 2], stacks: [&[Location]; 2]) -> bo
 
 /// Whether `error` reads past a block's end, and `origin` has left some of a block unset. A read that goes too far
 /// meets the one or the other, as the block is full or not.
-fn reads_on((error, origin): (&HeapError, &Origin)) -> bool {
+fn reads_on((error, origin): (&HeapError, &Origin), places: Places) -> bool {
+    let allocation = error.block.as_ref().and_then(|block| own_frames(&block.allocated).next());
     (error.misuse, error.access, origin.step)
         == (Misuse::Overflow, HeapAccess::Read, Step::LeftUnset)
         && origin.caller.is_some()
+        // A buffer that grows is allocated in a second place.
+        && (allocation == Some(&origin.place) || places.distance < MAX_STEP_SIZE)
 }
 
 /// Whether they do the same to blocks from one place.

@@ -75,6 +75,12 @@ pub const THROWS: u64 = u64::MAX;
 /// What is watched for a run's [`CheckEvent::LocalOverrun`]s.
 pub const LOCAL_OVERRUNS: u64 = u64::MAX - 1;
 
+/// What is watched for [`CheckEvent::WentFurther`].
+pub const FURTHEST: u64 = u64::MAX - 2;
+
+/// How many misuses of one run are told of.
+pub const MAX_MISUSES: usize = 16;
+
 /// How many global variables are watched.
 pub const MAX_GLOBALS: usize = 4096;
 
@@ -210,7 +216,7 @@ coded! {
 pub struct Checks {
     /// The bits of the [`Detector`]s that this process has.
     pub enabled: u32,
-    /// The number of the block whose allocation and freeing to tell of, [`THROWS`], [`LOCAL_OVERRUNS`], or 0.
+    /// The number of the block whose allocation and freeing to tell of, [`THROWS`], [`LOCAL_OVERRUNS`], [`FURTHEST`], or 0.
     pub watched: u64,
     /// The address of the access that is being checked.
     pub address: u64,
@@ -233,6 +239,7 @@ pub struct Checks {
     /// Not zero if a branch that differs from what `path` holds is to enter the agent.
     pub compares_path: u64,
     /// The numbers of the first new block or frame that gets the other filling, and of the last, from 1.
+    /// If the first is 0, there is no run with that filling.
     pub filled: [u64; 2],
     /// Whether any run has got as far as its input.
     pub has_taken_input: u32,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use iced_x86::Register;
 use inscio_effort::{self as effort, Effort, MILLISECOND};
-use inscio_engine::{Batch, Status};
+use inscio_engine::heap::CheckedRun;
+use inscio_engine::{Batch, Limits, Status};
 use inscio_taint::{MarkedInstruction, Relation};
 use rustc_hash::FxHashSet;
 
@@ -19,7 +20,7 @@ use super::turn::Turn;
 use crate::corpus::{RUN_OVERHEAD, Testcase};
 use crate::edits::Edit;
 use crate::evaluator::Evaluator;
-use crate::heap_check::{HeapCheck, check_heap, note_checked};
+use crate::heap_check::{HeapCheck, check_heap, check_quickly, note_checked};
 use crate::lock::lock;
 use crate::mutator::Mutator;
 use crate::{Mode, Result};
@@ -28,7 +29,7 @@ use crate::{Mode, Result};
 const FIRST_TURN: Effort = 300 * MILLISECOND;
 /// After a turn, the other stages get this many times its length: more if it only went back to a
 /// testcase that it has been through.
-const REST: u64 = 8;
+const REST: u64 = 7;
 const LONG_REST: u64 = 30;
 /// While new testcases wait, pushing overruns gets one part in this many of the stage's effort.
 const PUSH_SHARE: Effort = 4;
@@ -39,6 +40,8 @@ const MAX_FOCUS: usize = 256;
 const MAX_INTEGER_LENGTH: u64 = 8;
 const TAINT: inscio_taint::Options<'static> =
     inscio_taint::Options { addresses: false, comparisons: 2, ..inscio_taint::Options::TOTALS };
+
+type Check = fn(&mut Evaluator, &Batch, Limits) -> Result<Vec<CheckedRun>>;
 
 #[derive(Default)]
 pub(super) struct Heap {
@@ -74,10 +77,10 @@ impl Heap {
         let (started, mut turn) = (effort::now(), Turn::Rests(REST));
         let is_push_due = self.overruns.has_work() && self.push_effort * PUSH_SHARE < self.effort;
         if let Some((batch, parent)) = analyser.for_detectors.pop_front() {
-            self.check_mutants(evaluator, &batch, &parent)?;
+            self.check_mutants(evaluator, &batch, &parent, check_heap)?;
         } else if is_push_due || !self.check_new_testcases(evaluator)? {
             if let Some((batch, parent)) = self.overruns.next_batch(evaluator, mutator, analyser)? {
-                self.check_mutants(evaluator, &batch, &parent)?;
+                self.check_mutants(evaluator, &batch, &parent, check_quickly)?;
                 self.push_effort += effort::now() - started;
             } else if let Some(visit) = self.current.take() {
                 turn = self.mutate(evaluator, mutator, analyser, visit)?;
@@ -100,7 +103,7 @@ impl Heap {
             return Ok(None);
         };
         if lock(&testcase.learnt).heap_errors.is_none() {
-            self.check_testcases(evaluator, std::slice::from_ref(&testcase))?;
+            self.check_testcases(evaluator, std::slice::from_ref(&testcase), check_heap)?;
         }
         // Its mutants would mostly repeat a misuse that it has, unless the samples have that too.
         let is_sound = lock(&testcase.learnt).heap_errors <= Some(self.check.usual_errors);
@@ -144,7 +147,7 @@ impl Heap {
             let resizes = mutator.random.one_in(2);
             mutator.mutate_lightly(&analysis.input, focus, resizes, mutant).map(|()| true)
         })?;
-        self.check_mutants(evaluator, &batch, &analysis.testcase)?;
+        self.check_mutants(evaluator, &batch, &analysis.testcase, check_heap)?;
         self.current = (!is_last).then_some(visit);
         Ok(turn)
     }
@@ -154,42 +157,63 @@ impl Heap {
         evaluator: &mut Evaluator,
         batch: &Batch,
         parent: &Arc<Testcase>,
+        check: Check,
     ) -> Result<()> {
         evaluator.executor.select(parent)?;
-        let runs = check_heap(evaluator, batch, evaluator.executor.current_limits())?;
+        let runs = check(evaluator, batch, evaluator.executor.current_limits())?;
         batch.iter().zip(&runs).for_each(|(input, run)| self.overruns.note(input, run, parent));
         let crashed =
             batch.iter().zip(runs).filter(|(_, run)| matches!(run.status, Status::Crashed(_)));
         evaluator.evaluate(&crashed.map(|(input, _)| input).collect(), parent)
     }
 
-    /// Checks a batch of testcases that no worker has, and says whether there were any.
+    /// Checks a batch of testcases that no worker has, and says whether there were any. One that has only new counts
+    /// of known edges is looked at for unset values when nothing else waits.
     fn check_new_testcases(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
         let is_unchecked = |testcase: &Testcase| lock(&testcase.learnt).heap_errors.is_none();
-        let (mut testcases, mut effort) = (Vec::new(), 0);
-        while effort < MILLISECOND
-            && let Some(testcase) = evaluator.corpus.take_for("heap", is_unchecked)
-        {
-            effort += testcase.cost() + RUN_OVERHEAD;
-            testcases.push(testcase);
+        let testcases = take_batch(evaluator, "heap", is_unchecked);
+        let (notable, others): (Vec<_>, Vec<_>) =
+            testcases.iter().cloned().partition(|it| it.is_notable());
+        self.check_testcases(evaluator, &notable, check_heap)?;
+        self.check_testcases(evaluator, &others, check_quickly)?;
+        if !testcases.is_empty() {
+            return Ok(true);
         }
-        self.check_testcases(evaluator, &testcases)?;
-        Ok(!testcases.is_empty())
+        let others = take_batch(evaluator, "unset", |it| !it.is_notable());
+        self.check_testcases(evaluator, &others, check_heap)?;
+        Ok(!others.is_empty())
     }
 
     fn check_testcases(
         &mut self,
         evaluator: &mut Evaluator,
         testcases: &[Arc<Testcase>],
+        check: Check,
     ) -> Result<()> {
         let batch = testcases.iter().map(|it| it.entry.bytes()).collect::<Result<Batch>>()?;
-        let runs = check_heap(evaluator, &batch, evaluator.executor.limits.generous)?;
+        let runs = check(evaluator, &batch, evaluator.executor.limits.generous)?;
         for ((testcase, input), run) in testcases.iter().zip(batch.iter()).zip(runs) {
             note_checked(evaluator, testcase, &run);
             self.overruns.note(input, &run, testcase);
         }
         Ok(())
     }
+}
+
+/// About a millisecond's worth of the testcases that are not yet taken for `task`.
+fn take_batch(
+    evaluator: &Evaluator,
+    task: &'static str,
+    is_eligible: fn(&Testcase) -> bool,
+) -> Vec<Arc<Testcase>> {
+    let (mut testcases, mut effort) = (Vec::new(), 0);
+    while effort < MILLISECOND
+        && let Some(testcase) = evaluator.corpus.take_for(task, is_eligible)
+    {
+        effort += testcase.cost() + RUN_OVERHEAD;
+        testcases.push(testcase);
+    }
+    testcases
 }
 
 /// The offsets of the bytes that reach an allocation's size, then an index, then a bound.

@@ -77,9 +77,9 @@ impl Overruns {
                 continue;
             }
             place.distance = overrun.distance;
-            self.current.take_if(|visit| visit.overrun.place == overrun.place);
-            self.waiting.retain(|it| it.overrun.place != overrun.place);
             if place.inputs < MAX_INPUTS {
+                self.current.take_if(|visit| visit.overrun.place == overrun.place);
+                self.waiting.retain(|it| it.overrun.place != overrun.place);
                 self.waiting.push(Furthest {
                     overrun: overrun.clone(),
                     input: input.into(),

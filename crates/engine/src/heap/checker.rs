@@ -1,10 +1,10 @@
 //! Runs inputs with the heap checked.
 
 use inscio_address::Location;
-use inscio_agent::layout::{CheckEvent, LOCAL_OVERRUNS, THROWS};
+use inscio_agent::layout::{CheckEvent, FURTHEST, LOCAL_OVERRUNS, THROWS};
 
 use super::{Detection, Detectors, HeapError, Misuse, UnsetUse};
-use crate::snapshot::{Reported, Snapshot, Start, Watch};
+use crate::snapshot::{Reported, RunWithReports, Snapshot, Start, Watch};
 use crate::{Batch, Error, Limits, Platform, Result, Source, Status, Target};
 
 /// Start-up is run under the detectors, so that its blocks are checked too. Where no snapshot can be taken
@@ -22,6 +22,9 @@ pub struct HeapChecker {
     snapshot: Snapshot,
     /// Fuel that a run takes beyond what it would from the program's first use of its input.
     start_up: u64,
+    /// For a server whose start-up `snapshot` has run, one of it that has started by itself. That can answer some
+    /// questions about its sockets which the other hands over.
+    fallback: Option<Snapshot>,
 }
 
 impl std::fmt::Debug for HeapChecker {
@@ -45,7 +48,7 @@ pub struct CheckedRun {
     /// What all its detectors have seen, in order. That includes `errors`.
     #[doc(hidden)]
     pub detections: Vec<Detection>,
-    /// Where it has gone further beyond what seems an array than this checker's earlier runs.
+    /// Where it has gone further beyond what seems an array than this checker's earlier batches.
     #[doc(hidden)]
     pub furthest: Vec<Overrun>,
 }
@@ -78,8 +81,13 @@ impl HeapChecker {
     ) -> Result<Self> {
         let mut start = Start { detectors: detectors.bits(), ..Start::default() };
         let trial = if input.is_empty() { b"\n" } else { input };
-        let at_input =
-            |start| Ok(Self { snapshot: Snapshot::starting(target, limits, start)?, start_up: 0 });
+        let at_input = |start| {
+            Ok(Self {
+                snapshot: Snapshot::starting(target, limits, start)?,
+                start_up: 0,
+                fallback: None,
+            })
+        };
         if target.platform != Platform::Linux {
             return Err(Error::NoHeapChecker);
         } else if target.scope.snapshot_at.is_some() || target.unpacked.is_some() {
@@ -92,26 +100,27 @@ impl HeapChecker {
         let mut started = at_input(start)?;
         start.server_socket = started.snapshot.server_socket()?;
         if start.server_socket.is_some()
-            && let Some((checker, status)) = Self::at_entry(target, trial, limits, start)?
-            && status == started.run(trial, limits)?.status
+            && let Some((checker, run)) = Self::at_entry(target, trial, limits, start)?
+            // A misuse of an early block may well end otherwise where that is not checked.
+            && (!run.errors.is_empty() || run.status == started.run(trial, limits)?.status)
         {
-            return Ok(checker);
+            return Ok(Self { fallback: Some(started.snapshot), ..checker });
         }
         Ok(started)
     }
 
-    /// One that starts at the program's entry point, with how that ends on `trial`, if it gets as far as reading it.
+    /// One that starts at the program's entry point, with its run of `trial`, if it gets as far as reading it.
     fn at_entry(
         target: &Target,
         trial: &[u8],
         limits: Limits,
         start: Start,
-    ) -> Result<Option<(Self, Status)>> {
+    ) -> Result<Option<(Self, CheckedRun)>> {
         let started = Snapshot::starting(target, limits, Start { is_at_entry: true, ..start });
         let tried = started.and_then(|snapshot| {
-            let mut checker = Self { snapshot, start_up: START_UP_FUEL };
-            let status = checker.run(trial, limits)?.status;
-            Ok(checker.snapshot.has_taken_input().then_some((checker, status)))
+            let mut checker = Self { snapshot, start_up: START_UP_FUEL, fallback: None };
+            let run = checker.run(trial, limits)?;
+            Ok(checker.snapshot.has_taken_input().then_some((checker, run)))
         });
         tried.or_else(|error| if error.is_interrupted() { Err(error) } else { Ok(None) })
     }
@@ -123,7 +132,26 @@ impl HeapChecker {
 
     /// Runs every input of `batch`. The errors lack their blocks' stacks.
     pub fn run_batch(&mut self, batch: &Batch, limits: Limits) -> Result<Vec<CheckedRun>> {
-        let runs = self.snapshot.check(batch, self.with_start_up(limits), Watch::default())?;
+        self.run_watching(batch, limits, Watch { object: FURTHEST, ..Watch::default() })
+    }
+
+    /// The same in less than half the time, as it does not look for unset values.
+    #[doc(hidden)]
+    pub fn run_batch_quickly(&mut self, batch: &Batch, limits: Limits) -> Result<Vec<CheckedRun>> {
+        self.run_watching(
+            batch,
+            limits,
+            Watch { object: FURTHEST, filled: Some([0; 2]), ..Watch::default() },
+        )
+    }
+
+    fn run_watching(
+        &mut self,
+        batch: &Batch,
+        limits: Limits,
+        watch: Watch,
+    ) -> Result<Vec<CheckedRun>> {
+        let runs = self.check(batch, limits, watch)?;
         let runs = runs.into_iter().map(|run| {
             let further =
                 run.reports.iter().filter(|it| it.report.event == CheckEvent::WentFurther as u32);
@@ -146,7 +174,7 @@ impl HeapChecker {
 
     /// Runs one input.
     pub fn run(&mut self, input: &[u8], limits: Limits) -> Result<CheckedRun> {
-        Ok(self.run_batch(&Batch::from_iter([input]), limits)?.swap_remove(0))
+        Ok(self.run_watching(&Batch::from_iter([input]), limits, Watch::default())?.swap_remove(0))
     }
 
     /// The error at `index` of `run`, with the stacks that allocated and freed its block. These take
@@ -255,8 +283,7 @@ impl HeapChecker {
     }
 
     fn reports(&mut self, input: &[u8], limits: Limits, watch: Watch) -> Result<Vec<Reported>> {
-        let runs =
-            self.snapshot.check(&Batch::from_iter([input]), self.with_start_up(limits), watch)?;
+        let runs = self.check(&Batch::from_iter([input]), limits, watch)?;
         Ok(runs.into_iter().flat_map(|run| run.reports).collect())
     }
 
@@ -267,7 +294,9 @@ impl HeapChecker {
             let mut has_learnt = false;
             for detection in self.run(sample, limits)?.detections {
                 if let Detection::Global { start, offset, length, .. } = detection {
-                    self.snapshot.widen_global(start, start + offset as u64 + length)?;
+                    for snapshot in self.fallback.iter_mut().chain([&mut self.snapshot]) {
+                        snapshot.widen_global(start, start + offset as u64 + length)?;
+                    }
                     has_learnt = true;
                 }
             }
@@ -285,8 +314,26 @@ impl HeapChecker {
         Ok(stack_at(&reports, CheckEvent::Thrown))
     }
 
-    fn with_start_up(&self, limits: Limits) -> Limits {
-        Limits { fuel: limits.fuel.saturating_add(self.start_up), ..limits }
+    fn check(
+        &mut self,
+        batch: &Batch,
+        limits: Limits,
+        watch: Watch,
+    ) -> Result<Vec<RunWithReports>> {
+        let with_start_up = Limits { fuel: limits.fuel.saturating_add(self.start_up), ..limits };
+        let mut runs = self.snapshot.check(batch, with_start_up, watch)?;
+        for (input, run) in batch.iter().zip(&mut runs) {
+            if let (Some(fallback), Status::Unsupported(_)) =
+                (&mut self.fallback, &run.outcome.status)
+            {
+                let again =
+                    fallback.check(&Batch::from_iter([input]), limits, watch)?.swap_remove(0);
+                if !matches!(again.outcome.status, Status::Unsupported(_)) {
+                    *run = again;
+                }
+            }
+        }
+        Ok(runs)
     }
 }
 

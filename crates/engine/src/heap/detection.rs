@@ -1,7 +1,7 @@
 //! What any of the detectors has seen, from the reports of a run.
 
 use inscio_address::Location;
-use inscio_agent::layout::{CheckEvent, Detector, Guard, READS, Report, WRITES};
+use inscio_agent::layout::{CheckEvent, Detector, Guard, MAX_MISUSES, READS, Report, WRITES};
 
 use super::{HeapAccess, HeapBlock, HeapError, Misuse};
 use crate::snapshot::Reported;
@@ -97,8 +97,15 @@ impl Detection {
         let has_effect = reports.iter().any(|it| event_of(it) == Some(CheckEvent::ResultsDiffer));
         let mut fault = None;
         let overflow = reports.iter().find(|it| event_of(it) == Some(CheckEvent::FilledOverflow));
-        // Otherwise the filling has nothing to do with it.
-        let is_sound = reports.iter().all(|it| event_of(it) != Some(CheckEvent::Overflow));
+        // The run with zeroes may have that overflow too, and not tell of it after another misuse.
+        let is_of_heap = |it: &Reported| {
+            use CheckEvent::*;
+            matches!(
+                event_of(it),
+                Some(Overflow | Underflow | UseAfterFree | DoubleFree | InvalidFree)
+            )
+        };
+        let is_sound = reports.len() < MAX_MISUSES && !reports.iter().any(is_of_heap);
         let overflow = overflow.filter(|_| is_sound).map(|it| it.frames.clone());
         let detection = |Reported { report, frames, owner }| {
             let Report { event, access, length, object, size, offset } = report;

@@ -40,7 +40,7 @@ use crate::{
     ModuleBlocks, Novelty, Observation, Outcome, Platform, Result, RunCounts, Site, Source, Status,
     Target, effort,
 };
-pub(crate) use checks::Watch;
+pub(crate) use checks::{RunWithReports, Watch};
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
 use probes::{Judge, Probes};
 use remote::field;

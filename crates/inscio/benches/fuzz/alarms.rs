@@ -41,10 +41,10 @@ pub fn run(names: &[String]) -> Result<()> {
         let tried = Vec::from_iter(quiet.iter().step_by(quiet.len().div_ceil(QUIET_INPUTS).max(1)));
         let (mut unshared, mut missed) = (0, 0);
         for path in &alarms {
-            unshared += usize::from(!subject.alarms_valgrind(path)?);
+            unshared += usize::from(!subject.alarms_valgrind(path, false)?);
         }
         for path in &tried {
-            missed += usize::from(subject.alarms_valgrind(path)?);
+            missed += usize::from(subject.alarms_valgrind(path, false)?);
         }
         let (inputs, alarms, tried) = (alarms.len() + quiet.len(), alarms.len(), tried.len());
         let name = &entry.name;

@@ -106,8 +106,8 @@ impl Subject {
         Ok(modules.iter().filter_map(|module| module["blocks_hit"].as_u64()).sum())
     }
 
-    /// Whether valgrind sees the program misuse memory on the file `input`.
-    pub fn alarms_valgrind(&self, input: &Path) -> Result<bool> {
+    /// Whether valgrind sees the program misuse memory on the file `input`, or with `is_unset` use an unset value.
+    pub fn alarms_valgrind(&self, input: &Path, is_unset: bool) -> Result<bool> {
         let extension = self.sample_path()?.extension().unwrap_or_default().to_owned();
         let copy = self.path().join("input").with_extension(extension);
         std::fs::copy(input, &copy)?;
@@ -118,7 +118,9 @@ impl Subject {
         valgrind.output().context("this part needs Debian's valgrind")?;
         let log = std::fs::read(self.path().join("valgrind.log"))?;
         let log = String::from_utf8_lossy(&log);
-        Ok(["== Invalid ", "unaddressable", "uninitialised"].iter().any(|it| log.contains(it)))
+        let signs =
+            if is_unset { &["uninitialised"][..] } else { &["== Invalid ", "unaddressable"] };
+        Ok(signs.iter().any(|it| log.contains(it)))
     }
 
     pub fn target(&self) -> Result<Target> {

@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::Result;
 use inscio_engine::debugger::PlainRunner;
 use inscio_engine::{Choice, Limits, Status};
+use inscio_findings::Kind;
 
 use crate::campaign::Campaign;
 use crate::programs::{Entry, INSCIO, Subject, entries};
@@ -71,10 +72,13 @@ fn measure(entry: &Entry) -> Result<String> {
     });
 
     let crashes = campaign.inputs("crashes");
-    let mut wrong = 0;
+    let (findings, mut wrong) = (inscio_findings::read(&campaign.out())?, 0);
     for path in &crashes {
         let is_crash = matches!(plain.run(&fs::read(path)?, limits)?.status, Status::Crashed(_));
-        wrong += usize::from(!is_crash && !subject.alarms_valgrind(path)?);
+        let is_unset = findings
+            .iter()
+            .any(|it| it.input.as_ref() == Some(path) && it.kind == Kind::UninitializedValue);
+        wrong += usize::from(!is_crash && !subject.alarms_valgrind(path, is_unset)?);
     }
     let count = chosen.len();
     let detecting =

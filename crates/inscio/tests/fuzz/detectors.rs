@@ -167,12 +167,12 @@ fn a_walk_through_the_members_of_one_variable_is_no_suspect() {
 
 #[test]
 fn an_overrun_within_a_frame_is_pushed_until_it_is_proven() {
-    let found = only(&Bench::new(built("appends_words", &[]), &GOOD));
-    assert_eq!(
-        [&found["kind"], &found["status"]],
-        ["stack-buffer-overflow", "confirmed"],
-        "{found:#}"
+    let bench = Bench::new(
+        built("reads_for_each_word", &[]),
+        &[("good", &[&b"!"[..], &b"a,".repeat(30)].concat())],
     );
+    bench.fuzz("-i in -E 25000 --fail-on-finding --no-detector locals").exits(0);
+    bench.finds_a_crash("", &["@@"]).says("stack-buffer-overflow");
 }
 
 #[test]
@@ -183,12 +183,13 @@ fn the_solver_takes_an_index_as_far_as_its_path_allows() {
 
 #[test]
 fn a_findings_input_loses_what_its_bug_does_not_need() {
-    let both = [&b"!"[..], &[b'-'; 100], b"X", &[b'-'; 100], b"Y", &[b'-'; 100]].concat();
+    let both = [&b"!"[..], &[b'-'; 100], b"first", &[b'-'; 100], b"second", &[b'-'; 100]].concat();
     let bench = Bench::new(built("has_two_bugs", &[]), &[GOOD[0], ("both", &both)]);
     bench.fuzz("-i in -E 600 --mode input").exits(0);
     let crashes = bench.contents("crashes");
-    let input = crashes.iter().find(|it| it.contains(&b'Y')).expect("the crash");
-    assert!(input.len() < 20 && !input.contains(&b'X'), "{crashes:?}");
+    let input =
+        crashes.iter().find(|it| it.windows(6).any(|it| it == b"second")).expect("the crash");
+    assert!(input.len() < 30 && !input.contains(&b'f'), "{crashes:?}");
 }
 
 #[test]

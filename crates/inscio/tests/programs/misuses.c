@@ -1,4 +1,5 @@
 // One bug, which -DBUG names. It takes an input that starts with "!", and whose second byte is large.
+#define _GNU_SOURCE
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +9,7 @@
 #define NAME(word) TEXT(word)
 #define APART __attribute__((noipa, unused)) static
 
-static unsigned char input[512];
+static unsigned char input[16384];
 static size_t size;
 static volatile char *early;
 static char *volatile nowhere = (char *)8;
@@ -82,6 +83,8 @@ APART void leaves_global(int count) {
 
 APART void put(char *to, long index) { to[index] = 1; }
 
+APART char get(const char *from, long index) { return from[index]; }
+
 APART void indexes_one_too_far(int count) {
     ARRAYS(32);
     put(all.name, count < 100 ? count % 32 : 32);
@@ -104,13 +107,13 @@ APART void appends_too_much(int count) {
     sum(all.name, 1);
 }
 
-// Each letter takes it a little further, and only hundreds of them reach the frame's end.
-APART void appends_words(int count) {
+// Each word takes it a little further, and only thousands of them reach the frame's end.
+// It only reads, so nothing crashes.
+APART void reads_for_each_word(int count) {
     ARRAYS(32);
     size_t length = 0;
-    for (size_t at = 0; at < size; at++)
-        if (input[at] == 'a')
-            for (int step = 0; step < 8; step++) put(all.name, length++);
+    for (size_t at = 0; at + 1 < size; at++)
+        if (input[at] == 'a' && input[at + 1] == ',') get(all.name, length++);
 }
 
 // Only 256 values of the four bytes give an index at all, and they have nothing in common.
@@ -138,8 +141,8 @@ APART void skips_terminator(int count) {
 
 APART void has_two_bugs(int count) {
     volatile char *block = malloc(20);
-    if (memchr(input, 'X', size)) block[20] = 1;
-    if (memchr(input, 'Y', size)) *nowhere = 1;
+    if (memmem(input, size, "first", 5)) block[20] = 1;
+    if (memmem(input, size, "second", 6)) *nowhere = 1;
 }
 
 APART void leaves_block(int count) {

@@ -74,7 +74,10 @@ impl Agent {
             self.runs += 1;
             let guards = always_guards || self.runs.is_multiple_of(RUNS_PER_HEAP_GUARD);
             self.kernel.process.memory.guard_heap(guards);
-            if self.kernel.detectors.has(Detector::Unset) && job().tracing == 0 {
+            if self.kernel.detectors.has(Detector::Unset)
+                && job().tracing == 0
+                && Host.checks.filled[0] != 0
+            {
                 self.kernel.detectors.unset.begin_filled_run();
                 let end = run(self, BatchItem::at(index));
                 self.kernel.detectors.unset.end_filled_run(end);

@@ -11,7 +11,8 @@ pub fn note(place: u64, distance: u64, is_suspect: bool) {
     let mut host = Host;
     let known = &mut host.checks.furthest[place_index(place)];
     let is_further = distance - distance / MIN_GAIN_DIVISOR > known.distance;
-    if unset::filling() == 0 && (known.place != place || is_further) {
+    let is_wanted = Host.checks.watched == FURTHEST && unset::filling() == 0;
+    if is_wanted && (known.place != place || is_further) {
         (known.place, known.distance) = (place, distance);
         let event = CheckEvent::WentFurther as u32;
         Host.report(Report {

@@ -9,9 +9,12 @@ use crate::guest::process::Process;
 /// The most stack that a string routine takes.
 const MAX_FRAME: u64 = 4096;
 
+/// Where these are watched, many are the first steps of harmless walks.
+const MAX_LOCAL_OVERRUNS: usize = 256;
+
 pub struct Reporter {
     /// The instruction and the object of each misuse that the host has been told of.
-    reported: List<(u64, Option<u64>), 16>,
+    reported: List<(u64, Option<u64>), MAX_LOCAL_OVERRUNS>,
     /// For each thread, the stack pointer at the entry of its last string routine, and the return
     /// address there.
     in_routine: [(u64, u64); MAX_THREADS],
@@ -62,7 +65,11 @@ impl Reporter {
         let place =
             if bad.way == 0 { process.memory.return_address() } else { self.place(process) };
         let is_known = |old: &(u64, _)| old.0 == place || start.is_some() && old.1 == start;
-        if !self.reported.iter().any(is_known) && self.reported.push((place, start)).is_ok() {
+        let has_room = self.reported.len() < MAX_MISUSES || Host.checks.watched == LOCAL_OVERRUNS;
+        if has_room
+            && !self.reported.iter().any(is_known)
+            && self.reported.push((place, start)).is_ok()
+        {
             Host.report(Report { access: bad.way, length: bad.length, ..report });
         }
     }

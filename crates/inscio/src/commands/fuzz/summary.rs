@@ -84,7 +84,7 @@ fn executors(progress: &Progress) -> String {
     }
     if progress.checked < progress.queue {
         text += &format!("The detectors have seen {} of the queue's inputs; ", progress.checked);
-        text += "on the others, only a crash would have shown.\n";
+        text += "on the others, a bug that crashes nothing may have gone unseen.\n";
     }
     text
 }

@@ -40,8 +40,13 @@ impl Memory {
     /// Checks a range, and lifts the protection that only tracks it.
     #[inline]
     fn prepare(&mut self, address: u64, length: u64, write: bool) -> Result<Readable> {
-        // Where the program's own store would not fault, there is nothing to check.
-        if length <= PAGE - address % PAGE && self.pages.allows(page_down(address), READ_WRITE) {
+        // The detectors come here at every call of a function, for memory that is never unmapped.
+        let stays = (HEAP_ARENA.start..ARRAY_SHADOW.end).contains(&address)
+            || self.bounds.stack().contains(&address);
+        if stays
+            && length <= PAGE - address % PAGE
+            && self.pages.allows(page_down(address), READ_WRITE)
+        {
             return Ok(Readable { address, length });
         }
         self.prepare_by_regions(address, length, write)
