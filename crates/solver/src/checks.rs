@@ -49,6 +49,11 @@ impl Check {
 impl Exprs {
     /// The checks that the one bit of `condition` depends on: one, or one for each byte of a field.
     pub fn checks(&mut self, condition: Expr) -> Vec<Check> {
+        self.search_checks(condition, &mut 0)
+    }
+
+    /// The same, which adds to `searched` the nodes that it has looked at.
+    pub(crate) fn search_checks(&mut self, condition: Expr, searched: &mut usize) -> Vec<Check> {
         if self.support(condition).count() <= MIN_COVERED {
             return Vec::new();
         }
@@ -67,6 +72,7 @@ impl Exprs {
                 pending.extend(self.op(expr).operands());
             }
         }
+        *searched += seen.len();
         above.sort_unstable();
         // A vector comparison also has lanes past the field's end, which it then masks out. And a
         // test of one bit of a difference is a step in a CRC.

@@ -257,6 +257,13 @@ fn a_sound_program_raises_no_alarm() {
 }
 
 #[test]
+fn a_program_that_a_run_starts_has_a_heap_of_its_own() {
+    let bench = Bench::new(built("starts_itself", &[]), &GOOD);
+    let ran = bench.fuzz("-i in -E 6000 --fail-on-finding").exits(0);
+    assert!(!ran.stdout.contains("The detectors have seen 0"), "{ran:#?}");
+}
+
+#[test]
 fn a_block_of_a_long_start_up_is_checked_and_explained_at_its_first_bad_byte() {
     let found = only(&Bench::new(built("leaves_early_block", &["-O1"]), &GOOD));
     let Value::Object(explanation) = &found["explanation"] else { panic!("{found:#}") };

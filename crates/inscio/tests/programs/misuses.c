@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #define TEXT(word) #word
@@ -160,6 +161,12 @@ APART void hides_behind_another(int count) {
     if (count >= 200) other[30] = 1;
 }
 
+// It has no bug. The program that it starts gets zeroes where this one's start-up has left other bytes.
+APART void starts_itself(int count) {
+    if (!fork()) execl("/proc/self/exe", "child", NULL), _exit(1);
+    wait(NULL);
+}
+
 // Each of these crashes in many ways, or in one place for several reasons.
 
 APART void greet(void) { puts("hello"); }
@@ -201,7 +208,12 @@ APART void fails_in_library(int count) {
 }
 
 int main(int count, char **words) {
+    if (count == 1) {
+        free(*(void *volatile *)calloc(1, 20));
+        return 0;
+    }
     early = malloc(20);
+    if (strstr(NAME(BUG), "itself")) *(volatile long *)early = (long)early + 1;
     for (volatile int spin = 0; strstr(NAME(BUG), "early") && spin < 5000000;) spin++;
     size = fread(input, 1, sizeof input, fopen(words[1], "rb"));
     // The detectors start only once a campaign has done some work.

@@ -12,16 +12,20 @@ mod tables;
 use inscio_address::{Address, ModuleMap};
 use inscio_semantics::{Cell, Operator, Transfer};
 use inscio_trace::{Datum, Domain, Event, Moment, Origin, SnapshotMemory, State, Trace, replay};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::expr::{Binary, Expr, mask};
 use crate::{
-    ChecksumTest, Constraint, ConstraintKind, Exprs, Index, Path, SymbolicByte, Until, Varying,
+    Check, ChecksumTest, Constraint, ConstraintKind, Exprs, Index, Path, SymbolicByte, Until,
+    Varying,
 };
 use tables::{TableLoad, Tables};
 
 /// A path ends once it has this many expressions, which take about 100 bytes each.
 const MAX_PATH_NODES: usize = 600_000;
+/// A branch is no checksum test once so many nodes have been searched in vain. Each branch of a range
+/// decoder has hundreds that look much like one, and runs thousands of times.
+const MAX_FRUITLESS_NODES: usize = 2400;
 /// The usual nanoseconds for one instruction, beyond those of its replay.
 const INSTRUCTION_EFFORT: u64 = 120;
 
@@ -45,6 +49,8 @@ struct PathBuilder<'a> {
     thread: Option<u32>,
     /// The expressions that are constraints already.
     constrained: FxHashSet<Expr>,
+    /// For each branch and its caller, the nodes that have been searched for a checksum test since one was found.
+    searched: FxHashMap<(Address, Address), usize>,
     /// The places of the path's indexes.
     indexed: FxHashSet<(Address, Address)>,
     instruction: Address,
@@ -71,6 +77,7 @@ impl Path {
             tables: Tables::new(memory),
             thread: None,
             constrained: FxHashSet::default(),
+            searched: FxHashMap::default(),
             indexed: FxHashSet::default(),
             instruction: Address(0),
             stack_pointer: 0,
@@ -108,8 +115,11 @@ impl PathBuilder<'_> {
             self.modules.at(call).is_some_and(|module| !module.is_runtime())
         };
         let caller = self.calls.iter().rfind(is_outside_library).map_or(address, |&(call, _)| call);
-        let checks =
-            if kind == ConstraintKind::Branch { self.path.exprs.checks(expr) } else { Vec::new() };
+        let checks = if kind == ConstraintKind::Branch {
+            self.checks(expr, (address, caller))
+        } else {
+            Vec::new()
+        };
         if !checks.is_empty() {
             let test = ChecksumTest { constraint: self.path.constraints.len(), checks };
             if let Until::FailedTest(known) = self.until {
@@ -119,6 +129,18 @@ impl PathBuilder<'_> {
             self.path.tests.push(test);
         }
         self.path.constraints.push(Constraint { address, caller, expr, kind });
+    }
+
+    fn checks(&mut self, condition: Expr, branch: (Address, Address)) -> Vec<Check> {
+        let searched = self.searched.entry(branch).or_default();
+        if *searched > MAX_FRUITLESS_NODES {
+            return Vec::new();
+        }
+        let checks = self.path.exprs.search_checks(condition, searched);
+        if !checks.is_empty() {
+            *searched = 0;
+        }
+        checks
     }
 
     fn note_index(&mut self, expr: Expr) {

@@ -16,6 +16,9 @@ const MIN_ELEMENTS: u64 = 3;
 /// The distance of an access that is only one element beyond its array. Others grow with the bytes from the anchor.
 const ONE_ELEMENT: u64 = 1;
 
+/// Of wider elements, every second or each is aligned like an array, and code often takes the address of one.
+const MAX_SUSPECT_LENGTH: u64 = 4;
+
 /// After so many crossings in one run, each anchor that crosses again loses its number.
 const MAX_CROSSINGS: u32 = 4096;
 
@@ -103,7 +106,7 @@ pub fn check(
     let before = access.address.wrapping_add_signed(-offset.signum() * size.unwrap_or(1) as i64);
     let is_next = own == number_at(&mut process.memory, before);
     let distance = if is_next { ONE_ELEMENT } else { ONE_ELEMENT + offset.unsigned_abs() };
-    let is_suspect = is_next || size.is_none();
+    let is_suspect = is_next && access.length <= MAX_SUSPECT_LENGTH || size.is_none();
     furthest::note(reporter.place(process), distance, is_suspect);
     if is_suspect && Host.checks.watched == LOCAL_OVERRUNS {
         let report = Report {

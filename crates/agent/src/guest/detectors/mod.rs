@@ -98,10 +98,14 @@ impl Detectors {
     }
 
     /// As `on_switch`, for one that is new and empty.
-    pub fn on_new_program(&mut self, space: usize) {
+    pub fn on_new_program(&mut self, memory: &mut Memory, space: usize) {
         self.on_switch(space);
         if self.has_any() {
             self.heaps[space].reset();
+            // They hold what they did at the snapshot, which may be another program's blocks.
+            for range in [HEAP_ARENA, HEAP_SHADOW, FRAME_SHADOW, ARRAY_SHADOW] {
+                memory.pages.zero(range);
+            }
         }
     }
 

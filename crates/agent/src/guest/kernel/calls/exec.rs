@@ -199,7 +199,7 @@ impl Kernel {
             process.memory.park_space(old)?;
         }
         process.memory.clear_space(process.soft_limit(RLIMIT_STACK), program.image.layer)?;
-        self.detectors.on_new_program(process.attributes.space);
+        self.detectors.on_new_program(&mut process.memory, process.attributes.space);
         for Program { file, image } in [program].into_iter().chain(interpreter) {
             let opened = self.open_to_map(*file)?;
             self.process.memory.load(opened, image)?;
