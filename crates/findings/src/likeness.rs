@@ -134,7 +134,6 @@ impl Failure {
                 self.origin.is_some()
                     && self.origin == finding.origin
                     && (places.is_same
-                        || places.is_one_loop
                         || places.has_same_callers && is_in_static_library(stacks[0]))
             }
         };

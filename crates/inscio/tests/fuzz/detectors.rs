@@ -257,6 +257,11 @@ fn a_sound_program_raises_no_alarm() {
 }
 
 #[test]
+fn a_large_block_holds_zeroes() {
+    assert_eq!(findings(&Bench::new(built("reads_large_block", &[]), &GOOD), ""), [Value::Null; 0]);
+}
+
+#[test]
 fn a_program_that_a_run_starts_has_a_heap_of_its_own() {
     let bench = Bench::new(built("starts_itself", &[]), &GOOD);
     let ran = bench.fuzz("-i in -E 6000 --fail-on-finding").exits(0);
@@ -344,6 +349,8 @@ fn crashes_with_one_origin_are_one_finding_that_lists_the_other_stacks() {
 fn bugs_that_fail_in_one_place_stay_apart() {
     let in_library = Bench::new(built("fails_in_library", &["-static", "-s"]), &WAYS);
     assert_eq!(findings(&in_library, "").len(), 2);
+
+    assert_eq!(findings(&Bench::new(built("misuses_mapping", &[]), &WAYS), "").len(), 2);
 
     let rethrown =
         findings(&Bench::new(program!("rethrows.cpp"), &[("good", b"-")]), "--mode input");

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -161,6 +162,12 @@ APART void hides_behind_another(int count) {
     if (count >= 200) other[30] = 1;
 }
 
+// It does no harm, since such a block is mapped afresh.
+APART void reads_large_block(int count) {
+    volatile char *block = malloc(1 << 20);
+    if (block[count]) abort();
+}
+
 // It has no bug. The program that it starts gets zeroes where this one's start-up has left other bytes.
 APART void starts_itself(int count) {
     if (!fork()) execl("/proc/self/exe", "child", NULL), _exit(1);
@@ -196,6 +203,13 @@ APART void passes_bad_index(int count) {
     if (input[2] == 'a') printf("%d", fetch(table, index));
     if (input[2] == 'b') putchar(fetch(table, index));
     if (input[2] == 'c') greet(), printf("%x", fetch(table, index));
+}
+
+APART void misuses_mapping(int count) {
+    volatile char *view = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (count >= 100 && input[2] == 'a') view[1] = 0;
+    munmap((void *)view, 4096);
+    if (count >= 100 && input[2] == 'b') (void)view[2];
 }
 
 APART void show_name(void) { printf("name %s!\n", nowhere); }

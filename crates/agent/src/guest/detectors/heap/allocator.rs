@@ -18,6 +18,8 @@ const MIN_ALIGNMENT: u64 = 8;
 const BUDGET: u64 = 64 << 20;
 /// A larger block counts as this much: most are never filled.
 const LARGE: u64 = 1 << 20;
+/// The C library maps a block of this size afresh, so a program finds zeroes in it.
+const MIN_MAPPED: u64 = 128 << 10;
 /// Large blocks tend to be overrun by whole rows or records, so their gap grows by up to this.
 const MAX_EXTRA_GAP: u64 = 1024;
 
@@ -63,7 +65,7 @@ impl Heap {
     fn add_unset_block(&mut self, process: &mut Process, size: u64, alignment: u64) -> Option<u64> {
         let start = self.add_block(process, size, alignment)?;
         // It has zeroes already.
-        if unset::filling() != 0 {
+        if unset::filling() != 0 && size < MIN_MAPPED {
             unset::fill(&mut process.memory, start, size);
         }
         Some(start)
