@@ -168,7 +168,7 @@ impl Heap {
     }
 
     /// Checks a batch of testcases that no worker has, and says whether there were any. One that has only new counts
-    /// of known edges is looked at for unset values when nothing else waits.
+    /// of known edges is looked at for unset values once no unchecked one waits.
     fn check_new_testcases(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
         let is_unchecked = |testcase: &Testcase| lock(&testcase.learnt).heap_errors.is_none();
         let testcases = take_batch(evaluator, "heap", is_unchecked);

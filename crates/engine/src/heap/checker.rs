@@ -3,6 +3,7 @@
 use inscio_address::Location;
 use inscio_agent::layout::{CheckEvent, FURTHEST, LOCAL_OVERRUNS, THROWS};
 
+use super::detection::is_misuse_of_heap;
 use super::{Detection, Detectors, HeapError, Misuse, UnsetUse};
 use crate::snapshot::{Reported, RunWithReports, Snapshot, Start, Watch};
 use crate::{Batch, Error, Limits, Platform, Result, Source, Status, Target};
@@ -325,6 +326,8 @@ impl HeapChecker {
         for (input, run) in batch.iter().zip(&mut runs) {
             if let (Some(fallback), Status::Unsupported(_)) =
                 (&mut self.fallback, &run.outcome.status)
+// The fallback would not see a misuse of an early block.
+&& !run.reports.iter().any(is_misuse_of_heap)
             {
                 let again =
                     fallback.check(&Batch::from_iter([input]), limits, watch)?.swap_remove(0);

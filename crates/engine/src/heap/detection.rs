@@ -98,14 +98,10 @@ impl Detection {
         let mut fault = None;
         let overflow = reports.iter().find(|it| event_of(it) == Some(CheckEvent::FilledOverflow));
         // The run with zeroes may have that overflow too, and not tell of it after another misuse.
-        let is_of_heap = |it: &Reported| {
-            use CheckEvent::*;
-            matches!(
-                event_of(it),
-                Some(Overflow | Underflow | UseAfterFree | DoubleFree | InvalidFree)
-            )
-        };
-        let is_sound = reports.len() < MAX_MISUSES && !reports.iter().any(is_of_heap);
+        let overruns = reports.iter().filter(|it| {
+            matches!(event_of(it), Some(CheckEvent::FrameOverrun | CheckEvent::GlobalOverrun))
+        });
+        let is_sound = overruns.count() < MAX_MISUSES && !reports.iter().any(is_misuse_of_heap);
         let overflow = overflow.filter(|_| is_sound).map(|it| it.frames.clone());
         let detection = |Reported { report, frames, owner }| {
             let Report { event, access, length, object, size, offset } = report;
@@ -193,4 +189,10 @@ impl Detection {
     pub fn heap_error(&self) -> Option<&HeapError> {
         if let Self::Heap(error, _) = self { Some(error) } else { None }
     }
+}
+
+pub(super) fn is_misuse_of_heap(reported: &Reported) -> bool {
+    use CheckEvent::*;
+    let event = CheckEvent::from_code(reported.report.event);
+    matches!(event, Some(Overflow | Underflow | UseAfterFree | DoubleFree | InvalidFree))
 }
