@@ -180,6 +180,8 @@ APART void greet(void) { puts("hello"); }
 
 APART void calls_wildly(int count) {
     static struct { char name[8]; void (*volatile show)(void); } item;
+    // Zeroes from behind the input's end would not tell the overrun from the program's own stores.
+    if (size < 18) return;
     item.show = greet;
     memcpy(&item, input + 2, count % 17);
     item.show();
