@@ -136,7 +136,7 @@ impl HeapChecker {
         self.run_watching(batch, limits, Watch { object: FURTHEST, ..Watch::default() })
     }
 
-    /// The same in less than half the time, as it does not look for unset values.
+    /// The same with one run for each input and not two, as it does not look for unset values.
     #[doc(hidden)]
     pub fn run_batch_quickly(&mut self, batch: &Batch, limits: Limits) -> Result<Vec<CheckedRun>> {
         self.run_watching(
@@ -324,10 +324,10 @@ impl HeapChecker {
         let with_start_up = Limits { fuel: limits.fuel.saturating_add(self.start_up), ..limits };
         let mut runs = self.snapshot.check(batch, with_start_up, watch)?;
         for (input, run) in batch.iter().zip(&mut runs) {
+            // The fallback would not see a misuse of an early block.
             if let (Some(fallback), Status::Unsupported(_)) =
                 (&mut self.fallback, &run.outcome.status)
-// The fallback would not see a misuse of an early block.
-&& !run.reports.iter().any(is_misuse_of_heap)
+                && !run.reports.iter().any(is_misuse_of_heap)
             {
                 let again =
                     fallback.check(&Batch::from_iter([input]), limits, watch)?.swap_remove(0);
