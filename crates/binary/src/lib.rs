@@ -29,6 +29,7 @@ mod recover;
 mod routines;
 mod score;
 pub mod size;
+mod symbols;
 mod weights;
 mod words;
 
@@ -42,5 +43,7 @@ pub use listing::intel_formatter;
 pub use metrics::{Metric, Metrics};
 pub use names::demangle;
 pub use score::{Marked, Ranked, Scorer, Scoring};
+#[doc(hidden)]
+pub use symbols::symbols_at;
 pub use weights::Weights;
 pub use words::words;

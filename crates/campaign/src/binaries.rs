@@ -48,6 +48,7 @@ fn start(path: &Path) -> Arc<Job> {
     let job = Arc::new(Job { started: Instant::now(), result: OnceLock::new() });
     let (path, pending) = (path.to_owned(), job.clone());
     let spawned = thread::Builder::new().name("rank".into()).spawn(move || {
+        inscio_process::lower_priority();
         let opened =
             std::panic::catch_unwind(|| Binary::open(path).map_err(|error| error.to_string()));
         pending.result.get_or_init(|| {

@@ -14,6 +14,7 @@ use crate::folder::{AflFiles, Evidence, Folder, State, audit};
 use crate::queue::Queue;
 use crate::shared::{Message, Shared, WorkerId};
 use crate::sharing::{MainMark, Sources, Uplink};
+use crate::structure::grammar::Grammar;
 use crate::supervisor::{Ending, Summary, Supervisor};
 use crate::{Error, Event, Options, Result, Samples, restart, samples, worker};
 
@@ -27,6 +28,7 @@ pub fn run(
     let mut started = Instant::now();
     let mut warn = |text| listener(Event::Warning(text));
     let samples = samples_of(&options, &mut warn)?;
+    let grammar = options.grammar.as_deref().map(Grammar::load).transpose()?.map(Arc::new);
     let mut dictionary = Dictionary::default();
     for path in &options.dictionaries {
         dictionary.load(path, options.max_dictionary)?;
@@ -40,8 +42,15 @@ pub fn run(
     options.target.watch = Default::default();
     options.target.watch.add(&options.target.program);
     loop {
-        let ended =
-            run_once(options.clone(), started, &samples, dictionary, &folder, stop, listener);
+        let ended = run_once(
+            options.clone(),
+            started,
+            &samples,
+            (dictionary, grammar.clone()),
+            &folder,
+            stop,
+            listener,
+        );
         let Ending { summary, runs, tokens } =
             ended.map_err(|error| folder.shown_error(error).or_full_disk())?;
         match tokens {
@@ -58,7 +67,7 @@ fn run_once(
     mut options: Options,
     started: Instant,
     samples: &[PathBuf],
-    dictionary: Dictionary,
+    (dictionary, grammar): (Dictionary, Option<Arc<Grammar>>),
     folder: &Folder,
     stop: &AtomicBool,
     listener: &mut dyn FnMut(Event),
@@ -93,12 +102,17 @@ fn run_once(
         scored_modules: Default::default(),
         chosen_function: Default::default(),
         corpus: Default::default(),
+        plan: Default::default(),
+        confirming: Default::default(),
+        planning: Default::default(),
+        stream_formats: Default::default(),
         diversion: Default::default(),
         debugger_corpus: Default::default(),
         options,
         queue,
         sources: sources.into(),
         dictionary: dictionary.into(),
+        grammar,
         earlier: progress.elapsed,
         progress: progress.into(),
         messages,

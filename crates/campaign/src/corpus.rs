@@ -7,14 +7,17 @@
 use std::collections::BinaryHeap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use inscio_effort::Effort;
-use inscio_engine::{EdgeTable, Outcome, ProbeId};
+use inscio_engine::{EdgeTable, Novelty, Outcome, ProbeId, Status};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::Result;
+use crate::evaluator::{Encoded, Layer};
 use crate::lock::lock;
 use crate::queue::QueueEntry;
+use crate::structure::chunks::Chunk;
 
 /// What a run takes beyond its own cost: the mutation, the restore and the feedback.
 pub(crate) const RUN_OVERHEAD: Effort = 3_000;
@@ -27,17 +30,26 @@ const LENGTH_OFFSET: u128 = 16;
 const FAVOURED_WEIGHT: f64 = 8.0;
 const RARITY_WEIGHT: f64 = 24.0;
 const NOTABLE_WEIGHT: f64 = 3.0;
+/// What the corpus of buffers may hold.
+const MAX_BUFFER_BYTES: usize = 128 << 20;
 /// What a cull takes for each edge and each testcase.
 const CULL_EFFORT: Effort = 50;
 
 /// An entry of the queue whose run ends cleanly.
 pub(crate) struct Testcase {
     pub entry: Arc<QueueEntry>,
+    /// How many edges its run hits, and how that ends.
+    pub edges: u32,
+    pub status: Status,
     /// How many edges it was the first to hit.
     pub new_edges: u32,
     /// Whether the havoc stage has had it.
     pub was_fuzzed: AtomicBool,
     pub learnt: Mutex<Learnt>,
+    /// In the corpus of buffers: its layer, and its bytes there. Stages mutate those in place of the entry's.
+    buffer: Option<(Arc<Layer>, Mutex<Encoded>)>,
+    /// Its place in the corpus.
+    position: usize,
     cost: AtomicU64,
     length: AtomicUsize,
     /// How many testcases hit the rarest edge that it is favoured for; 0 if it is not favoured.
@@ -54,12 +66,50 @@ pub(crate) struct Learnt {
     pub heap_errors: Option<usize>,
     /// The offsets of its bytes that reach an allocation's size, an index or a bound.
     pub size_offsets: Option<Arc<[u32]>>,
+    /// Its chunks, with the length that it had then.
+    pub chunks: Option<(usize, Arc<[Chunk]>)>,
+    /// Whether it has been searched for buffers, or was made by encoding one.
+    pub needs_no_search: bool,
+    /// For each task, how many windows of it have been taken.
+    pub windows: Vec<(&'static str, usize)>,
 }
 
 impl Testcase {
+    /// What stages mutate.
+    pub fn bytes(&self) -> Result<Arc<[u8]>> {
+        self.buffer
+            .as_ref()
+            .map_or_else(|| self.entry.bytes(), |(_, it)| Ok(lock(it).bytes.clone()))
+    }
+
+    /// The real input that gives the program those bytes.
+    pub fn input(&self) -> Result<Arc<[u8]>> {
+        self.buffer
+            .as_ref()
+            .map_or_else(|| self.entry.bytes(), |(_, it)| Ok(lock(it).input.clone()))
+    }
+
+    pub fn layer(&self) -> Option<&Arc<Layer>> {
+        self.buffer.as_ref().map(|(layer, _)| layer)
+    }
+
+    /// Gives a buffer the shorter bytes that trimming has left.
+    pub fn replace_buffer(&self, encoded: Encoded) {
+        if let Some((_, buffer)) = &self.buffer {
+            *lock(buffer) = encoded;
+        }
+    }
+
     /// What its run costs.
     pub fn cost(&self) -> Effort {
         self.cost.load(Relaxed)
+    }
+
+    /// The same from its layer's place, if it has one.
+    fn cost_from_place(&self) -> Effort {
+        self.cost().saturating_sub(
+            self.layer().and_then(|it| it.place.as_ref()).map_or(0, |place| place.fuel),
+        )
     }
 
     pub fn length(&self) -> usize {
@@ -84,11 +134,16 @@ impl Testcase {
         }
     }
 
-    /// Notes that trimming has made it shorter. What was learnt of its old bytes no longer holds.
+    /// Notes that trimming has made it shorter. What was learnt of its old bytes no longer holds, but its path is the same.
     pub fn shorten(&self, length: usize, cost: Effort) {
         self.length.store(length, Relaxed);
         self.cost.store(cost, Relaxed);
-        *lock(&self.learnt) = Learnt::default();
+        let learnt = &mut *lock(&self.learnt);
+        *learnt = Learnt {
+            heap_errors: learnt.heap_errors,
+            needs_no_search: learnt.needs_no_search,
+            ..Learnt::default()
+        };
     }
 
     /// Samples first, then by new code for the cost, as an analysis takes time in step with the run.
@@ -110,6 +165,7 @@ pub(crate) struct Corpus {
     /// What gives the edges their numbers, for every executor that feeds this corpus.
     pub edges: EdgeTable,
     contents: Mutex<Contents>,
+    buffers: OnceLock<Arc<Corpus>>,
 }
 
 #[derive(Default)]
@@ -125,6 +181,10 @@ struct Contents {
     culls: u64,
     /// By the name of a task, the testcases that may still need it.
     backlogs: FxHashMap<&'static str, Backlog>,
+    /// The highest cost of a testcase that is given to a task; `None` if there is no bound.
+    max_cost: Option<Effort>,
+    /// What the bytes of buffers take.
+    buffer_bytes: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -147,6 +207,9 @@ struct Backlog {
     /// How many testcases have been put in line.
     known: usize,
     by_priority: BinaryHeap<(u64, usize)>,
+    /// Those that cost too much when it was their turn, and the bound then.
+    costly: Vec<(u64, usize)>,
+    max_cost: Effort,
 }
 
 impl Corpus {
@@ -174,24 +237,51 @@ impl Corpus {
         edges.into_iter().any(|id| ratings.get(id as usize).is_none_or(|edge| edge.hits == 0))
     }
 
-    /// Adds an entry whose run had `outcome`, and says how many edges it is the first to hit.
-    pub fn add(&self, entry: Arc<QueueEntry>, length: usize, outcome: &Outcome) -> u32 {
+    /// The corpus of the buffers that the program holds for some of this one's inputs.
+    pub fn buffers(&self) -> Arc<Self> {
+        self.buffers.get_or_init(Arc::default).clone()
+    }
+
+    /// Adds an entry whose run had `outcome`, unless it is there already.
+    pub fn add(
+        &self,
+        entry: Arc<QueueEntry>,
+        length: usize,
+        outcome: &Outcome,
+    ) -> Option<Arc<Testcase>> {
         let mut contents = lock(&self.contents);
-        if !contents.queue_indexes.insert(entry.index) {
-            return 0;
+        contents
+            .queue_indexes
+            .insert(entry.index)
+            .then(|| contents.push(entry, length, outcome, None))
+    }
+
+    /// Adds a buffer that the program holds for `entry`, if there is room. Buffers stay in memory.
+    pub fn add_buffer(
+        &self,
+        entry: Arc<QueueEntry>,
+        layer: Arc<Layer>,
+        encoded: Encoded,
+        outcome: &Outcome,
+    ) -> Option<Arc<Testcase>> {
+        let (mut contents, length) = (lock(&self.contents), encoded.bytes.len());
+        // Half of the room is kept for those that reach new code, or that a search has found.
+        let room =
+            if outcome.novelty == Novelty::Count { MAX_BUFFER_BYTES / 2 } else { MAX_BUFFER_BYTES };
+        if contents.buffer_bytes >= room {
+            return None;
         }
-        let new_edges = contents.rate(fav_factor(outcome.cost, length), &outcome.probes);
-        contents.testcases.push(Arc::new(Testcase {
-            entry,
-            new_edges,
-            was_fuzzed: false.into(),
-            learnt: Mutex::default(),
-            cost: outcome.cost.into(),
-            length: length.into(),
-            // If it alone reaches some edges, the next cull would favour it anyway.
-            rarity: u32::from(new_edges > 0).into(),
-        }));
-        new_edges
+        contents.buffer_bytes += length + encoded.input.len();
+        // A new layer has its own copies of what lies around the buffer.
+        if Arc::strong_count(&layer) == 1 {
+            contents.buffer_bytes += length + layer.outer_length();
+        }
+        Some(contents.push(entry, length, outcome, Some((layer, encoded.into()))))
+    }
+
+    /// Whether it takes any more buffers.
+    pub fn has_room(&self) -> bool {
+        lock(&self.contents).buffer_bytes < MAX_BUFFER_BYTES
     }
 
     /// The most promising testcase that `is_eligible`, among those not yet taken or passed over for
@@ -201,12 +291,45 @@ impl Corpus {
         task: &'static str,
         is_eligible: impl Fn(&Testcase) -> bool,
     ) -> Option<Arc<Testcase>> {
-        let Contents { testcases, backlogs, .. } = &mut *lock(&self.contents);
-        let Backlog { known, by_priority } = backlogs.entry(task).or_default();
+        let Contents { testcases, backlogs, max_cost, .. } = &mut *lock(&self.contents);
+        let (backlog, max_cost) =
+            (backlogs.entry(task).or_default(), max_cost.unwrap_or(Effort::MAX));
+        let Backlog { known, by_priority, costly, .. } = backlog;
         by_priority.extend((*known..testcases.len()).map(|at| (testcases[at].priority(), at)));
         *known = testcases.len();
-        let mut waiting = std::iter::from_fn(|| by_priority.pop()).map(|(_, at)| &testcases[at]);
-        waiting.find(|testcase| is_eligible(testcase)).cloned()
+        if max_cost - max_cost / 4 > backlog.max_cost {
+            backlog.max_cost = max_cost;
+            by_priority.extend(costly.drain(..));
+        }
+        while let Some((priority, at)) = by_priority.pop() {
+            if testcases[at].cost_from_place() > max_cost {
+                costly.push((priority, at));
+            } else if is_eligible(&testcases[at]) {
+                return Some(testcases[at].clone());
+            }
+        }
+        None
+    }
+
+    /// Whether `testcase` is below that bound. Only havoc takes one that is not, once that is its due.
+    pub fn can_afford(&self, testcase: &Testcase) -> bool {
+        lock(&self.contents).max_cost.is_none_or(|most| testcase.cost_from_place() <= most)
+    }
+
+    /// Has testcases whose runs cost more than `max_cost` wait for their tasks until that has risen.
+    pub fn afford(&self, max_cost: Effort) {
+        let known = &mut lock(&self.contents).max_cost;
+        *known = (*known).max(Some(max_cost));
+    }
+
+    /// Puts a testcase that was taken for `task` in line again, behind the notable ones.
+    pub fn put_back(&self, task: &'static str, testcase: &Testcase) {
+        lock(&self.contents)
+            .backlogs
+            .entry(task)
+            .or_default()
+            .by_priority
+            .push((1, testcase.position));
     }
 
     /// Chooses the favoured testcases anew, if the ratings have changed and that takes no more than
@@ -227,6 +350,32 @@ fn bit_of(id: usize) -> (usize, u64) {
 }
 
 impl Contents {
+    fn push(
+        &mut self,
+        entry: Arc<QueueEntry>,
+        length: usize,
+        outcome: &Outcome,
+        buffer: Option<(Arc<Layer>, Mutex<Encoded>)>,
+    ) -> Arc<Testcase> {
+        let new_edges = self.rate(fav_factor(outcome.cost, length), &outcome.probes);
+        let testcase = Arc::new(Testcase {
+            entry,
+            edges: outcome.probes.len() as u32,
+            status: outcome.status.clone(),
+            new_edges,
+            was_fuzzed: false.into(),
+            learnt: Mutex::default(),
+            buffer,
+            position: self.testcases.len(),
+            cost: outcome.cost.into(),
+            length: length.into(),
+            // If it alone reaches some edges, the next cull would favour it anyway.
+            rarity: u32::from(new_edges > 0).into(),
+        });
+        self.testcases.push(testcase.clone());
+        testcase
+    }
+
     /// Makes the next testcase top-rated for those of its `edges` where it beats the one that is.
     /// Says how many of them are new.
     fn rate(&mut self, own_factor: u128, edges: &[ProbeId]) -> u32 {
@@ -286,8 +435,6 @@ impl Contents {
 pub(crate) mod tests {
     use std::path::Path;
     use std::time::Duration;
-
-    use inscio_engine::Status;
 
     use super::*;
     use crate::queue::{Origin, Queue};

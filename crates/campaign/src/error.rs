@@ -93,6 +93,13 @@ pub enum Error {
     DictionaryLine { path: PathBuf, line: usize, problem: &'static str },
 
     #[error(
+        "the grammar {} {problem}\n\
+         Give --grammar a JSON file such as {{\"<start>\": [[\"a\", \"<start>\"], [\"b\"]]}}.",
+        path.display()
+    )]
+    Grammar { path: PathBuf, problem: String },
+
+    #[error(
         "the program does not come to an ordinary end on any input\n\
          With the last one tried it {ending}.\n\
          Give -i a sample that it accepts, or raise -t or -m if it needs more time or memory."

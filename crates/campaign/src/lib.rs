@@ -28,6 +28,7 @@ mod self_check;
 mod shared;
 mod sharing;
 mod stages;
+mod structure;
 mod supervisor;
 mod time_shares;
 mod worker;

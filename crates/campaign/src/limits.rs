@@ -80,4 +80,22 @@ impl RunLimits {
         let time = Duration::from_nanos(ample).clamp(tight.time, generous.time);
         Limits { time, fuel: ample.clamp(tight.fuel, generous.fuel), ..tight }
     }
+
+    /// The same where shortcuts leave `rest` of that cost. If that is little of a usual input's, the limit follows it, unless
+    /// it is the user's.
+    pub fn for_shortened_mutants(&self, cost: u64, rest: u64) -> Limits {
+        /// What is skipped differs from run to run by one part in this many.
+        const VARIATION: u64 = 16;
+        let limits = self.for_mutants(cost);
+        if rest > cost / TIGHT_FACTOR
+            || cost < self.tight.fuel / TIGHT_FACTOR / 2
+            || self.tight == self.generous
+        {
+            return limits;
+        }
+        Limits {
+            fuel: limits.fuel.min(cost + cost / VARIATION + (TIGHT_FACTOR * rest).max(MIN_FUEL)),
+            ..limits
+        }
+    }
 }

@@ -38,6 +38,11 @@ pub struct Options {
     pub dictionaries: Vec<PathBuf>,
     /// The bytes that each of those may have.
     pub max_dictionary: u64,
+    /// A grammar of the inputs, in the JSON form of AFL++'s Grammar-Mutator.
+    pub grammar: Option<PathBuf>,
+    /// The names of stages that get no turn, to measure what they are worth.
+    #[doc(hidden)]
+    pub without: Vec<String>,
     /// The seed of all random choices.
     pub seed: u64,
     /// Whether budgets and shares count work and not time, so that one worker repeats exactly.
@@ -83,6 +88,8 @@ impl Options {
             max_input: Self::MAX_INPUT,
             dictionaries: Vec::new(),
             max_dictionary: Self::MAX_DICTIONARY,
+            grammar: None,
+            without: Vec::new(),
             seed: fastrand::u64(..),
             repeats: false,
             workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),

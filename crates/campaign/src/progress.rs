@@ -82,6 +82,14 @@ pub struct Progress {
     pub findings: Counts,
     /// How the tries to carry back a crash in memory have ended since this start.
     pub carried: Carried,
+    /// How often runs have waited for code to be translated since this start. Each worker translates for itself.
+    pub translations: u64,
+    /// The inputs since this start whose new code another worker had reached a moment before.
+    pub repeated_inputs: u64,
+    /// How often a worker has had to wait for a lock since this start.
+    pub lock_waits: u64,
+    /// The stage that the first worker is in; empty before its first turn.
+    pub stage: &'static str,
     /// What each stage has cost and found since this start.
     pub stages: Vec<StageYield>,
     /// Where a worker last mutated in memory.
@@ -145,6 +153,8 @@ pub struct StageYield {
     pub name: &'static str,
     /// Its time, summed over the workers.
     pub time: Duration,
+    /// The longest that it has kept a worker from the other stages.
+    pub longest_turn: Duration,
     /// The inputs that it added to the queue.
     pub finds: u64,
 }

@@ -11,7 +11,7 @@ use inscio_effort::{Effort, MILLISECOND};
 
 use crate::corpus::{Corpus, Testcase};
 
-/// The effort that a testcase is reckoned to have had at first, so that weights order new ones too.
+/// The least effort that a testcase is reckoned to have had at first, so that weights order new ones too.
 const HEAD_START: f64 = 2.0 * MILLISECOND as f64;
 /// A turn with this much gain, or more, halves the effort that its testcase is reckoned to have had.
 const MAX_CREDITED_GAIN: f64 = 4.0;
@@ -22,12 +22,14 @@ struct Scheduled {
     testcase: Arc<Testcase>,
     /// The effort that it has had, less credit for what came of it.
     served: f64,
+    /// What its first turn is expected to take. It pays for that in advance.
+    first_turn: f64,
     turns: u64,
 }
 
 impl Scheduled {
     fn due(&self) -> Reverse<u64> {
-        Reverse(((self.served + HEAD_START) / self.testcase.weight()) as u64)
+        Reverse(((self.served + self.first_turn) / self.testcase.weight()) as u64)
     }
 }
 
@@ -43,11 +45,20 @@ pub(crate) struct Scheduler {
 }
 
 impl Scheduler {
-    /// The testcase that is due. It stays so until [`Self::record`].
-    pub fn next(&mut self, corpus: &Corpus) -> Option<Arc<Testcase>> {
+    /// The testcase that is due. It stays so until [`Self::record`]. `cost` is that of a testcase's mutants.
+    pub fn next(
+        &mut self,
+        corpus: &Corpus,
+        cost: impl Fn(&Testcase) -> Effort,
+    ) -> Option<Arc<Testcase>> {
         let mut first_to_line_up = self.scheduled.len();
         let new = corpus.testcases_from(self.scheduled.len()).into_iter();
-        self.scheduled.extend(new.map(|testcase| Scheduled { testcase, served: 0.0, turns: 0 }));
+        self.scheduled.extend(new.map(|testcase| Scheduled {
+            first_turn: HEAD_START.max(cost(&testcase) as f64),
+            testcase,
+            served: 0.0,
+            turns: 0,
+        }));
         let culls = corpus.cull_within(self.effort_since_cull / CULL_SHARE);
         if culls != self.culls {
             (self.culls, self.effort_since_cull, first_to_line_up) = (culls, 0, 0);
@@ -86,7 +97,8 @@ mod tests {
         let (corpus, mut scheduler) = (corpus(&[(10, &[0]), (20, &[0])]), Scheduler::default());
         let mut turns = [0; 2];
         for _ in 0..1000 {
-            turns[usize::from(scheduler.next(&corpus).unwrap().length() == 20)] += 1;
+            turns[usize::from(scheduler.next(&corpus, Testcase::cost).unwrap().length() == 20)] +=
+                1;
             scheduler.record(MILLISECOND, 0.0);
         }
         assert!(turns[0] > 900 && turns[1] > 10, "{turns:?}");

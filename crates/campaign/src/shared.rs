@@ -10,17 +10,21 @@ use std::time::{Duration, Instant};
 use inscio_address::{FileAddress, ModuleMap};
 use inscio_binary::Binary;
 use inscio_engine::{Choice, Diversion, ModuleBlocks};
-use inscio_findings::Findings;
+use inscio_findings::{Finding, Findings, Kind};
 use inscio_triage::Socket;
 use rustc_hash::FxHashSet;
 
 use crate::binaries::Binaries;
 use crate::corpus::Corpus;
 use crate::dictionary::Dictionary;
+use crate::evaluator::Plan;
 use crate::limits::RunLimits;
 use crate::lock::lock;
+use crate::progress::unix_time;
 use crate::queue::Queue;
 use crate::sharing::Sources;
+use crate::stages::Planning;
+use crate::structure::grammar::Grammar;
 use crate::{Event, Mode, Options, Progress, Result};
 
 #[derive(Clone, Copy, Default)]
@@ -61,6 +65,11 @@ pub(crate) struct Shared {
     pub diversion: Mutex<Arc<Diversion>>,
     /// Set once they have moved all. Costs and coverage differ there, so the corpus starts anew.
     pub debugger_corpus: OnceLock<Arc<Corpus>>,
+    /// What runs leave out, once a worker has found any such thing.
+    pub plan: Mutex<Arc<Plan>>,
+    pub planning: Planning,
+    /// The formats of the streams in samples that the program decodes.
+    pub stream_formats: Mutex<FxHashSet<&'static str>>,
     /// Other fuzzers' inputs that wait to be run.
     pub sources: Mutex<Sources>,
     pub findings: Findings,
@@ -72,6 +81,7 @@ pub(crate) struct Shared {
     /// The module and the address of `--function`.
     pub chosen_function: OnceLock<(PathBuf, FileAddress)>,
     pub dictionary: Mutex<Dictionary>,
+    pub grammar: Option<Arc<Grammar>>,
     /// The counts that workers report. The rest of a `Progress` is filled in when it is shown.
     pub progress: Mutex<Progress>,
     pub messages: Sender<Message>,
@@ -81,6 +91,8 @@ pub(crate) struct Shared {
     /// Runs of both kinds since this start, for `Options::runs`.
     pub runs: AtomicU64,
     pub stop: AtomicBool,
+    /// A worker holds a clone of this while it confirms a crash, so that a stop waits for that.
+    pub confirming: Arc<()>,
     /// The subjects that `tell_once` has dealt with.
     pub told: Mutex<FxHashSet<String>>,
 }
@@ -145,6 +157,16 @@ impl Shared {
 
     pub fn tell(&self, event: Event) {
         self.send(Message::Event(event));
+    }
+
+    /// Tells the user of a finding that has just been confirmed.
+    pub fn announce(&self, finding: Finding) {
+        if finding.kind.is_crash() {
+            lock(&self.progress).last_crash = unix_time();
+        } else if finding.kind == Kind::Hang {
+            lock(&self.progress).last_hang = unix_time();
+        }
+        self.tell(Event::Confirmed(Box::new(finding)));
     }
 
     /// Tells the user about `subject` the first time that any worker meets it.

@@ -23,9 +23,12 @@ use crate::{Error, Event, Progress, Result, worker};
 /// How often the stop flag is looked at, and progress is told.
 const TICK: Duration = Duration::from_millis(100);
 const SAVE_EVERY: Duration = Duration::from_secs(1);
+const STATS_EVERY: Duration = Duration::from_millis(250);
 const PLOT_EVERY: Duration = Duration::from_secs(5);
 /// How long a stop waits for workers. One that is inside a long run has nothing unsaved.
-const STOP_TIMEOUT: Duration = Duration::from_secs(3);
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
+/// The same where the time is not what stops the campaign, or a crash is being confirmed.
+const PATIENT_STOP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A failed worker is replaced after a pause, but not more often than this in a minute.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
 const MAX_FAILURES: usize = 5;
@@ -143,7 +146,7 @@ impl<'a> Supervisor<'a> {
     ) {
         let started = self.shared.started;
         let (mut tell_at, mut save_at, mut plot_at) = (started, started, started);
-        let (mut look_at, mut leave_at) = (started, None);
+        let (mut look_at, mut stats_at, mut leave_at) = (started, started, None);
         while self.workers.running > 0 && leave_at.is_none_or(|time| Instant::now() < time) {
             match inbox.recv_timeout(TICK) {
                 Ok(Message::Measured(limits)) => {
@@ -180,7 +183,11 @@ impl<'a> Supervisor<'a> {
                 || self.shared.should_stop() && !waits_for_all
             {
                 self.shared.stop.store(true, Ordering::Relaxed);
-                leave_at.get_or_insert(now + STOP_TIMEOUT);
+                let is_confirming = Arc::strong_count(&self.shared.confirming) > 1;
+                let is_urgent = (is_over || stop.load(Ordering::Relaxed)) && !is_confirming;
+                leave_at.get_or_insert(
+                    now + if is_urgent { STOP_TIMEOUT } else { PATIENT_STOP_TIMEOUT },
+                );
             }
             let progress = self.progress();
             // AFL++'s tools divide by the queue's length and by the runs.
@@ -190,6 +197,9 @@ impl<'a> Supervisor<'a> {
             if is_due(&mut save_at, SAVE_EVERY) {
                 let saved = self.save(&progress, is_due(&mut plot_at, PLOT_EVERY));
                 self.check(saved);
+            } else if is_due(&mut stats_at, STATS_EVERY) {
+                let written = self.afl.write_stats(self.folder, &progress);
+                self.check(written);
             }
             if is_due(&mut tell_at, TICK) {
                 listener(Event::Progress(Box::new(progress)));

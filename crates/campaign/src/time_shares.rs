@@ -20,6 +20,16 @@ pub(crate) struct Weight {
     pub min: f64,
 }
 
+/// That of a choice which has had no turn yet.
+const FIRST_WEIGHT: Weight = Weight { max: 2.0, min: 0.1 };
+
+impl Weight {
+    /// For a choice that yields this `share` of what the best one does.
+    fn at(self, share: f64) -> f64 {
+        (self.max * share.min(1.0)).max(self.min)
+    }
+}
+
 /// Stride scheduling: the choice that is furthest behind its share goes next.
 #[derive(Default)]
 pub(crate) struct TimeShares {
@@ -34,6 +44,8 @@ struct Choice {
     served: f64,
     /// Effort that it has spent and that is not booked yet.
     deferred: Effort,
+    /// What its first turn is expected to take, until it has had that.
+    expected: Effort,
     /// One with nothing to do sets no standard for the others.
     is_busy: bool,
 }
@@ -51,13 +63,22 @@ impl TimeShares {
 
     /// The choice whose turn it is; the first of several that are equally far behind.
     pub fn next(&self) -> usize {
-        let served = |&index: &usize| self.choices[index].served;
+        let weight = FIRST_WEIGHT.at(Choice::default().rate() / self.best_rate());
+        let served = |&index: &usize| {
+            self.choices[index].served + self.choices[index].expected as f64 / weight
+        };
         (0..self.choices.len()).min_by(|a, b| served(a).total_cmp(&served(b))).unwrap_or(0)
     }
 
-    /// Lets the others spend `effort`, for each unit of their weight, before this choice has a turn.
-    pub fn delay(&mut self, index: usize, effort: Effort) {
-        self.choices[index].served += effort as f64;
+    /// Has a choice pay for its first turn, of about this `effort`, before it takes it. While the others find much, that
+    /// takes long.
+    pub fn expect(&mut self, index: usize, effort: Effort) {
+        self.choices[index].expected = effort;
+    }
+
+    /// The best rate of the choices that have work.
+    fn best_rate(&self) -> f64 {
+        self.choices.iter().filter(|choice| choice.is_busy).map(Choice::rate).fold(0.0, f64::max)
     }
 
     /// Books a turn that only prepared later ones. Its effort is spread over those, or else a choice
@@ -82,10 +103,16 @@ impl TimeShares {
         choice.recent_effort = choice.recent_effort * kept + effort;
         choice.is_busy = true;
 
-        let busy = self.choices.iter().filter(|choice| choice.is_busy);
-        let best_rate = busy.map(Choice::rate).fold(0.0, f64::max);
+        if std::mem::take(&mut choice.expected) > 0 {
+            // It has waited for the others, and must not catch up with them now.
+            let others =
+                self.choices.iter().enumerate().filter(|&(at, it)| at != index && it.expected == 0);
+            let least = others.map(|(_, it)| it.served).fold(f64::INFINITY, f64::min);
+            self.choices[index].served = if least.is_finite() { least } else { 0.0 };
+        }
+        let best_rate = self.best_rate();
         let choice = &mut self.choices[index];
-        choice.served += effort / (weight.max * choice.rate() / best_rate).max(weight.min);
+        choice.served += effort / weight.at(choice.rate() / best_rate);
     }
 
     /// Books a turn in which the choice had nothing to do. It cannot save the time up for later.

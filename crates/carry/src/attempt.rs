@@ -127,6 +127,9 @@ impl<'a> Attempt<'a> {
     }
 
     fn on(&mut self, sample: &mut Sample, payload: &[u8], method: Method<'a>) -> Step {
+        if inscio_effort::is_overdue() {
+            return Ok(());
+        }
         let mut to_site = self.take_site_path(sample)?;
         let step = method(self, sample, &mut to_site, payload);
         sample.to_site = Some(to_site);
@@ -227,7 +230,7 @@ impl<'a> Attempt<'a> {
         parts.extend(original.get(start..).zip(payload.get(start..)));
         parts.retain(|(old, new)| old != new && !old.is_empty());
         let mut inputs = Vec::new();
-        for stream in &sample.streams {
+        for stream in sample.streams() {
             for place in 0..MAX_PLACES {
                 let mut plain = stream.plain().to_vec();
                 for (old, new) in &parts {
@@ -240,7 +243,9 @@ impl<'a> Attempt<'a> {
                 }
             }
         }
-        for input in inputs.into_iter().take(2 * MAX_PLACES) {
+        for input in
+            inputs.into_iter().take(2 * MAX_PLACES).take_while(|_| !inscio_effort::is_overdue())
+        {
             self.repair_and_test(sample, input, Way::Deflate)?;
         }
         Ok(())

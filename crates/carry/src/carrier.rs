@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 
+use inscio_effort::{self as effort, Effort, MILLISECOND};
 use inscio_engine::Executor;
 
 use crate::attempt::{Attempt, AttemptLog};
@@ -79,6 +80,20 @@ impl Carrier {
         Ok(*input != before)
     }
 
+    /// Repairs `inputs` until that has taken too long, if the caller has a limit on time.
+    fn repair_all(
+        &mut self,
+        executor: &mut dyn Executor,
+        sample: &Sample,
+        inputs: &mut [Vec<u8>],
+    ) -> Result<()> {
+        const MAX_EFFORT: Effort = 500 * MILLISECOND;
+        let mut in_time = inputs.iter_mut().take_while(|_| !effort::is_overdue());
+        effort::renewed(MAX_EFFORT, || {
+            in_time.try_for_each(|input| self.repair(executor, sample, input).map(drop))
+        })
+    }
+
     /// Up to `limit` inputs, with checksums repaired, that each take a side of one of `sample`'s
     /// branches that no sample so far has taken. A sample with a wrong checksum comes back repaired.
     pub fn flip_branches(
@@ -89,15 +104,14 @@ impl Carrier {
     ) -> Result<Vec<Vec<u8>>> {
         let Some(inspector) = executor.inspector() else { return Ok(Vec::new()) };
         let run = sample.full_run(inspector, &mut self.repairer)?;
-        let fails_checksum = run.path.tests.iter().any(|test| !test.passed(&run.path.exprs));
+        let fails_checksum = run.flips_left.is_none()
+            && run.path.tests.iter().any(|test| !test.passed(&run.path.exprs));
         let mut inputs = self.flipper.flip(inspector, run, limit)?;
         if fails_checksum {
             // Mutation has found new code before a checksum test, and there may be more behind it.
             inputs.insert(0, sample.input.clone());
         }
-        for input in &mut inputs {
-            self.repair(executor, sample, input)?;
-        }
+        self.repair_all(executor, sample, &mut inputs)?;
         inputs.retain(|input| input != sample.input());
         inputs.truncate(limit);
         Ok(inputs)
@@ -114,9 +128,7 @@ impl Carrier {
         let Some(inspector) = executor.inspector() else { return Ok(Vec::new()) };
         let mut inputs =
             self.flipper.push(&mut sample.full_run(inspector, &mut self.repairer)?.path);
-        for input in &mut inputs {
-            self.repair(executor, sample, input)?;
-        }
+        self.repair_all(executor, sample, &mut inputs)?;
         Ok(inputs)
     }
 }

@@ -116,7 +116,7 @@ pub(crate) fn rewrite(
     if !is_text || !classes.switch(path, &targets, &mut input) {
         return Ok(None);
     }
-    for _ in 0..MAX_REWRITE_TRACES {
+    for _ in (0..MAX_REWRITE_TRACES).take_while(|_| !inscio_effort::is_overdue()) {
         let path = trace_path(inspector, &input, Until::Decoded(last))?;
         if !path.has_arrived {
             break;

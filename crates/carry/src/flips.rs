@@ -62,6 +62,13 @@ fn scaled(budget: Budget, times: usize, divisor: usize) -> Budget {
     Budget { conflicts, gates, steps }
 }
 
+/// The constraints of a path that are yet to be flipped, and the budget for them.
+#[derive(Debug)]
+pub(crate) struct FlipsLeft {
+    candidates: std::vec::IntoIter<usize>,
+    budget: Budget,
+}
+
 /// The sides of branches that have been seen or tried.
 #[derive(Debug, Default)]
 pub(crate) struct Flipper {
@@ -73,19 +80,24 @@ pub(crate) struct Flipper {
 }
 
 impl Flipper {
-    /// Up to `limit` inputs that each leave `path` by a side that is new. They need repair.
+    /// Up to `limit` inputs that each leave `path` by a side that is new. They need repair. If that
+    /// is overdue, the next call goes on with the rest.
     pub fn flip(
         &mut self,
         inspector: &mut dyn Inspector,
-        FullRun { path, checksums }: &mut FullRun,
+        FullRun { path, checksums, flips_left }: &mut FullRun,
         limit: usize,
     ) -> Result<Vec<Vec<u8>>> {
         let mut inputs = Vec::new();
         let factor = if path.constraints.len() <= SHORT_PATH { SHORT_PATH_FACTOR } else { 1 };
         let whole = scaled(BUDGET_PER_SAMPLE, factor, 1);
-        let mut left = whole;
-        let max_queries = limit.saturating_mul(QUERIES_PER_INPUT);
-        for index in self.candidates(path, checksums).into_iter().take(max_queries) {
+        let FlipsLeft { mut candidates, budget: mut left } =
+            flips_left.take().unwrap_or_else(|| {
+                let mut candidates = self.candidates(path, checksums);
+                candidates.truncate(limit.saturating_mul(QUERIES_PER_INPUT));
+                FlipsLeft { candidates: candidates.into_iter(), budget: whole }
+            });
+        while let Some(index) = candidates.next() {
             if inputs.len() >= limit || left.conflicts == 0 || left.gates == 0 || left.steps == 0 {
                 break;
             }
@@ -105,6 +117,10 @@ impl Flipper {
             left.conflicts = left.conflicts.saturating_sub(given.conflicts - budget.conflicts);
             left.gates = left.gates.saturating_sub(given.gates - budget.gates);
             left.steps = left.steps.saturating_sub(given.steps - budget.steps);
+            if inscio_effort::is_overdue() {
+                *flips_left = Some(FlipsLeft { candidates, budget: left });
+                break;
+            }
         }
         inputs.truncate(limit);
         Ok(inputs)
@@ -112,9 +128,12 @@ impl Flipper {
 
     /// Inputs that take some indexes of `path` that are new as far as they go. They need repair.
     pub fn push(&mut self, path: &mut Path) -> Vec<Vec<u8>> {
-        let new = path.indexes.iter().rev().filter(|index| self.pushed.insert(index.place));
-        let new = Vec::from_iter(new.take(INDEXES_PER_SAMPLE).copied());
-        new.into_iter().flat_map(|index| path.extremes(index, &mut { BUDGET_PER_INDEX })).collect()
+        let new = path.indexes.iter().rev().filter(|index| !self.pushed.contains(&index.place));
+        let new = Vec::from_iter(new.copied());
+        let in_time = new.into_iter().take_while(|_| !inscio_effort::is_overdue());
+        let taken =
+            in_time.filter(|index| self.pushed.insert(index.place)).take(INDEXES_PER_SAMPLE);
+        taken.flat_map(|index| path.extremes(index, &mut { BUDGET_PER_INDEX })).collect()
     }
 
     /// The constraints worth flipping, those never tried first.

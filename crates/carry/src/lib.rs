@@ -7,7 +7,7 @@
 //!
 //! [`Carrier`] is the way in. It traces the [`Sample`] up to the site to learn where each byte of
 //! the payload came from, and tries the cheapest [`Way`] first: copy the bytes back, repair
-//! checksums, encode a deflate [`Stream`] again, ask the solver, and last the user's command. Only
+//! checksums, encode a [`Stream`] again, ask the solver, and last the user's command. Only
 //! a run of the result decides. If none works, the [`Verdict`] names the [`Gate`], the instruction
 //! that stands in the way.
 //!
@@ -18,7 +18,6 @@ mod attempt;
 mod carrier;
 mod checksums;
 mod decoding;
-mod deflate;
 mod error;
 mod flips;
 mod gate;
@@ -28,15 +27,18 @@ mod post_process;
 mod proof;
 mod resize;
 mod sample;
+mod streams;
 mod tracing;
 mod verdict;
 
 pub use carrier::Carrier;
-pub use deflate::{Stream, unpack};
+#[doc(hidden)]
+pub use checksums::WatchedChecksums;
 pub use error::{Error, Result};
 #[doc(hidden)]
 pub use inscio_solver::Varying;
 #[doc(hidden)]
 pub use proof::{Proof, varying_at_start};
 pub use sample::Sample;
+pub use streams::{Stream, unpack};
 pub use verdict::{Carried, Discovery, Find, Gate, Verdict, Way};

@@ -61,7 +61,7 @@ pub(crate) fn minimize(
     let mut best = payload.to_vec();
     let mut keep_if_same = |best: &mut Vec<u8>, candidate: Vec<u8>| -> Result<()> {
         runs += 1;
-        if runs <= MAX_MINIMIZING_RUNS && candidate != *best {
+        if runs <= MAX_MINIMIZING_RUNS && candidate != *best && !inscio_effort::is_overdue() {
             let mut outcomes = Vec::new();
             inspector.run_in_memory(&Batch::from_iter([&candidate]), &mut outcomes)?;
             if outcomes.first().is_some_and(|outcome| is_same(discovery.outcome, outcome, &[])) {

@@ -5,6 +5,7 @@
 //! which shows where the payload's bytes come from.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use inscio_engine::{Inspector, Layout, ProbeId, Site, Slot};
 use inscio_solver::{Expr, Path, SymbolicByte, Until};
@@ -18,7 +19,7 @@ use crate::{Result, Stream, unpack};
 #[derive(Debug)]
 pub struct Sample {
     pub(crate) input: Vec<u8>,
-    pub(crate) streams: Vec<Stream>,
+    streams: OnceLock<Vec<Stream>>,
     /// The probes that it hits, once they have been asked for.
     pub(crate) probes: Option<Vec<ProbeId>>,
     /// The whole run.
@@ -44,13 +45,23 @@ pub(crate) struct SitePath {
 impl Sample {
     /// Runs nothing yet.
     pub fn new(input: Vec<u8>) -> Self {
-        let streams = Stream::find(&input);
+        let streams = OnceLock::new();
         Self { input, streams, probes: None, full_run: None, to_site: None, unpacked: None }
     }
 
     /// The input.
     pub fn input(&self) -> &[u8] {
         &self.input
+    }
+
+    pub(crate) fn streams(&self) -> &[Stream] {
+        self.streams.get_or_init(|| Stream::find(&self.input))
+    }
+
+    /// Whether flipping its branches was overdue before it was done.
+    #[doc(hidden)]
+    pub fn has_flips_left(&self) -> bool {
+        self.full_run.as_ref().is_some_and(|run| run.flips_left.is_some())
     }
 
     /// The whole run with its checksums, which is traced on first use.
@@ -83,7 +94,7 @@ impl Sample {
             let new_end = old.start + bytes.len();
             lengths::adjust(data, &Resized { old, new_end, decoded: None });
         };
-        for stream in self.streams.iter().rev() {
+        for stream in self.streams().iter().rev() {
             let Some(mut plain) = stream.stored_contents(&edited) else { continue };
             if let Some((range, bytes)) = &splice
                 && let Some((start, end)) =

@@ -17,6 +17,7 @@ thread_local! {
     static STARTED: Instant = Instant::now();
     /// What has been booked, once the thread counts.
     static BOOKED: Cell<Option<Effort>> = const { Cell::new(None) };
+    static DEADLINE: Cell<Effort> = const { Cell::new(Effort::MAX) };
 }
 
 /// Makes this thread's clock follow only what is booked with [`spend`].
@@ -37,4 +38,22 @@ pub fn spend(nanoseconds: Effort) {
 /// The time on this thread's clock.
 pub fn now() -> Effort {
     BOOKED.get().unwrap_or_else(|| STARTED.with(|started| started.elapsed().as_nanos() as u64))
+}
+
+/// Does `work`, for which [`is_overdue`] is true once it has taken `limit`.
+pub fn within<T>(limit: Effort, work: impl FnOnce() -> T) -> T {
+    let outer = DEADLINE.replace(now().saturating_add(limit));
+    let result = work();
+    DEADLINE.set(outer);
+    result
+}
+
+/// Does `work` with a new `limit` if it is within any, and else with none.
+pub fn renewed<T>(limit: Effort, work: impl FnOnce() -> T) -> T {
+    if DEADLINE.get() == Effort::MAX { work() } else { within(limit, work) }
+}
+
+/// Whether a search that could go on for long should stop, or leave the rest for later.
+pub fn is_overdue() -> bool {
+    now() > DEADLINE.get()
 }

@@ -7,6 +7,7 @@
 use std::collections::HashSet;
 
 use inscio_address::ModuleMap;
+use inscio_trace::SnapshotMemory;
 
 use crate::debugger::Debugger;
 use crate::snapshot::Snapshot;
@@ -102,7 +103,9 @@ impl Auto {
         };
         self.detours.get_or_insert_with(|| Detours { count: 0, reason: reason.into() }).count += 1;
         if self.debugger.is_none() {
-            self.debugger = Some(Debugger::new(&self.target, self.limits)?.sharing(&self.edges));
+            self.debugger = Some(
+                Debugger::new(&self.target, self.limits)?.sharing(&self.edges).without_waiting(),
+            );
         }
         Ok(self.debugger.as_mut())
     }
@@ -167,7 +170,12 @@ impl Executor for Auto {
 
     fn run_counts(&self) -> RunCounts {
         let counts = self.debugger.as_ref().map(Debugger::run_counts).unwrap_or_default();
-        RunCounts { unread: counts.unread + self.snapshot.run_counts().unread, ..counts }
+        let RunCounts { unread, fuel, translations, .. } = self.snapshot.run_counts();
+        RunCounts { unread: counts.unread + unread, fuel, translations, ..counts }
+    }
+
+    fn snapshot_memory(&self) -> Option<&dyn SnapshotMemory> {
+        Some(&self.snapshot)
     }
 
     fn divert(&mut self, diversion: &Diversion) {

@@ -11,7 +11,7 @@ use inscio_address::{Location, own_frame};
 use crate::Fault;
 
 /// How a run has failed, and where in the program's own code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CrashPlace<'a> {
     signal: Option<i32>,
     frame: Option<&'a Location>,

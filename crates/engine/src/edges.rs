@@ -5,6 +5,7 @@
 //! that share a table therefore agree on what a number means, and what one has reached is no longer
 //! new to the others. That is how a worker takes in another's input without running it.
 
+use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -41,10 +42,13 @@ pub struct EdgeTable(Arc<Mutex<Edges>>);
 
 #[derive(Debug, Default)]
 struct Edges {
-    ids: FxHashMap<PathBuf, FxHashMap<(EdgeKind, FileAddress), ProbeId>>,
+    ids: FxHashMap<OsString, FxHashMap<(EdgeKind, FileAddress), ProbeId>>,
     /// By id, the buckets that each edge has been seen in.
     seen: Vec<Buckets>,
-    seen_count: usize,
+    /// By id, whether each is a block.
+    is_block: Vec<bool>,
+    /// How many edges have been seen, and how many blocks.
+    seen_counts: [usize; 2],
     /// The ids that stand for a server's kinds of reply, and for no edge.
     replies: Range<ProbeId>,
     /// Every change of `seen`, in order.
@@ -54,8 +58,10 @@ struct Edges {
 impl EdgeTable {
     /// The number of an edge in the file `module`. A new edge gets the next one.
     pub(crate) fn id(&self, module: &Path, kind: EdgeKind, offset: FileAddress) -> ProbeId {
-        let Edges { ids, seen, .. } = &mut *self.lock();
-        *ids.entry(module.to_owned()).or_default().entry((kind, offset)).or_insert_with(|| {
+        let Edges { ids, seen, is_block, .. } = &mut *self.lock();
+        *ids.entry(module.into()).or_default().entry((kind, offset)).or_insert_with(|| {
+            is_block.resize(seen.len(), false);
+            is_block.push(kind == EdgeKind::Block);
             seen.push(0);
             seen.len() as ProbeId - 1
         })
@@ -80,7 +86,9 @@ impl EdgeTable {
         let edges = &mut *self.lock();
         let seen = &mut edges.seen[id as usize];
         if buckets & !*seen != 0 {
-            edges.seen_count += usize::from(*seen == 0 && !edges.replies.contains(&id));
+            let is_block = edges.is_block.get(id as usize) == Some(&true);
+            edges.seen_counts[usize::from(is_block)] +=
+                usize::from(*seen == 0 && !edges.replies.contains(&id));
             *seen |= buckets;
             edges.changes.push((id, buckets));
         }
@@ -91,9 +99,16 @@ impl EdgeTable {
         self.lock().changes[known..].to_vec()
     }
 
-    /// How many edges real inputs have reached.
+    /// How many edges real inputs have reached. The debugger executor's blocks are mostly the same code again, so they
+    /// count only where they are more.
     pub fn seen_count(&self) -> usize {
-        self.lock().seen_count
+        let [edges, blocks] = self.lock().seen_counts;
+        edges.max(blocks)
+    }
+
+    /// The files of the modules that have any edge or block with a number.
+    pub fn modules(&self) -> Vec<PathBuf> {
+        self.lock().ids.keys().map(PathBuf::from).collect()
     }
 
     fn lock(&self) -> MutexGuard<'_, Edges> {

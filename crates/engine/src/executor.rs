@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use inscio_address::{Location, ModuleMap};
+use inscio_trace::SnapshotMemory;
 
 use crate::{BlockMap, BlocksHit, Inspector, Limits, ProbeId, Result};
 
@@ -44,6 +45,12 @@ pub trait Executor {
         RunCounts::default()
     }
 
+    /// See [`Inspector::memory`].
+    #[doc(hidden)]
+    fn snapshot_memory(&self) -> Option<&dyn SnapshotMemory> {
+        None
+    }
+
     /// Passes these inputs to the debugger executor from now on, if it has one beside its snapshot.
     #[doc(hidden)]
     fn divert(&mut self, _diversion: &Diversion) {}
@@ -68,6 +75,10 @@ pub struct RunCounts {
     pub on_debugger: u64,
     /// The real time of all runs there.
     pub debugger_time: Duration,
+    /// The fuel that runs from a snapshot have really used, with those that only prepared or repeated others.
+    pub fuel: u64,
+    /// How often a run from a snapshot has had to wait for code to be translated.
+    pub translations: u64,
 }
 
 /// The inputs that the snapshot executor is known to run wrongly.

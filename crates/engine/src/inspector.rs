@@ -8,7 +8,7 @@ use inscio_address::Address;
 use inscio_trace::{SnapshotMemory, Trace};
 use serde::{Deserialize, Serialize};
 
-use crate::{Batch, BlockMap, Outcome, Result, Status};
+use crate::{Batch, BlockMap, Outcome, Result, Shortener, Status};
 
 /// What only an executor with a snapshot can do.
 ///
@@ -19,7 +19,8 @@ pub trait Inspector {
     fn trace(&mut self, input: &[u8], budget: usize) -> Result<(Trace, Status)>;
 
     /// The operands of a run's comparisons: for each instruction the first 31 distinct pairs,
-    /// and then the last that differed.
+    /// and then the last that differed. In a long run, one that has run some hundred times may be
+    /// followed no further.
     fn comparisons(&mut self, input: &[u8]) -> Result<Vec<Comparison>>;
 
     /// Memory as it is at the snapshot, or at the site that was entered.
@@ -45,6 +46,12 @@ pub trait Inspector {
     #[doc(hidden)]
     fn begins_among_processes(&self) -> bool {
         false
+    }
+
+    /// What shortens its runs.
+    #[doc(hidden)]
+    fn shortener(&mut self) -> Option<&mut dyn Shortener> {
+        None
     }
 }
 
@@ -130,7 +137,7 @@ pub struct Comparison {
 /// The two sides of a comparison.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Operands {
-    /// Of a `cmp` or a `sub`.
+    /// Of a `cmp`, a `sub` or a `xor` of 64 bits.
     Integers {
         /// Their size in bytes.
         size: u8,

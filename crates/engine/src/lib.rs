@@ -14,6 +14,7 @@ mod error;
 mod executor;
 pub mod heap;
 mod inspector;
+mod shortcuts;
 pub mod snapshot;
 mod unwind;
 pub mod windows;
@@ -34,4 +35,6 @@ pub use executor::{Diversion, RunCounts};
 pub use inscio_effort as effort;
 pub use inscio_process::{Limits, Platform, Scope, Source, Target, interrupt_flag};
 pub use inspector::{Buffer, Comparison, Entry, Inspector, Layout, Operands, Site, Slot};
+#[doc(hidden)]
+pub use shortcuts::{LateStart, Profile, Read, SampledFrame, Shortcuts, Shortener, StackSample};
 pub use unwind::{ReadWord, Unwinder};

@@ -13,6 +13,7 @@ use inscio_taint::Provenance;
 
 use crate::failure::Failure;
 use crate::identity::Key;
+use crate::lender::Lender;
 use crate::{Kind, Origin, Result, Step};
 
 /// The bytes of a crash's trace. A longer run has no known origin.
@@ -22,8 +23,7 @@ const TRACE_BUDGET: usize = 24 << 20;
 #[derive(Debug)]
 pub(crate) struct CauseFinder {
     pub(crate) detectors: Detectors,
-    /// Or why there is none.
-    checker: Option<Result<HeapChecker, String>>,
+    pub(crate) lender: Lender,
     tracer: Tracer,
     /// The misuses of good samples. Most inputs have them too, so they explain nothing.
     pub(crate) background: HashSet<Key>,
@@ -40,13 +40,8 @@ impl std::fmt::Debug for Tracer {
 
 impl CauseFinder {
     pub(crate) fn new(is_on: bool) -> Self {
-        let checker = (!is_on).then(|| Err("it is turned off".into()));
-        Self {
-            detectors: Detectors::ALL,
-            checker,
-            tracer: Tracer(None),
-            background: HashSet::new(),
-        }
+        let lender = if is_on { Lender::default() } else { Lender::turned_off() };
+        Self { detectors: Detectors::ALL, lender, tracer: Tracer(None), background: HashSet::new() }
     }
 
     pub(crate) fn checker(
@@ -55,14 +50,7 @@ impl CauseFinder {
         input: &[u8],
         limits: Limits,
     ) -> Result<Result<&mut HeapChecker, String>> {
-        let checker = match self.checker.take() {
-            Some(checker) => checker,
-            None => match HeapChecker::with_detectors(target, input, limits, self.detectors) {
-                Err(error) if error.is_interrupted() => return Err(error.into()),
-                started => started.map_err(|error| error.to_string()),
-            },
-        };
-        Ok(self.checker.insert(checker).as_mut().map_err(|reason| reason.clone()))
+        self.lender.get(target, input, limits, self.detectors)
     }
 
     /// What `run` shows that good samples do not.
@@ -109,7 +97,7 @@ impl CauseFinder {
             return Ok(Some(Failure { message, origin, ..failure }));
         } else if crash.kind == Kind::Abort
             && origin.is_none()
-            && let Some(Ok(checker)) = &mut self.checker
+            && let Some(Ok(checker)) = self.lender.started()
         {
             return first_throw(crash, checker, input, limits);
         }

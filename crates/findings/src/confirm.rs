@@ -19,7 +19,7 @@ use crate::failure::Failure;
 use crate::identity::Key;
 use crate::library::CallCheck;
 use crate::repeats::{MIN_FAILURES, RunCounter, Series};
-use crate::{Repeats, Result, panic};
+use crate::{Loan, Repeats, Result, panic};
 
 /// The runs for an input that has crashed in the fuzzer, for as long as none fails.
 const CANDIDATE_SERIES: Series =
@@ -109,6 +109,23 @@ impl Confirmer {
         limits: Limits,
     ) -> Result<Result<&mut HeapChecker, String>> {
         self.causes.checker(&self.target, input, limits)
+    }
+
+    /// Has another thread do `job` with that checker. Any other use of the checker then waits for it.
+    #[doc(hidden)]
+    pub fn lend_heap_checker<T: Send + 'static>(
+        &mut self,
+        input: &[u8],
+        limits: Limits,
+        job: impl FnOnce(Result<&mut HeapChecker, String>) -> Result<T> + Send + 'static,
+    ) -> Loan<T> {
+        self.causes.lender.lend(&self.target, input, limits, self.causes.detectors, job)
+    }
+
+    /// Whether such a job is under way.
+    #[doc(hidden)]
+    pub fn is_heap_checker_lent(&mut self) -> bool {
+        self.causes.lender.is_lent()
     }
 
     /// What makes its plain runs. The first call sets up their containment.

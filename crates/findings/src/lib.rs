@@ -14,6 +14,7 @@ mod findings;
 mod groups;
 mod identity;
 mod leftovers;
+mod lender;
 #[doc(hidden)]
 pub mod library;
 mod likeness;
@@ -31,6 +32,8 @@ pub use error::{Error, Result};
 pub use finding::{ConfirmedBy, Experiment, Finding, Kind, Origin, Repeats, Status, Step};
 pub use findings::{Counts, Findings};
 pub use leftovers::Leftovers;
+#[doc(hidden)]
+pub use lender::Loan;
 pub use read::{read, read_experiment, read_intact, try_read_experiment};
 pub use retry::Retry;
 pub use store::set_repeats;

@@ -5,6 +5,7 @@ mod commands;
 mod fetched;
 mod output;
 mod overwrite;
+mod profile;
 mod program;
 mod scope;
 mod sizes;

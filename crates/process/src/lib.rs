@@ -27,6 +27,7 @@ mod memory;
 mod network;
 mod path_search;
 mod platform;
+mod priority;
 #[doc(hidden)]
 pub mod procfs;
 mod root;
@@ -56,6 +57,8 @@ pub use network::{
     Recording, Role, Side, Turn, join_messages, messages, split_messages,
 };
 pub use platform::Platform;
+#[doc(hidden)]
+pub use priority::lower_priority;
 pub use root::Root;
 pub use scope::Scope;
 pub use target::{Companion, Invocation, Limits, Source, Target};

@@ -3,7 +3,7 @@
 //! Totals are kept for every instruction. Single executions, calls and comparisons are only
 //! sampled, as [`Options`] says, since a trace may hold a hundred million of them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic, Register};
@@ -12,7 +12,7 @@ use inscio_semantics::Relation;
 use inscio_trace::Summary;
 
 use crate::convention::Convention;
-use crate::data::{Data, MarkedByte};
+use crate::data::{Data, MarkedByte, Storage};
 use crate::marking::{Marking, Marks, Sets};
 use crate::ranges::{Input, Tally};
 
@@ -110,6 +110,27 @@ impl Taint {
         groups.into_iter().map(finish).collect()
     }
 
+    /// The instructions whose address in memory came from input.
+    #[doc(hidden)]
+    pub fn indexes(&self) -> impl Iterator<Item = Address> {
+        let indexes = self
+            .instructions
+            .iter()
+            .filter(|marked| marked.address_inputs().any(|it| !it.value.is_empty()));
+        indexes.map(MarkedInstruction::address)
+    }
+
+    /// The calls that have a number from input for an argument, if any calls were kept: where each returns to, and its function.
+    #[doc(hidden)]
+    pub fn numeric_calls(&self) -> BTreeSet<(Address, Address)> {
+        let is_number = |data: &Data| {
+            matches!(data.storage, Storage::General { .. })
+                && data.bytes.iter().any(|byte| byte.marks.value != Marking::default())
+        };
+        let calls = self.calls.iter().filter(|call| call.data.iter().any(is_number));
+        calls.map(|call| (call.return_address, call.function)).collect()
+    }
+
     /// As [`Self::reach`], without `push` and `pop`. A function that only saves and restores its
     /// caller's registers makes no use of them.
     #[doc(hidden)]
@@ -176,6 +197,19 @@ impl MarkedInstruction {
     /// Where it lies.
     pub fn address(&self) -> Address {
         Address(self.instruction.ip())
+    }
+
+    /// The markings of the registers that make up its address in memory.
+    #[doc(hidden)]
+    pub fn address_inputs(&self) -> impl Iterator<Item = &Input> {
+        let address = [self.instruction.memory_base(), self.instruction.memory_index()];
+        let is_in_address = move |used: Register| {
+            address.iter().any(|it| it.full_register() == used.full_register())
+        };
+        self.registers
+            .iter()
+            .filter(move |(register, _)| *register != Register::None && is_in_address(*register))
+            .map(|(_, input)| input)
     }
 }
 

@@ -11,9 +11,11 @@ pub const MAX_BATCH: usize = 4096;
 pub const MAX_JOB_EFFORT: u64 = 25_000_000;
 /// The most sites of in-memory runs that have a snapshot at once.
 pub const MAX_SITES: usize = 3;
-/// The most snapshots on the stack: the first, that of `Command::Advance`, and those at sites or that
-/// of `Command::SkipPrefix`.
-pub const MAX_SNAPSHOTS: usize = 2 + MAX_SITES;
+/// The most snapshots on the stack: the first, that of `Command::Advance`, that of `Command::SkipMessages` or
+/// `Command::SkipCalls`, and those at sites.
+pub const MAX_SNAPSHOTS: usize = 3 + MAX_SITES;
+/// The most reads of the input that are told apart in one run.
+pub const MAX_READS: usize = 1 << 14;
 /// Programs that must lie at fixed addresses may overlap. Each that does has a *layer*: a set of
 /// translations of its own. All other code is in layer 0.
 pub const MAX_LAYERS: usize = 4;
@@ -66,6 +68,8 @@ pub struct Shared {
     pub handover: Handover,
     /// The site of in-memory runs.
     pub site: SiteLayout,
+    /// The last run's reads of the input, if its job logs them.
+    pub reads: Reads,
     /// Trace events since the window was last emptied.
     pub events: Events,
     /// The running thread's vector registers, for `Request::Registers`.
@@ -111,6 +115,8 @@ coded! {
         CallEntered,
         /// That call has the first argument for its result. Answer: the result for the program.
         CallReturned,
+        /// The run has used the first argument's fuel, and its job samples stacks.
+        Sample,
         /// Runs have filled a table that none can empty, so only a new process can go on.
         Exhausted,
         /// The agent itself failed; the arguments are a signal or 0, and an address or a line.
@@ -124,7 +130,8 @@ coded! {
         /// Run the batch, stopping after the first run that is new or does not end cleanly.
         Run,
         /// Run the batch's first input to the site, and add a snapshot there to the stack. The
-        /// payload that changes nothing is left in the first output.
+        /// payload that changes nothing is left in the first output, and the addresses of the
+        /// pages that runs have lately written in the second.
         Enter,
         /// As `Run`, from that snapshot, with payloads for inputs.
         RunInMemory,
@@ -137,7 +144,11 @@ coded! {
         Advance,
         /// The batch's first input ends with a separator of messages. Add a snapshot just before the
         /// next message would arrive, from which runs take inputs that start so.
-        SkipPrefix,
+        SkipMessages,
+        /// Add such a snapshot before the system call `Job::last_call`, and log the reads on the way.
+        SkipCalls,
+        /// Run the batch's first input, and log its reads.
+        LogReads,
         /// Drop the newest snapshot.
         Leave,
     }
@@ -159,8 +170,20 @@ pub struct Job {
     pub keep_output: u32,
     /// Whether to stop after the first run and leave its probes for the host, new or not.
     pub keep_probes: u32,
+    /// The [`Judge`] of what is new.
+    pub judge: u32,
+    /// Whether runs end at `ExitKind::EarlyEnd`.
+    pub ends_early: u32,
+    /// Whether all the arguments of a call are logged that point to anything, and not only the first two.
+    pub logs_all_arguments: u32,
     /// Fuel for each run.
     pub fuel: u64,
+    /// A run that has used this much has finished.
+    pub enough_fuel: u64,
+    /// If not 0, time slices are about this short, and each ends with `Request::Sample`.
+    pub sample_fuel: u64,
+    /// The number of a system call of the run, from 1.
+    pub last_call: u64,
     /// Bytes that each run may map.
     pub memory: u64,
     /// For each layer in use, code that goes to `Cpu::target` at the job's level of probes.
@@ -259,17 +282,63 @@ pub struct RunResult {
     pub got_input: u32,
     /// Fuel used.
     pub fuel: u64,
+    /// How much of it had been used before the snapshot that the run started from.
+    pub skipped_fuel: u64,
     /// The usual nanoseconds for what fuel does not count: its new pages, and the restore.
     pub upkeep: u64,
 }
+
+/// A read of the input, or several in a row with little work between them.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct ReadRecord {
+    /// The number of the first one's system call in the run, from 1.
+    pub call: u64,
+    /// The fuel used before that.
+    pub fuel: u64,
+    /// The first offset that is read.
+    pub start: u32,
+    /// One past the last.
+    pub end: u32,
+    /// Whether anything before that call depends on the input's length.
+    pub knows_length: u64,
+}
+
+/// The reads of one run.
+#[repr(C)]
+pub struct Reads {
+    /// The last system call, as a record that has read nothing. Its `call` is 0 while nothing is logged.
+    pub running: ReadRecord,
+    /// How many there are.
+    pub count: u32,
+    /// The last one takes in all for which there is no room.
+    pub records: [ReadRecord; MAX_READS],
+}
+
+coded! {
+    /// Whose record of seen edges a run is judged by. Each has all that whole runs have seen.
+    Judge {
+        /// Whole runs of real inputs.
+        RealRuns,
+        /// Runs from a mutation in memory.
+        InMemoryRuns,
+        /// Runs of real inputs that leave out their start or their end.
+        ShortenedRuns,
+        /// Runs with other bytes in the place of a buffer.
+        Variants,
+    }
+}
+
+/// How many of those there are.
+pub const JUDGES: usize = 4;
 
 /// One byte for each probe.
 #[repr(C, align(64))]
 pub struct Coverage {
     /// How often this run took each edge, modulo 256.
     pub counts: [u8; MAX_PROBES],
-    /// The [`bucket`]s that each edge has been seen in: by real runs, and by any run.
-    pub seen: [[u8; MAX_PROBES]; 2],
+    /// The [`bucket`]s that each edge has been seen in, for each [`Judge`].
+    pub seen: [[u8; MAX_PROBES]; JUDGES],
     /// Whether this run hit each block.
     pub blocks: [u8; MAX_PROBES],
     /// Edge probes in use.
@@ -309,6 +378,8 @@ pub struct SiteLayout {
     pub address: u64,
     /// How many of its executions to let pass.
     pub occurrence: u64,
+    /// How often any hook has been entered; the agent adds to it.
+    pub executions: u64,
     /// Where the function returns to; set by the agent at the site.
     pub return_address: u64,
     /// Whether to undo the mutation there.

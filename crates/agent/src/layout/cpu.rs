@@ -117,6 +117,8 @@ coded! {
         LongRepeat,
         /// The instruction at `rip` is about to run, and the host asked to hear of it.
         Hook,
+        /// The run has come to where shortened runs end.
+        EarlyEnd,
         /// The code at `rip` may have changed; its `detail` translated bytes follow the record.
         Verify,
         /// The run has come to where the user wants it to end.

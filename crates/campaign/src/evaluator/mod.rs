@@ -5,17 +5,24 @@
 //! keeps the tally of effort and gain by which the stages get their shares of the time.
 
 mod executor;
+mod layer;
+mod layered;
+mod slow_confirmer;
 
 use std::ops::Sub;
 use std::sync::Arc;
+use std::time::Duration;
 
-use inscio_effort::{Effort, MILLISECOND};
+use inscio_effort::{self as effort, Effort, MILLISECOND};
 use inscio_engine::{Batch, Novelty, Outcome, ProbeId, Status};
-use inscio_findings::{Confirmer, Finding, Kind};
+use inscio_findings::{Confirmer, Finding};
 use rustc_hash::FxHashSet;
 
-pub(crate) use self::executor::MeteredExecutor;
+pub(crate) use self::executor::{EarlyEnd, MeteredExecutor, Plan};
+pub(crate) use self::layer::{Encoded, Layer, Place, Wrapping};
+use self::slow_confirmer::SlowConfirmer;
 use crate::corpus::{Corpus, Testcase};
+use crate::heap_check::HeapCheck;
 use crate::lock::lock;
 use crate::progress::unix_time;
 use crate::queue::Origin;
@@ -25,6 +32,8 @@ use crate::{Event, Result};
 
 const SAVING_EFFORT: Effort = 100_000;
 
+/// A batch that would take longer is run in parts.
+const MAX_BATCH_EFFORT: Effort = 500 * MILLISECOND;
 /// What a new count of a known edge is worth, where new code is worth 1 or more.
 const COUNT_GAIN: f64 = 0.1;
 const FINDING_GAIN: f64 = 8.0;
@@ -57,13 +66,26 @@ impl Sub for Tally {
 
 pub(crate) struct Evaluator {
     pub shared: Arc<Shared>,
+    /// The corpus that stages work on: that of the queue, or its buffers.
     pub corpus: Arc<Corpus>,
+    queue_corpus: Arc<Corpus>,
     pub executor: MeteredExecutor,
     pub confirmer: Confirmer,
+    /// Started for the first hang or memory hog among mutants.
+    slow_confirmer: Option<SlowConfirmer>,
+    pub heap_check: HeapCheck,
+    /// What it took to start the program.
+    pub start_effort: Effort,
     /// The first worker has these.
     pub self_checks: Option<SelfChecks>,
     /// The stage whose turn it is, for the names of the inputs that are kept.
     pub stage: &'static str,
+    /// The time that other threads have worked for that stage, and that is not booked yet.
+    pub time_beside: Duration,
+    /// How many modules its executor had loaded when they were last noted.
+    pub known_modules: usize,
+    /// Likewise, how often it had translated code.
+    pub known_translations: u64,
     /// All but its effort, which the executor counts.
     tally: Tally,
     outcomes: Vec<Outcome>,
@@ -75,7 +97,12 @@ pub(crate) struct Evaluator {
 }
 
 impl Evaluator {
-    pub fn new(shared: Arc<Shared>, corpus: Arc<Corpus>, executor: MeteredExecutor) -> Self {
+    pub fn new(
+        shared: Arc<Shared>,
+        corpus: Arc<Corpus>,
+        executor: MeteredExecutor,
+        start_effort: Effort,
+    ) -> Self {
         let mut confirmer =
             Confirmer::new(&shared.options.target).with_detectors(shared.options.detectors);
         if !shared.options.checks_heap {
@@ -83,17 +110,41 @@ impl Evaluator {
         }
         Self {
             shared,
+            queue_corpus: corpus.clone(),
             corpus,
             executor,
             confirmer,
+            heap_check: HeapCheck::default(),
+            slow_confirmer: None,
+            start_effort,
             self_checks: None,
             stage: "",
+            known_modules: 0,
+            known_translations: 0,
+            time_beside: Duration::ZERO,
             tally: Tally::default(),
             outcomes: Vec::new(),
             retry_effort: 0,
             retried_edges: FxHashSet::default(),
             last_code_at: 0,
         }
+    }
+
+    pub fn queue_corpus(&self) -> &Corpus {
+        &self.queue_corpus
+    }
+
+    pub fn is_on_buffers(&self) -> bool {
+        !Arc::ptr_eq(&self.corpus, &self.queue_corpus)
+    }
+
+    /// Does `work` with the buffers for its corpus.
+    pub fn on_buffers<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        self.corpus = self.queue_corpus.buffers();
+        let result = work(self);
+        self.corpus = self.queue_corpus.clone();
+        self.executor.select_layer(None);
+        result
     }
 
     pub fn tally(&self) -> Tally {
@@ -137,14 +188,41 @@ impl Evaluator {
 
     /// Runs mutants of `parent`, and keeps what is new or fails. One that is too long loses its end.
     pub fn evaluate(&mut self, batch: &Batch, parent: &Testcase) -> Result<()> {
-        let limit = self.shared.max_input();
+        self.evaluate_with(batch, parent, MAX_BATCH_EFFORT)
+    }
+
+    /// The same for random mutants. Those of a buffer that cannot run in memory are mostly left out.
+    pub fn evaluate_random(&mut self, batch: &Batch, parent: &Testcase) -> Result<()> {
+        self.evaluate_with(batch, parent, executor::BATCH_EFFORT)
+    }
+
+    fn evaluate_with(
+        &mut self,
+        batch: &Batch,
+        parent: &Testcase,
+        unscreened: Effort,
+    ) -> Result<()> {
+        let limit = self.executor.max_length();
         if batch.iter().any(|input| input.len() > limit) {
             let cut = batch.iter().map(|input| &input[..input.len().min(limit)]);
-            return self.evaluate(&Batch::from_iter(cut), parent);
+            return self.evaluate_with(&Batch::from_iter(cut), parent, unscreened);
         }
+        let screened = self.executor.screen(batch, unscreened)?;
+        let batch = screened.as_ref().unwrap_or(batch);
+        // The campaign's counts must move, and a stop must not wait.
+        let most = (MAX_BATCH_EFFORT / self.executor.effort_per_real_run(parent)).max(1) as usize;
+        if batch.len() <= most {
+            return self.run_and_judge(batch, parent);
+        }
+        let (inputs, shared) = (Vec::from_iter(batch.iter()), self.shared.clone());
+        let mut parts = inputs.chunks(most).take_while(|_| !shared.should_stop());
+        parts.try_for_each(|part| self.run_and_judge(&Batch::from_iter(part), parent))
+    }
+
+    fn run_and_judge(&mut self, batch: &Batch, parent: &Testcase) -> Result<()> {
         let mut outcomes = std::mem::take(&mut self.outcomes);
         let mut result = self.executor.run_batch(batch, &mut outcomes);
-        if let Some(checks) = &mut self.self_checks {
+        if let Some(checks) = self.self_checks.as_mut().filter(|_| parent.layer().is_none()) {
             checks.offer(batch, &outcomes);
         }
         // What these runs have reached is new to no worker any more, so it is kept even after an error.
@@ -168,22 +246,33 @@ impl Evaluator {
                 false => self.keep(input, outcome, Origin::Stage(self.stage, &parent.entry)),
             },
             Status::Hung => self.retry(input, outcome, parent),
+            Status::OutOfMemory => self.report_overrun(input, outcome),
             _ => self.report(input, outcome).map(drop),
         }
     }
 
     /// Puts an input whose run ended cleanly in the queue and the corpus.
     pub fn keep(&mut self, input: &[u8], outcome: &Outcome, origin: Origin) -> Result<()> {
-        inscio_effort::spend(SAVING_EFFORT);
+        effort::spend(SAVING_EFFORT);
         let has_new_code = outcome.novelty == Novelty::Code;
+        let encoded = self.executor.encode(input)?;
+        let input = encoded.as_ref().map_or(input, |it| &it.input);
         let added = self.shared.queue.add(input, origin, self.shared.elapsed(), has_new_code)?;
         let Some(entry) = added else { return Ok(()) };
         if !entry.is_sample() {
             lock(&self.shared.progress).last_find = unix_time();
         }
-        let new_edges = self.corpus.add(entry, input.len(), outcome);
+        let testcase = self.queue_corpus.add(entry.clone(), input.len(), outcome);
+        if let Some((layer, encoded)) = self.executor.layer().zip(encoded) {
+            testcase.iter().for_each(|it| lock(&it.learnt).needs_no_search = true);
+            self.queue_corpus.buffers().add_buffer(entry, layer, encoded, outcome);
+        }
+        let new_edges = testcase.map_or(0, |it| it.new_edges);
         self.tally.gain += f64::from(new_edges).sqrt().max(COUNT_GAIN);
         self.tally.finds += 1;
+        if has_new_code && new_edges == 0 {
+            lock(&self.shared.progress).repeated_inputs += 1;
+        }
         if has_new_code {
             self.last_code_at = self.executor.effort;
         }
@@ -192,27 +281,43 @@ impl Evaluator {
 
     /// Shows a run to the findings, and says whether that confirmed a new one.
     pub fn report(&mut self, input: &[u8], outcome: &Outcome) -> Result<bool> {
-        let limits = self.executor.limits.generous;
-        let confirmed = self.shared.findings.report(&mut self.confirmer, input, outcome, limits)?;
+        let (limits, input) = (self.executor.limits.generous, self.executor.real_input(input)?);
+        if input.len() > self.shared.max_input() && self.executor.layer().is_some() {
+            return Ok(false);
+        }
+        let _confirming =
+            matches!(outcome.status, Status::Crashed(_)).then(|| self.shared.confirming.clone());
+        let confirmed =
+            self.shared.findings.report(&mut self.confirmer, &input, outcome, limits)?;
         Ok(confirmed.map(|finding| self.announce(finding)).is_some())
     }
 
     /// Tells the user of a finding that has just been confirmed.
     pub fn announce(&mut self, finding: Finding) {
-        if finding.kind.is_crash() {
-            self.tally.gain += FINDING_GAIN;
-            lock(&self.shared.progress).last_crash = unix_time();
-        } else if finding.kind == Kind::Hang {
-            lock(&self.shared.progress).last_hang = unix_time();
-        }
+        self.tally.gain += if finding.kind.is_crash() { FINDING_GAIN } else { 0.0 };
         self.shared.note_modules(self.executor.unmetered().modules());
-        self.shared.tell(Event::Confirmed(Box::new(finding)));
+        self.shared.announce(finding);
+    }
+
+    /// Shows a run that was over its time or its memory to the findings, and waits for that only where effort is counted.
+    fn report_overrun(&mut self, input: &[u8], outcome: &Outcome) -> Result<()> {
+        if self.slow_confirmer.is_none() && !effort::is_counted() {
+            self.slow_confirmer = SlowConfirmer::start(self.shared.clone());
+        }
+        match &self.slow_confirmer {
+            Some(confirmer) => confirmer.offer(
+                &self.executor.real_input(input)?,
+                outcome,
+                self.executor.limits.generous,
+            ),
+            None => self.report(input, outcome).map(drop),
+        }
     }
 
     /// Gives an input that was cut off a second run, as far as the budget for those goes.
     fn retry(&mut self, input: &[u8], outcome: &Outcome, parent: &Testcase) -> Result<()> {
         let untried = outcome.probes.iter().filter(|id| !self.retried_edges.contains(id));
-        let has_new_edge = self.corpus.lacks_any(untried.copied());
+        let has_new_edge = self.queue_corpus.lacks_any(untried.copied());
         let share = if has_new_edge { NEW_EDGE_RETRY_SHARE } else { RETRY_SHARE };
         let before = self.executor.effort;
         if self.retry_effort > before / share || self.shared.should_stop() {
@@ -237,7 +342,7 @@ impl Evaluator {
             }
             self.judge(input, second, parent)?;
         } else if limits == generous {
-            self.report(input, second)?;
+            self.report_overrun(input, second)?;
             // Confirming it takes as long again.
             self.executor.effort += second.cost;
         }

@@ -9,6 +9,8 @@ mod messages;
 
 use std::sync::Arc;
 
+use inscio_engine::LateStart;
+
 use self::havoc::Editor;
 pub(crate) use self::havoc::{Material, Style, is_word_byte, replace, run_around};
 pub(crate) use self::messages::Messages;
@@ -23,17 +25,43 @@ const LIGHT_EDITS: [usize; 4] = [1, 2, 4, 8];
 const MIN_LIGHT_GROWTH: usize = 256;
 const MAX_LIGHT_GROWTH: usize = 1 << 16;
 
+/// A longer input would be read from disk for a few of its bytes.
+const MAX_DONOR_LENGTH: usize = 256 << 10;
+
+/// What may be a keyword or a name in the program's inputs.
+#[derive(Default)]
+pub(crate) struct Words {
+    /// The dictionary's.
+    tokens: Vec<Token>,
+    /// The short strings in the program's files.
+    pub strings: Vec<Vec<u8>>,
+}
+
+impl Words {
+    pub fn pick(&self, random: &mut Random) -> Option<&[u8]> {
+        let token = self
+            .tokens
+            .get(random.below(self.tokens.len()))
+            .filter(|_| self.strings.is_empty() || random.one_in(3));
+        token
+            .map(|it| &it[..])
+            .or_else(|| Some(self.strings.get(random.below(self.strings.len()))?))
+    }
+}
+
 pub(crate) struct Mutator {
     pub random: Random,
     testcases: Vec<Arc<Testcase>>,
-    tokens: Vec<Token>,
+    words: Words,
     scratch: Vec<u8>,
+    /// Mutants of an input that can start there keep the bytes that it takes to do so.
+    start: Option<LateStart>,
 }
 
 impl Mutator {
     pub fn new(seed: u64) -> Self {
-        let (testcases, tokens) = (Vec::new(), Vec::new());
-        Self { random: Random::new(seed), testcases, tokens, scratch: Vec::new() }
+        let (testcases, words) = Default::default();
+        Self { random: Random::new(seed), testcases, words, scratch: Vec::new(), start: None }
     }
 
     /// Takes in the testcases that any worker has added since the last call.
@@ -43,7 +71,11 @@ impl Mutator {
 
     /// The same for tokens.
     pub fn add_tokens(&mut self, dictionary: &Dictionary) {
-        self.tokens.extend_from_slice(&dictionary.tokens()[self.tokens.len()..]);
+        self.words.tokens.extend_from_slice(&dictionary.tokens()[self.words.tokens.len()..]);
+    }
+
+    pub fn words_and_random(&mut self) -> (&mut Words, &mut Random) {
+        (&mut self.words, &mut self.random)
     }
 
     /// Of `count` random testcases, the one with the most weight.
@@ -58,14 +90,30 @@ impl Mutator {
     /// An input to splice from, more likely a favoured one.
     pub fn donor(&mut self) -> Result<Arc<[u8]>> {
         let [first, second] = [(); 2].map(|()| self.random.pick(&self.testcases));
-        if first.is_favoured() { first } else { second }.entry.bytes()
+        let short = [first, second].into_iter().filter(|it| it.length() <= MAX_DONOR_LENGTH);
+        short.min_by_key(|it| !it.is_favoured()).map_or(Ok(Arc::default()), |it| it.bytes())
     }
 
     /// Makes `mutant` an edited copy of `input`.
     pub fn mutate(&mut self, input: &[u8], style: Style, material: Material, mutant: &mut Vec<u8>) {
         input.clone_into(mutant);
-        let Self { tokens, random, scratch, .. } = self;
+        let Self { words: Words { tokens, .. }, random, scratch, .. } = self;
         Editor { material, tokens, random, new: scratch }.edit(mutant, style);
+        self.restore_start(input, mutant);
+    }
+
+    /// Has later mutants keep the bytes that are read before `start`.
+    pub fn keep_start(&mut self, start: Option<LateStart>) {
+        self.start = start.filter(|start| !start.read().is_empty());
+    }
+
+    /// Gives those bytes of `input` back to its `mutant`.
+    pub fn restore_start(&self, input: &[u8], mutant: &mut Vec<u8>) {
+        let start = self.start.as_ref().filter(|start| start.agrees_with(input));
+        for range in start.into_iter().flat_map(LateStart::read) {
+            mutant.resize(mutant.len().max(range.end), 0);
+            mutant[range.clone()].copy_from_slice(&input[range.clone()]);
+        }
     }
 
     /// The same with only a few edits, most of them at the offsets of `focus`. It is for the stages

@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use inscio_engine::{Batch, Novelty};
+use inscio_engine::Novelty;
 
 use super::neighbours::Import;
 use crate::Result;
 use crate::evaluator::Evaluator;
-use crate::heap_check::{HeapCheck, check_heap};
+use crate::heap_check::{HeapCheck, check_now};
 use crate::lock::lock;
 use crate::queue::Origin;
 
@@ -19,13 +19,12 @@ const IDLE_PAUSE: Duration = Duration::from_millis(50);
 
 /// The part that one worker has in importing.
 pub(crate) struct Importer {
-    heap: HeapCheck,
     next_at: Instant,
 }
 
 impl Importer {
     pub fn new() -> Self {
-        Self { heap: HeapCheck::default(), next_at: Instant::now() }
+        Self { next_at: Instant::now() }
     }
 
     /// Imports for a while, if that is due.
@@ -68,8 +67,11 @@ impl Importer {
         if evaluator.report(&input, &outcome)? || !outcome.status.is_clean() {
             return Ok(true);
         }
-        if is_finding && self.heap.start(evaluator)? {
-            check_heap(evaluator, &Batch::from_iter([&input]), evaluator.executor.limits.generous)?;
+        if is_finding {
+            HeapCheck::start(evaluator, Duration::MAX)?;
+        }
+        if is_finding && evaluator.heap_check.works == Some(true) {
+            check_now(evaluator, &input)?;
         }
         // A run that crashed or was cut off may have used up the novelty of its code.
         let adds_code = || evaluator.corpus.lacks_any(outcome.probes.iter().copied());

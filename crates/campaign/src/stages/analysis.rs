@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use inscio_carry::{Carrier, Sample};
 use inscio_effort::{self as effort, Effort, MILLISECOND};
-use inscio_engine::Batch;
+use inscio_engine::{Batch, Shortcuts};
 
+use super::window::Window;
 use crate::corpus::Testcase;
 use crate::evaluator::{Evaluator, MeteredExecutor};
 use crate::lock::lock;
@@ -20,6 +21,9 @@ use crate::{Options, Result};
 const MIN_BATCH: usize = 16;
 /// A repair takes from a microsecond to many traces, so only the clock can end a batch of them.
 const MAX_BATCH_EFFORT: Effort = 20 * MILLISECOND;
+const MAX_BATCH_BYTES: usize = 32 << 20;
+/// A longer input is analysed with its streams as they are.
+const MAX_UNPACKED: usize = 1 << 20;
 /// For each byte of the testcase, and of a mutant.
 const OPENING_EFFORT: Effort = 300;
 const REPAIR_EFFORT: Effort = 50;
@@ -34,14 +38,21 @@ pub(super) struct Analysis {
     pub sample: Sample,
     /// How many checksum tests it passes; 0 until [`Analyser::learn_checksums`].
     pub checksums: usize,
+    /// Those with which it is traced. Occurrences of instructions count from their start.
+    pub shortcuts: Shortcuts,
 }
 
 impl Analysis {
-    pub fn open(evaluator: &mut Evaluator, testcase: Arc<Testcase>) -> Result<Self> {
+    pub fn open(evaluator: &mut Evaluator, window: Window) -> Result<Self> {
+        let testcase = window.testcase.clone();
         let mut input = evaluator.executor.select(&testcase)?;
-        effort::spend(input.len() as Effort * OPENING_EFFORT);
-        if let Some(unpacked) = inscio_carry::unpack(&input).filter(|unpacked| **unpacked != *input)
-            && unpacked.len() <= evaluator.shared.max_input()
+        effort::spend(input.len().min(MAX_UNPACKED) as Effort * OPENING_EFFORT);
+        let may_unpack = input.len() <= MAX_UNPACKED && testcase.layer().is_none();
+        if let Some(unpacked) = may_unpack
+            .then(|| inscio_carry::unpack(&input))
+            .flatten()
+            .filter(|unpacked| **unpacked != *input)
+            && unpacked.len() <= evaluator.shared.max_input().min(MAX_UNPACKED)
         {
             if lock(&testcase.learnt).runs_alike_unpacked.is_none() {
                 let packed_run = evaluator.executor.run(&input)?;
@@ -54,12 +65,21 @@ impl Analysis {
                 input = unpacked.into();
             }
         }
-        Ok(Self::of_mutant(testcase, input))
+        Self::of_mutant(evaluator, window, input)
     }
 
-    /// That of an `input` which has been made from `testcase`.
-    pub fn of_mutant(testcase: Arc<Testcase>, input: Arc<[u8]>) -> Self {
-        Self { testcase, sample: Sample::new(input.to_vec()), input, checksums: 0 }
+    /// That of an `input` which has been made from the testcase of `window`.
+    pub fn of_mutant(evaluator: &mut Evaluator, window: Window, input: Arc<[u8]>) -> Result<Self> {
+        let (shortcuts, sample) =
+            (window.shortcuts(evaluator, &input)?, Sample::new(input.to_vec()));
+        Ok(Self { testcase: window.testcase, sample, input, checksums: 0, shortcuts })
+    }
+
+    /// Readies the executor for a later turn's work on it.
+    pub fn resume(&self, executor: &mut MeteredExecutor) -> Result<()> {
+        executor.select(&self.testcase)?;
+        executor.take_shortcuts(&self.shortcuts);
+        Ok(())
     }
 }
 
@@ -113,7 +133,7 @@ impl Analyser {
             let resizes = mutator.random.one_in(3);
             mutator.mutate_lightly(&analysis.input, focus, resizes, mutant).map(|()| true)
         })?;
-        evaluator.evaluate(&batch, &analysis.testcase)
+        evaluator.evaluate_random(&batch, &analysis.testcase)
     }
 
     /// A batch of the mutants that `next` makes until it says false, with their checksums repaired.
@@ -123,13 +143,15 @@ impl Analyser {
         analysis: &Analysis,
         mut next: impl FnMut(&mut Vec<u8>) -> Result<bool>,
     ) -> Result<Batch> {
-        executor.select(&analysis.testcase)?;
+        analysis.resume(executor)?;
         let size = executor.batch_size(&analysis.testcase).max(MIN_BATCH);
-        let size = size.min(shared.runs_left() as usize);
+        let size = size
+            .min(shared.runs_left() as usize)
+            .min((MAX_BATCH_BYTES / analysis.input.len().max(1)).max(1));
         let (mut batch, mut mutant, started) = (Batch::default(), Vec::new(), effort::now());
         while batch.len() < size && effort::now() - started < MAX_BATCH_EFFORT && next(&mut mutant)?
         {
-            mutant.truncate(shared.max_input());
+            mutant.truncate(executor.max_length());
             if analysis.checksums > 0 {
                 let changed =
                     self.carrier.repair(executor.unmetered(), &analysis.sample, &mut mutant)?;

@@ -3,6 +3,7 @@
 //! It needs no trace, so it is cheap enough for every new testcase. Where the value stands is a guess.
 
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use inscio_address::Address;
@@ -12,6 +13,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::edit_list::EditList;
 use super::turn::Turn;
+use super::window::Window;
 use crate::Result;
 use crate::corpus::Testcase;
 use crate::dictionary::Dictionary;
@@ -34,7 +36,7 @@ const SEARCH_EFFORT: Effort = 3000;
 /// Small numbers are everywhere; only one this near the whole length is likely a length.
 const MAX_HEADER_LENGTH: u64 = 32;
 /// A string that is compared with the input becomes a token if it has such a length.
-const TOKEN_LENGTHS: std::ops::Range<usize> = 2..32;
+const TOKEN_LENGTHS: Range<usize> = 2..32;
 
 #[derive(Default)]
 pub(super) struct Compare {
@@ -44,7 +46,7 @@ pub(super) struct Compare {
 
 impl Compare {
     pub fn turn(&mut self, evaluator: &mut Evaluator, random: &mut Random) -> Result<Turn> {
-        let Evaluator { executor, corpus, shared, .. } = evaluator;
+        let executor = &mut evaluator.executor;
         if let Some((testcase, edits)) = self.current.as_mut().filter(|(_, edits)| !edits.is_done())
         {
             executor.select(testcase)?;
@@ -56,27 +58,35 @@ impl Compare {
             evaluator.evaluate(&batch, testcase)?;
             return Ok(Turn::Worked(WEIGHT));
         }
-        let Some(testcase) = corpus.take_for("compare", |_| true) else { return Ok(Turn::Idle) };
-        let input = executor.select(&testcase)?;
+        let Some(window) = Window::take(evaluator, "compare", |_| true) else {
+            return Ok(Turn::Idle);
+        };
+        let input = evaluator.executor.select(&window.testcase)?;
+        let (range, near) = (window.range(evaluator, &input)?, window.change(evaluator, &input)?);
+        let (Evaluator { executor, shared, .. }, testcase) = (evaluator, window.testcase);
         let Some(inspector) = executor.inspector() else { return Ok(Turn::Idle) };
         let comparisons = inspector.comparisons(&input)?;
-        // What the testcase changed is what brought it to new comparisons, and their bytes lie near.
-        let parent = testcase.entry.parent.map(|at| shared.queue.get(at).bytes()).transpose()?;
-        let parent = parent.unwrap_or_default();
-        let near = parent.iter().zip(&*input).take_while(|(old, new)| old == new).count();
-        let edits =
-            guess_edits(&comparisons, &input, near, &mut self.backoff, random, &shared.dictionary);
+        let edits = guess_edits(
+            &comparisons,
+            &input,
+            range,
+            near,
+            &mut self.backoff,
+            random,
+            &shared.dictionary,
+        );
         let edits = EditList::new(input, edits, executor.effort_per_run(&testcase));
         self.current = Some((testcase, edits));
         Ok(Turn::Prepared(WEIGHT))
     }
 }
 
-/// Edits of `input` for `comparisons`, the likeliest first, of which those at the offset `near` are
+/// Edits within the `window` of `input` for `comparisons`, the likeliest first, of which those at the offset `near` are
 /// likelier. Adds tokens to `dictionary` on the way.
 pub(super) fn guess_edits(
     comparisons: &[Comparison],
     input: &[u8],
+    window: Range<usize>,
     near: usize,
     backoff: &mut Backoff,
     random: &mut Random,
@@ -84,7 +94,7 @@ pub(super) fn guess_edits(
 ) -> Vec<Edit> {
     // Each edit with the number of places that matched as well as its own.
     let mut ranked = Vec::new();
-    let mut searches_left = SEARCH_BUDGET / input.len().max(1);
+    let mut searches_left = SEARCH_BUDGET / window.len().max(1);
     // The last comparisons are those that turned the input away.
     for Comparison { address, operands } in comparisons.iter().rev() {
         for side in [0, 1] {
@@ -99,7 +109,7 @@ pub(super) fn guess_edits(
                 continue;
             }
             searches_left -= 1;
-            effort::spend(SEARCH_EFFORT + input.len() as Effort);
+            effort::spend(SEARCH_EFFORT + window.len() as Effort);
             let rewrites = match operands {
                 &Operands::Integers { size, values } => {
                     let edit = length_edit(input, values[side], goal);
@@ -111,7 +121,7 @@ pub(super) fn guess_edits(
                 Operands::Bytes(memory) => memory_rewrites(&memory[side], &memory[1 - side]),
             };
             let before = ranked.len();
-            let found = place(&rewrites, input, near, &mut ranked);
+            let found = place(&rewrites, input, window.clone(), near, &mut ranked);
             if let Some(token) = found.and_then(|found| token(operands, found)) {
                 lock(dictionary).add_compared(token);
             }
@@ -127,14 +137,19 @@ pub(super) fn guess_edits(
 fn place<'a>(
     rewrites: &'a [Rewrite],
     input: &[u8],
+    window: Range<usize>,
     near: usize,
     ranked: &mut Vec<(usize, Edit)>,
 ) -> Option<&'a Rewrite> {
     let (mut first, mut left) = (None, MAX_PLACES);
     for rewrite in rewrites {
-        let from = near.saturating_sub(LOOK_BEHIND).min(input.len());
-        let later = rewrite.places(&input[from..]).map(|at| from + at).take(MAX_MATCHES);
-        let earlier = rewrite.places(input).take_while(|&at| at < from).take(MAX_MATCHES);
+        let from = near.saturating_sub(LOOK_BEHIND).clamp(window.start, window.end);
+        let later = rewrite.places(&input[from..window.end]).map(|at| from + at).take(MAX_MATCHES);
+        let earlier = rewrite
+            .places(&input[window.clone()])
+            .map(|at| window.start + at)
+            .take_while(|&at| at < from)
+            .take(MAX_MATCHES);
         let mut places: Vec<_> = later.chain(earlier).collect();
         let matches = places.len();
         places.sort_by_key(|at| at.abs_diff(near));

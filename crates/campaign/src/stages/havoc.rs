@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 
-use inscio_effort::{Effort, MILLISECOND};
+use inscio_effort::{self as effort, Effort, MILLISECOND};
 use inscio_engine::{Batch, Source};
 use inscio_process::{Message, split_messages};
 
@@ -43,6 +43,9 @@ const GROWTH_DELAY: Effort = 100 * MILLISECOND;
 /// One mutant in this many may grow up to the limit. The others stay near their parent's length.
 const LONG_MUTANT_EVERY: usize = 16;
 
+/// While runs are shortened, the other stages get this many times the effort of whole runs.
+const REST_AFTER_WHOLE: Effort = 7;
+
 #[derive(Default)]
 pub(super) struct Havoc {
     styles: TimeShares,
@@ -65,13 +68,17 @@ impl Havoc {
         mutator: &mut Mutator,
         scheduler: &mut Scheduler,
     ) -> Result<Turn> {
-        let Some(testcase) = scheduler.next(&evaluator.corpus) else { return Ok(Turn::Idle) };
+        let Some(testcase) =
+            scheduler.next(&evaluator.corpus, |it| evaluator.executor.shortened_cost(it))
+        else {
+            return Ok(Turn::Idle);
+        };
         let input = evaluator.executor.select(&testcase)?;
         testcase.was_fuzzed.store(true, Ordering::Relaxed);
         lock(&evaluator.shared.progress).current = testcase.entry.index;
 
         let style = self.styles.next();
-        let far = self.length_limit.min(evaluator.shared.max_input());
+        let far = self.length_limit.min(evaluator.executor.max_length());
         let near = (2 * input.len() + MIN_LENGTH_LIMIT).min(far);
         let is_network = evaluator.shared.options.target.source == Source::Network;
         let parent = messages_if(is_network, &input);
@@ -98,12 +105,27 @@ impl Havoc {
         }
 
         let before = evaluator.tally();
-        evaluator.evaluate(&self.batch, &testcase)?;
+        evaluator.evaluate_random(&self.batch, &testcase)?;
         let Tally { effort, gain, .. } = evaluator.tally() - before;
         self.styles.record(style, STYLE_WEIGHT, effort, gain);
         self.allow_growth(effort, gain);
         scheduler.record(effort, gain);
         Ok(Turn::Worked(WEIGHT))
+    }
+
+    /// A turn whose runs take no shortcut, for what the shortcuts hide: a crash in tearing down, or what the bytes
+    /// before a late start do.
+    pub fn whole_turn(
+        &mut self,
+        evaluator: &mut Evaluator,
+        mutator: &mut Mutator,
+        scheduler: &mut Scheduler,
+    ) -> Result<Turn> {
+        let Some(retaking) = evaluator.executor.drop_plan() else { return Ok(Turn::Idle) };
+        let started = effort::now();
+        mutator.keep_start(None);
+        self.turn(evaluator, mutator, scheduler)?;
+        Ok(Turn::Rests((effort::now() - started + retaking) * REST_AFTER_WHOLE))
     }
 
     fn allow_growth(&mut self, effort: Effort, gain: f64) {

@@ -2,11 +2,10 @@
 //! or an index. Such a mutant seldom reaches new code, so no other stage would keep it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use iced_x86::Register;
 use inscio_effort::{self as effort, Effort, MILLISECOND};
-use inscio_engine::heap::CheckedRun;
-use inscio_engine::{Batch, Limits, Status};
+use inscio_engine::{Batch, Status};
 use inscio_taint::{MarkedInstruction, Relation};
 use rustc_hash::FxHashSet;
 
@@ -17,22 +16,30 @@ use super::placement;
 use super::reach::Reach;
 use super::rotation::Rotation;
 use super::turn::Turn;
+use super::window::Window;
 use crate::corpus::{RUN_OVERHEAD, Testcase};
 use crate::edits::Edit;
 use crate::evaluator::Evaluator;
-use crate::heap_check::{HeapCheck, check_heap, check_quickly, note_checked};
+use crate::heap_check::{Checking, HeapCheck, Purpose, note_checked};
 use crate::lock::lock;
 use crate::mutator::Mutator;
 use crate::{Mode, Result};
 
 /// Starting the checker takes about a tenth of this.
 const FIRST_TURN: Effort = 300 * MILLISECOND;
+/// A program that takes longer than the first to start takes far longer under the detectors. For what it takes more, the
+/// other stages first get so many times as much.
+const USUAL_START: Effort = 200 * MILLISECOND;
+const START_FACTOR: Effort = 60;
 /// After a turn, the other stages get this many times its length: more if it only went back to a
-/// testcase that it has been through.
+/// testcase that it has been through, or worked on a buffer.
 const REST: u64 = 7;
 const LONG_REST: u64 = 30;
+/// The worker waits this long for the detectors, and then goes on beside them.
+const PATIENCE: Duration = Duration::from_millis(100);
 /// While new testcases wait, pushing overruns gets one part in this many of the stage's effort.
 const PUSH_SHARE: Effort = 4;
+const MIN_BATCH: usize = 8;
 /// A first visit tries no more edits than this, of no more bytes.
 const MAX_EDITS: usize = 1024;
 const MAX_FOCUS: usize = 256;
@@ -41,11 +48,10 @@ const MAX_INTEGER_LENGTH: u64 = 8;
 const TAINT: inscio_taint::Options<'static> =
     inscio_taint::Options { addresses: false, comparisons: 2, ..inscio_taint::Options::TOTALS };
 
-type Check = fn(&mut Evaluator, &Batch, Limits) -> Result<Vec<CheckedRun>>;
-
 #[derive(Default)]
 pub(super) struct Heap {
-    check: HeapCheck,
+    /// What the checker has been given, and when.
+    pending: Option<(Checking, Work, Effort)>,
     rotation: Rotation,
     current: Option<Visit>,
     overruns: Overruns,
@@ -53,6 +59,20 @@ pub(super) struct Heap {
     effort: Effort,
     push_effort: Effort,
 }
+
+/// Inputs for the detectors.
+struct Work {
+    inputs: Inputs,
+    purpose: Purpose,
+    rest: u64,
+}
+
+enum Inputs {
+    Testcases(Vec<Arc<Testcase>>),
+    Mutants { batch: Batch, parent: Arc<Testcase>, pushes_overrun: bool },
+}
+
+type IsEligible = fn(&Testcase) -> bool;
 
 struct Visit {
     analysis: Analysis,
@@ -68,30 +88,110 @@ impl Heap {
         mutator: &mut Mutator,
         analyser: &mut Analyser,
     ) -> Result<Turn> {
-        if self.check.works == Some(false) || effort::now() < FIRST_TURN {
+        let started = effort::now();
+        let first_turn =
+            FIRST_TURN + evaluator.start_effort.saturating_sub(USUAL_START) * START_FACTOR;
+        if let Some((checking, work, started)) = self.pending.take() {
+            return self.finish(evaluator, checking, work, started, Duration::ZERO);
+        } else if evaluator.heap_check.works == Some(false) || started < first_turn {
             return Ok(Turn::Idle);
-        } else if self.check.works.is_none() {
-            self.check.start(evaluator)?;
-            return Ok(Turn::Rests(REST));
         }
-        let (started, mut turn) = (effort::now(), Turn::Rests(REST));
+        let is_lent = evaluator.confirmer.is_heap_checker_lent();
+        if evaluator.heap_check.works.is_none() && !evaluator.is_on_buffers() {
+            let time =
+                HeapCheck::start(evaluator, if is_lent { Duration::ZERO } else { PATIENCE })?;
+            return Ok(time.map_or(Turn::Idle, |time| rest(evaluator, started, time, REST)));
+        } else if is_lent || evaluator.heap_check.works.is_none() {
+            return Ok(Turn::Idle);
+        }
+        if let Some(work) = self.next_work(evaluator, mutator, analyser)? {
+            let (inputs, limits) = match &work.inputs {
+                Inputs::Testcases(all) => {
+                    let inputs = all.iter().map(|it| it.input()).collect::<Result<_>>()?;
+                    (inputs, evaluator.executor.limits.generous)
+                }
+                Inputs::Mutants { batch, parent, .. } => {
+                    evaluator.executor.select(parent)?;
+                    let inputs = batch
+                        .iter()
+                        .map(|it| evaluator.executor.real_input(it))
+                        .collect::<Result<_>>()?;
+                    (inputs, evaluator.executor.current_limits())
+                }
+            };
+            let checking = Checking::begin(evaluator, inputs, limits, work.purpose);
+            return self.finish(evaluator, checking, work, started, PATIENCE);
+        } else if evaluator.shared.options.mode != Mode::Auto {
+            return Ok(Turn::Idle);
+        }
+        self.current = self.visit(evaluator, analyser)?;
+        self.effort += effort::now() - started;
+        Ok(Turn::Rests((effort::now() - started) * REST))
+    }
+
+    fn next_work(
+        &mut self,
+        evaluator: &mut Evaluator,
+        mutator: &mut Mutator,
+        analyser: &mut Analyser,
+    ) -> Result<Option<Work>> {
+        // The buffers' own inputs are in the queue, and are checked there.
         let is_push_due = self.overruns.has_work() && self.push_effort * PUSH_SHARE < self.effort;
         if let Some((batch, parent)) = analyser.for_detectors.pop_front() {
-            self.check_mutants(evaluator, &batch, &parent, check_heap)?;
-        } else if is_push_due || !self.check_new_testcases(evaluator)? {
-            if let Some((batch, parent)) = self.overruns.next_batch(evaluator, mutator, analyser)? {
-                self.check_mutants(evaluator, &batch, &parent, check_quickly)?;
-                self.push_effort += effort::now() - started;
-            } else if let Some(visit) = self.current.take() {
-                turn = self.mutate(evaluator, mutator, analyser, visit)?;
-            } else if evaluator.shared.options.mode == Mode::Auto {
-                self.current = self.visit(evaluator, analyser)?;
-            } else {
-                turn = Turn::Idle;
+            let inputs = Inputs::Mutants { batch, parent, pushes_overrun: false };
+            Ok(Some(Work { inputs, purpose: Purpose::Whole, rest: REST }))
+        } else if let Some(work) =
+            (!is_push_due && !evaluator.is_on_buffers()).then(|| new_testcases(evaluator)).flatten()
+        {
+            Ok(Some(work))
+        } else if let Some((batch, parent)) =
+            self.overruns.next_batch(evaluator, mutator, analyser)?
+        {
+            let inputs = Inputs::Mutants { batch, parent, pushes_overrun: true };
+            Ok(Some(Work { inputs, purpose: Purpose::Quick, rest: REST }))
+        } else {
+            let visit = self.current.take();
+            visit.map(|visit| self.mutants(evaluator, mutator, analyser, visit)).transpose()
+        }
+    }
+
+    /// Takes in the runs of `work`, if they are over within `patience`.
+    fn finish(
+        &mut self,
+        evaluator: &mut Evaluator,
+        checking: Checking,
+        work: Work,
+        started: Effort,
+        patience: Duration,
+    ) -> Result<Turn> {
+        let resumed = if patience.is_zero() { effort::now() } else { started };
+        let Some(checked) = checking.finish(evaluator, patience)? else {
+            self.pending = Some((checking, work, started));
+            return Ok(Turn::Idle);
+        };
+        let spent = effort::now() - started;
+        self.effort += spent;
+        match &work.inputs {
+            Inputs::Testcases(testcases) => {
+                for (testcase, run) in testcases.iter().zip(&checked.runs) {
+                    note_checked(evaluator, testcase, run);
+                    self.overruns.note(&testcase.bytes()?, run, testcase);
+                }
+            }
+            Inputs::Mutants { batch, parent, pushes_overrun } => {
+                self.push_effort += if *pushes_overrun { spent } else { 0 };
+                let runs = || batch.iter().zip(&checked.runs);
+                runs().for_each(|(input, run)| self.overruns.note(input, run, parent));
+                let crashed = runs().filter(|(_, run)| matches!(run.status, Status::Crashed(_)));
+                evaluator.executor.select(parent)?;
+                // The crash may lie in what a batch's runs leave out.
+                for (input, _) in crashed {
+                    let outcome = evaluator.executor.run(input)?;
+                    evaluator.judge(input, &outcome, parent)?;
+                }
             }
         }
-        self.effort += effort::now() - started;
-        Ok(turn)
+        Ok(rest(evaluator, resumed, checked.time, work.rest))
     }
 
     fn visit(
@@ -102,16 +202,15 @@ impl Heap {
         let Some(testcase) = self.rotation.next(&evaluator.corpus, "heap mutants") else {
             return Ok(None);
         };
-        if lock(&testcase.learnt).heap_errors.is_none() {
-            self.check_testcases(evaluator, std::slice::from_ref(&testcase), check_heap)?;
-        }
         // Its mutants would mostly repeat a misuse that it has, unless the samples have that too.
-        let is_sound = lock(&testcase.learnt).heap_errors <= Some(self.check.usual_errors);
+        let is_sound =
+            lock(&testcase.learnt).heap_errors <= Some(evaluator.heap_check.usual_errors);
         self.rotation.record(&testcase, is_sound);
         if !is_sound {
             return Ok(None);
         }
-        let mut analysis = Analysis::open(evaluator, testcase.clone())?;
+        let mut analysis =
+            Analysis::open(evaluator, Window { testcase: testcase.clone(), number: 0 })?;
         if analyser.are_checksums_common() {
             analyser.learn_checksums(&mut evaluator.executor, &mut analysis)?;
         }
@@ -130,81 +229,72 @@ impl Heap {
         Ok(Some(Visit { analysis, edits, focus, rest }))
     }
 
-    fn mutate(
+    fn mutants(
         &mut self,
         evaluator: &mut Evaluator,
         mutator: &mut Mutator,
         analyser: &mut Analyser,
         mut visit: Visit,
-    ) -> Result<Turn> {
+    ) -> Result<Work> {
         let Visit { analysis, edits, focus, rest } = &mut visit;
         // A visit ends with a batch of random mutants.
-        let (is_last, turn) = (edits.is_done(), Turn::Rests(*rest));
+        let (is_last, rest, parent) = (edits.is_done(), *rest, analysis.testcase.clone());
+        // The detectors take real inputs only, so a buffer's batch is no larger than others.
+        let executor = &evaluator.executor;
+        let mut room =
+            0..executor.batch_size_at(executor.effort_per_real_run(&parent)).max(MIN_BATCH);
         let batch = analyser.repaired_batch(evaluator, analysis, |mutant| {
-            if !is_last {
+            if room.next().is_none() {
+                return Ok(false);
+            } else if !is_last {
                 return Ok(edits.apply_next(mutant));
             }
             let resizes = mutator.random.one_in(2);
             mutator.mutate_lightly(&analysis.input, focus, resizes, mutant).map(|()| true)
         })?;
-        self.check_mutants(evaluator, &batch, &analysis.testcase, check_heap)?;
         self.current = (!is_last).then_some(visit);
-        Ok(turn)
+        let inputs = Inputs::Mutants { batch, parent, pushes_overrun: false };
+        Ok(Work { inputs, purpose: Purpose::Whole, rest })
     }
+}
 
-    fn check_mutants(
-        &mut self,
-        evaluator: &mut Evaluator,
-        batch: &Batch,
-        parent: &Arc<Testcase>,
-        check: Check,
-    ) -> Result<()> {
-        evaluator.executor.select(parent)?;
-        let runs = check(evaluator, batch, evaluator.executor.current_limits())?;
-        batch.iter().zip(&runs).for_each(|(input, run)| self.overruns.note(input, run, parent));
-        let crashed =
-            batch.iter().zip(runs).filter(|(_, run)| matches!(run.status, Status::Crashed(_)));
-        evaluator.evaluate(&crashed.map(|(input, _)| input).collect(), parent)
-    }
+/// The end of a turn that began at `started`, and took in runs for which the checker needed `time`.
+fn rest(evaluator: &mut Evaluator, started: Effort, time: Duration, factor: u64) -> Turn {
+    // For that long it had half of the worker's core, and the other stages had the other half.
+    let beside =
+        if effort::is_counted() { Duration::ZERO } else { time.saturating_sub(PATIENCE) / 2 };
+    evaluator.time_beside += beside;
+    let factor = if evaluator.is_on_buffers() { factor.max(LONG_REST) } else { factor };
+    Turn::Rests((effort::now() - started) * factor + beside.as_nanos() as Effort * (factor - 1))
+}
 
-    /// Checks a batch of testcases that no worker has, and says whether there were any. One that has only new counts
-    /// of known edges is looked at for unset values once no unchecked one waits.
-    fn check_new_testcases(&mut self, evaluator: &mut Evaluator) -> Result<bool> {
-        let is_unchecked = |testcase: &Testcase| lock(&testcase.learnt).heap_errors.is_none();
-        let testcases = take_batch(evaluator, "heap", is_unchecked);
-        let (notable, others): (Vec<_>, Vec<_>) =
-            testcases.iter().cloned().partition(|it| it.is_notable());
-        self.check_testcases(evaluator, &notable, check_heap)?;
-        self.check_testcases(evaluator, &others, check_quickly)?;
-        if !testcases.is_empty() {
-            return Ok(true);
-        }
-        let others = take_batch(evaluator, "unset", |it| !it.is_notable());
-        self.check_testcases(evaluator, &others, check_heap)?;
-        Ok(!others.is_empty())
-    }
+/// A batch of testcases that no worker has checked. One that has only new counts of known edges is looked at for unset
+/// values once no unchecked one waits.
+fn new_testcases(evaluator: &Evaluator) -> Option<Work> {
+    let tasks: [(_, IsEligible, _); 3] = [
+        ("heap", |it| it.is_notable() && is_unchecked(it), Purpose::Whole),
+        ("heap quickly", |it| !it.is_notable() && is_unchecked(it), Purpose::Quick),
+        ("unset", |it| !it.is_notable(), Purpose::Whole),
+    ];
+    tasks.into_iter().find_map(|(task, is_eligible, purpose)| {
+        let testcases = take_batch(evaluator, task, is_eligible);
+        (!testcases.is_empty()).then_some(Work {
+            inputs: Inputs::Testcases(testcases),
+            purpose,
+            rest: REST,
+        })
+    })
+}
 
-    fn check_testcases(
-        &mut self,
-        evaluator: &mut Evaluator,
-        testcases: &[Arc<Testcase>],
-        check: Check,
-    ) -> Result<()> {
-        let batch = testcases.iter().map(|it| it.entry.bytes()).collect::<Result<Batch>>()?;
-        let runs = check(evaluator, &batch, evaluator.executor.limits.generous)?;
-        for ((testcase, input), run) in testcases.iter().zip(batch.iter()).zip(runs) {
-            note_checked(evaluator, testcase, &run);
-            self.overruns.note(input, &run, testcase);
-        }
-        Ok(())
-    }
+fn is_unchecked(testcase: &Testcase) -> bool {
+    lock(&testcase.learnt).heap_errors.is_none()
 }
 
 /// About a millisecond's worth of the testcases that are not yet taken for `task`.
 fn take_batch(
     evaluator: &Evaluator,
     task: &'static str,
-    is_eligible: fn(&Testcase) -> bool,
+    is_eligible: IsEligible,
 ) -> Vec<Arc<Testcase>> {
     let (mut testcases, mut effort) = (Vec::new(), 0);
     while effort < MILLISECOND
@@ -224,13 +314,9 @@ fn size_offsets(reach: &Reach) -> Arc<[u32]> {
     };
     let instructions = &reach.taint.instructions;
     let sizes = instructions.iter().filter(allocates).flat_map(|marked| &marked.registers);
-    let indexes = instructions.iter().flat_map(|marked| {
-        let address = [marked.instruction.memory_base(), marked.instruction.memory_index()];
-        let is_in_address =
-            move |used: Register| address.iter().any(|r| r.full_register() == used.full_register());
-        marked.registers.iter().filter(move |(register, _)| is_in_address(*register))
-    });
-    let fields = sizes.chain(indexes).flat_map(|(_, input)| input.value.iter().cloned());
+    let indexes = instructions.iter().flat_map(MarkedInstruction::address_inputs);
+    let fields =
+        sizes.map(|(_, input)| input).chain(indexes).flat_map(|input| input.value.iter().cloned());
     let fields = fields.filter(|field| field.end - field.start <= MAX_INTEGER_LENGTH).flatten();
     let bounds = reach.taint.comparisons.iter().filter(|test| test.relation == Relation::Order);
     let bounds = bounds

@@ -5,9 +5,10 @@
 //! that it uses.
 
 mod analysis;
+mod buffers;
 mod compare;
-mod deflate;
 mod edit_list;
+mod grammar;
 mod havoc;
 mod heap;
 mod in_memory;
@@ -16,23 +17,30 @@ mod placement;
 mod reach;
 mod repair;
 mod rotation;
+mod shortcuts;
 mod solve;
 mod strings;
+mod structure;
 mod sweep;
 mod taint;
+mod team;
 mod trim;
 mod turn;
+mod window;
+mod window_havoc;
 
-pub(crate) use self::analysis::Analyser;
+use self::analysis::Analyser;
 pub(crate) use self::in_memory::find_function;
-pub(crate) use self::turn::Turn;
+pub(crate) use self::shortcuts::Planning;
+pub(crate) use self::team::Team;
+use self::turn::Turn;
 use crate::evaluator::Evaluator;
 use crate::mutator::Mutator;
 use crate::scheduler::Scheduler;
 use crate::{Mode, Result};
 
 /// The parts of a worker, as it lends them for one turn.
-pub(crate) struct Parts<'a> {
+struct Parts<'a> {
     pub evaluator: &'a mut Evaluator,
     pub mutator: &'a mut Mutator,
     pub scheduler: &'a mut Scheduler,
@@ -45,49 +53,120 @@ type TakeTurn = Box<dyn FnMut(Parts) -> Result<Turn>>;
 pub(crate) struct Stage {
     /// Its name in the queue's file names and in `fuzzer_stats`.
     pub name: &'static str,
-    /// About how many runs its first turn costs. It waits until the others have had as much, since
-    /// early on plain mutation finds the same things sooner.
-    pub start_cost: u64,
-    pub turn: TakeTurn,
+    /// It waits until the campaign has made this many runs, since early on plain mutation finds the same things sooner.
+    pub first_run: u64,
+    /// Whether its first turn takes a trace, which it must then pay for in advance.
+    pub traces: bool,
+    turn: TakeTurn,
+}
+
+impl Stage {
+    /// One that keeps `state` between its turns.
+    fn new<T: 'static>(
+        name: &'static str,
+        first_run: u64,
+        mut state: T,
+        turn: fn(&mut T, Parts) -> Result<Turn>,
+    ) -> Self {
+        Self {
+            name,
+            first_run,
+            traces: false,
+            turn: Box::new(move |parts| turn(&mut state, parts)),
+        }
+    }
+
+    fn tracing(self) -> Self {
+        Self { traces: true, ..self }
+    }
 }
 
 /// The stages of the campaign's mode, as far as the worker's executor allows them.
 pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
-    let can_inspect = evaluator.executor.inspector().is_some();
-    let options = &evaluator.shared.options;
-    let is_auto = options.mode == Mode::Auto;
-    let mut stages = Vec::new();
-    let mut add = |name, start_cost, turn: TakeTurn| stages.push(Stage { name, start_cost, turn });
-
-    if is_auto || options.mode == Mode::Input {
-        let mut havoc = havoc::Havoc::new(&evaluator.corpus);
-        let (mut sweep, mut heap) = (sweep::Sweep::default(), heap::Heap::default());
-        add("havoc", 0, Box::new(move |p| havoc.turn(p.evaluator, p.mutator, p.scheduler)));
-        add("sweep", 0, Box::new(move |p| sweep.turn(p.evaluator)));
-        add("trim", 0, Box::new(|p| trim::turn(p.evaluator)));
-        if options.checks_heap && can_inspect {
-            add("heap", 0, Box::new(move |p| heap.turn(p.evaluator, p.mutator, p.analyser)));
-        }
+    let (can_inspect, shared) =
+        (evaluator.executor.inspector().is_some(), evaluator.shared.clone());
+    let (options, mut stages) = (&shared.options, Vec::new());
+    if matches!(options.mode, Mode::Auto | Mode::Input) {
+        stages = for_any_bytes(evaluator);
     }
-    if is_auto {
-        let (mut deflate, mut strings) = (deflate::Deflate::default(), strings::Strings::default());
-        add("deflate", 0, Box::new(move |p| deflate.turn(p.evaluator, p.mutator)));
-        add("strings", 500, Box::new(move |p| strings.turn(p.evaluator, p.mutator)));
+    if options.mode == Mode::Auto {
+        let buffers = buffers::Buffers::default();
+        stages.push(Stage::new("buffers", 100, buffers, |it, p| {
+            it.turn(p.evaluator, &mut p.mutator.random)
+        }));
     }
-    if is_auto && can_inspect {
-        let mut compare = compare::Compare::default();
-        let (mut repair, mut taint) = (repair::Repair::default(), taint::TaintStage::default());
-        add("compare", 200, Box::new(move |p| compare.turn(p.evaluator, &mut p.mutator.random)));
-        add("repair", 1000, Box::new(move |p| repair.turn(p.evaluator, p.mutator, p.analyser)));
-        add("taint", 1500, Box::new(move |p| taint.turn(p.evaluator, p.mutator, p.analyser)));
+    if options.mode == Mode::Auto && can_inspect {
+        let (planner, windows) =
+            (shortcuts::Planner::default(), window_havoc::WindowHavoc::default());
+        stages.extend([
+            Stage::new("shortcuts", 0, planner, |it, p| it.turn(p.evaluator)),
+            Stage::new("whole", 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
+                it.whole_turn(p.evaluator, p.mutator, p.scheduler)
+            }),
+            Stage::new("window", 0, windows, |it, p| it.turn(p.evaluator, p.mutator)),
+        ]);
     }
     if options.mode != Mode::Input && can_inspect {
-        let mut stage = in_memory::InMemory::default();
-        let cost = if options.function.is_some() { 0 } else { 3000 };
-        add("in-memory", cost, Box::new(move |p| stage.turn(p.evaluator, p.mutator, p.analyser)));
+        let stage = Stage::new("in-memory", 9000, in_memory::InMemory::default(), |it, p| {
+            it.turn(p.evaluator, p.mutator, p.analyser)
+        });
+        stages.push(if options.function.is_some() {
+            Stage { first_run: 0, ..stage }
+        } else {
+            stage.tracing()
+        });
     }
-    if is_auto && can_inspect {
-        add("solve", 5000, Box::new(|p| solve::turn(p.evaluator, p.analyser)));
+    stages
+}
+
+/// The stages that work alike on inputs and on buffers.
+fn for_any_bytes(evaluator: &mut Evaluator) -> Vec<Stage> {
+    let (can_inspect, options) =
+        (evaluator.executor.inspector().is_some(), &evaluator.shared.options);
+    // Trimming goes first, so that a long sample has short copies from the start.
+    let mut stages = vec![
+        Stage::new("trim", 0, trim::Trim::default(), |it, p| it.turn(p.evaluator)),
+        Stage::new("havoc", 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
+            it.turn(p.evaluator, p.mutator, p.scheduler)
+        }),
+        Stage::new("sweep", 0, sweep::Sweep::default(), |it, p| it.turn(p.evaluator)),
+    ];
+    if options.checks_heap && can_inspect {
+        stages.push(Stage::new("heap", 0, heap::Heap::default(), |it, p| {
+            it.turn(p.evaluator, p.mutator, p.analyser)
+        }));
+    }
+    if options.mode == Mode::Auto {
+        stages.push(Stage::new("strings", 1000, strings::Strings::default(), |it, p| {
+            it.turn(p.evaluator, p.mutator)
+        }));
+        stages.push(Stage::new("structure", 100, structure::Structure::default(), |it, p| {
+            it.turn(p.evaluator, p.mutator)
+        }));
+    }
+    if let Some(grammar) = evaluator.shared.grammar.clone() {
+        stages.push(Stage::new("grammar", 0, grammar::Generator::new(grammar), |it, p| {
+            it.turn(p.evaluator, p.mutator)
+        }));
+    }
+    if options.mode == Mode::Auto && can_inspect {
+        stages.extend([
+            Stage::new("compare", 500, compare::Compare::default(), |it, p| {
+                it.turn(p.evaluator, &mut p.mutator.random)
+            }),
+            Stage::new("repair", 3000, repair::Repair::default(), |it, p| {
+                it.turn(p.evaluator, p.mutator, p.analyser)
+            })
+            .tracing(),
+            Stage::new("taint", 4000, taint::TaintStage::default(), |it, p| {
+                it.turn(p.evaluator, p.mutator, p.analyser)
+            })
+            .tracing(),
+            Stage::new("solve", 15_000, solve::Solve::default(), |it, p| {
+                it.turn(p.evaluator, p.analyser)
+            })
+            .tracing(),
+        ]);
     }
     stages
 }

@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 
 use super::analysis::{Analyser, Analysis};
 use super::reach::Reach;
+use super::window::Window;
 use crate::Result;
 use crate::corpus::Testcase;
 use crate::evaluator::Evaluator;
@@ -100,6 +101,7 @@ impl Overruns {
             self.current.take_if(|it| it.mutants_left == 0)
             && overrun.is_suspect
         {
+            analysis.resume(&mut evaluator.executor)?;
             report_local_overrun(evaluator, &analysis.input, &overrun.place)?;
         }
         if self.current.is_none() {
@@ -135,7 +137,8 @@ impl Overruns {
         };
         self.places.entry(overrun.place.clone()).or_default().inputs += 1;
         evaluator.executor.select(&parent)?;
-        let mut analysis = Analysis::of_mutant(parent, input);
+        let mut analysis =
+            Analysis::of_mutant(evaluator, Window { testcase: parent, number: 0 }, input)?;
         if analyser.are_checksums_common() {
             analyser.learn_checksums(&mut evaluator.executor, &mut analysis)?;
         }

@@ -5,6 +5,7 @@ use inscio_effort::{self as effort, Effort, MILLISECOND};
 use super::analysis::{Analyser, Analysis};
 use super::rotation::Rotation;
 use super::turn::Turn;
+use super::window::Window;
 use crate::evaluator::Evaluator;
 use crate::mutator::Mutator;
 use crate::time_shares::Weight;
@@ -52,7 +53,7 @@ impl Repair {
             return Ok(Turn::Idle);
         };
         let started = effort::now();
-        let mut analysis = Analysis::open(evaluator, testcase)?;
+        let mut analysis = Analysis::open(evaluator, Window::next_of(testcase, "repair"))?;
         analyser.learn_checksums(&mut evaluator.executor, &mut analysis)?;
         let budget = ((effort::now() - started) * BUDGET_FACTOR).max(MIN_BUDGET);
         let needed_before = analyser.repairs_needed;

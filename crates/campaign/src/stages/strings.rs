@@ -5,7 +5,8 @@
 
 use std::path::PathBuf;
 
-use inscio_engine::{Batch, Executor, Target};
+use inscio_effort as effort;
+use inscio_engine::Batch;
 use rustc_hash::FxHashSet;
 
 use super::turn::Turn;
@@ -18,6 +19,8 @@ use crate::time_shares::Weight;
 const WEIGHT: Weight = Weight { max: 3.0, min: 0.05 };
 /// A turn takes the best of this many random testcases.
 const CANDIDATES: usize = 4;
+/// New modules are looked for ever more seldom, but every so many turns at least.
+const GATHER_EVERY: u64 = 256;
 const MAX_WORDS_PER_MUTANT: usize = 2;
 /// How far ahead of a random offset a word of the input is looked for.
 const WORD_SEARCH: usize = 64;
@@ -38,53 +41,60 @@ const POSITIONS: [Position; 8] = {
 
 #[derive(Default)]
 pub(super) struct Strings {
-    words: Vec<Vec<u8>>,
-    /// The modules that they come from.
+    /// The modules whose words the mutator has, or is to get.
     modules: FxHashSet<PathBuf>,
+    /// Those of them whose words are yet to be read.
+    unread: Vec<PathBuf>,
     turns: u64,
     batch: Batch,
 }
 
 impl Strings {
     pub fn turn(&mut self, evaluator: &mut Evaluator, mutator: &mut Mutator) -> Result<Turn> {
-        let (testcase, random) = (mutator.best_of(CANDIDATES), &mut mutator.random);
+        let testcase = mutator.best_of(CANDIDATES);
+        if !evaluator.corpus.can_afford(&testcase) {
+            return Ok(Turn::Idle);
+        }
         let input = evaluator.executor.select(&testcase)?;
         self.turns += 1;
-        if self.turns.is_power_of_two() {
-            self.gather(evaluator.executor.unmetered(), &evaluator.shared.options.target, &input)?;
+        if self.turns.is_power_of_two() || self.turns.is_multiple_of(GATHER_EVERY) {
+            self.gather(evaluator);
         }
-        if self.words.is_empty() {
+        while !effort::is_overdue()
+            && let Some(path) = self.unread.pop()
+        {
+            mutator.words_and_random().0.strings.extend(inscio_binary::words(&path));
+        }
+        if mutator.words_and_random().0.strings.is_empty() {
             return Ok(Turn::Idle);
         }
         self.batch.clear();
         let mut mutant = Vec::new();
         for _ in 0..evaluator.executor.batch_size(&testcase) {
             input[..].clone_into(&mut mutant);
+            let (words, random) = mutator.words_and_random();
             for _ in 0..=random.below(MAX_WORDS_PER_MUTANT) {
-                put(&random.pick(&self.words)[..], &mut mutant, random);
+                put(&random.pick(&words.strings)[..], &mut mutant, random);
             }
+            mutator.restore_start(&input, &mut mutant);
             self.batch.push(&mutant);
         }
-        evaluator.evaluate(&self.batch, &testcase)?;
+        evaluator.evaluate_random(&self.batch, &testcase)?;
         Ok(Turn::Worked(WEIGHT))
     }
 
-    /// Adds the words of the modules that work on `input`, other than the C library.
-    fn gather(&mut self, executor: &mut dyn Executor, target: &Target, input: &[u8]) -> Result<()> {
-        let mut paths = vec![target.main_module()];
-        if let Some(inspector) = executor.inspector() {
-            let comparisons = inspector.comparisons(input)?;
-            let used = executor.modules().iter().filter(|module| {
-                !module.is_runtime()
-                    && target.scope.covers(&module.name)
-                    && comparisons.iter().any(|test| module.range.contains(&test.address))
-            });
-            paths = used.map(|module| module.path.clone()).collect();
-        }
-        for path in paths.into_iter().filter(|path| self.modules.insert(path.clone())) {
-            self.words.extend(inscio_binary::words(&path));
-        }
-        Ok(())
+    /// Notes the modules that runs have come into, other than the C library.
+    fn gather(&mut self, evaluator: &mut Evaluator) {
+        let (entered, main) = (
+            evaluator.queue_corpus().edges.modules(),
+            evaluator.shared.options.target.main_module(),
+        );
+        let modules = evaluator.executor.unmetered().modules().iter();
+        let used = modules
+            .filter(|it| !it.is_runtime() && entered.contains(&it.path))
+            .map(|it| it.path.clone());
+        let paths = used.chain(entered.is_empty().then_some(main));
+        self.unread.extend(paths.filter(|path| self.modules.insert(path.clone())));
     }
 }
 

@@ -4,7 +4,6 @@
 //! edits go to the bytes that the best-ranked functions test.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use inscio_effort::{self as effort, Effort};
 use rustc_hash::FxHashSet;
@@ -15,6 +14,7 @@ use super::edit_list::EditList;
 use super::placement;
 use super::reach::Reach;
 use super::turn::Turn;
+use super::window::Window;
 use crate::Result;
 use crate::corpus::Testcase;
 use crate::evaluator::Evaluator;
@@ -53,10 +53,10 @@ impl TaintStage {
         analyser: &mut Analyser,
     ) -> Result<Turn> {
         let Some(Visit { analysis, edits, focus, budget }) = &mut self.current else {
-            let Some(testcase) = evaluator.corpus.take_for("taint", Testcase::is_notable) else {
+            let Some(window) = Window::take(evaluator, "taint", Testcase::is_notable) else {
                 return Ok(Turn::Idle);
             };
-            self.current = self.analyse(evaluator, &mut mutator.random, analyser, testcase)?;
+            self.current = self.analyse(evaluator, &mut mutator.random, analyser, window)?;
             return Ok(Turn::Prepared(WEIGHT));
         };
         if edits.is_done() {
@@ -79,10 +79,10 @@ impl TaintStage {
         evaluator: &mut Evaluator,
         random: &mut Random,
         analyser: &mut Analyser,
-        testcase: Arc<Testcase>,
+        window: Window,
     ) -> Result<Option<Visit>> {
         let started = effort::now();
-        let mut analysis = Analysis::open(evaluator, testcase)?;
+        let mut analysis = Analysis::open(evaluator, window)?;
         if analyser.are_checksums_common() || analyser.repairs_offered == 0 {
             analyser.learn_checksums(&mut evaluator.executor, &mut analysis)?;
         }
@@ -92,7 +92,8 @@ impl TaintStage {
         if let Some(inspector) = evaluator.executor.inspector().filter(|_| analysis.checksums > 0) {
             let (comparisons, backoff) = (inspector.comparisons(&input)?, &mut self.guess_backoff);
             let dictionary = &evaluator.shared.dictionary;
-            edits.extend(guess_edits(&comparisons, &input, 0, backoff, random, dictionary));
+            let window = analysis.shortcuts.window.clone().unwrap_or(0..input.len());
+            edits.extend(guess_edits(&comparisons, &input, window, 0, backoff, random, dictionary));
         }
         let edits =
             EditList::new(input, edits, evaluator.executor.effort_per_run(&analysis.testcase));

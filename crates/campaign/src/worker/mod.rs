@@ -11,26 +11,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
-use inscio_effort::{self as effort, Effort, MILLISECOND};
+use inscio_effort as effort;
 use inscio_triage::Socket;
 
 use self::status::CorpusCounts;
 use crate::evaluator::{Evaluator, MeteredExecutor};
 use crate::limits::RunLimits;
 use crate::lock::lock;
-use crate::mutator::Mutator;
-use crate::scheduler::Scheduler;
 use crate::self_check::SelfChecks;
 use crate::shared::{Message, Shared, WorkerId};
 use crate::sharing::Importer;
-use crate::stages::{self, Analyser, Parts, Turn};
-use crate::time_shares::{TimeShares, Weight};
+use crate::stages::{self, Team};
 use crate::{Error, Event, Mode, Result};
-
-/// However slow the program, every stage gets its first turn within some seconds.
-const MAX_START_DELAY: Effort = 3000 * MILLISECOND;
-/// A stage that rests is never held back by its weight.
-const RESTING_WEIGHT: Weight = Weight { max: 10.0, min: 10.0 };
 
 /// The first worker: it measures the limits from `samples`, and then fuzzes like the others.
 pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
@@ -96,6 +88,7 @@ fn start(shared: Arc<Shared>, limits: RunLimits) -> Result<Evaluator> {
         effort::count();
     }
     let (target, (choice, corpus)) = (&shared.options.target, shared.executor_and_corpus());
+    let started = effort::now();
     let (executor, fallback) =
         inscio_engine::open_sharing(target, limits.generous, choice, &corpus.edges)?;
     if let Some(reason) = fallback {
@@ -103,7 +96,8 @@ fn start(shared: Arc<Shared>, limits: RunLimits) -> Result<Evaluator> {
             format!("using the debugger executor, which is slower and checks no heap: {reason}");
         shared.tell_once("fallback", || Event::Warning(warning));
     }
-    Ok(Evaluator::new(shared.clone(), corpus, MeteredExecutor::new(shared, executor, limits)))
+    let executor = MeteredExecutor::new(shared.clone(), executor, limits);
+    Ok(Evaluator::new(shared, corpus, executor, effort::now() - started))
 }
 
 fn start_self_checks(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()> {
@@ -139,46 +133,25 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     } else if options.needs_snapshot() && evaluator.executor.inspector().is_none() {
         return Err(Error::NeedsSnapshot);
     }
-    let mut stages = stages::for_mode(&mut evaluator);
-    let mut shares = TimeShares::new(stages.len());
-    for (index, stage) in stages.iter().enumerate() {
-        shares.delay(index, (stage.start_cost * corpus.get(0).cost()).min(MAX_START_DELAY));
-    }
-    let (mutator, scheduler) =
-        (&mut Mutator::new(id.seed(options.seed)), &mut Scheduler::default());
-    let analyser = &mut Analyser::new(options);
-    let (mut counts, mut rests_until) = (CorpusCounts::default(), vec![0; stages.len()]);
+    let stages = stages::for_mode(&mut evaluator);
+    let (mut team, mut counts) =
+        (Team::new(stages, &evaluator, id.seed(options.seed)), CorpusCounts::default());
     while !shared.should_stop() {
-        let index = shares.next();
-        if effort::now() < rests_until[index] {
-            shares.record_idle(index);
-            continue;
+        let index;
+        (index, evaluator.stage) = team.next(&evaluator);
+        let (before, started) = (evaluator.tally(), Instant::now());
+        if id.is_first() {
+            lock(&shared.progress).stage = evaluator.stage;
         }
-        mutator.add_testcases(&corpus);
-        mutator.add_tokens(&lock(&shared.dictionary));
-        evaluator.stage = stages[index].name;
-
-        let (before, started, started_at) = (evaluator.tally(), effort::now(), Instant::now());
-        let parts = Parts { evaluator: &mut evaluator, mutator, scheduler, analyser };
-        let turn = (stages[index].turn)(parts)?;
-        let (tally, spent) = (evaluator.tally() - before, effort::now() - started);
-        match turn {
-            Turn::Worked(weight) => shares.record(index, weight, spent, tally.gain),
-            Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, tally.gain),
-            Turn::Rests(factor) => {
-                shares.record(index, RESTING_WEIGHT, spent, tally.gain);
-                rests_until[index] = started + spent * (1 + factor);
-            }
-            Turn::Idle => shares.record_idle(index),
-        }
-
-        status::publish_turn(&mut evaluator, tally.finds, started_at.elapsed());
+        team.turn(index, &mut evaluator)?;
+        let finds = (evaluator.tally() - before).finds;
+        status::publish_turn(&mut evaluator, finds, started.elapsed());
         if !evaluator.follow_self_checks()? {
-            drop(stages);
+            drop(team);
             return restart(evaluator).map(Some);
         }
         if let Some(importer) = &mut importer {
-            counts.publish(&evaluator, scheduler);
+            counts.publish(&evaluator, &team.scheduler);
             importer.turn(&mut evaluator)?;
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use inscio_effort::{Effort, MILLISECOND};
 
 use crate::evaluator::Evaluator;
-use crate::lock::lock;
+use crate::lock::{WAITS, lock};
 use crate::scheduler::Scheduler;
 use crate::{Event, StageYield};
 
@@ -39,8 +39,16 @@ pub(super) fn publish_turn(evaluator: &mut Evaluator, finds: u64, time: Duration
             ))
         });
     }
-    shared.note_modules(executor.modules());
+    if std::mem::replace(&mut evaluator.known_modules, executor.modules().iter().count())
+        != evaluator.known_modules
+    {
+        shared.note_modules(executor.modules());
+    }
+    let translations = executor.run_counts().translations;
     let mut progress = lock(&shared.progress);
+    progress.translations +=
+        translations - std::mem::replace(&mut evaluator.known_translations, translations);
+    progress.lock_waits += WAITS.take();
     let unread = progress.unread_runs;
     if unread >= MIN_UNREAD_RUNS && unread > runs.saturating_sub(unread) {
         shared.tell_once("unread", || {
@@ -57,7 +65,8 @@ pub(super) fn publish_turn(evaluator: &mut Evaluator, finds: u64, time: Duration
         progress.stages.push(StageYield { name, ..StageYield::default() });
         progress.stages.len() - 1
     });
-    progress.stages[index].time += time;
+    progress.stages[index].time += time + std::mem::take(&mut evaluator.time_beside);
+    progress.stages[index].longest_turn = progress.stages[index].longest_turn.max(time);
     progress.stages[index].finds += finds;
 }
 

@@ -7,6 +7,9 @@ use inscio_solver::{Expr, Exprs};
 /// Nearly every checksum has one of its highest so many bits set, and few counts have.
 const TOP_BITS: u32 = 6;
 
+/// No count and no address has more bits.
+const ADDRESS_BITS: u32 = 48;
+
 /// A way to write a number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum NumberFormat {
@@ -36,7 +39,7 @@ impl NumberFormat {
     pub fn is_filled_by(self, value: u64) -> bool {
         match self {
             Self::Little(size) | Self::Big(size) => {
-                value.checked_ilog2() >= Some(8 * size as u32 - TOP_BITS)
+                value.checked_ilog2() >= Some((8 * size as u32 - TOP_BITS).min(ADDRESS_BITS))
             }
             Self::Text { .. } => value > 0xff,
         }

@@ -21,9 +21,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Result;
 use crate::decoding::{self, PATH_WEIGHT};
+use crate::flips::FlipsLeft;
 use crate::tracing::trace_path;
 use field::Field;
 use formulas::{Formulas, balance, repair_budget};
+pub use watch::WatchedChecksums;
 use watch::{TestFinder, Watch};
 
 /// How many traces one repair may take: a digest compared byte by byte needs one for each byte.
@@ -43,6 +45,8 @@ const MAX_FIELD_USES: usize = 2;
 pub(crate) struct FullRun {
     pub path: Path,
     pub checksums: Checksums,
+    /// What is left of flipping its branches, if that was cut short.
+    pub flips_left: Option<FlipsLeft>,
 }
 
 /// The checksums of one sample.
@@ -108,7 +112,12 @@ impl Repairer {
         }
         checks.dedup();
         let watched = checksums.watches.len();
-        self.finder.find(inspector, input, &comparisons, &mut checksums.watches)?;
+        self.finder.find(
+            &mut |it| Ok(inspector.comparisons(it)?),
+            input,
+            &comparisons,
+            &mut checksums.watches,
+        )?;
         let found_by_experiment = checksums.watches.len() - watched;
         checksums.count = checks.len() + found_by_experiment;
         // A comparison in pieces ends at the first that is wrong, and the trace lacks the others.
@@ -117,14 +126,14 @@ impl Repairer {
         if found_by_experiment == 0 && !is_partial {
             checksums.formulas = Formulas::new(&path, checks);
         }
-        Ok(FullRun { path, checksums })
+        Ok(FullRun { path, checksums, flips_left: None })
     }
 
     /// Repairs a changed copy of the sample whose path and checksums these are, in the fastest way.
     pub fn repair(
         &mut self,
         inspector: &mut dyn Inspector,
-        FullRun { path, checksums }: &FullRun,
+        FullRun { path, checksums, .. }: &FullRun,
         input: &mut Vec<u8>,
     ) -> Result<()> {
         if checksums.count == 0 {
@@ -140,7 +149,12 @@ impl Repairer {
         }
         if !checksums.watches.is_empty() {
             let sample_length = path.exprs.traced_input().len();
-            let changed = watch::repair(inspector, &checksums.watches, sample_length, input)?;
+            let changed = watch::repair(
+                &mut |it| Ok(inspector.comparisons(it)?),
+                &checksums.watches,
+                sample_length,
+                input,
+            )?;
             if let Some(formulas) = formulas {
                 formulas.note_check(changed);
             }
@@ -166,7 +180,7 @@ impl Repairer {
             let open = self.failures.iter().filter(|&(_, &failures)| failures < MAX_FAILURES);
             let open: Vec<Address> =
                 open.flat_map(|(&(branch, caller), _)| [branch, caller]).collect();
-            if open.is_empty() || nodes > MAX_TRACED_NODES {
+            if open.is_empty() || nodes > MAX_TRACED_NODES || inscio_effort::is_overdue() {
                 break;
             }
             let mut path = trace_path(inspector, input, Until::FailedTest(&open))?;

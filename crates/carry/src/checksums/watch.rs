@@ -8,7 +8,7 @@
 use std::ops::Range;
 
 use inscio_address::Address;
-use inscio_engine::{Comparison, Inspector, Operands};
+use inscio_engine::{Comparison, Operands};
 use inscio_solver::{ChecksumTest, Path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -27,6 +27,70 @@ const MAX_EXPERIMENTS: u8 = 2;
 const RUNS_PER_EXPERIMENT: usize = 8;
 /// How many runs one repair may take. Each repairs at least the first checksum that is wrong.
 const MAX_REPAIR_RUNS: usize = 24;
+/// It takes so many even if it is overdue.
+const MIN_REPAIR_RUNS: usize = 3;
+
+/// The search for fields goes through at most so many bytes: the input's, for each comparison.
+const MAX_SEARCHED_BYTES: usize = 64 << 20;
+/// A digest that a call is given two copies of has at least so many bytes.
+const MIN_DIGEST: usize = 4;
+
+/// Runs an input, and gives its comparisons.
+pub(super) type Compare<'a> = dyn FnMut(&[u8]) -> Result<Vec<Comparison>> + 'a;
+
+/// The checksums of some bytes that experiments show, where no trace of them can be had.
+#[derive(Clone, Debug, Default)]
+pub struct WatchedChecksums {
+    watches: Vec<Watch>,
+    length: usize,
+}
+
+impl WatchedChecksums {
+    /// Those that are right in `bytes`. `compare` gives the comparisons of a run in which the program gets such bytes.
+    pub fn find(bytes: &[u8], compare: &mut Compare) -> Result<Self> {
+        /// A digest may be compared in pieces, of which each shows only once those before it are right.
+        const MAX_ROUNDS: usize = 4;
+        let (mut found, comparisons) =
+            (Self { watches: Vec::new(), length: bytes.len() }, compare(bytes)?);
+        for _ in 0..MAX_ROUNDS {
+            let (mut watches, known) = (found.watches.clone(), found.watches.len());
+            let mut repair_and_compare = |changed: &[u8]| {
+                let mut changed = changed.to_vec();
+                found.repair(&mut changed, compare).and_then(|()| compare(&changed))
+            };
+            TestFinder::default().find(
+                &mut repair_and_compare,
+                bytes,
+                &comparisons,
+                &mut watches,
+            )?;
+            found.watches = watches;
+            if found.watches.len() == known {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// Leaves out those whose fields start in `range`.
+    pub fn without(mut self, range: Range<usize>) -> Self {
+        self.watches.retain(|watch| !range.contains(&watch.place.start));
+        self
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.watches.is_empty()
+    }
+
+    /// Makes them right in `changed`, which takes a run or more if there are any.
+    pub fn repair(&self, changed: &mut Vec<u8>, compare: &mut Compare) -> Result<()> {
+        if !self.is_empty() {
+            repair(compare, &self.watches, self.length, changed)?;
+        }
+        Ok(())
+    }
+}
 
 /// A comparison that shows a checksum's stored and computed values.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -142,15 +206,15 @@ enum Fix {
 /// Makes the watched comparisons pass, for a changed copy of a sample of `sample_length` bytes.
 /// Says whether any had failed.
 pub(super) fn repair(
-    inspector: &mut dyn Inspector,
+    compare: &mut Compare,
     watches: &[Watch],
     sample_length: usize,
     input: &mut Vec<u8>,
 ) -> Result<bool> {
     let mut repaired = FxHashSet::default();
-    for _ in 0..MAX_REPAIR_RUNS {
+    for round in 1..=MAX_REPAIR_RUNS {
         let mut changed = false;
-        for comparison in inspector.comparisons(input)? {
+        for comparison in compare(input)? {
             let here = || watches.iter().filter(|watch| watch.address == comparison.address);
             let Some(watch) = here().next() else { continue };
             let distance = |place: &Range<usize>| {
@@ -170,7 +234,8 @@ pub(super) fn repair(
                 }
             }
         }
-        if !changed || watches.len() == 1 {
+        if !changed || watches.len() == 1 || round >= MIN_REPAIR_RUNS && inscio_effort::is_overdue()
+        {
             break;
         }
     }
@@ -185,55 +250,109 @@ pub(super) struct TestFinder {
     experiments: FxHashMap<Address, u8>,
 }
 
-/// A comparison that found a number in the input equal to another.
+/// A comparison that found a number in the input equal to another, or a call that got two copies of some of its bytes.
 struct Suspect {
     watch: Watch,
-    stored: u64,
-    /// What the number was compared with once the input was changed elsewhere.
-    others: FxHashSet<u64>,
+    stored: Vec<u8>,
+    /// What that was compared with once the input was changed elsewhere.
+    others: FxHashSet<Vec<u8>>,
+}
+
+impl Suspect {
+    /// The suspect that a comparison of equal values is, if `input` holds them in one place.
+    fn of(Comparison { address, operands }: &Comparison, input: &[u8]) -> Option<Self> {
+        let (kind, place) = match *operands {
+            Operands::Integers { size, values: [value, _] } => NumberFormat::all(size.into())
+                .filter(|format| format.is_filled_by(value))
+                .find_map(|format| {
+                    let [place] = format.find(input, value).try_into().ok()?;
+                    Some((FieldKind::Number(format), place))
+                })?,
+            Operands::Bytes([ref first, ref second]) => {
+                let same = &first[..first.iter().zip(second).take_while(|(a, b)| a == b).count()];
+                let is_varied =
+                    || FxHashSet::from_iter(same).len() > MIN_DIGEST.max(same.len()) / 3;
+                let same = Some(same).filter(|it| it.len() >= MIN_DIGEST && is_varied())?;
+                let [start] = Vec::from_iter(memchr::memmem::find_iter(input, same).take(2))
+                    .try_into()
+                    .ok()?;
+                (FieldKind::Bytes, start..start + same.len())
+            }
+        };
+        let stored = input[place.clone()].to_vec();
+        Some(Self {
+            watch: Watch { address: *address, kind, place },
+            stored,
+            others: FxHashSet::default(),
+        })
+    }
+
+    /// Notes what a comparison with these `operands` has for its field, in a run of `input`, unless that holds it too.
+    fn note(&mut self, operands: &Operands, input: &[u8]) {
+        let sides = match (operands, self.watch.kind) {
+            (Operands::Integers { values, .. }, FieldKind::Number(format)) => {
+                values.map(|value| (format.holds(&self.stored, value), format.encode(value)))
+            }
+            (Operands::Bytes(sides), FieldKind::Bytes) => sides.each_ref().map(|side| {
+                (side.starts_with(&self.stored), side.get(..self.stored.len()).map(<[u8]>::to_vec))
+            }),
+            _ => return,
+        };
+        if let [(true, _), (false, Some(other))] | [(false, Some(other)), (true, _)] = sides
+            && memchr::memmem::find(input, &other).is_none()
+        {
+            self.others.insert(other);
+        }
+    }
 }
 
 impl TestFinder {
     /// Adds the comparisons of a field with a value that changes whenever the data does.
     pub fn find(
         &mut self,
-        inspector: &mut dyn Inspector,
+        compare: &mut Compare,
         input: &[u8],
         comparisons: &[Comparison],
         watches: &mut Vec<Watch>,
     ) -> Result<()> {
         let mut suspects: Vec<Suspect> = Vec::new();
-        for comparison in comparisons {
-            let Operands::Integers { size, values: [value, other] } = comparison.operands else {
-                continue;
-            };
+        let mut searches = 0..MAX_SEARCHED_BYTES / input.len().max(1);
+        // A test of a long input comes late in its run.
+        for comparison in comparisons.iter().rev() {
             let address = comparison.address;
             let is_open = self.found.contains(&address)
                 || self.experiments.get(&address) < Some(&MAX_EXPERIMENTS);
             let is_watched = || watches.iter().any(|watch| watch.address == address);
-            if value != other || value == 0 || !is_open || is_watched() {
-                continue;
+            if is_equal(&comparison.operands)
+                && is_open
+                && !is_watched()
+                && searches.next().is_some()
+            {
+                suspects.extend(Suspect::of(comparison, input));
             }
-            let only_place = |format: NumberFormat| {
-                let [place] = format.find(input, value).try_into().ok()?;
-                Some(Watch { address, kind: FieldKind::Number(format), place })
-            };
-            let watch = NumberFormat::all(size.into())
-                .filter(|format| format.is_filled_by(value))
-                .find_map(only_place);
-            let others = FxHashSet::default();
-            suspects.extend(watch.map(|watch| Suspect { watch, stored: value, others }));
         }
         if suspects.iter().any(|suspect| !self.found.contains(&suspect.watch.address)) {
-            for part in 0..RUNS_PER_EXPERIMENT {
+            let (before, mut by_address) =
+                (FxHashSet::from_iter(comparisons), FxHashMap::<_, Vec<_>>::default());
+            suspects
+                .iter_mut()
+                .for_each(|it| by_address.entry(it.watch.address).or_default().push(it));
+            let parts =
+                (0..RUNS_PER_EXPERIMENT).step_by(2).chain((1..RUNS_PER_EXPERIMENT).step_by(2));
+            let is_in_time =
+                |&(done, _): &(usize, _)| done <= MIN_OTHER_VALUES || !inscio_effort::is_overdue();
+            for (_, part) in parts.enumerate().take_while(is_in_time) {
                 // The input is cut into equal parts, and a bit is flipped in the middle of one.
                 let mut changed = input.to_vec();
                 changed[(2 * part + 1) * input.len() / (2 * RUNS_PER_EXPERIMENT)] ^= 1;
-                for comparison in inspector.comparisons(&changed)? {
-                    note(&mut suspects, &comparison, comparisons, &changed);
+                for comparison in compare(&changed)? {
+                    let Some(suspects) = by_address.get_mut(&comparison.address) else { continue };
+                    if !before.contains(&comparison) {
+                        suspects.iter_mut().for_each(|it| it.note(&comparison.operands, &changed));
+                    }
                 }
             }
-            for address in FxHashSet::from_iter(suspects.iter().map(|it| it.watch.address)) {
+            for address in by_address.into_keys() {
                 *self.experiments.entry(address).or_default() += 1;
             }
         }
@@ -245,18 +364,12 @@ impl TestFinder {
     }
 }
 
-/// Notes a new value that a suspect's field was compared with, unless the input holds that too.
-fn note(suspects: &mut [Suspect], comparison: &Comparison, before: &[Comparison], input: &[u8]) {
-    let Operands::Integers { values: [a, b], .. } = comparison.operands else { return };
-    for Suspect { watch, stored, others } in suspects {
-        let other = if a == *stored { b } else { a };
-        if watch.address == comparison.address
-            && (a == *stored) != (b == *stored)
-            && let FieldKind::Number(format) = watch.kind
-            && format.find(input, other).is_empty()
-            && !before.contains(comparison)
-        {
-            others.insert(other);
+/// Whether a comparison may have found a field right.
+fn is_equal(operands: &Operands) -> bool {
+    match operands {
+        Operands::Integers { values: [a, b], .. } => a == b && *a != 0,
+        Operands::Bytes([a, b]) => {
+            a.len() >= MIN_DIGEST && a.get(..MIN_DIGEST) == b.get(..MIN_DIGEST)
         }
     }
 }

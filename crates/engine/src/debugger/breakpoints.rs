@@ -8,11 +8,11 @@
 use std::ops::Range;
 
 use inscio_address::{Address, FileAddress, Module, ModuleMap};
-use inscio_binary::Binary;
 use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
+use super::analyses::{self, Analyses};
 use crate::edges::EdgeKind;
 use crate::{BlockMap, BlocksHit, EdgeTable, ModuleBlocks, ProbeId, Scope};
 
@@ -47,6 +47,8 @@ pub(crate) struct BlockTable {
     modules: Vec<TableModule>,
     /// Which modules are analysed and added as they are loaded, if any are.
     grows: Option<Scope>,
+    /// What analyses them, if runs are not to wait for that.
+    pub(super) analyses: Option<Analyses>,
     /// Every module that was loaded, with blocks here or not.
     pub(crate) loaded: ModuleMap,
 }
@@ -107,9 +109,11 @@ impl BlockTable {
         if known.is_some() || !self.grows.as_ref().is_some_and(is_wanted) {
             return known;
         }
-        // A file that cannot be analysed, such as one that the program made itself, runs uncovered.
-        let starts = Binary::open(&module.path).map(|binary| binary.block_starts());
-        self.add(ModuleBlocks { path: module.path.clone(), starts: starts.unwrap_or_default() });
+        let starts = match &mut self.analyses {
+            Some(analyses) => analyses.get(&module.path)?,
+            None => analyses::block_starts(&module.path),
+        };
+        self.add(ModuleBlocks { path: module.path.clone(), starts });
         Some(self.modules.len() - 1)
     }
 }

@@ -5,6 +5,7 @@
 //! [`Debugger`] is that executor, and [`PlainRunner`] makes the runs that confirm findings. Both
 //! follow their runs with the one loop in `session.rs`.
 
+mod analyses;
 mod breakpoints;
 mod faults;
 mod fork_server;
@@ -25,6 +26,7 @@ use crate::{
     Batch, BlockMap, BlocksHit, EdgeTable, Executor, Inspector, Limits, ModuleBlocks, Novelty,
     Observation, Outcome, Result, RunCounts, Target, Unwinder,
 };
+use analyses::Analyses;
 pub(crate) use breakpoints::BlockTable;
 use breakpoints::{BlockFilter, Breakpoints};
 use fork_server::ForkServer;
@@ -82,6 +84,12 @@ impl Debugger {
         Self { edges: edges.clone(), ..self }
     }
 
+    /// Has its runs go on without breakpoints in modules that take long to analyse, until those are done.
+    pub(crate) fn without_waiting(mut self) -> Self {
+        self.probes.analyses = (!crate::effort::is_counted()).then(Analyses::start).flatten();
+        self
+    }
+
     /// Which of `blocks` the program hits before it first touches `input`.
     pub fn blocks_before_input(&mut self, input: &[u8], blocks: &BlockMap) -> Result<BlocksHit> {
         let mut table = BlockTable::of(blocks);
@@ -124,6 +132,9 @@ impl Debugger {
 
     /// A process that is about to use `input`, with breakpoints at the probes that are wanted.
     fn prepare(&mut self, input: &[u8], filter: BlockFilter) -> Result<Session> {
+        if self.probes.analyses.as_mut().is_some_and(Analyses::has_news) {
+            self.fork_server = None;
+        }
         if let Some(server) = self.fork_server.as_mut().filter(|_| !self.launcher.files_changed()) {
             self.launcher.set_input(input)?;
             // If the program has killed the fork server, there will be a new one.

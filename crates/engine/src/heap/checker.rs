@@ -18,7 +18,7 @@ const CONTROLS: usize = 4;
 /// How often a sample is run for what it shows of the global variables.
 const MAX_LESSONS: usize = 16;
 
-/// Runs a program with its heap checked. It must stay on the thread that made it.
+/// Runs a program with its heap checked. Every thread that has used it must live as long as it does.
 pub struct HeapChecker {
     snapshot: Snapshot,
     /// Fuel that a run takes beyond what it would from the program's first use of its input.

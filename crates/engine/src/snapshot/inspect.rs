@@ -4,11 +4,14 @@
 //! it has. This side keeps a stack of the sites, with all that it takes to reach them again, since
 //! the agent's snapshots are lost with its process.
 
+use std::ops::Range;
+
 use inscio_address::Address;
 use inscio_agent::layout::{
-    Command, Ending, MAX_SITES, MAX_SLOTS, NO_REGISTER, PayloadSlot, SlotPlace, register_address,
+    Command, Ending, Judge, MAX_SITES, MAX_SLOTS, NO_REGISTER, PayloadSlot, SlotPlace,
+    register_address,
 };
-use inscio_trace::{SnapshotMemory, Trace};
+use inscio_trace::{Event, SnapshotMemory, Trace};
 
 use super::first_use::FirstUse;
 use super::recording::{Comparisons, Recording};
@@ -17,8 +20,8 @@ use super::session::{Session, Task};
 use super::translate::Level;
 use super::{Entered, Snapshot};
 use crate::{
-    Batch, BlockMap, Comparison, Entry, Executor, Inspector, Layout, Outcome, Result, Site, Slot,
-    Status,
+    Batch, BlockMap, Comparison, Entry, Executor, Inspector, Layout, Outcome, Result, Shortener,
+    Site, Slot, Status,
 };
 
 impl Snapshot {
@@ -32,14 +35,20 @@ impl Snapshot {
         site: Site,
         layout: &Layout,
     ) -> Result<Option<Entry>> {
-        self.drop_prefix()?;
         let below = self.entered.len();
         let has_room = layout.slots.len() <= MAX_SLOTS && below < MAX_SITES;
         if !has_room || !self.hold_sites(below)? {
             return Ok(None);
         }
         let (input, layout) = (input.to_vec(), layout.clone());
-        self.entered.push(Entered { input, site, layout, undo_at: None, is_held: false });
+        self.entered.push(Entered {
+            input,
+            site,
+            layout,
+            undo_at: None,
+            is_held: false,
+            copies: None,
+        });
         let payload = self.hold_site(below)?;
         if payload.is_none() {
             self.pop_site()?;
@@ -58,10 +67,14 @@ impl Snapshot {
         Ok(())
     }
 
-    /// Forgets every site, so that runs start where they take their input.
+    /// Forgets every site and any later snapshot, so that runs start where they take their input.
     pub(super) fn leave(&mut self) -> Result<()> {
-        (0..self.entered.len()).try_for_each(|_| self.pop_site())?;
+        self.leave_sites()?;
         self.drop_prefix()
+    }
+
+    pub(super) fn leave_sites(&mut self) -> Result<()> {
+        (0..self.entered.len()).try_for_each(|_| self.pop_site())
     }
 
     /// Has the agent drop its snapshot at the newest site.
@@ -84,7 +97,7 @@ impl Snapshot {
     }
 
     /// Has the agent hold a snapshot at each of the first `count` sites, and says whether it does.
-    fn hold_sites(&mut self, count: usize) -> Result<bool> {
+    pub(super) fn hold_sites(&mut self, count: usize) -> Result<bool> {
         for index in 0..count {
             if !self.entered[index].is_held && self.hold_site(index)?.is_none() {
                 return Ok(false);
@@ -97,7 +110,7 @@ impl Snapshot {
     /// input that leads there.
     fn aim_at_site(&mut self, index: usize, with_return: bool) -> Result<Vec<u8>> {
         if index == 0 {
-            self.start_at_first_use()?;
+            self.start_exactly(&self.entered[0].input.clone(), true)?;
         }
         let entered = &self.entered[index];
         let mut hooks = vec![entered.site.address.0];
@@ -128,7 +141,22 @@ impl Snapshot {
         Ok(Some(payload))
     }
 
-    fn record(
+    pub(super) fn log_comparisons(
+        &mut self,
+        command: Command,
+        item: &[u8],
+        recording: Recording,
+    ) -> Result<()> {
+        let task = Task {
+            recording: Some(recording),
+            remembers: false,
+            ..Task::new(command, Level::Comparisons, self.limits)
+        };
+        let task = self.ending_early(task)?;
+        self.work_once(task, &[item], |_| {}).map(drop)
+    }
+
+    pub(super) fn record(
         &mut self,
         command: Command,
         items: &[&[u8]],
@@ -137,16 +165,42 @@ impl Snapshot {
         super::release::release_freed();
         let (mut trace, mut blocks) = (Trace::default(), Vec::new());
         let recording = Some(Recording::Trace { trace: &mut trace, room: budget });
-        let task = Task { recording, ..Task::new(command, Level::Trace, self.limits) };
+        let task = self.ending_early(Task {
+            recording,
+            remembers: false,
+            ..Task::new(command, Level::Trace, self.limits)
+        })?;
         let outcome =
             self.work_once(task, items, |session| blocks.clone_from(&session.cache.trace_blocks))?;
 
+        if let Some(Entered { input, copies: Some(copies), .. }) = self.entered.last() {
+            copies.renumber(&mut trace, input.len());
+        }
+        if let Some(window) = &self.shortcuts.window {
+            keep_input_within(&mut trace, window.start as u64..window.end as u64);
+        }
         Ok((Trace { blocks, modules: self.modules().clone(), ..trace }, outcome.status))
     }
 }
 
+/// Makes the input bytes outside `window` arrive as any other data does.
+fn keep_input_within(trace: &mut Trace, window: Range<u64>) {
+    for (position, event) in std::mem::take(&mut trace.events) {
+        let Event::Input { address, offset, length } = event else {
+            trace.events.push((position, event));
+            continue;
+        };
+        trace.events.push((position, Event::Overwritten { address, length }));
+        let (start, end) = (offset.max(window.start), (offset + length).min(window.end));
+        if start < end {
+            let (address, length) = (address + (start - offset), end - start);
+            trace.events.push((position, Event::Input { address, offset: start, length }));
+        }
+    }
+}
+
 /// Tells the agent where the site is, and makes translated code enter the agent at `hooks`.
-fn aim(session: &mut Session, entered: &Entered, hooks: &[u64]) {
+pub(super) fn aim(session: &mut Session, entered: &Entered, hooks: &[u64]) {
     session.cache.set_hooks(hooks);
     let site = field!(session.shared(), site);
     let Entered { site: Site { address, occurrence }, layout, .. } = entered;
@@ -182,20 +236,19 @@ impl Inspector for Snapshot {
         self.session.as_ref().is_none_or(|session| session.first_use != FirstUse::Early)
     }
 
+    fn shortener(&mut self) -> Option<&mut dyn Shortener> {
+        Some(self)
+    }
+
     fn trace(&mut self, input: &[u8], budget: usize) -> Result<(Trace, Status)> {
-        self.leave()?;
-        self.start_at_first_use()?;
+        self.start_for(input, true)?;
         self.record(Command::Run, &[input], budget)
     }
 
     fn comparisons(&mut self, input: &[u8]) -> Result<Vec<Comparison>> {
-        self.leave()?;
-        self.start_at_first_use()?;
+        self.start_for(input, true)?;
         let mut comparisons = Comparisons::default();
-        let recording = Some(Recording::Comparisons(&mut comparisons));
-        let task = Task { recording, ..Task::new(Command::Run, Level::Comparisons, self.limits) };
-        self.work_once(task, &[input], |_| {})?;
-
+        self.log_comparisons(Command::Run, input, Recording::Comparisons(&mut comparisons))?;
         Ok(comparisons.all)
     }
 
@@ -210,14 +263,21 @@ impl Inspector for Snapshot {
     }
 
     fn enter(&mut self, input: &[u8], site: Site, layout: &Layout) -> Result<Option<Entry>> {
-        self.leave()?;
+        self.leave_sites()?;
         self.push_site(input, site, layout)
     }
 
     fn run_in_memory(&mut self, payloads: &Batch, outcomes: &mut Vec<Outcome>) -> Result<()> {
-        self.work_through(Command::RunInMemory, payloads, outcomes, |snapshot| {
-            Ok(!snapshot.entered.is_empty() && snapshot.hold_sites(snapshot.entered.len())?)
-        })
+        let payloads = Vec::from_iter(payloads.iter());
+        self.work_through(
+            Command::RunInMemory,
+            Judge::InMemoryRuns,
+            &payloads,
+            outcomes,
+            |snapshot| {
+                Ok(!snapshot.entered.is_empty() && snapshot.hold_sites(snapshot.entered.len())?)
+            },
+        )
     }
 
     fn trace_in_memory(&mut self, payload: &[u8], budget: usize) -> Result<(Trace, Status)> {

@@ -4,6 +4,7 @@
 //! from then on runs the program from a code cache that this side fills.
 
 mod checks;
+mod copies;
 mod descriptors;
 mod first_use;
 mod handover;
@@ -19,6 +20,7 @@ mod release;
 mod remote;
 mod rings;
 mod session;
+mod shortened;
 mod status;
 mod translate;
 mod watchdog;
@@ -31,18 +33,20 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use inscio_address::ModuleMap;
-use inscio_agent::layout::Command;
+use inscio_agent::layout::{Command, Judge};
 use inscio_process::{Launcher, Stopped};
+use inscio_trace::SnapshotMemory;
 
 use crate::debugger::Debugger;
 use crate::{
     Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Layout, Limits,
-    ModuleBlocks, Novelty, Observation, Outcome, Platform, Result, RunCounts, Site, Source, Status,
-    Target, effort,
+    ModuleBlocks, Novelty, Observation, Outcome, Platform, Result, RunCounts, Shortcuts, Site,
+    Source, Status, Target, effort,
 };
 pub(crate) use checks::{RunWithReports, Watch};
+use copies::Copies;
 pub(crate) use intercept::{LoggedRun, Logging, Variation};
-use probes::{Judge, Probes};
+use probes::Probes;
 use remote::field;
 use session::{Lost, OVERWRITTEN, Session, Task};
 pub(crate) use session::{Reported, Start};
@@ -69,8 +73,8 @@ pub struct Snapshot {
     entered: Vec<Entered>,
     /// The system calls that a self-check has shown to be answered wrongly.
     refused_calls: BTreeSet<i64>,
-    /// The runs in which the program took none of its input.
-    unread_runs: u64,
+    counts: RunCounts,
+    shortcuts: Shortcuts,
 }
 
 /// A site on the stack. In-memory runs start from the newest.
@@ -82,6 +86,8 @@ struct Entered {
     undo_at: Option<u64>,
     /// Whether the agent holds a snapshot there. If not, the next in-memory run takes one again.
     is_held: bool,
+    /// What its slots are copies of, if they were found so.
+    copies: Option<Copies>,
 }
 
 impl Snapshot {
@@ -128,7 +134,7 @@ impl Snapshot {
         start: Start,
         fork: Option<usize>,
     ) -> Result<Self> {
-        let (session, probes, modules, counted, probed, entered, refused_calls, unread_runs) =
+        let (session, probes, modules, counted, probed, entered, refused_calls, counts) =
             Default::default();
         let launcher = Launcher::new(target)?;
         Ok(Self {
@@ -143,7 +149,8 @@ impl Snapshot {
             probed,
             entered,
             refused_calls,
-            unread_runs,
+            counts,
+            shortcuts: Shortcuts::default(),
         })
     }
 
@@ -234,13 +241,12 @@ impl Snapshot {
         outcomes: &mut Vec<Outcome>,
         look: impl FnOnce(&mut Session),
     ) -> Result<()> {
-        let judge =
-            if task.command == Command::RunInMemory { Judge::AllRuns } else { Judge::RealRuns };
+        let judge = task.judge;
         let (always_list, before) =
             (task.keep_probes, self.probed.1.iter().map(Vec::len).sum::<usize>());
         let before = if task.level == Level::Blocks { before as u32 } else { 0 };
-        let remembers =
-            matches!(task.command, Command::Run | Command::RunInMemory) && !task.keep_output;
+        let is_counted = matches!(task.command, Command::Run | Command::RunInMemory);
+        let remembers = task.remembers && is_counted;
         let slowness = task.level.slowness();
         let counts_replies = self.launcher.target().source == Source::Network
             && matches!(task.level, Level::Edges | Level::Blocks);
@@ -261,12 +267,12 @@ impl Snapshot {
             outcomes.extend(std::iter::repeat_n(Outcome::new(status, 0), runs));
             return Ok(());
         }
-        let mut unread_runs = 0;
+        let (mut unread_runs, mut used_fuel) = (0, 0_u64);
         for index in range.start..completed {
             let result = field!(session.shared(), results).at(index).get();
-            effort::spend(
-                (result.fuel / 10).saturating_mul(slowness).saturating_add(result.upkeep),
-            );
+            let fuel = result.fuel.saturating_sub(result.skipped_fuel);
+            used_fuel = used_fuel.saturating_add(fuel);
+            effort::spend((fuel / 10).saturating_mul(slowness).saturating_add(result.upkeep));
             let mut outcome = Outcome::new(session.status(result), result.fuel);
             outcome.blocks_hit = before.saturating_add(result.blocks);
             if result.probes_kept != 0 {
@@ -279,16 +285,20 @@ impl Snapshot {
                 }
             }
             let is_unsupported = matches!(outcome.status, Status::Unsupported(_));
-            unread_runs += u64::from(result.got_input == 0 && !is_unsupported);
+            unread_runs += u64::from(result.got_input == 0 && !is_unsupported && is_counted);
             outcomes.push(outcome);
         }
-        self.unread_runs += unread_runs;
+        let translations = std::mem::take(&mut session.cache.translations);
+        self.counts.translations += translations;
+        self.counts.unread += unread_runs;
+        self.counts.fuel = self.counts.fuel.wrapping_add(used_fuel);
         let lost = match done {
             Ok(()) if completed > range.start => return Ok(()),
             Ok(()) => Lost::Broken("the agent ran nothing".into()),
             Err(lost) => lost,
         };
         let status = self.lose(lost)?;
+        self.counts.fuel = self.counts.fuel.wrapping_add(self.limits.fuel);
         outcomes.push(Outcome::new(status, self.limits.fuel));
         Ok(())
     }
@@ -312,7 +322,8 @@ impl Snapshot {
     fn work_through(
         &mut self,
         command: Command,
-        batch: &Batch,
+        judge: Judge,
+        batch: &[&[u8]],
         outcomes: &mut Vec<Outcome>,
         prepare: fn(&mut Self) -> Result<bool>,
     ) -> Result<()> {
@@ -323,13 +334,16 @@ impl Snapshot {
                 continue;
             }
             let start = outcomes.len();
-            let loaded =
-                self.session()?.0.load((start - before..batch.len()).map(|index| batch.get(index)));
+            let loaded = self.session()?.0.load(batch[start - before..].iter().copied());
             if loaded == 0 {
                 outcomes.push(unsupported(TOO_LARGE));
             }
             while outcomes.len() - start < loaded && self.session.is_some() {
-                let task = self.task(command)?;
+                let mut task = Task { judge, ..self.task(command)? };
+                if judge != Judge::RealRuns {
+                    task = self.ending_early(task)?;
+                    task.enough_fuel = self.shortcuts.enough_fuel.unwrap_or(u64::MAX);
+                }
                 self.work(task, outcomes.len() - start..loaded, outcomes, |_| {})?;
             }
         }
@@ -345,15 +359,11 @@ fn unsupported(reason: &str) -> Outcome {
 
 impl Executor for Snapshot {
     fn run_batch(&mut self, batch: &Batch, outcomes: &mut Vec<Outcome>) -> Result<()> {
-        self.start_behind_prefix(batch)?;
-        self.work_through(Command::Run, batch, outcomes, |it| {
-            it.start_at_first_use().map(|()| true)
-        })
+        self.run_shortened(batch, outcomes)
     }
 
     fn run(&mut self, input: &[u8]) -> Result<Outcome> {
-        self.leave()?;
-        self.start_at_first_use()?;
+        self.start_for(input, false)?;
         let task = Task { keep_probes: true, ..self.task(Command::Run)? };
         self.work_once(task, &[input], |_| {})
     }
@@ -366,6 +376,7 @@ impl Executor for Snapshot {
         let level = if blocks.0.is_empty() { Level::Edges } else { Level::Blocks };
         let task = Task {
             keep_output: true,
+            remembers: false,
             keep_probes: true,
             ..Task::new(Command::Run, level, self.limits)
         };
@@ -398,7 +409,11 @@ impl Executor for Snapshot {
         Some(self)
     }
 
+    fn snapshot_memory(&self) -> Option<&dyn SnapshotMemory> {
+        Some(self)
+    }
+
     fn run_counts(&self) -> RunCounts {
-        RunCounts { unread: self.unread_runs, ..RunCounts::default() }
+        self.counts
     }
 }

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use inscio_address::{Address, Module};
-use inscio_agent::layout::{Coverage, MAX_PROBES, bucket};
+use inscio_agent::layout::{Coverage, JUDGES, Judge, MAX_PROBES, bucket};
 use rustc_hash::FxHashMap;
 
 use super::remote::{Remote, field};
@@ -20,22 +20,20 @@ const TOP_BUCKET: Buckets = bucket(u8::MAX);
 /// How many entries of the agent's tables one call of `is_intact` looks at.
 const INSPECTED_AT_A_TIME: usize = 32;
 
+/// How many more whole runs an edge gets that a shortened run has reached, if the first has failed or missed it.
+const MAX_RETRIES: u8 = 8;
+
 /// A way that control can go which the edges before it do not imply, by its address in the process.
 pub type Edge = (EdgeKind, u64);
-
-/// Whose record of seen edges a run is judged by.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Judge {
-    RealRuns,
-    AllRuns,
-}
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Probe {
     /// The buckets that it has been seen in, by [`Judge`].
-    seen: [Buckets; 2],
+    seen: [Buckets; JUDGES],
     /// Whether a new number of hits is news, as well as the first hit.
     counts_matter: bool,
+    /// How often [`Probes::forget_unconfirmed`] has made it new again.
+    retries: u8,
 }
 
 impl Probe {
@@ -141,13 +139,25 @@ impl Probes {
         spent
     }
 
+    /// Makes those of `hit` that no whole run has reached new again for shortened runs, but each only a few times.
+    pub fn forget_unconfirmed(&mut self, coverage: Remote<'_, Coverage>, hit: &[ProbeId]) {
+        for &id in hit {
+            let probe = &mut self.probes[id as usize];
+            if probe.seen[Judge::RealRuns as usize] == 0 && probe.retries < MAX_RETRIES {
+                probe.retries += 1;
+                probe.seen[Judge::ShortenedRuns as usize] = 0;
+                self.share_one(coverage, id as usize);
+            }
+        }
+    }
+
     /// Whether the agent's tables are as they should be. If a wild write went unnoticed, no run would
     /// seem new again, or every probe would seem spent. Each call looks at a few entries, in turn.
     pub fn is_intact(&mut self, coverage: Remote<'_, Coverage>) -> bool {
         let start = if self.inspected < self.count() { self.inspected } else { 0 };
         self.inspected = self.count().min(start + INSPECTED_AT_A_TIME);
         let (seen, counts) = (field!(coverage, seen), field!(coverage, counts));
-        let agents_copy = |id: usize| [0, 1].map(|judge| seen.at(judge).at(id).get());
+        let agents_copy = |id: usize| std::array::from_fn(|judge| seen.at(judge).at(id).get());
         let mut unused = (self.count()..MAX_PROBES).take(INSPECTED_AT_A_TIME);
         field!(coverage, edge_probes).get() as usize <= self.count()
             && (start..self.inspected).all(|id| agents_copy(id) == self.probes[id].seen)

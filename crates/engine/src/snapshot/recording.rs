@@ -1,22 +1,38 @@
-//! Collecting what translated code writes into the window: a trace, or comparisons.
+//! Collecting what translated code writes into the window: a trace, or comparisons. A profile's stacks
+//! are collected here too.
 
 use inscio_address::Address;
 use inscio_agent::layout::{
     CALL_BYTES, ComparisonRecord, EventKind, EventRecord, VectorState, WINDOW, register_and_byte,
 };
 use inscio_trace::{Event, Registers, Trace};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::remote::field;
 use super::translate::{Cache, ComparisonSite};
-use crate::{Comparison, Operands};
+use crate::{Comparison, Operands, Profile, SampledFrame, StackSample};
 
 /// How many distinct comparisons are kept for each instruction.
 const MAX_PER_INSTRUCTION: usize = 32;
+/// Whenever the window is full, an instruction that has been logged more often than this is no longer logged in that
+/// run. A decoder's inner loops would make a long run twenty times slower.
+const MAX_EXECUTIONS: u32 = 256;
+/// A run whose arguments are logged ends with this many distinct ones.
+const MAX_ARGUMENTS: usize = 1 << 19;
 
 pub enum Recording<'a> {
-    Trace { trace: &'a mut Trace, room: usize },
+    Trace {
+        trace: &'a mut Trace,
+        room: usize,
+    },
     Comparisons(&'a mut Comparisons),
+    /// What the arguments of calls point to.
+    Arguments(&'a mut FxHashSet<[u8; CALL_BYTES]>),
+    /// With the fuel that had been used at the last sample.
+    Stacks {
+        profile: &'a mut Profile,
+        fuel: u64,
+    },
 }
 
 #[derive(Default)]
@@ -28,12 +44,13 @@ pub struct Comparisons {
 
 impl Recording<'_> {
     /// Empties the window. Returns whether the run should go on.
-    pub fn drain(&mut self, cache: &Cache) -> bool {
+    pub fn drain(&mut self, cache: &mut Cache) -> bool {
         let (shared, window) = (cache.zone().shared(), cache.zone().window());
         let end = field!(shared, cpu.cursor).replace(WINDOW.start);
         let length = end.saturating_sub(WINDOW.start) as usize;
         let count = field!(shared, events.count).replace(0) as usize;
         match self {
+            Self::Stacks { .. } => true,
             Self::Trace { trace, .. } if trace.cut => false,
             Self::Trace { trace, room } => {
                 let records = field!(shared, events.records).first(count);
@@ -49,17 +66,32 @@ impl Recording<'_> {
                 !trace.cut
             }
             Self::Comparisons(comparisons) => {
-                let records = window.first(length);
-                let mut rest = &records[..];
-                while let Some(after) = comparisons.take_record(rest, &cache.comparison_sites) {
-                    rest = after;
-                }
+                take_comparisons(&window.first(length), cache, |address, operands| {
+                    comparisons.add(address, operands)
+                });
                 true
+            }
+            Self::Arguments(arguments) => {
+                take_comparisons(&window.first(length), cache, |_, operands| {
+                    let Operands::Bytes(sides) = operands else { return };
+                    arguments.extend(
+                        sides.into_iter().filter_map(|it| <[u8; CALL_BYTES]>::try_from(it).ok()),
+                    );
+                });
+                arguments.len() < MAX_ARGUMENTS
             }
         }
     }
 
-    pub fn add_registers(&mut self, cache: &Cache) {
+    /// Adds the stack that a run has after it has used `now` fuel.
+    pub fn add_stack(&mut self, now: u64, frames: Vec<SampledFrame>) {
+        if let Self::Stacks { profile, fuel } = self {
+            let fuel = now.saturating_sub(std::mem::replace(fuel, now));
+            profile.samples.push(StackSample { fuel, frames });
+        }
+    }
+
+    pub fn add_registers(&mut self, cache: &mut Cache) {
         let (true, Self::Trace { trace, room }) = (self.drain(cache), self) else { return };
         let shared = cache.zone().shared();
         let (context, mut vectors) =
@@ -79,7 +111,7 @@ impl Recording<'_> {
     }
 
     /// Notes that the last record, of `size` bytes, got only as far as `completed` instructions.
-    pub fn add_fault(&mut self, cache: &Cache, (size, completed): (u16, u16)) {
+    pub fn add_fault(&mut self, cache: &mut Cache, (size, completed): (u16, u16)) {
         let was_cut = matches!(self, Self::Trace { trace, .. } if trace.cut);
         self.drain(cache);
         if let (false, Self::Trace { trace, .. }) = (was_cut, self) {
@@ -113,27 +145,37 @@ fn event(record: &EventRecord) -> Option<Event> {
     })
 }
 
-impl Comparisons {
-    /// Adds the record at the start of `bytes`, and returns what follows it.
-    fn take_record<'a>(&mut self, bytes: &'a [u8], sites: &[ComparisonSite]) -> Option<&'a [u8]> {
-        let (record, rest) = bytes.split_first_chunk::<{ size_of::<ComparisonRecord>() }>()?;
-        let (id, values) = record.split_first_chunk()?;
-        let (values, _) = values.as_chunks();
-        let values = [values[0], values[1]].map(u64::from_le_bytes);
-        let &ComparisonSite(address, size) = sites.get(u32::from_le_bytes(*id) as usize)?;
-        if size > 0 {
-            let values = values.map(|value| value & u64::MAX >> (64 - 8 * size.min(8)));
-            self.add(address, Operands::Integers { size, values });
-            return Some(rest);
-        }
-        let (sides, rest) = rest.split_at_checked(2 * CALL_BYTES)?;
-        let side = |index: usize| {
-            sides[index * CALL_BYTES..][..CALL_BYTES.min(values[index] as usize)].to_vec()
-        };
-        self.add(address, Operands::Bytes([side(0), side(1)]));
-        Some(rest)
+/// Gives `add` the address and the operands of each of `records`.
+fn take_comparisons(mut records: &[u8], cache: &mut Cache, mut add: impl FnMut(u64, Operands)) {
+    while let Some((id, operands)) = take_comparison(&mut records, &cache.comparison_sites) {
+        cache.comparison_sites[id].executions += 1;
+        operands.into_iter().for_each(|it| add(cache.comparison_sites[id].address, it));
     }
+    cache.stop_logging_above(MAX_EXECUTIONS);
+}
 
+/// Takes the first of `records` away, and gives its site's id with any operands.
+fn take_comparison(
+    records: &mut &[u8],
+    sites: &[ComparisonSite],
+) -> Option<(usize, Option<Operands>)> {
+    let (id, values) = records.split_off(..size_of::<ComparisonRecord>())?.split_first_chunk()?;
+    let (id, (values, _)) = (u32::from_le_bytes(*id) as usize, values.as_chunks());
+    let (values, size) = ([values[0], values[1]].map(u64::from_le_bytes), sites.get(id)?.size);
+    if size > 0 {
+        let values = values.map(|value| value & u64::MAX >> (64 - 8 * size.min(8)));
+        return Some((id, Some(Operands::Integers { size, values })));
+    } else if values == [0; 2] {
+        return Some((id, None));
+    }
+    let sides = records.split_off(..2 * CALL_BYTES)?;
+    let side = |index: usize| {
+        sides[index * CALL_BYTES..][..CALL_BYTES.min(values[index] as usize)].to_vec()
+    };
+    Some((id, Some(Operands::Bytes([side(0), side(1)]))))
+}
+
+impl Comparisons {
     fn add(&mut self, address: u64, operands: Operands) {
         let is_equal = |operands: &Operands| match operands {
             Operands::Integers { values, .. } => values[0] == values[1],

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use inscio_address::{Address, Format, Location};
 use inscio_agent::layout::{
-    CheckEvent, Command, Context, Detector, Ending, ExitKind, INPUTS, Job, MAX_BATCH, Report,
-    Request, RunResult, ServerSocket, Shared, Unmodelled, WindowsRoutine, reg,
+    CheckEvent, Command, Context, Detector, Ending, ExitKind, INPUTS, Job, Judge, MAX_BATCH,
+    Report, Request, RunResult, ServerSocket, Shared, Unmodelled, WindowsRoutine, reg,
 };
 use inscio_process::{Launcher, Memory, Stopped};
 
@@ -19,6 +19,7 @@ use super::first_use::FirstUse;
 use super::handover::{describe_call, describe_event, describe_failure, describe_instruction};
 use super::inject::inject;
 use super::intercept::Interceptor;
+use super::prefix::Prefix;
 use super::probes::Probes;
 use super::recording::Recording;
 use super::remote::{Remote, field};
@@ -26,7 +27,9 @@ use super::translate::{Cache, Code, Level, Region};
 use super::watchdog::Watchdog;
 use crate::heap::globals;
 use crate::unwind::{self, StackFrame};
-use crate::{Error, Fault, Limits, Result, Status, Unwinder, effort, interrupt_flag, windows};
+use crate::{
+    Error, Fault, Limits, Result, SampledFrame, Status, Unwinder, effort, interrupt_flag, windows,
+};
 
 /// How long the host sleeps before it looks at the process.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -78,12 +81,33 @@ pub struct Task<'a> {
     pub limits: Limits,
     pub keep_output: bool,
     pub keep_probes: bool,
+    /// Whether what its runs reach is seen from now on, by `judge`.
+    pub remembers: bool,
+    pub judge: Judge,
+    // These are as in `Job`.
+    pub ends_early: bool,
+    pub enough_fuel: u64,
+    pub sample_fuel: u64,
+    pub last_call: u64,
     pub recording: Option<Recording<'a>>,
 }
 
 impl Task<'_> {
     pub fn new(command: Command, level: Level, limits: Limits) -> Self {
-        Self { command, level, limits, keep_output: false, keep_probes: false, recording: None }
+        Self {
+            command,
+            level,
+            limits,
+            keep_output: false,
+            keep_probes: false,
+            remembers: true,
+            judge: Judge::RealRuns,
+            ends_early: false,
+            enough_fuel: u64::MAX,
+            sample_fuel: 0,
+            last_call: 0,
+            recording: None,
+        }
     }
 }
 
@@ -103,8 +127,7 @@ pub struct Session {
     pub(super) first_use: FirstUse,
     /// Whether the agent holds a snapshot there.
     pub(super) has_advanced: bool,
-    /// The messages that it holds one behind, if any.
-    pub(super) prefix: Vec<u8>,
+    pub(super) prefix: Option<Prefix>,
     /// The start and the size of each global variable that is watched.
     pub(super) globals: Vec<[u64; 2]>,
 }
@@ -153,7 +176,7 @@ impl Session {
             interceptor,
             first_use,
             has_advanced,
-            prefix: Vec::new(),
+            prefix: None,
         };
         session.share_globals();
         match session.serve(Watchdog::new(Duration::ZERO, u64::MAX), probes, None) {
@@ -220,7 +243,13 @@ impl Session {
             tracing: (task.level == Level::Trace).into(),
             keep_output: task.keep_output.into(),
             keep_probes: task.keep_probes.into(),
+            judge: task.judge as u32,
+            ends_early: task.ends_early.into(),
+            logs_all_arguments: matches!(task.recording, Some(Recording::Arguments(_))).into(),
             fuel: task.limits.fuel,
+            enough_fuel: task.enough_fuel,
+            sample_fuel: task.sample_fuel,
+            last_call: task.last_call,
             memory: task.limits.memory,
             dispatchers: self.cache.select(task.level),
         };
@@ -253,7 +282,8 @@ impl Session {
                 Request::Idle => {
                     // Between jobs, an address is taken to be of the program that reads the input.
                     self.cache.enter_layer(field!(self.shared(), readers_layer).get());
-                    recording.as_mut().map(|recording| recording.drain(&self.cache));
+                    recording.as_mut().map(|recording| recording.drain(&mut self.cache));
+                    self.cache.log_all_comparisons();
                     return Ok(());
                 }
                 Request::Translate => {
@@ -297,10 +327,15 @@ impl Session {
                     result as u64
                 }
                 Request::Drain => {
-                    recording.as_mut().ok_or_else(nonsense)?.drain(&self.cache).into()
+                    recording.as_mut().ok_or_else(nonsense)?.drain(&mut self.cache).into()
                 }
                 Request::Registers => {
-                    recording.as_mut().ok_or_else(nonsense)?.add_registers(&self.cache);
+                    recording.as_mut().ok_or_else(nonsense)?.add_registers(&mut self.cache);
+                    0
+                }
+                Request::Sample => {
+                    let frames = self.sampled_frames();
+                    recording.as_mut().ok_or_else(nonsense)?.add_stack(first, frames);
                     0
                 }
                 Request::Exhausted => {
@@ -352,7 +387,7 @@ impl Session {
         }
         field!(self.shared(), cpu.context).set(context);
         if let Some((recording, progress)) = recording.zip(point.progress) {
-            recording.add_fault(&self.cache, progress);
+            recording.add_fault(&mut self.cache, progress);
         }
         Some(point.address)
     }
@@ -388,6 +423,21 @@ impl Session {
     /// The running thread's stack.
     fn frames(&mut self) -> Vec<Location> {
         unwind::locate(&self.walk(Unwinder::DEPTH), self.cache.code.modules())
+    }
+
+    /// The running thread's stack for a profile, the outermost frame first.
+    fn sampled_frames(&mut self) -> Vec<SampledFrame> {
+        /// Deeper stacks lose their outermost frames.
+        const MAX_DEPTH: usize = 256;
+        let (frames, modules) = (self.walk(MAX_DEPTH), self.cache.code.modules());
+        let functions = frames.iter().enumerate().rev().filter_map(|(depth, frame)| {
+            // A call that never returns can be its function's last instruction.
+            let address = Address(frame.address.0.wrapping_sub((depth > 0).into()));
+            let extent = self.unwinder.extent(modules.at(address)?, address);
+            let function = modules.locate(extent.map_or(address, |it| Address(it.code.start)))?;
+            Some(SampledFrame { function, place: modules.locate(frame.address)? })
+        });
+        functions.collect()
     }
 
     pub(super) fn walk(&mut self, depth: usize) -> Vec<StackFrame> {

@@ -20,6 +20,9 @@ const WINDOW_SIZE: usize = (WINDOW.end + WINDOW_SLACK - WINDOW.start) as usize;
 #[derive(Debug)]
 pub struct Zone(NonNull<u8>);
 
+// SAFETY: it owns its mapping, which is tied to no thread.
+unsafe impl Send for Zone {}
+
 impl Zone {
     pub fn map(file: &File) -> io::Result<Self> {
         file.set_len(ZONE_SIZE)?;

@@ -12,6 +12,7 @@ mod programs;
 mod race;
 mod scale;
 mod speed;
+mod stages;
 mod starts;
 mod survey;
 mod taint;
@@ -22,7 +23,7 @@ use anyhow::{Result, bail};
 /// A part takes the names of the programs to measure; none means its usual ones.
 type Part = fn(&[String]) -> Result<()>;
 
-const PARTS: [(&str, Part); 16] = [
+const PARTS: [(&str, Part); 19] = [
     ("parser", speed::parser),
     ("speed", speed::programs),
     ("race", race::short),
@@ -30,6 +31,7 @@ const PARTS: [(&str, Part); 16] = [
     ("limit", cost::against_limit),
     ("heap", cost::with_large_heap),
     ("workers", scale::workers),
+    ("crowd", scale::crowd),
     ("queue", scale::queue),
     ("start", footprint::start),
     ("memory", footprint::memory),
@@ -37,6 +39,8 @@ const PARTS: [(&str, Part); 16] = [
     ("wine", wine::run),
     ("taint", taint::run),
     ("modes", modes::run),
+    ("stages", stages::each),
+    ("method", stages::method),
     ("alarms", alarms::run),
     ("survey", survey::run),
 ];

@@ -34,6 +34,35 @@ pub fn workers(names: &[String]) -> Result<()> {
     Ok(())
 }
 
+/// The work that many workers repeat or wait for, over the same number of runs. With `-s` they share it out by counts, so
+/// they need not have a core each.
+pub fn crowd(names: &[String]) -> Result<()> {
+    const MAX_SECONDS: u64 = 900;
+    table(&[
+        "program",
+        "workers",
+        "edges",
+        "queue",
+        "found twice",
+        "translations",
+        "waits for a lock",
+    ]);
+    for entry in entries(names, Some(&["readelf"]))? {
+        let subject = Subject::of(&entry)?;
+        for workers in ["1", "16", "64"] {
+            let fuzzer = [INSCIO, "fuzz", "-s", "1", "-E", "2000000", "-j", workers];
+            let mut campaign = Campaign::start_on(&cores()?, &fuzzer, &subject, MAX_SECONDS)?;
+            campaign.finish()?;
+            let keys =
+                ["edges_found", "corpus_count", "repeated_inputs", "translations", "lock_waits"];
+            let counts =
+                keys.iter().map(|key| campaign.statistic(key)).collect::<Result<Vec<_>>>()?;
+            println!("| {} | {workers} | {} |", entry.name, counts.join(" | "));
+        }
+    }
+    Ok(())
+}
+
 /// The small parser, with a queue of copies of its sample that differ in their last bytes.
 pub fn queue(_: &[String]) -> Result<()> {
     let with_entries = |count: u32| {

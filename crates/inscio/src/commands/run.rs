@@ -3,12 +3,13 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use inscio_engine::Status;
 use inscio_engine::debugger::{PlainRun, PlainRunner};
+use inscio_engine::{Choice, Limits, Status, Target};
 use inscio_process::Conversation;
 use serde::Serialize;
 
 use crate::output::{self, escape};
+use crate::profile::{self, Share};
 use crate::program;
 
 /// How many frames of a crash are shown.
@@ -38,6 +39,7 @@ struct Shown {
     stdout: String,
     stderr: String,
     conversation: Vec<ShownTurn>,
+    profile: Vec<Share>,
 }
 
 #[derive(Serialize)]
@@ -63,11 +65,29 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             "containment has kept the program from {denial}\nA campaign does not confirm a crash that comes after that."
         ));
     }
-    if options.json { output::json(&for_json(&run)) } else { output::print(&text(&run)) }?;
+    let profile = match options.program.choice() {
+        Choice::Debugger => Vec::new(),
+        _ if matches!(run.status, Status::Hung | Status::OutOfMemory) => Vec::new(),
+        _ => profile_of(&target, &input, options.program.limits())?,
+    };
+    if options.json {
+        output::json(&for_json(&run, profile))
+    } else {
+        output::print(&text(&run, &profile))
+    }?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn for_json(run: &PlainRun) -> Shown {
+/// It takes further runs, from a snapshot. A program of which none can be taken has no profile.
+fn profile_of(target: &Target, input: &[u8], limits: Limits) -> anyhow::Result<Vec<Share>> {
+    match inscio_engine::open(target, limits, Choice::Snapshot) {
+        Ok((mut executor, _)) => Ok(profile::of(&mut *executor, input).unwrap_or_default()),
+        Err(error) if error.is_interrupted() => Err(error.into()),
+        Err(_) => Ok(Vec::new()),
+    }
+}
+
+fn for_json(run: &PlainRun, profile: Vec<Share>) -> Shown {
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let (status, signal) = match &run.status {
         Status::Exited(code) => (Some(*code), None),
@@ -89,16 +109,20 @@ fn for_json(run: &PlainRun) -> Shown {
         stdout,
         stderr,
         conversation: turns.collect(),
+        profile,
     }
 }
 
-fn text(run: &PlainRun) -> String {
+fn text(run: &PlainRun, profile: &[Share]) -> String {
     let mut text = conversation(&run.conversation);
     for (name, bytes) in [("stdout", &run.stdout), ("stderr", &run.stderr)] {
         let lines = bytes.split_inclusive(|&byte| byte == b'\n');
         text.extend(lines.map(|line| {
             format!("{name} | {}\n", escape(line.strip_suffix(b"\n").unwrap_or(line)))
         }));
+    }
+    if !profile.is_empty() {
+        text += &profile::table(profile);
     }
     text += &format!("{}\n", program::describe(&run.status));
     text.extend(

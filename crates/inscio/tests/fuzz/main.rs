@@ -1,6 +1,7 @@
 //! `inscio fuzz` through the real command line. Campaigns are bounded by runs, not seconds.
 
 mod bad_input;
+mod buffers;
 mod campaign;
 mod damage;
 mod depth;
@@ -13,8 +14,10 @@ mod platforms;
 mod processes;
 mod self_checks;
 mod sharing;
+mod shortcuts;
 mod sizes;
 mod stored;
+mod structure;
 mod ulimits;
 mod unruly;
 

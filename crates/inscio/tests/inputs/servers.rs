@@ -96,7 +96,10 @@ fn the_user_may_name_the_socket() {
 fn a_crash_on_a_second_connection_is_found_and_reproduced() {
     let Some(_) = tool("python3") else { return };
     let case = server().with("samples/two", format!("{LOGIN}NEXT\n--next-connection--\ngood text"));
-    case.finds_the_crash(&format!("inscio fuzz -i samples -- ./server --port {}", free_port()));
+    case.finds_the_crash(&format!(
+        "inscio fuzz -i samples --env MUTE=1 -- ./server --port {}",
+        free_port()
+    ));
     let input = fs::read(case.path(case.confirmed()[0]["input"].as_str().unwrap())).unwrap();
     assert!(String::from_utf8_lossy(&input).contains("--next-connection--\nboom"));
 }

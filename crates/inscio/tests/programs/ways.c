@@ -178,13 +178,13 @@ static int listen_on(int port) {
     return server;
 }
 
-// Greets, and takes commands after a login. After "NEXT" it reads from the next client.
+// Greets, and takes commands after a login. After "NEXT" it reads from the next client. With MUTE set, only that is parsed.
 static void converse(int server) {
     int client = accept(server, 0, 0), is_known = 0;
     dprintf(client, "220 ready\r\n");
     while (*take(client)) {
         if (!strncmp(text, "LOGIN open-sesame", 17)) is_known = 1;
-        else if (is_known && !strncmp(text, "SAY ", 4)) parse(text + 4);
+        else if (is_known && !getenv("MUTE") && !strncmp(text, "SAY ", 4)) parse(text + 4);
         else if (is_known && !strncmp(text, "NEXT", 4)) parse(take(accept(server, 0, 0)));
         dprintf(client, is_known ? "250 fine\r\n" : "530 who?\r\n");
     }

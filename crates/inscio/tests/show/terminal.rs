@@ -144,7 +144,7 @@ fn hostile_names_stay_text_in_the_view_and_after_it() {
 #[test]
 fn a_pipe_and_plain_get_lines() {
     let ran = Bench::hostile().fuzz("-V 3 --mode input --fail-on-finding").exits(1);
-    has(&ran.stderr, &["snapshot  ", "crashes 1\n"]);
+    has(&ran.stderr, &["snapshot  ", "crashes 1  stage "]);
     assert!(!(ran.stderr + &ran.stdout).contains(['\x1b', '\r', '\x07']));
 
     let Some(terminal) = Terminal::new(Bench::new()) else { return };

@@ -70,6 +70,8 @@ pub struct Run {
     pub(super) started: Instant,
     pub(super) meter: UsageMeter,
     pub(super) ticker: Option<Ticker>,
+    /// Only this thread can wait for its tasks.
+    tracer: std::thread::ThreadId,
 }
 
 impl Run {
@@ -79,6 +81,7 @@ impl Run {
         let is_monitored =
             guard.is_none() && !options.instrumented && ViewMonitor::suits(&keeper.target);
         let mut run = Self {
+            tracer: std::thread::current().id(),
             guard,
             monitor: is_monitored.then(|| ViewMonitor::new(keeper.clone())),
             undumpable: Undumpable::default(),
@@ -134,8 +137,10 @@ impl Run {
             };
             let Some(thread) = self.tasks.get(&id).map(|task| task.thread) else { continue };
             match self.interpret(thread, status) {
+                // A breakpoint is no failure, and a program may have hundreds of files.
                 Ok(Some(event @ (Event::Signal(..) | Event::Gone(..))))
-                    if !self.options.instrumented =>
+                    if !self.options.instrumented
+                        && !matches!(event, Event::Signal(_, it) if it.number == libc::SIGTRAP) =>
                 {
                     return self.target().watch.check().map(|()| event);
                 }
@@ -387,7 +392,7 @@ impl Drop for Run {
         for thread in self.threads() {
             thread.send(libc::SIGKILL);
         }
-        while !self.tasks.is_empty() {
+        while !self.tasks.is_empty() && self.tracer == std::thread::current().id() {
             match wait::next(|id| self.tasks.contains_key(&id)) {
                 Ok(Some((id, WaitStatus::Ended(_)))) => self.remove(id),
                 Ok(_) => {}

@@ -19,7 +19,7 @@ use inscio_address::Address;
 
 pub use domain::{Datum, Domain, Moment, Origin, State};
 
-use crate::{Event, Trace};
+use crate::{Block, Event, Trace};
 use code::{ALL_FLAGS, Code, Flags};
 use events::Threads;
 use machine::Machine;
@@ -118,6 +118,27 @@ fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
             known.executions += 1;
             summary.instructions += 1;
         }
+    }
+}
+
+impl Trace {
+    /// Those of its blocks that the run has entered.
+    #[doc(hidden)]
+    pub fn entered_blocks(&self) -> impl Iterator<Item = &Block> {
+        let (mut code, mut is_entered) = (Code::new(&self.blocks), vec![false; self.blocks.len()]);
+        let (mut position, ends) = (0, self.events.iter().map(|(at, _)| *at));
+        for end in ends.chain([self.records.len()]) {
+            while let Some((id, outline)) =
+                self.records.get(position..end).and_then(|it| next_block(&mut code, it))
+            {
+                (is_entered[id], position) = (true, position + outline.size);
+            }
+            position = end;
+        }
+        self.blocks
+            .iter()
+            .zip(is_entered)
+            .filter_map(|(block, is_entered)| is_entered.then_some(&**block))
     }
 }
 

@@ -26,6 +26,7 @@ const PAGE_FAULT: u64 = 14;
 impl Agent {
     /// Runs the thread that is loaded, and then whichever is due, to the program's end.
     pub(super) fn run(&mut self) -> End {
+        self.skipped_fuel = self.kernel.clock.fuel.charged();
         let mut next = self.kernel.clock.fuel.start_slice().map(|()| Next::Dispatch);
         loop {
             Host.cpu.resume = match next {
@@ -65,7 +66,14 @@ impl Agent {
             ExitKind::UnknownReturn | ExitKind::UnknownJump | ExitKind::UnknownResumption => {
                 return translate(kernel, Host.cpu.target, kind);
             }
-            ExitKind::OutOfFuel => return kernel.end_time_slice(after),
+            ExitKind::OutOfFuel => {
+                if job().sample_fuel != 0 {
+                    Host.ask(Request::Sample, [kernel.clock.fuel.charged()]);
+                }
+                return kernel.end_time_slice(after);
+            }
+            ExitKind::EarlyEnd if job().ends_early != 0 => return Err(End::FINISHED),
+            ExitKind::EarlyEnd => {}
             ExitKind::Verify => return verify(kernel, rip, after, detail.into()),
             ExitKind::Raise => return raise(kernel, detail),
             ExitKind::WindowsRoutine => return kernel.on_windows_routine(detail, after),
@@ -186,16 +194,23 @@ fn on_fault(kernel: &mut Kernel, mut fault: Fault) -> Result<Next, End> {
     kernel.process.raise(&mut kernel.clock.fuel, fault)
 }
 
-/// Logs what a call's first two arguments point to, if both are pointers.
+/// Logs what a call's first two arguments point to, if both are pointers; or all arguments, if the job says so.
 fn log_arguments(memory: &mut Memory, id: u32) -> Result<(), End> {
-    let registers = if memory.is_windows { [reg::RCX, reg::RDX] } else { [reg::RDI, reg::RSI] };
-    let pointers = registers.map(cpu::register);
-    let values = pointers.map(|pointer| memory.readable(pointer, CALL_BYTES as u64));
-    if values.contains(&0) {
-        return Ok(());
+    let registers: &[_] = match memory.is_windows {
+        true => &[[reg::RCX, reg::RDX], [reg::R8, reg::R9]],
+        false => &[[reg::RDI, reg::RSI], [reg::RDX, reg::RCX], [reg::R8, reg::R9]],
+    };
+    let pairs = if job().logs_all_arguments != 0 { registers } else { &registers[..1] };
+    pairs.iter().try_for_each(|pair| log_pointers(memory, id, pair.map(cpu::register)))
+}
+
+fn log_pointers(memory: &mut Memory, id: u32, pointers: [u64; 2]) -> Result<(), End> {
+    let mut values = pointers.map(|pointer| memory.readable(pointer, CALL_BYTES as u64));
+    if values.contains(&0) && job().logs_all_arguments == 0 {
+        values = [0; 2];
     }
     let mut sides = [[0; CALL_BYTES]; 2];
-    for (index, side) in sides.iter_mut().enumerate() {
+    for (index, side) in sides.iter_mut().enumerate().filter(|&(index, _)| values[index] > 0) {
         let Ok(bytes) = memory.bytes(pointers[index], values[index]) else { return Ok(()) };
         side[..bytes.len()].copy_from_slice(bytes);
     }
@@ -203,6 +218,9 @@ fn log_arguments(memory: &mut Memory, id: u32) -> Result<(), End> {
         trace::drain_window()?;
     }
     Host.add_record(ComparisonRecord { id, values });
-    Host.add_record(sides);
+    // A record with no bytes still lets the host see how often the call is made.
+    if values != [0; 2] {
+        Host.add_record(sides);
+    }
     Ok(())
 }

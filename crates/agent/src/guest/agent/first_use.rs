@@ -10,7 +10,7 @@
 //! would make the first use is held back until all others wait, as it could be on Linux.
 //!
 //! Inputs that start with the same messages are alike until the next one arrives. The same search finds
-//! the place for a snapshot that they share.
+//! the place for a snapshot that they share. For a file, the host chooses it from a log of the reads.
 
 use super::Agent;
 use crate::guest::kernel::Kernel;
@@ -39,6 +39,8 @@ enum Search {
     ForLastMessage,
     /// It ends before `last_call`.
     ForCall,
+    /// It goes to its end.
+    ForEnd,
 }
 
 impl FirstUse {
@@ -53,6 +55,7 @@ impl FirstUse {
             }
             _ => self.calls += 1,
         }
+        input::log_call(self.calls, kernel.clock.fuel.charged());
         if self.search == Search::ForCall && self.calls == self.last_call {
             Host.cpu.context.rip -= SYSCALL_LENGTH;
             return Err(End(Ending::AtSite, 0));
@@ -65,9 +68,11 @@ impl Agent {
     fn search(&mut self, search: Search) -> End {
         (self.first_use.search, self.first_use.calls) = (search, 0);
         input::take_is_consulted();
+        input::clear_log();
         self.kernel.process.memory.guard_heap(true);
         let end = self.run_input(BatchItem::at(0));
         self.first_use.search = Search::Off;
+        Host.reads.running.call = 0;
         end
     }
 
@@ -106,16 +111,32 @@ impl Agent {
         self.kernel.set_credit(credit);
     }
 
-    pub(super) fn skip_prefix(&mut self) {
-        let (below, FirstUse { last_call, held_call, .. }) = (self.depth, &self.first_use);
-        let known = (*last_call, *held_call);
-        self.first_use.held_call = 0;
-        self.search(Search::ForLastMessage);
+    /// A search from a snapshot at which runs take their input. No thread is held back in it.
+    fn search_from_base(&mut self, search: Search) -> End {
+        let held_call = core::mem::take(&mut self.first_use.held_call);
+        let end = self.search(search);
+        self.first_use.held_call = held_call;
+        end
+    }
+
+    pub(super) fn log_reads(&mut self) {
+        let end = self.search_from_base(Search::ForEnd);
+        self.complete(end, false);
+        self.kernel.restore(self.depth);
+    }
+
+    pub(super) fn skip_messages(&mut self) {
+        self.search_from_base(Search::ForLastMessage);
         // With no call to stop before, the next run goes to its end and fails.
-        self.first_use.last_call =
-            if self.kernel.has_last_message() { self.first_use.calls } else { 0 };
+        let last_call = if self.kernel.has_last_message() { self.first_use.calls } else { 0 };
         coverage::clear();
         self.kernel.restore(self.depth);
+        self.skip_calls(last_call);
+    }
+
+    pub(super) fn skip_calls(&mut self, last_call: u64) {
+        let (below, known) = (self.depth, (self.first_use.last_call, self.first_use.held_call));
+        (self.first_use.last_call, self.first_use.held_call) = (last_call, 0);
         self.advance();
         self.has_prefix = self.depth > below;
         (self.first_use.last_call, self.first_use.held_call) = known;

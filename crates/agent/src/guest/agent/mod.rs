@@ -31,7 +31,7 @@ struct Agent {
     depth: usize,
     /// That of the snapshot at which runs take their input. Those above it are at sites.
     base: usize,
-    /// Whether that snapshot is behind messages, whose coverage every run then has.
+    /// Whether that snapshot is behind messages or reads, whose coverage every run then has.
     has_prefix: bool,
     first_use: FirstUse,
     /// The coverage at each snapshot.
@@ -40,6 +40,8 @@ struct Agent {
     cpuid: CpuidCache,
     /// How many runs of batches there have been.
     runs: u64,
+    /// See `RunResult::skipped_fuel`.
+    skipped_fuel: u64,
 }
 
 /// Where `_start` goes once it is on the agent's own stack.
@@ -59,7 +61,9 @@ pub extern "C" fn main() -> ! {
             Some(Command::Enter) => agent.enter_site(),
             Some(Command::FindFirstUse) => agent.find_first_use(),
             Some(Command::Advance) => agent.advance(),
-            Some(Command::SkipPrefix) => agent.skip_prefix(),
+            Some(Command::SkipMessages) => agent.skip_messages(),
+            Some(Command::SkipCalls) => agent.skip_calls(job().last_call),
+            Some(Command::LogReads) => agent.log_reads(),
             Some(Command::Leave) | None => agent.pop_snapshot(),
         }
     }
@@ -110,9 +114,7 @@ impl Agent {
 
     /// Whether the host must see the probes of the run that has just come to this `end`.
     fn is_notable(&self, end: End) -> bool {
-        job().keep_probes != 0
-            || end.0 == Ending::Crashed
-            || coverage::has_news(self.depth > self.base)
+        job().keep_probes != 0 || end.0 == Ending::Crashed || coverage::has_news()
     }
 
     /// Gives the host the result of the run that has just ended, and may `keep` its probes for it.
@@ -125,6 +127,7 @@ impl Agent {
             probes_kept: keep.into(),
             got_input: (input.is_taken || input.length() == 0).into(),
             fuel: clock.fuel.charged(),
+            skipped_fuel: self.skipped_fuel,
             upkeep: process.memory.pages.upkeep(),
         };
         if !keep {
@@ -208,7 +211,8 @@ impl Agent {
             self.kernel.pop_snapshot(self.depth);
             self.kernel.detectors.keep(false);
             self.depth -= 1;
-            (self.base, self.has_prefix) = (self.base.min(self.depth), false);
+            self.has_prefix &= self.depth >= self.base;
+            self.base = self.base.min(self.depth);
         }
     }
 }

@@ -46,7 +46,7 @@ impl Site {
         self.phase = Phase::Disarmed;
     }
 
-    /// Tells the host where the function returns to, and which payload changes nothing.
+    /// Tells the host where the function returns to, which payload changes nothing, and which pages are hot.
     pub fn describe(&mut self, memory: &mut Memory) -> Result {
         let slots = self.payloads[self.depth].read_original(memory)?;
         let buffer = match buffer_pointer() {
@@ -58,6 +58,13 @@ impl Site {
         room[..slots.len()].copy_from_slice(slots);
         room[slots.len()..].copy_from_slice(buffer);
         output.length = room.len() as u64;
+        let (output, pages) =
+            (&mut Host.output[1], (0..).map_while(|index| memory.pages.at(index)));
+        output.length = 0;
+        for (room, (address, _)) in output.bytes.as_chunks_mut().0.iter_mut().zip(pages) {
+            *room = address.to_le_bytes();
+            output.length += room.len() as u64;
+        }
         Host.site.return_address = memory.return_address();
         Ok(())
     }
@@ -76,6 +83,7 @@ impl Site {
 
     /// The hooked instruction at `address` is about to run.
     pub fn on_hook(&mut self, kernel: &mut Kernel, address: u64) -> Result<(), End> {
+        Host.site.executions = Host.site.executions.wrapping_add(1);
         let payload = &mut self.payloads[self.depth];
         let done = match self.phase {
             Phase::Before(..) if address != Host.site.address => Ok(()),

@@ -26,7 +26,7 @@ use crate::guest::detectors::access::Access;
 use crate::guest::linux::{InputSocket, RealFiles};
 use crate::guest::prelude::*;
 use crate::guest::process::{NewMapping, Process};
-use crate::guest::run::input::{BatchItem, Input};
+use crate::guest::run::input::{self, BatchItem, Input};
 use crate::guest::run::trace;
 use calls::Filters;
 use clock::Clock;
@@ -186,6 +186,7 @@ impl Kernel {
             return Err(End::FINISHED.into());
         }
         self.input.is_taken = true;
+        input::log_read(offset, length);
         (Host.checks.has_taken_input, Host.readers_layer) = (1, self.process.memory.bounds.layer);
         (self.clock.skipped.idle_waits, self.clock.skipped.idle_time) = (0, 0);
         self.detectors.on_access(&mut self.process, Access::write(to, length))?;

@@ -59,10 +59,10 @@ fn probes() -> (usize, usize) {
     (rounded(Host.coverage.edge_probes), rounded(Host.coverage.block_probes))
 }
 
-/// Whether the run has reached anything that real runs, or if it `is_in_memory` any runs, have not.
-pub fn has_news(is_in_memory: bool) -> bool {
+/// Whether the run has reached anything that the job's judge has not seen.
+pub fn has_news() -> bool {
     let (coverage, edges) = (&Host.coverage, probes().0);
-    let seen = &coverage.seen[usize::from(is_in_memory)];
+    let seen = &coverage.seen[job().judge as usize % JUDGES];
     // SAFETY: the host starts the agent only on processors with XSAVE, which all have SSSE3.
     unsafe { has_new_bucket(&coverage.counts[..edges], &seen[..edges]) }
 }

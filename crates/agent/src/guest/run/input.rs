@@ -7,7 +7,43 @@ use crate::guest::prelude::*;
 /// Whether anything has asked for the input's bytes or for its length.
 static IS_CONSULTED: AtomicBool = AtomicBool::new(false);
 
-/// Whether anything has since the last call, so that the run may depend on the input from here on.
+/// Whether anything depends on its length, beyond that it has the bytes which were read.
+static IS_LENGTH_KNOWN: AtomicBool = AtomicBool::new(false);
+
+/// Reads with less fuel between them are logged as one, since a snapshot there would save nothing.
+const MIN_READ_GAP: u64 = 20_000;
+
+/// Starts an empty log of reads.
+pub fn clear_log() {
+    IS_LENGTH_KNOWN.store(false, Ordering::Relaxed);
+    Host.reads.count = 0;
+}
+
+/// Has the reads of the system call with this number logged.
+pub fn log_call(call: u64, fuel: u64) {
+    let knows_length = IS_LENGTH_KNOWN.load(Ordering::Relaxed).into();
+    Host.reads.running = ReadRecord { call, fuel, start: 0, end: 0, knows_length };
+}
+
+/// The program is given these bytes.
+#[inline]
+pub fn log_read(offset: u64, length: u64) {
+    let Reads { running, count, records } = &mut Host.reads;
+    if running.call == 0 {
+        return;
+    }
+    let new = ReadRecord { start: offset as u32, end: (offset + length) as u32, ..*running };
+    let known = MAX_READS.min(*count as usize);
+    let follows = |last: &ReadRecord| last.end == new.start && new.fuel < last.fuel + MIN_READ_GAP;
+    match records[..known].last_mut() {
+        Some(last) if known == MAX_READS || follows(last) => {
+            (last.start, last.end) = (last.start.min(new.start), last.end.max(new.end));
+        }
+        _ => (records[known], *count) = (new, known as u32 + 1),
+    }
+}
+
+/// Whether anything has asked since the last call, so that the run may depend on the input from here on.
 pub fn take_is_consulted() -> bool {
     IS_CONSULTED.swap(false, Ordering::Relaxed)
 }
@@ -46,6 +82,14 @@ pub struct Input {
 impl Input {
     pub fn length(&self) -> u64 {
         IS_CONSULTED.store(true, Ordering::Relaxed);
+        IS_LENGTH_KNOWN.store(true, Ordering::Relaxed);
         self.item.length.into()
+    }
+
+    /// How many of `length` bytes from `offset` on it has.
+    pub fn available(&self, offset: u64, length: u64) -> u64 {
+        IS_CONSULTED.store(true, Ordering::Relaxed);
+        let has_all = offset.saturating_add(length) <= self.item.length.into();
+        if has_all { length } else { self.length().saturating_sub(offset) }
     }
 }

@@ -67,7 +67,11 @@ impl CarryBack {
         for find in carried.finds.iter().filter(|find| find.input.len() <= limit) {
             evaluator.judge(&find.input, &find.outcome, &sample.testcase)?;
         }
+        let is_partial = sample.shortcuts.start.is_some() || sample.shortcuts.window.is_some();
         let objection = match carrier.take_proof() {
+            Some(Proof { gate, .. }) if is_partial => Some(format!(
+                "the traced run is stopped at {gate}, but only a part of the run was traced"
+            )),
             Some(proof) => self.objection(evaluator, &sample.input, outcome, proof)?,
             None => None,
         };
@@ -103,10 +107,14 @@ impl CarryBack {
             && let Some(site) = evaluator.executor.unmetered().modules().locate(point.site.address)
             && evaluator.shared.options.target.watch.changed().is_none()
         {
+            // An experiment is repeated from the first snapshot.
+            let shortener = evaluator.executor.shortener();
+            let skipped =
+                shortener.map(|it| it.skipped_executions(&sample.input, point.site.address));
             let experiment = Experiment {
                 sample: sample.input.to_vec(),
                 site,
-                occurrence: point.site.occurrence,
+                occurrence: point.site.occurrence + skipped.transpose()?.flatten().unwrap_or(0),
                 layout: point.layout.clone(),
                 payload: payload.clone(),
             };

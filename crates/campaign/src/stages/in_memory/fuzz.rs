@@ -78,6 +78,7 @@ pub(super) fn fuzz_in_memory(
         && runs < max_runs
         && !results.is_over()
         && !shared.should_stop()
+        && !inscio_effort::is_overdue()
     {
         batch.clear();
         let effort_per_run = (effort / runs as Effort).max(RUN_OVERHEAD);

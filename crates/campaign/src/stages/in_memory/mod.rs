@@ -11,7 +11,9 @@ mod points;
 mod score;
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
+use inscio_effort::{self as effort, Effort, MILLISECOND};
 use inscio_sync::Share;
 
 use self::carry::CarryBack;
@@ -23,7 +25,8 @@ use self::score::HaltingRule;
 use super::analysis::{Analyser, Analysis};
 use super::reach::Reach;
 use super::turn::Turn;
-use crate::corpus::Testcase;
+use super::window::Window;
+use crate::corpus::{Corpus, Testcase};
 use crate::evaluator::Evaluator;
 use crate::lock::lock;
 use crate::mutator::Mutator;
@@ -34,6 +37,10 @@ use crate::{Error, Event, Focus, Mode, Result};
 const WEIGHT: Weight = Weight { max: 2.0, min: 0.05 };
 /// With `--function`, the stage gets its full share whatever it finds.
 const CHOSEN_WEIGHT: Weight = Weight { min: WEIGHT.max, ..WEIGHT };
+
+/// After this much effort no further way to carry a discovery back is begun.
+const CARRYING_EFFORT: Effort = 300 * MILLISECOND;
+const CRASH_CARRYING_EFFORT: Effort = 1500 * MILLISECOND;
 
 #[derive(Default)]
 pub(super) struct InMemory {
@@ -69,16 +76,25 @@ impl InMemory {
         let weight =
             if evaluator.shared.options.function.is_some() { CHOSEN_WEIGHT } else { WEIGHT };
         let Some(mut visit) = self.visit.take() else {
-            self.visit = self.begin_visit(evaluator, &mut mutator.random)?;
+            let Some(testcase) = self.next_testcase(&evaluator.corpus) else {
+                return Ok(Turn::Idle);
+            };
+            self.visit = self.begin_visit(evaluator, &mut mutator.random, testcase)?;
             return Ok(Turn::Prepared(weight));
         };
-        evaluator.executor.select(&visit.sample.testcase)?;
+        visit.sample.resume(&mut evaluator.executor)?;
         if let Some(results) = &mut visit.results
             && let Some(discovery) = results.discoveries.pop_front()
         {
             // Only a real input can enter the corpus or confirm a crash.
             let sample = &mut visit.sample;
-            let is_real = self.carry.carry_back(evaluator, carrier, sample, results, &discovery)?;
+            let limit = if discovery.outcome.status.is_clean() {
+                CARRYING_EFFORT
+            } else {
+                CRASH_CARRYING_EFFORT
+            };
+            let carry = || self.carry.carry_back(evaluator, carrier, sample, results, &discovery);
+            let is_real = effort::within(limit, carry)?;
             results.note_carried(is_real);
         } else if let Some(point) = visit.points.pop_front() {
             let (shared, input) = (evaluator.shared.clone(), &visit.sample.input);
@@ -98,18 +114,23 @@ impl InMemory {
         Ok(Turn::Worked(weight))
     }
 
-    /// Takes the next good sample, its taint, and the best-ranked functions that it reaches.
-    fn begin_visit(
-        &mut self,
-        evaluator: &mut Evaluator,
-        random: &mut Random,
-    ) -> Result<Option<Visit>> {
-        let corpus = &evaluator.corpus;
+    /// The next good sample; `None` if that is too slow as yet.
+    fn next_testcase(&mut self, corpus: &Corpus) -> Option<Arc<Testcase>> {
         let testcase = corpus.take_for("in-memory", Testcase::is_notable).unwrap_or_else(|| {
             self.cursor = (self.cursor + 1) % corpus.len();
             corpus.get(self.cursor)
         });
-        let sample = Analysis::open(evaluator, testcase)?;
+        corpus.can_afford(&testcase).then_some(testcase)
+    }
+
+    /// Takes its taint, and the best-ranked functions that it reaches.
+    fn begin_visit(
+        &mut self,
+        evaluator: &mut Evaluator,
+        random: &mut Random,
+        testcase: Arc<Testcase>,
+    ) -> Result<Option<Visit>> {
+        let sample = Analysis::open(evaluator, Window::next_of(testcase, "in-memory"))?;
         let Some(reach) = Reach::of(evaluator, &sample.input, points::TAINT)? else {
             return Ok(None);
         };

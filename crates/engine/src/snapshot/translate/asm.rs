@@ -22,6 +22,9 @@ const CALL: u8 = 0xe8;
 const JUMP: u8 = 0xe9;
 const SHORT_JUMP: u8 = 0xeb;
 
+/// The bytes of a jump with a 32-bit distance.
+pub const JUMP_LENGTH: usize = 5;
+
 /// More than one translation can take of an area.
 const MARGIN: u64 = 1 << 20;
 

@@ -1,5 +1,7 @@
 //! Probes for the basic blocks that count for the coverage score.
 
+use std::ffi::OsString;
+
 use inscio_address::{Address, FileAddress, Module};
 use inscio_agent::layout::MAX_PROBES;
 use rustc_hash::FxHashMap;
@@ -10,6 +12,8 @@ use crate::{BlockMap, BlocksHit, ModuleBlocks};
 #[derive(Debug, Default)]
 pub struct BlockProbes {
     map: Vec<ModuleBlocks>,
+    /// Each module's place in `map`, by its path.
+    indexes: FxHashMap<OsString, usize>,
     before_snapshot: BlocksHit,
     ids: FxHashMap<(usize, FileAddress), u32>,
     /// For each probe, its module's place in `map` and its block.
@@ -18,7 +22,9 @@ pub struct BlockProbes {
 
 impl BlockProbes {
     pub fn new(map: &BlockMap, before_snapshot: BlocksHit) -> Self {
-        Self { map: map.to_vec(), before_snapshot, ..Self::default() }
+        let indexes =
+            map.iter().enumerate().rev().map(|(at, it)| (it.path.clone().into(), at)).collect();
+        Self { map: map.to_vec(), indexes, before_snapshot, ..Self::default() }
     }
 
     pub fn count(&self) -> usize {
@@ -27,7 +33,7 @@ impl BlockProbes {
 
     /// The probe of the block that starts at `address`, if one does and it needs one.
     pub(super) fn at(&mut self, address: u64, module: &Module) -> Option<u32> {
-        let index = self.map.iter().position(|blocks| blocks.path == module.path)?;
+        let index = *self.indexes.get(module.path.as_os_str())?;
         let start = module.to_file(Address(address));
         self.map[index].starts.binary_search(&start).ok()?;
         self.before_snapshot[index].binary_search(&start).err()?;

@@ -24,7 +24,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use iced_x86::{InstructionInfoFactory, Register};
-use inscio_address::{Address, Module};
+use inscio_address::{Address, Location, Module};
 use inscio_agent::layout::{CACHE, ExitKind, MAX_LAYERS};
 use inscio_trace::Block;
 use rustc_hash::FxHashMap;
@@ -58,9 +58,17 @@ pub struct FaultPoint {
     pub progress: Option<(u16, u16)>,
 }
 
-/// A logged comparison: its address and operand size, which is 0 for a call.
-#[derive(Clone, Copy, Debug)]
-pub struct ComparisonSite(pub u64, pub u8);
+/// A logged comparison.
+#[derive(Clone, Debug)]
+pub struct ComparisonSite {
+    pub address: u64,
+    /// That of its operands; 0 for a call.
+    pub size: u8,
+    /// How often this run has logged it.
+    pub executions: u32,
+    /// Where the code that logs it is, unless that is jumped over or the cache has started afresh since.
+    logging: Option<Range<u64>>,
+}
 
 pub struct Cache {
     asm: Assembler,
@@ -76,6 +84,8 @@ pub struct Cache {
     hooks: Vec<u64>,
     scope: Scope,
     exit_at: Option<u64>,
+    /// The instruction at which shortened runs end.
+    early_end: Option<(u64, Location)>,
     block_probes: BlockProbes,
     /// The bits of the detectors that are on.
     detectors: u32,
@@ -85,8 +95,12 @@ pub struct Cache {
     /// The modules that runs have loaded, and that have not been searched for routines yet.
     unsearched: Vec<(usize, Module)>,
     windows: Entries,
+    /// How often it has been asked to translate, since that was last taken.
+    pub translations: u64,
     pub trace_blocks: Vec<Arc<Block>>,
     pub comparison_sites: Vec<ComparisonSite>,
+    /// The sites that log nothing for now: each one's id, its logging code, and the bytes that a jump has replaced there.
+    unlogged: Vec<(usize, Range<u64>, Vec<u8>)>,
 }
 
 impl Cache {
@@ -110,8 +124,11 @@ impl Cache {
             functions: Functions::default(),
             routines: Vec::from_iter(routines),
             unsearched: Vec::new(),
+            translations: 0,
             trace_blocks: Vec::new(),
             comparison_sites: Vec::new(),
+            unlogged: Vec::new(),
+            early_end: None,
         }
     }
 
@@ -207,6 +224,7 @@ impl Cache {
         if self.asm.is_nearly_full() {
             self.flush();
         }
+        self.translations += 1;
         self.search_new_modules(address);
         let region = self.code.enter(address, region);
         let arrival = (kind == ExitKind::UntranslatedCall).then(|| self.add_call_entry(address));
@@ -238,6 +256,8 @@ impl Cache {
         self.asm.rewind();
         self.fault_points.clear();
         self.probe_code.clear();
+        self.unlogged.clear();
+        self.comparison_sites.iter_mut().for_each(|site| site.logging = None);
         self.links.iter_mut().for_each(|links| links.clear(&mut self.asm));
     }
 
@@ -251,6 +271,9 @@ impl Cache {
     /// fill with dead ones: it starts afresh once they outnumber the others.
     pub fn set_hooks(&mut self, hooks: &[u64]) {
         const MAX_DEAD_UNITS: usize = 2000;
+        if self.hooks == hooks {
+            return;
+        }
         let counts = self.links.iter().map(Links::unit_counts);
         let [live, dead] = counts.fold([0; 2], |a, b| [a[0] + b[0], a[1] + b[1]]);
         if dead > live.max(MAX_DEAD_UNITS) {
@@ -260,10 +283,32 @@ impl Cache {
         let old = std::mem::replace(&mut self.hooks, hooks.to_vec());
         let changed =
             old.iter().chain(hooks).filter(|hook| old.contains(hook) != hooks.contains(hook));
-        for &hook in changed {
-            let byte = hook..hook.saturating_add(1);
-            self.links.iter_mut().for_each(|links| links.invalidate(byte.clone(), &mut self.asm));
+        changed.for_each(|&hook| self.drop_translations_of(hook));
+    }
+
+    /// Between jobs only.
+    pub fn set_early_end(&mut self, address: u64, place: &Location) {
+        if self
+            .early_end
+            .as_ref()
+            .is_none_or(|(old, old_place)| (*old, old_place) != (address, place))
+        {
+            let old = self.early_end.replace((address, place.clone())).map(|(old, _)| old);
+            old.into_iter().chain([address]).for_each(|it| self.drop_translations_of(it));
         }
+    }
+
+    /// Whether shortened runs end at `address`. Another layer has another program there.
+    fn is_early_end(&self, address: u64) -> bool {
+        let place = || self.code.modules().locate(Address(address));
+        self.early_end
+            .as_ref()
+            .is_some_and(|(at, end)| *at == address && place().as_ref() == Some(end))
+    }
+
+    fn drop_translations_of(&mut self, address: u64) {
+        let byte = address..address.saturating_add(1);
+        self.links.iter_mut().for_each(|links| links.invalidate(byte.clone(), &mut self.asm));
     }
 
     pub fn set_block_probes(&mut self, probes: BlockProbes) {

@@ -11,10 +11,10 @@ use inscio_address::Address;
 use inscio_agent::layout::{ComparisonRecord, ExitKind};
 use inscio_trace::{Access, Block, Output, Plan};
 
-use super::asm::{CURSOR, SPILL, at, cell, sum};
+use super::asm::{CURSOR, JUMP_LENGTH, SPILL, at, cell, sum};
 use super::code::Decoded;
 use super::work::{BlockRecord, SPILLED, Work, based_segment, repeats_with_record};
-use super::{Cache, ComparisonSite};
+use super::{Cache, ComparisonSite, Level};
 
 impl Cache {
     /// Takes `size` bytes of the window, emptying it first if it is full, and writes `id` in them.
@@ -168,13 +168,13 @@ impl Cache {
 
     /// Logs the operands of a comparison, or has the agent log what a call's arguments point to.
     pub(super) fn log_comparison(&mut self, instruction: &Instruction, work: &Work<'_>) {
-        let id = self.comparison_sites.len();
+        let (id, start) = (self.comparison_sites.len(), self.asm.here());
         let size = match instruction.mnemonic() {
             Mnemonic::Call => {
                 self.asm.exit(ExitKind::Call, id as u32, instruction.ip());
                 0
             }
-            Mnemonic::Cmp | Mnemonic::Sub if instruction.op0_register() != Register::RSP => {
+            _ if is_comparison(instruction) => {
                 self.begin_record(id, size_of::<ComparisonRecord>(), instruction.ip());
                 for (operand, offset) in [(0, -16), (1, -8)] {
                     self.asm.spill();
@@ -188,6 +188,57 @@ impl Cache {
             }
             _ => return,
         };
-        self.comparison_sites.push(ComparisonSite(instruction.ip(), size as u8));
+        let (address, logging) = (instruction.ip(), Some(start..self.asm.here()));
+        self.comparison_sites.push(ComparisonSite {
+            address,
+            size: size as u8,
+            executions: 0,
+            logging,
+        });
+    }
+
+    /// Has the comparison sites with more than so many `executions` log nothing until [`Self::log_all_comparisons`]. A
+    /// thread that is within such a site's code is behind the bytes that this changes.
+    pub fn stop_logging_above(&mut self, executions: u32) {
+        for (id, site) in self
+            .comparison_sites
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, it)| it.executions > executions)
+        {
+            if let Some(code) = site.logging.take() {
+                self.unlogged.push((
+                    id,
+                    code.clone(),
+                    self.asm.zone.bytes(code.start, JUMP_LENGTH).to_vec(),
+                ));
+                self.asm.divert(code.start, code.end);
+            }
+        }
+    }
+
+    /// Ends a run whose comparisons were logged.
+    pub fn log_all_comparisons(&mut self) {
+        for (id, code, bytes) in self.unlogged.drain(..) {
+            self.asm.zone.write(code.start, &bytes);
+            self.comparison_sites[id].logging = Some(code);
+        }
+        if self.level == Level::Comparisons {
+            self.comparison_sites.iter_mut().for_each(|site| site.executions = 0);
+        }
+    }
+}
+
+/// Whether `instruction` may compare two integers. Compilers make a short `memcmp` of a `xor` for each word.
+fn is_comparison(instruction: &Instruction) -> bool {
+    let first = instruction.op0_register();
+    match instruction.mnemonic() {
+        Mnemonic::Cmp | Mnemonic::Sub => first != Register::RSP,
+        Mnemonic::Xor => {
+            first.is_gpr64()
+                && first != instruction.op1_register()
+                && instruction.try_immediate(1).is_err()
+        }
+        _ => false,
     }
 }

@@ -66,6 +66,7 @@ impl Cache {
                 || self.hooks.contains(&next)
                 || self.windows.at(next).is_some()
                 || self.is_exit(next)
+                || self.is_early_end(next)
                 || self.links().0.entry(next).is_some()
             {
                 break;
@@ -100,6 +101,9 @@ impl Cache {
         if self.is_exit(first.ip()) {
             self.asm.exit(ExitKind::Finish, 0, first.ip());
             return None;
+        }
+        if self.is_early_end(first.ip()) {
+            self.asm.exit(ExitKind::EarlyEnd, 0, first.ip());
         }
         if self.hooks.contains(&first.ip()) {
             self.asm.exit(ExitKind::Hook, 0, first.ip());

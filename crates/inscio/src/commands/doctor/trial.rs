@@ -12,6 +12,7 @@ use inscio_engine::{Batch, Choice, Executor, Limits, ModuleBlocks, Status, Unwin
 use inscio_process::{Launcher, Source, Stopped, Target};
 
 use super::Checks;
+use crate::profile;
 use crate::program::{self, describe};
 
 const DEFAULT_SAMPLE: &[u8] = b"a line of text\n";
@@ -76,7 +77,25 @@ pub(super) fn check(
     }
     if observed.status.is_clean() {
         speed(report, &mut *executor, &sample)?;
+        time(report, &mut *executor, &sample)?;
         stability(report, &mut *executor, &sample, &blocks)?;
+    }
+    Ok(())
+}
+
+/// Names the functions that take most of a run. `inscio run` lists more.
+fn time(report: &mut Checks, executor: &mut dyn Executor, sample: &[u8]) -> anyhow::Result<()> {
+    const MAX_FUNCTIONS: usize = 3;
+    /// A function with a share this near to the last one's is taken to be called by it.
+    const SAME_SHARE: f64 = 0.03;
+    let mut shares = profile::of(executor, sample)?;
+    shares.dedup_by(|inner, outer| outer.share - inner.share < SAME_SHARE);
+    let named = shares
+        .iter()
+        .take(MAX_FUNCTIONS)
+        .map(|it| format!("{:.0}% in {}", 100.0 * it.share, it.place()));
+    if !shares.is_empty() {
+        report.add("time", named.collect::<Vec<_>>().join(", "), None);
     }
     Ok(())
 }

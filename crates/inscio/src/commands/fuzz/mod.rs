@@ -52,6 +52,14 @@ pub struct Options {
     #[arg(short = 'x', long, value_name = "FILE")]
     dictionary: Vec<PathBuf>,
 
+    /// A grammar of the inputs, in the JSON form of AFL++'s Grammar-Mutator
+    #[arg(long, value_name = "FILE")]
+    grammar: Option<PathBuf>,
+
+    /// Stages that get no turn, to measure what they are worth
+    #[arg(long, hide = true, value_name = "STAGES", value_delimiter = ',')]
+    without: Vec<String>,
+
     /// The most bytes that one dictionary may have
     #[arg(long, value_name = "BYTES", value_parser = crate::sizes::bytes)]
     #[arg(default_value = "16M", help_heading = crate::sizes::HEADING)]
@@ -237,6 +245,8 @@ impl Options {
         campaign.duration = self.duration;
         campaign.runs = self.runs.map(NonZeroU64::get);
         campaign.dictionaries = self.dictionary.clone();
+        campaign.grammar = self.grammar.clone();
+        campaign.without = self.without.clone();
         campaign.max_dictionary = self.max_dictionary;
         campaign.seed = self.seed.unwrap_or(campaign.seed);
         campaign.repeats = self.seed.is_some();

@@ -27,6 +27,9 @@ pub fn line(progress: &Progress, speed: f64) -> String {
         Some(cluster) => line += &format!("  nodes {}", cluster.share.nodes),
         None => {}
     }
+    if !progress.stage.is_empty() {
+        line += &format!("  stage {}", progress.stage);
+    }
     if let Some(focus) = &progress.focus {
         line += &format!("  in {}", output::escape(&focus.function));
     }

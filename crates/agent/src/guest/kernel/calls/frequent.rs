@@ -60,7 +60,7 @@ impl Kernel {
             && file.flags & O_PATH == 0
             && file.offset < MAX_USUAL_SIZE;
         let offset = is_usual.then_some(file.offset)?;
-        let length = length.min(self.input.length().saturating_sub(offset));
+        let length = self.input.available(offset, length);
         Some(self.copy_input(offset, to, length).and_then(|()| self.note_moved(number, length)))
     }
 

@@ -69,7 +69,8 @@ pub fn coverage(scene: &Scene, area: Rect, buffer: &mut Buffer) {
 }
 
 pub fn stages(progress: &Progress, area: Rect, buffer: &mut Buffer) {
-    let block = panel("stages", "".into()).title(Line::from(" time   finds".dim()).right_aligned());
+    let block = panel("stages", format!("{} ", progress.stage).into())
+        .title(Line::from(" time   finds".dim()).right_aligned());
     let area = inside(block, area, buffer);
     let total: f64 = progress.stages.iter().map(|stage| stage.time.as_secs_f64()).sum();
     let mut stages: Vec<_> = progress.stages.iter().collect();

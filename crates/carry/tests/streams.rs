@@ -1,5 +1,6 @@
 //! Streams are found in each container, and other tools accept what is put in their place.
 
+use std::io::{Seek, Write};
 use std::process::Command;
 
 use inscio_carry::{Stream, unpack};
@@ -128,4 +129,50 @@ proptest! {
             prop_assert!(output.windows(12).any(|window| window == b"new contents"));
         }
     }
+}
+
+/// What a tool makes of `input`; `None` if it is not installed.
+fn through(command: &str, input: &[u8]) -> Option<Vec<u8>> {
+    inscio_testkit::tool(command.split(' ').next()?)?;
+    let mut file = tempfile::tempfile().expect("a temporary file");
+    file.write_all(input).and_then(|()| file.rewind()).expect("a writable file");
+    let output = Command::new("sh").args(["-c", command]).stdin(file).output().expect("a shell");
+    assert!(output.status.success(), "{command}: {}", String::from_utf8_lossy(&output.stderr));
+    Some(output.stdout)
+}
+
+#[test]
+fn each_format_is_found_and_its_own_tool_decodes_what_is_put_in_its_place() {
+    let formats = [
+        ("xz", "xz -c", "xz -dc"),
+        ("xz", "xz -c --check=sha256", "xz -dc"),
+        ("LZMA", "xz -c --format=lzma", "xz -dc --format=lzma"),
+        ("bzip2", "bzip2 -c", "bzip2 -dc"),
+        ("zstd", "zstd -c --no-check", "zstd -dc"),
+        ("zstd", "zstd -c -19", "zstd -dc"),
+        ("LZ4", "lz4 -c -BX", "lz4 -dc"),
+        ("brotli", "brotli -c", "brotli -dc"),
+        ("base64", "base64 -w 32", "base64 -d"),
+        ("hex", "basenc --base16 -w 0", "basenc --base16 -d"),
+    ];
+    for (format, encode, decode) in formats {
+        let Some(encoded) = through(encode, TEXT) else { continue };
+        let input = [b"head: ", &encoded[..], b" ~"].concat();
+        let [stream] = &Stream::guess(&input)[..] else { panic!("{encode} is not found once") };
+        assert_eq!((stream.format(), stream.plain()), (format, TEXT), "{encode}");
+        for plain in [b"other contents".to_vec(), TEXT.repeat(300)] {
+            let output = stream.replace(&input, &plain);
+            let stream = output.strip_prefix(b"head: ").and_then(|it| it.strip_suffix(b" ~"));
+            assert_eq!(through(decode, stream.expect(encode)), Some(plain), "{encode}");
+        }
+    }
+}
+
+#[test]
+fn text_has_no_stream_and_random_bytes_seldom_have() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise = |_| Vec::from_iter((0..200).map(|_| random.u8(..)));
+    assert!((0..200).map(noise).filter(|input| !Stream::guess(input).is_empty()).count() <= 3);
+    let text = b"/usr/share/doc/some_package_with_a_long_name/README and AVeryLongNameInCamelCase";
+    assert_eq!(Stream::guess(text), []);
 }

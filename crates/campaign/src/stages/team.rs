@@ -1,0 +1,112 @@
+//! A set of stages that take turns, with what they share.
+
+use std::sync::atomic::Ordering;
+
+use inscio_effort::{self as effort, Effort, MILLISECOND};
+
+use super::{Analyser, Parts, Stage, Turn};
+use crate::Result;
+use crate::evaluator::Evaluator;
+use crate::lock::lock;
+use crate::mutator::Mutator;
+use crate::scheduler::Scheduler;
+use crate::time_shares::TimeShares;
+
+/// However slow the program, no stage waits longer for its first run.
+const MAX_START_DELAY: Effort = 3000 * MILLISECOND;
+/// In a turn that has taken this long, searches stop or leave the rest for a later turn.
+const MAX_TURN: Effort = 500 * MILLISECOND;
+
+/// Where effort is counted, it must move on even while no stage has work, since some wait for that.
+const IDLE_EFFORT: Effort = 1000;
+
+/// A task on a testcase takes several runs, some of them slow ones. So it waits until one run is a part in so many of
+/// the worker's effort, unless that costs less than the other.
+const AFFORDABLE_SHARE: Effort = 200;
+const MIN_AFFORDABLE: Effort = 20 * MILLISECOND;
+/// The first trace also has all its code translated. It takes about as long as so many runs, within a bound.
+const FIRST_TRACE_RUNS: Effort = 200;
+const MAX_FIRST_TRACE: Effort = 600 * MILLISECOND;
+
+pub(crate) struct Team {
+    pub scheduler: Scheduler,
+    stages: Vec<Stage>,
+    shares: TimeShares,
+    rests_until: Vec<Effort>,
+    mutator: Mutator,
+    analyser: Analyser,
+}
+
+impl Team {
+    /// `stages` are to work on the evaluator's corpus, which is not empty.
+    pub fn new(mut stages: Vec<Stage>, evaluator: &Evaluator, seed: u64) -> Self {
+        let without = &evaluator.shared.options.without;
+        // With no stage at all there would be no next turn.
+        let is_kept = |stage: &Stage| !without.iter().any(|name| name == stage.name);
+        if stages.iter().any(is_kept) {
+            stages.retain(is_kept);
+        }
+        let mut shares = TimeShares::new(stages.len());
+        let cost = evaluator.executor.shortened_cost(&evaluator.corpus.get(0));
+        for (index, stage) in stages.iter().enumerate() {
+            if stage.traces {
+                shares.expect(index, (FIRST_TRACE_RUNS * cost).min(MAX_FIRST_TRACE));
+            }
+        }
+        Self {
+            scheduler: Scheduler::default(),
+            rests_until: vec![0; stages.len()],
+            stages,
+            shares,
+            mutator: Mutator::new(seed),
+            analyser: Analyser::new(&evaluator.shared.options),
+        }
+    }
+
+    /// The place and the name of the stage whose turn it is.
+    pub fn next(&mut self, evaluator: &Evaluator) -> (usize, &'static str) {
+        let (now, runs) = (effort::now(), evaluator.shared.runs.load(Ordering::Relaxed));
+        let is_ready = |index: usize| {
+            let has_started = runs >= self.stages[index].first_run || now >= MAX_START_DELAY;
+            has_started && now >= self.rests_until[index]
+        };
+        // A stage waits only for the sake of others.
+        let is_any_ready = (0..self.stages.len()).any(is_ready);
+        loop {
+            let index = self.shares.next();
+            if is_ready(index) || !is_any_ready {
+                return (index, self.stages[index].name);
+            }
+            self.shares.record_idle(index);
+        }
+    }
+
+    /// Gives the stage at `index` its turn.
+    pub fn turn(&mut self, index: usize, evaluator: &mut Evaluator) -> Result<()> {
+        let Self { scheduler, stages, shares, rests_until, mutator, analyser } = self;
+        mutator.add_testcases(&evaluator.corpus);
+        mutator.add_tokens(&lock(&evaluator.shared.dictionary));
+        mutator.keep_start(evaluator.executor.follow_plan(evaluator.is_on_buffers()));
+        if stages.len() > 1 {
+            let affordable = MIN_AFFORDABLE.max(effort::now() / AFFORDABLE_SHARE);
+            evaluator.corpus.afford(evaluator.executor.savings() + affordable);
+        }
+        let (before, started) = (evaluator.tally(), effort::now());
+        let parts = Parts { evaluator, mutator, scheduler, analyser };
+        let turn = effort::within(MAX_TURN, || (stages[index].turn)(parts))?;
+        let (gain, spent) = ((evaluator.tally() - before).gain, effort::now() - started);
+        match turn {
+            Turn::Worked(weight) => shares.record(index, weight, spent, gain),
+            Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, gain),
+            Turn::Rests(rest) => {
+                shares.record_idle(index);
+                rests_until[index] = effort::now() + rest;
+            }
+            Turn::Idle => {
+                effort::spend(IDLE_EFFORT);
+                shares.record_idle(index);
+            }
+        }
+        Ok(())
+    }
+}
