@@ -117,6 +117,7 @@ fn function(image: &Image, body: &Body, extents: &[Extent]) -> Function {
     };
     symbols.retain(|symbol| Some(symbol) != name.as_ref());
     Function {
+        callees: Vec::new(),
         address: FileAddress(body.entry),
         name,
         size: extents.iter().map(|extent| extent.end - extent.start).sum(),

@@ -24,6 +24,9 @@ pub struct Function {
     pub metrics: Metrics,
     /// Its other names, as the file spells them.
     pub(crate) symbols: Vec<String>,
+    /// The entries of the other functions that it calls directly.
+    #[serde(default)]
+    pub(crate) callees: Vec<FileAddress>,
     pub(crate) graph: FlowGraph,
 }
 

@@ -25,6 +25,7 @@ mod listing;
 mod load;
 mod metrics;
 mod names;
+mod observed;
 mod recover;
 mod routines;
 mod score;
@@ -42,6 +43,7 @@ pub use listing::Listing;
 pub use listing::intel_formatter;
 pub use metrics::{Metric, Metrics};
 pub use names::demangle;
+pub use observed::Observed;
 pub use score::{Marked, Ranked, Scorer, Scoring};
 #[doc(hidden)]
 pub use symbols::symbols_at;

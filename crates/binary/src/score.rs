@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use inscio_address::FileAddress;
 
-use crate::{Binary, Function, Metric, Weights};
+use crate::{Binary, Function, Metric, Observed, Weights};
 
 /// How many bytes of a sample each function reads, by the function's address.
 pub type Marked = BTreeMap<FileAddress, u64>;
@@ -32,12 +32,14 @@ pub struct Scorer {
     pub high_complexity: u32,
     /// Where a sample's bytes go, if that is known.
     pub marked: Marked,
+    /// What else that sample's run shows, by the function's address.
+    pub observed: BTreeMap<FileAddress, Observed>,
 }
 
 impl Default for Scorer {
     fn default() -> Self {
         let scoring = Scoring::Weighted(Weights::default());
-        Self { scoring, high_complexity: 10, marked: Marked::new() }
+        Self { scoring, high_complexity: 10, marked: Marked::new(), observed: BTreeMap::new() }
     }
 }
 
@@ -53,6 +55,8 @@ pub struct Ranked<'a> {
     pub score: f64,
     /// How many bytes of the sample it reads.
     pub marked_bytes: u64,
+    /// What else the sample's run shows of it.
+    pub observed: Observed,
 }
 
 impl Scorer {
@@ -74,7 +78,8 @@ impl Scorer {
             _ => 1,
         };
         let marked_bytes = self.marked.get(&function.address).copied().unwrap_or(0);
-        let mut ranked = Ranked { function, tier, score: 0.0, marked_bytes };
+        let observed = self.observed.get(&function.address).copied().unwrap_or_default();
+        let mut ranked = Ranked { function, tier, score: 0.0, marked_bytes, observed };
         ranked.score = match self.scoring {
             Scoring::Weighted(_) => self.terms(&ranked).fold(0.0, |sum, (.., points)| sum + points),
             Scoring::Tiers => {
@@ -88,11 +93,14 @@ impl Scorer {
 
     /// Each metric of a weighted score with its value and the points that it adds.
     pub fn terms(&self, ranked: &Ranked) -> impl Iterator<Item = (Metric, u64, f64)> {
-        let Ranked { function, marked_bytes, .. } = *ranked;
-        Metric::ALL.into_iter().filter_map(move |metric| {
+        let Ranked { function, marked_bytes, observed, .. } = *ranked;
+        Metric::all().filter_map(move |metric| {
             let Scoring::Weighted(weights) = &self.scoring else { return None };
-            let value =
-                if function.is_stub { 0 } else { metric.value(&function.metrics, marked_bytes) };
+            let value = if function.is_stub {
+                0
+            } else {
+                metric.observed_value(&function.metrics, marked_bytes, &observed)
+            };
             Some((metric, value, weights.get(metric) * (1.0 + value as f64).log2()))
         })
     }

@@ -13,11 +13,13 @@ const MAX_WEIGHT: f64 = 1e6;
 
 /// A weight for every [`Metric`].
 #[derive(Clone, Debug, PartialEq)]
-pub struct Weights([f64; Metric::ALL.len()]);
+pub struct Weights([f64; Metric::ALL.len() + Metric::OBSERVED.len()]);
 
 impl Default for Weights {
     fn default() -> Self {
-        Self(Metric::ALL.map(Metric::default_weight))
+        let mut weights = Self([0.0; _]);
+        Metric::all().for_each(|metric| weights.set(metric, metric.default_weight()));
+        weights
     }
 }
 
@@ -69,9 +71,11 @@ impl Weights {
         let mut weights = Self::default();
         for (key, value) in entries {
             let (offset, key) = (key.span().start, key.into_inner());
-            let Some(metric) = Metric::ALL.into_iter().find(|metric| metric.key() == key) else {
-                let advice =
-                    format!("The metrics are: {}", Metric::ALL.map(Metric::key).join(", "));
+            let Some(metric) = Metric::all().find(|metric| metric.key() == key) else {
+                let advice = format!(
+                    "The metrics are: {}",
+                    Vec::from_iter(Metric::all().map(Metric::key)).join(", ")
+                );
                 return Err(error(offset, format!("there is no metric {key:?}"), &advice));
             };
             let number = value.as_float().or(value.as_integer().map(|whole| whole as f64));

@@ -27,7 +27,7 @@ fn each_metric_counts_its_own_behaviour_and_no_look_alike() {
 fn the_score_is_the_weighted_sum_and_its_reasons_name_the_largest_terms() {
     let program = program();
     let mut weights = Weights::default();
-    Metric::ALL.into_iter().for_each(|metric| weights.set(metric, 0.0));
+    Metric::all().for_each(|metric| weights.set(metric, 0.0));
     weights.set(Metric::StoresInLoops, 5.0);
     weights.set(Metric::Loops, -1.0);
     weights.set(Metric::MarkedBytes, 4.0);

@@ -77,6 +77,18 @@ fn a_sample_lifts_the_function_that_reads_it() {
     assert!(all[0]["reasons"].as_str().unwrap().starts_with("reads 200 input bytes"));
     assert_eq!(all.iter().find(|f| f["name"] == "intricate").unwrap()["marked_bytes"], 0);
 
+    let count = |name: &str, key: &str| {
+        all.iter().find(|f| f["name"] == name).unwrap()[key].as_u64().unwrap()
+    };
+    assert_eq!([count("sum", "unreached_blocks"), count("sum", "executed_callers")], [0, 1]);
+    assert_eq!(
+        count("main", "executed_blocks") + count("main", "unreached_blocks"),
+        count("main", "blocks")
+    );
+    assert!(count("main", "unreached_blocks") > 0);
+    assert_eq!([count("look_up", "marked_indexes"), count("sum", "marked_indexes")], [1, 0]);
+    assert_eq!([count("look_up", "marked_lengths"), count("sum", "marked_lengths")], [1, 0]);
+
     assert!(error(&program, &["-i", "sample", "--", "cat", "@@"]).contains("did not load"));
     assert!(error(&program, &["-i", "sample"]).contains("needs a program"));
     assert!(error(&program, &["another"]).contains("takes one binary"));

@@ -1,5 +1,6 @@
 //! The metrics that come from who calls whom.
 
+use inscio_address::FileAddress;
 use rayon::prelude::*;
 
 use super::metric::MAX_REACH;
@@ -7,7 +8,7 @@ use crate::Function;
 use crate::load::Image;
 use crate::recover::{Body, callee_definition, sort_unique};
 
-/// Fills in `reach` and `callers`. Both lists are in the same order, by entry.
+/// Fills in `reach`, `callers` and `callees`. Both lists are in the same order, by entry.
 pub(crate) fn measure_calls(image: &Image, bodies: &[Body], functions: &mut [Function]) {
     let index = |entry| bodies.binary_search_by_key(&entry, |body| body.entry).ok();
     let callees = |(caller, body): (usize, &Body)| {
@@ -23,6 +24,7 @@ pub(crate) fn measure_calls(image: &Image, bodies: &[Body], functions: &mut [Fun
     }
     functions.par_iter_mut().enumerate().for_each(|(start, function)| {
         function.metrics.reach = reach(&callees, start) as u32;
+        function.callees = callees[start].iter().map(|&at| FileAddress(bodies[at].entry)).collect();
     });
 }
 

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Observed;
+
 /// Exact reach takes quadratic time, and says little once it is this large.
 pub(super) const MAX_REACH: usize = 100;
 
@@ -75,10 +77,20 @@ pub enum Metric {
     Callers,
     /// How many bytes of a sample the function reads.
     MarkedBytes,
+    /// [`Observed::executed_blocks`].
+    ExecutedBlocks,
+    /// [`Observed::unreached_blocks`].
+    UnreachedBlocks,
+    /// [`Observed::executed_callers`].
+    ExecutedCallers,
+    /// [`Observed::marked_indexes`].
+    MarkedIndexes,
+    /// [`Observed::marked_lengths`].
+    MarkedLengths,
 }
 
 impl Metric {
-    /// Every metric.
+    /// The metrics that [`Metric::value`] can tell. [`Metric::all`] has more.
     pub const ALL: [Self; 14] = [
         Self::Complexity,
         Self::Loops,
@@ -96,24 +108,44 @@ impl Metric {
         Self::MarkedBytes,
     ];
 
-    /// Its key, its default weight, and its wording, in which `#` is the value.
+    /// Those of an [`Observed`].
+    pub(crate) const OBSERVED: [Self; 5] = [
+        Self::ExecutedBlocks,
+        Self::UnreachedBlocks,
+        Self::ExecutedCallers,
+        Self::MarkedIndexes,
+        Self::MarkedLengths,
+    ];
+
+    /// Every metric.
+    pub fn all() -> impl Iterator<Item = Self> + Clone {
+        Self::ALL.into_iter().chain(Self::OBSERVED)
+    }
+
+    /// Its key, its default weight, and its wording, in which `#` is the value. docs/rank-quality.md tells how
+    /// the weights were fitted.
     fn row(self) -> (&'static str, f64, &'static str) {
         use Metric::*;
         match self {
-            Complexity => ("complexity", 2.0, "# decision(s)"),
-            Loops => ("loops", 1.0, "# loop(s)"),
-            ImplicitLoops => ("implicit_loops", 1.0, "# rep loop(s)"),
-            NestingDepth => ("nesting_depth", 0.5, "loops nested # deep"),
-            IrreducibleCycles => ("irreducible_cycles", 0.5, "# irreducible cycle(s)"),
-            StoresInLoops => ("stores_in_loops", 1.5, "# store(s) in loops"),
-            MemoryBoundedLoops => ("memory_bounded_loops", 1.0, "# loop bound(s) from memory"),
+            Complexity => ("complexity", 3.25, "# decision(s)"),
+            Loops => ("loops", 1.75, "# loop(s)"),
+            ImplicitLoops => ("implicit_loops", 0.25, "# rep loop(s)"),
+            NestingDepth => ("nesting_depth", 0.25, "loops nested # deep"),
+            IrreducibleCycles => ("irreducible_cycles", 0.25, "# irreducible cycle(s)"),
+            StoresInLoops => ("stores_in_loops", 0.5, "# store(s) in loops"),
+            MemoryBoundedLoops => ("memory_bounded_loops", 0.5, "# loop bound(s) from memory"),
             StackBuffers => ("stack_buffers", 1.0, "# stack buffer(s)"),
-            ComputedSizes => ("computed_sizes", 1.5, "# computed size(s)"),
-            CopyCalls => ("copy_calls", 1.0, "# copying call(s)"),
-            FormatCalls => ("format_calls", 1.0, "# formatting call(s)"),
+            ComputedSizes => ("computed_sizes", 1.25, "# computed size(s)"),
+            CopyCalls => ("copy_calls", 0.25, "# copying call(s)"),
+            FormatCalls => ("format_calls", 0.5, "# formatting call(s)"),
             Reach => ("reach", 0.25, "reaches # function(s)"),
-            Callers => ("callers", 0.25, "# caller(s)"),
-            MarkedBytes => ("marked_bytes", 3.0, "reads # input byte(s)"),
+            Callers => ("callers", 3.5, "# caller(s)"),
+            MarkedBytes => ("marked_bytes", 1.5, "reads # input byte(s)"),
+            ExecutedBlocks => ("executed_blocks", 0.25, "# block(s) run"),
+            UnreachedBlocks => ("unreached_blocks", 0.0, "# block(s) yet to reach"),
+            ExecutedCallers => ("executed_callers", 1.0, "# caller(s) that ran"),
+            MarkedIndexes => ("marked_indexes", 0.25, "# address(es) from input"),
+            MarkedLengths => ("marked_lengths", 0.0, "# length(s) from input"),
         }
     }
 
@@ -128,6 +160,11 @@ impl Metric {
 
     /// The count that is weighted: zero for a function with nothing to show.
     pub fn value(self, metrics: &Metrics, marked_bytes: u64) -> u64 {
+        self.observed_value(metrics, marked_bytes, &Observed::default())
+    }
+
+    /// The same of a function in a run.
+    pub fn observed_value(self, metrics: &Metrics, marked_bytes: u64, observed: &Observed) -> u64 {
         u64::from(match self {
             Self::Complexity => metrics.multi_exit_complexity.saturating_sub(1),
             Self::Loops => metrics.loops,
@@ -143,6 +180,11 @@ impl Metric {
             Self::Reach => metrics.reach,
             Self::Callers => metrics.callers,
             Self::MarkedBytes => return marked_bytes,
+            Self::ExecutedBlocks => observed.executed_blocks,
+            Self::UnreachedBlocks => observed.unreached_blocks,
+            Self::ExecutedCallers => observed.executed_callers,
+            Self::MarkedIndexes => observed.marked_indexes,
+            Self::MarkedLengths => observed.marked_lengths,
         })
     }
 
@@ -154,6 +196,7 @@ impl Metric {
             _ => value.to_string(),
         };
         let (.., wording) = self.row();
-        wording.replace('#', &number).replace("(s)", if value == 1 { "" } else { "s" })
+        let (s, es) = if value == 1 { ("", "") } else { ("s", "es") };
+        wording.replace('#', &number).replace("(s)", s).replace("(es)", es)
     }
 }

@@ -12,19 +12,51 @@ use crate::output;
 #[derive(Clone, Copy)]
 pub struct Subject {
     pub name: &'static str,
+    /// Programs of one package may share code.
+    pub package: &'static str,
     arguments: &'static str,
     sample: &'static str,
 }
 
-/// The two that take the same input are in the same half.
-pub const SUBJECTS: [Subject; 6] = [
-    Subject { name: "yasm", arguments: "-f elf64 -o out @@", sample: "copy.asm" },
-    Subject { name: "cflow", arguments: "@@", sample: "calls.c" },
-    Subject { name: "unrtf", arguments: "@@", sample: "note.rtf" },
-    Subject { name: "abcm2ps", arguments: "-O out @@", sample: "tune.abc" },
-    Subject { name: "abc2midi", arguments: "@@ -o out", sample: "tune.abc" },
-    Subject { name: "fig2dev", arguments: "-L svg @@ out", sample: "box.fig" },
+const SUBJECTS: [[&str; 4]; 28] = [
+    ["yasm", "yasm", "-f elf64 -o out @@", "copy.asm"],
+    ["nasm", "nasm", "-f elf64 -o out @@", "copy.asm"],
+    ["cflow", "cflow", "@@", "calls.c"],
+    ["indent", "indent", "-st @@", "calls.c"],
+    ["tcc", "tcc", "-c -o out @@", "calls.c"],
+    ["cproto", "cproto", "-E0 @@", "calls.c"],
+    ["ctags-exuberant", "exuberant-ctags", "-f - @@", "calls.c"],
+    ["unrtf", "unrtf", "@@", "note.rtf"],
+    ["catdoc", "catdoc", "@@", "note.rtf"],
+    ["abcm2ps", "abcm2ps", "-O out @@", "tune.abc"],
+    ["abc2midi", "abcmidi", "@@ -o out", "tune.abc"],
+    ["yaps", "abcmidi", "@@ -o out", "tune.abc"],
+    ["fig2dev", "fig2dev", "-L svg @@ out", "box.fig"],
+    ["xa", "xa65", "-o out @@", "count.s"],
+    ["crasm", "crasm", "@@", "count.s"],
+    ["dasm", "dasm", "@@ -oout", "count.dasm"],
+    ["z80asm", "z80asm", "-o out @@", "count.z80"],
+    ["pasmo", "pasmo", "@@ out", "count.z80"],
+    ["as31", "as31", "-s @@", "count.a51"],
+    ["gpasm", "gputils", "-o out @@", "count.pic"],
+    ["byacc", "byacc", "-o out @@", "sum.y"],
+    ["btyacc", "btyacc", "@@", "sum.y"],
+    ["flex", "flex", "-t @@", "words.l"],
+    ["f2c", "f2c", "@@", "mean.f"],
+    ["ratfor", "ratfor", "@@", "mean.r"],
+    ["latex2rtf", "latex2rtf", "-o out @@", "letter.tex"],
+    ["csvmidi", "midicsv", "@@", "notes.csv"],
+    ["ragel", "ragel", "-o out @@", "machine.rl"],
 ];
+
+pub fn subjects() -> impl Iterator<Item = Subject> {
+    SUBJECTS.into_iter().map(|[name, package, arguments, sample]| Subject {
+        name,
+        package,
+        arguments,
+        sample,
+    })
+}
 
 impl Subject {
     pub fn path(self) -> PathBuf {

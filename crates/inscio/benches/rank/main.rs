@@ -7,6 +7,7 @@ mod campaigns;
 mod cost;
 mod crashes;
 mod executed;
+mod fit;
 mod starts;
 mod steering;
 

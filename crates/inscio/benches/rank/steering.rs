@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 
-use crate::campaigns::{SUBJECTS, Subject};
+use crate::campaigns::{Subject, subjects};
 
 /// Campaigns for each program and each way of choosing.
 const FUNCTIONS: usize = 3;
@@ -13,7 +13,7 @@ pub fn run(seconds: &str) -> Result<()> {
     println!("| program | functions reached | choice | new inputs | confirmed | in memory only |");
     println!("| --- | ---: | --- | ---: | ---: | ---: |");
     let mut random = fastrand::Rng::with_seed(1);
-    for subject in SUBJECTS {
+    for subject in subjects() {
         let ranking = subject.inscio(&["rank", &subject.path().to_string_lossy()])?;
         let functions = ranking["functions"].as_array().context("a list of functions")?.iter();
         let reached = functions.filter(|function| function["marked_bytes"] != 0);

@@ -17,6 +17,11 @@ __attribute__((noinline)) void sum(const volatile unsigned char *data) {
     result = total;
 }
 
+// One input byte is an index, and another a length.
+__attribute__((noinline)) void look_up(const unsigned char *data) {
+    result = data[data[0]] + fwrite("", 1, data[1] & 1, stderr);
+}
+
 // A name that would clear the screen, end a quoted string and start a command.
 __asm__(".type \"\x1b[2J\\\"$(id)\", @function\n\"\x1b[2J\\\"$(id)\": ret");
 
@@ -27,5 +32,6 @@ int main(int count, char **words) {
     if (!file || fread(data, 1, sizeof data, file) == 0) return 1;
     intricate(cells, 2);
     sum(data);
+    look_up(data);
     return 0;
 }

@@ -96,7 +96,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut binary = open(unpacked.map_or(&options.binary, Path::new), &options)?;
     if let Some(sample) = &sample {
         bar.show("following the sample's bytes", 0, 0);
-        scorer.marked = sample::follow(&mut binary, sample, &options.program)?;
+        sample::follow(&mut binary, &mut scorer, sample, &options.program)?;
     }
     drop(bar);
     for warning in binary.warnings() {

@@ -1,7 +1,7 @@
 //! The ranking as a table, as JSON, and for one function in full.
 
 use inscio_address::FileAddress;
-use inscio_binary::{Metrics, Ranked, Scorer};
+use inscio_binary::{Metrics, Observed, Ranked, Scorer};
 use serde::Serialize;
 
 use crate::output::{self, Table};
@@ -16,6 +16,8 @@ pub struct Row<'a> {
     metrics: &'a Metrics,
     #[serde(skip_serializing_if = "Option::is_none")]
     marked_bytes: Option<u64>,
+    #[serde(flatten)]
+    observed: Option<Observed>,
     pub tier: u8,
     pub score: f64,
     /// Counted from 1.
@@ -34,6 +36,7 @@ impl<'a> Row<'a> {
             size: function.size,
             metrics: &function.metrics,
             marked_bytes: has_sample.then_some(ranked.marked_bytes),
+            observed: has_sample.then_some(ranked.observed),
             tier: ranked.tier,
             score: ranked.score,
             rank,
@@ -103,6 +106,18 @@ pub fn print_details(row: &Row, functions: usize, scorer: &Scorer) -> anyhow::Re
         ("callers", u64::from(metrics.callers)),
     ];
     values.extend(row.marked_bytes.map(|bytes| ("marked_bytes", bytes)));
+    if let Some(observed) = row.observed {
+        values.extend(
+            [
+                ("executed_blocks", observed.executed_blocks),
+                ("unreached_blocks", observed.unreached_blocks),
+                ("executed_callers", observed.executed_callers),
+                ("marked_indexes", observed.marked_indexes),
+                ("marked_lengths", observed.marked_lengths),
+            ]
+            .map(|(key, value)| (key, value.into())),
+        );
+    }
     for (key, value) in values {
         let term = scorer.terms(row.ranked).find(|(metric, ..)| metric.key() == key);
         let points = term.map(|(.., points)| format!("{points:.2}")).unwrap_or_default();

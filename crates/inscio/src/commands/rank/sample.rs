@@ -6,21 +6,22 @@ use std::path::Path;
 
 use anyhow::Context;
 use inscio_address::{Address, Module};
-use inscio_binary::{Binary, Marked};
+use inscio_binary::{Binary, Scorer};
 use inscio_engine::Target;
 use inscio_taint::Taint;
-use inscio_trace::Trace;
+use inscio_trace::{Block, Trace};
 
 use crate::{output, program};
 
 const TRACE_BUDGET: usize = 400 << 20;
 
-/// Runs a sample, corrects `binary` with the blocks that ran, and says where the bytes went.
+/// Runs a sample, corrects `binary` with the blocks that ran, and tells `scorer` what the run has shown.
 pub fn follow(
     binary: &mut Binary,
+    scorer: &mut Scorer,
     (target, input): &(Target, Vec<u8>),
     program: &program::Options,
-) -> anyhow::Result<Marked> {
+) -> anyhow::Result<()> {
     let (trace, status) = program.trace(target, input, TRACE_BUDGET)?;
     if trace.cut {
         output::warn(
@@ -36,14 +37,31 @@ pub fn follow(
     let module = module_of(binary.path(), &trace)?;
     let in_file =
         |address: Address| module.range.contains(&address).then(|| module.to_file(address));
-    let seen: Vec<_> = trace.blocks.iter().filter_map(|block| in_file(block.address)).collect();
-    binary.learn(&seen)?;
+    let code =
+        |block: &Block| in_file(block.address).map(|start| start..start + block.code.len() as u64);
+    let executed = Vec::from_iter(trace.entered_blocks().filter_map(code));
+    binary.learn(&Vec::from_iter(executed.iter().map(|code| code.start)))?;
+    scorer.observed = binary.observe(&executed);
 
-    let taint = Taint::of(&trace, input, inscio_taint::Options::TOTALS);
-    let reach = taint.into_uses(|address| Some(binary.function_at(in_file(address)?)?.address));
+    let taint = Taint::of(
+        &trace,
+        input,
+        inscio_taint::Options { calls: 1, ..inscio_taint::Options::TOTALS },
+    );
+    let function_at = |address: Address| Some(binary.function_at(in_file(address)?)?.address);
+    for function in taint.indexes().filter_map(function_at) {
+        scorer.observed.entry(function).or_default().marked_indexes += 1;
+    }
+    let outward =
+        taint.numeric_calls().into_iter().filter(|&(_, callee)| in_file(callee).is_none());
+    for function in outward.filter_map(|(place, _)| function_at(place)) {
+        scorer.observed.entry(function).or_default().marked_lengths += 1;
+    }
     let bytes =
         |reach: inscio_taint::Reach| reach.input.value.iter().map(|r| r.end - r.start).sum();
-    Ok(reach.into_iter().map(|(function, reach)| (function, bytes(reach))).collect())
+    let reach = taint.into_uses(function_at).into_iter();
+    scorer.marked = reach.map(|(function, reach)| (function, bytes(reach))).collect();
+    Ok(())
 }
 
 /// The module that is the file at `path`, whatever links lead to either.
