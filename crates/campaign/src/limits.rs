@@ -14,6 +14,10 @@ use crate::Options;
 const TIGHT_FACTOR: u64 = 10;
 /// A mutant may always cost this many times as much as its parent.
 const PARENT_FACTOR: u64 = 3;
+/// However slow the samples, it may not cost more than so many times as much, or this much fuel. A batch of a fast
+/// parent's mutants is large, and many of them may loop.
+const MAX_PARENT_FACTOR: u64 = 100;
+const AMPLE_FUEL: u64 = 20_000_000;
 const MIN_FUEL: u64 = 1_000_000;
 /// Below this, a busy machine alone would cut runs off.
 const MIN_TIME: Duration = Duration::from_millis(50);
@@ -78,7 +82,11 @@ impl RunLimits {
         let Self { tight, generous } = *self;
         let ample = cost.saturating_mul(PARENT_FACTOR);
         let time = Duration::from_nanos(ample).clamp(tight.time, generous.time);
-        Limits { time, fuel: ample.clamp(tight.fuel, generous.fuel), ..tight }
+        let usual = match tight == generous {
+            true => tight.fuel,
+            false => tight.fuel.min(cost.saturating_mul(MAX_PARENT_FACTOR).max(AMPLE_FUEL)),
+        };
+        Limits { time, fuel: ample.clamp(usual, generous.fuel), ..tight }
     }
 
     /// The same where shortcuts leave `rest` of that cost. If that is little of a usual input's, the limit follows it, unless
@@ -97,5 +105,23 @@ impl RunLimits {
             fuel: limits.fuel.min(cost + cost / VARIATION + (TIGHT_FACTOR * rest).max(MIN_FUEL)),
             ..limits
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_sample_gives_a_fast_parents_mutants_little_room_unless_the_limit_is_the_users() {
+        let limits = |fuel| lasting(Duration::from_nanos(fuel), FIRST_MEMORY);
+        let fitted = RunLimits { tight: limits(500_000_000), generous: limits(1_000_000_000) };
+        let fuel =
+            [10_000, 1_000_000, 50_000_000, 300_000_000].map(|cost| fitted.for_mutants(cost).fuel);
+        assert_eq!(fuel, [20_000_000, 100_000_000, 500_000_000, 900_000_000]);
+        assert_eq!(
+            RunLimits { tight: fitted.generous, ..fitted }.for_mutants(10_000).fuel,
+            1_000_000_000
+        );
     }
 }

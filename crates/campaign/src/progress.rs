@@ -153,8 +153,6 @@ pub struct StageYield {
     pub name: &'static str,
     /// Its time, summed over the workers.
     pub time: Duration,
-    /// The longest that it has kept a worker from the other stages.
-    pub longest_turn: Duration,
     /// The inputs that it added to the queue.
     pub finds: u64,
 }

@@ -15,6 +15,9 @@ use crate::corpus::{Corpus, Testcase};
 const HEAD_START: f64 = 2.0 * MILLISECOND as f64;
 /// A turn with this much gain, or more, halves the effort that its testcase is reckoned to have had.
 const MAX_CREDITED_GAIN: f64 = 4.0;
+/// The favoured testcases together get at least so many times the effort of the others, after those have had a turn. The
+/// others grow in number for ever and are slower, so a campaign would otherwise slow down.
+const FAVOURED_FACTOR: f64 = 4.0;
 /// Culls take at most one part in this many of the effort.
 const CULL_SHARE: Effort = 50;
 
@@ -28,8 +31,11 @@ struct Scheduled {
 }
 
 impl Scheduled {
-    fn due(&self) -> Reverse<u64> {
-        Reverse(((self.served + self.first_turn) / self.testcase.weight()) as u64)
+    /// One that is not favoured has its weight divided by `crowding`.
+    fn due(&self, crowding: f64) -> Reverse<u64> {
+        let served =
+            self.served * if self.testcase.is_favoured() { 1.0 } else { crowding.max(1.0) };
+        Reverse(((served + self.first_turn) / self.testcase.weight()) as u64)
     }
 }
 
@@ -42,6 +48,8 @@ pub(crate) struct Scheduler {
     /// How many culls the order of the line takes into account.
     culls: u64,
     effort_since_cull: Effort,
+    /// How many times more than their share the weights of the testcases that are not favoured come to.
+    crowding: f64,
 }
 
 impl Scheduler {
@@ -63,9 +71,14 @@ impl Scheduler {
         if culls != self.culls {
             (self.culls, self.effort_since_cull, first_to_line_up) = (culls, 0, 0);
             self.line.clear();
+            let mut weights = [0.0; 2];
+            for Scheduled { testcase, .. } in &self.scheduled {
+                weights[usize::from(testcase.is_favoured())] += testcase.weight();
+            }
+            self.crowding = weights[0] * FAVOURED_FACTOR / weights[1].max(1.0);
         }
         let positions = first_to_line_up..self.scheduled.len();
-        self.line.extend(positions.map(|at| (self.scheduled[at].due(), at)));
+        self.line.extend(positions.map(|at| (self.scheduled[at].due(self.crowding), at)));
         self.line.peek().map(|&(_, at)| self.scheduled[at].testcase.clone())
     }
 
@@ -76,7 +89,7 @@ impl Scheduler {
         let credit = 1.0 + gain.min(MAX_CREDITED_GAIN) / MAX_CREDITED_GAIN;
         scheduled.served = (scheduled.served + effort as f64) / credit;
         scheduled.turns += 1;
-        first.0 = scheduled.due();
+        first.0 = scheduled.due(self.crowding);
         self.effort_since_cull += effort;
     }
 
@@ -91,6 +104,19 @@ impl Scheduler {
 mod tests {
     use super::*;
     use crate::corpus::tests::corpus;
+
+    #[test]
+    fn a_crowd_of_others_takes_only_its_share() {
+        let testcases = Vec::from_iter((10..110).map(|length| (length, &[0][..])));
+        let (corpus, mut scheduler) = (corpus(&testcases), Scheduler::default());
+        let is_favoured = |_: &usize| {
+            let testcase = scheduler.next(&corpus, Testcase::cost).unwrap();
+            scheduler.record(MILLISECOND, 0.0);
+            testcase.is_favoured()
+        };
+        let favoured = (0..10_000).filter(is_favoured).count();
+        assert!((7800..8400).contains(&favoured), "{favoured}");
+    }
 
     #[test]
     fn a_favoured_testcase_gets_most_of_the_effort_and_the_other_some() {

@@ -55,5 +55,10 @@ pub fn renewed<T>(limit: Effort, work: impl FnOnce() -> T) -> T {
 
 /// Whether a search that could go on for long should stop, or leave the rest for later.
 pub fn is_overdue() -> bool {
-    now() > DEADLINE.get()
+    overdue_by() > 0
+}
+
+/// For how long that has been so.
+pub fn overdue_by() -> Effort {
+    now().saturating_sub(DEADLINE.get())
 }

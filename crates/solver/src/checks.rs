@@ -19,6 +19,8 @@ const MAX_COMBINING_NODES: usize = 600;
 const MIN_COVERED: usize = 4;
 /// The most bytes that a stored value is read from: 64 bits as octal text.
 const MAX_FIELD_BYTES: usize = 24;
+/// How many nodes are searched for those bytes. Behind a decompressor, every value is made of all that came before.
+const MAX_FIELD_NODES: usize = 2000;
 /// The fewest bytes in a sum that includes its own field. Fewer are likely plain arithmetic.
 const MIN_SELF_COVERED: usize = 12;
 /// The fewest operations in a sum. An offset plus a size has fewer.
@@ -176,7 +178,7 @@ impl Exprs {
         let is_fed_back = trails(field.span(), data.span()) && data.count() >= MIN_SELF_COVERED;
         (is_small || is_fed_back)
             && self.is_sum(computed)
-            && self.last_bytes(&[stored], 2).iter().any(is_own)
+            && self.last_bytes_within(&[stored], 2, MAX_FIELD_NODES).iter().any(is_own)
     }
 
     /// Whether `expr` condenses a run of bytes, in several steps, so that each of them counts.

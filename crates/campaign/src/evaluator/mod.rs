@@ -320,7 +320,8 @@ impl Evaluator {
         let has_new_edge = self.queue_corpus.lacks_any(untried.copied());
         let share = if has_new_edge { NEW_EDGE_RETRY_SHARE } else { RETRY_SHARE };
         let before = self.executor.effort;
-        if self.retry_effort > before / share || self.shared.should_stop() {
+        let is_late = effort::overdue_by() > if has_new_edge { MAX_BATCH_EFFORT } else { 0 };
+        if self.retry_effort > before / share || is_late || self.shared.should_stop() {
             return Ok(());
         }
         self.retried_edges.extend(&outcome.probes);

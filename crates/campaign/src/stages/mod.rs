@@ -39,6 +39,8 @@ use crate::mutator::Mutator;
 use crate::scheduler::Scheduler;
 use crate::{Mode, Result};
 
+const HAVOC: &str = "havoc";
+
 /// The parts of a worker, as it lends them for one turn.
 struct Parts<'a> {
     pub evaluator: &'a mut Evaluator,
@@ -126,7 +128,7 @@ fn for_any_bytes(evaluator: &mut Evaluator) -> Vec<Stage> {
     // Trimming goes first, so that a long sample has short copies from the start.
     let mut stages = vec![
         Stage::new("trim", 0, trim::Trim::default(), |it, p| it.turn(p.evaluator)),
-        Stage::new("havoc", 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
+        Stage::new(HAVOC, 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
             it.turn(p.evaluator, p.mutator, p.scheduler)
         }),
         Stage::new("sweep", 0, sweep::Sweep::default(), |it, p| it.turn(p.evaluator)),

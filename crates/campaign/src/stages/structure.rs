@@ -17,7 +17,9 @@ use crate::structure::parts::{Nesting, is_text};
 use crate::structure::pool::{Pool, Text};
 use crate::time_shares::Weight;
 
-const WEIGHT: Weight = Weight { max: 6.0, min: 0.1 };
+/// For a text, and for chunks, which havoc gets right more often.
+const TEXT_WEIGHT: Weight = Weight { max: 6.0, min: 0.1 };
+const CHUNK_WEIGHT: Weight = Weight { max: 2.0, min: 0.1 };
 /// A turn takes the deepest of this many random testcases.
 const CANDIDATES: usize = 6;
 /// How many new testcases one turn learns from.
@@ -81,12 +83,15 @@ impl Structure {
         let (input, size) =
             (evaluator.executor.select(&testcase)?, evaluator.executor.batch_size(&testcase));
         effort::spend(size as Effort * MUTANT_EFFORT);
-        let batch = match is_text(&input) {
-            true => self.text_mutants(&input, size, mutator),
-            false => self.chunk_mutants(&input, &chunks_of(&testcase, &input), size, mutator)?,
+        let (batch, weight) = match is_text(&input) {
+            true => (self.text_mutants(&input, size, mutator), TEXT_WEIGHT),
+            false => (
+                self.chunk_mutants(&input, &chunks_of(&testcase, &input), size, mutator)?,
+                CHUNK_WEIGHT,
+            ),
         };
         evaluator.evaluate_random(&batch, &testcase)?;
-        Ok(Turn::Worked(WEIGHT))
+        Ok(Turn::Worked(weight))
     }
 
     fn learn(&mut self, testcase: Arc<Testcase>, random: &mut Random) -> Result<()> {

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering;
 
 use inscio_effort::{self as effort, Effort, MILLISECOND};
 
-use super::{Analyser, Parts, Stage, Turn};
+use super::{Analyser, HAVOC, Parts, Stage, Turn};
 use crate::Result;
 use crate::evaluator::Evaluator;
 use crate::lock::lock;
@@ -16,6 +16,11 @@ use crate::time_shares::TimeShares;
 const MAX_START_DELAY: Effort = 3000 * MILLISECOND;
 /// In a turn that has taken this long, searches stop or leave the rest for a later turn.
 const MAX_TURN: Effort = 500 * MILLISECOND;
+
+/// Whatever the others find, havoc gets one part in this many of the effort, and soon. So long turns of theirs never
+/// follow each other.
+const HAVOC_SHARE: Effort = 3;
+const MAX_OWED: Effort = 20 * MILLISECOND;
 
 /// Where effort is counted, it must move on even while no stage has work, since some wait for that.
 const IDLE_EFFORT: Effort = 1000;
@@ -33,6 +38,8 @@ pub(crate) struct Team {
     stages: Vec<Stage>,
     shares: TimeShares,
     rests_until: Vec<Effort>,
+    /// The effort that havoc must have before any other stage has a turn.
+    owed: Effort,
     mutator: Mutator,
     analyser: Analyser,
 }
@@ -57,6 +64,7 @@ impl Team {
             scheduler: Scheduler::default(),
             rests_until: vec![0; stages.len()],
             stages,
+            owed: 0,
             shares,
             mutator: Mutator::new(seed),
             analyser: Analyser::new(&evaluator.shared.options),
@@ -66,6 +74,10 @@ impl Team {
     /// The place and the name of the stage whose turn it is.
     pub fn next(&mut self, evaluator: &Evaluator) -> (usize, &'static str) {
         let (now, runs) = (effort::now(), evaluator.shared.runs.load(Ordering::Relaxed));
+        let havoc = self.stages.iter().position(|stage| stage.name == HAVOC);
+        if let Some(index) = havoc.filter(|_| self.owed > MAX_OWED) {
+            return (index, HAVOC);
+        }
         let is_ready = |index: usize| {
             let has_started = runs >= self.stages[index].first_run || now >= MAX_START_DELAY;
             has_started && now >= self.rests_until[index]
@@ -83,7 +95,7 @@ impl Team {
 
     /// Gives the stage at `index` its turn.
     pub fn turn(&mut self, index: usize, evaluator: &mut Evaluator) -> Result<()> {
-        let Self { scheduler, stages, shares, rests_until, mutator, analyser } = self;
+        let Self { scheduler, stages, shares, rests_until, owed, mutator, analyser } = self;
         mutator.add_testcases(&evaluator.corpus);
         mutator.add_tokens(&lock(&evaluator.shared.dictionary));
         mutator.keep_start(evaluator.executor.follow_plan(evaluator.is_on_buffers()));
@@ -95,6 +107,11 @@ impl Team {
         let parts = Parts { evaluator, mutator, scheduler, analyser };
         let turn = effort::within(MAX_TURN, || (stages[index].turn)(parts))?;
         let (gain, spent) = ((evaluator.tally() - before).gain, effort::now() - started);
+        *owed = match (stages[index].name, &turn) {
+            (HAVOC, Turn::Idle) => 0,
+            (HAVOC, _) => owed.saturating_sub(spent),
+            _ => *owed + spent / (HAVOC_SHARE - 1),
+        };
         match turn {
             Turn::Worked(weight) => shares.record(index, weight, spent, gain),
             Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, gain),

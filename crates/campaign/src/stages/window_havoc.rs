@@ -15,7 +15,7 @@ use crate::evaluator::Evaluator;
 use crate::mutator::Mutator;
 use crate::time_shares::Weight;
 
-const WEIGHT: Weight = Weight { max: 3.0, min: 0.1 };
+const WEIGHT: Weight = Weight { max: 1.5, min: 0.1 };
 /// A run ends when it has used the fuel that took the parent so many reads further.
 const READS_AHEAD: usize = 2;
 /// A testcase suits if such a run is this many times shorter than a whole one.

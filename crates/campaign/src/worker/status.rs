@@ -66,7 +66,6 @@ pub(super) fn publish_turn(evaluator: &mut Evaluator, finds: u64, time: Duration
         progress.stages.len() - 1
     });
     progress.stages[index].time += time + std::mem::take(&mut evaluator.time_beside);
-    progress.stages[index].longest_turn = progress.stages[index].longest_turn.max(time);
     progress.stages[index].finds += finds;
 }
 

@@ -146,6 +146,13 @@ impl Stream {
         Ok(found.map(|(cipher, range, plain)| Self::new(Codec::Cipher(cipher), range, plain)))
     }
 
+    /// Whether it is deflate with nothing around it, which many bytes are by chance.
+    #[doc(hidden)]
+    pub fn is_bare(&self) -> bool {
+        self.codec == Codec::Deflate(Framing::Raw)
+            && matches!(self.container, Container::Unknown { .. })
+    }
+
     /// Where it lies in its input.
     #[doc(hidden)]
     pub fn range(&self) -> Range<usize> {

@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD, URL_SAFE, URL_SAFE_NO_PAD};
+use rustc_hash::FxHashSet;
 
 /// Fewer characters are a name or a number more often than data.
 const MIN_CHARACTERS: usize = 24;
+const MIN_DISTINCT_DIGITS: usize = 5;
 
 /// Hex of up to so many bytes is likely a hash or an id.
 const MAX_HASH: usize = 20;
@@ -43,7 +45,10 @@ impl Digits {
 
     fn decode(self, digits: &[u8]) -> Option<Vec<u8>> {
         match self {
-            Self::Hex { .. } => hex::decode(digits).ok().filter(|it| it.len() > MAX_HASH),
+            Self::Hex { .. } => hex::decode(digits).ok().filter(|it| {
+                // A table of like bytes is often made of digits by chance.
+                it.len() > MAX_HASH && FxHashSet::from_iter(digits).len() >= MIN_DISTINCT_DIGITS
+            }),
             Self::Base64 { is_for_urls, is_padded } => {
                 // Words and paths are base64 too, but data has digits and letters of both cases.
                 let classes = [u8::is_ascii_lowercase, u8::is_ascii_uppercase, u8::is_ascii_digit];

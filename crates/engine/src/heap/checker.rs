@@ -118,7 +118,10 @@ impl HeapChecker {
         start: Start,
     ) -> Result<Option<(Self, CheckedRun)>> {
         let started = Snapshot::starting(target, limits, Start { is_at_entry: true, ..start });
-        let tried = started.and_then(|snapshot| {
+        let tried = started.and_then(|mut snapshot| {
+            if snapshot.is_first_use_too_far()? {
+                return Ok(None);
+            }
             let mut checker = Self { snapshot, start_up: START_UP_FUEL, fallback: None };
             let run = checker.run(trial, limits)?;
             Ok(checker.snapshot.has_taken_input().then_some((checker, run)))

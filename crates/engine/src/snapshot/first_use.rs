@@ -12,6 +12,9 @@ use super::session::Task;
 use super::translate::Level;
 use crate::{Limits, Result, Source};
 
+/// The way to that place takes a few seconds under the detectors if it takes this much fuel.
+const MAX_CHECKED_FUEL: u64 = 200_000_000;
+
 /// What a session knows of that place.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum FirstUse {
@@ -62,8 +65,16 @@ impl Snapshot {
 
     /// Says whether the run of `command`, on an empty input, has come to the first use.
     fn try_command(&mut self, command: Command) -> Result<bool> {
-        let level = if self.start.detectors == 0 { Level::Edges } else { Level::Checks };
-        self.arrives(Task::new(command, level, Limits::default()), &[])
+        let (level, limits) = match self.start.detectors {
+            0 => (Level::Edges, Limits::default()),
+            _ => (Level::Checks, Limits { fuel: MAX_CHECKED_FUEL, ..Limits::default() }),
+        };
+        self.arrives(Task::new(command, level, limits), &[])
+    }
+
+    /// Whether the way to the first use is too long for the detectors. No run may have been made yet.
+    pub(crate) fn is_first_use_too_far(&mut self) -> Result<bool> {
+        Ok(self.find_first_use()? == FirstUse::Early && self.counts.fuel >= MAX_CHECKED_FUEL)
     }
 
     /// Does a `task` that runs `input` up to some place, and says whether the run has come there.

@@ -4,6 +4,7 @@
 //! the last, and a 64-bit filter. That answers the usual question, whether two expressions may
 //! share a byte, in a few instructions. Where the exact bytes are needed, the expression is walked.
 
+use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
@@ -73,16 +74,29 @@ impl Exprs {
 
     /// The last `limit` bytes that any of `roots` depends on, from the highest offset down.
     pub fn last_bytes(&self, roots: &[Expr], limit: usize) -> Vec<usize> {
+        self.last_bytes_within(roots, limit, usize::MAX)
+    }
+
+    /// The same as far as a walk over `max_nodes` nodes finds them.
+    pub(crate) fn last_bytes_within(
+        &self,
+        roots: &[Expr],
+        limit: usize,
+        max_nodes: usize,
+    ) -> Vec<usize> {
+        // Of nodes with the same last byte, the oldest is nearest to it.
+        let entry = |expr: Expr| (self.support(expr).last, Reverse(expr));
         let mut seen: FxHashSet<Expr> = roots.iter().copied().collect();
-        let mut pending: BinaryHeap<_> = seen.iter().map(|&e| (self.support(e).last, e)).collect();
+        let mut pending: BinaryHeap<_> = seen.iter().map(|&expr| entry(expr)).collect();
         let mut bytes = Vec::new();
         while bytes.len() < limit
-            && let Some((_, expr)) = pending.pop()
+            && seen.len() < max_nodes
+            && let Some((_, Reverse(expr))) = pending.pop()
         {
             bytes.extend(self.as_input(expr));
             for operand in self.op(expr).operands() {
                 if !self.is_constant(operand) && seen.insert(operand) {
-                    pending.push((self.support(operand).last, operand));
+                    pending.push(entry(operand));
                 }
             }
         }

@@ -23,6 +23,8 @@ use tables::{TableLoad, Tables};
 
 /// A path ends once it has this many expressions, which take about 100 bytes each.
 const MAX_PATH_NODES: usize = 600_000;
+/// It is also cut this long after the caller's time is up.
+const MAX_OVERDUE: inscio_effort::Effort = 700 * inscio_effort::MILLISECOND;
 /// A branch is no checksum test once so many nodes have been searched in vain. Each branch of a range
 /// decoder has hundreds that look much like one, and runs thousands of times.
 const MAX_FRUITLESS_NODES: usize = 2400;
@@ -51,6 +53,8 @@ struct PathBuilder<'a> {
     constrained: FxHashSet<Expr>,
     /// For each branch and its caller, the nodes that have been searched for a checksum test since one was found.
     searched: FxHashMap<(Address, Address), usize>,
+    /// Whether the path has taken so long that it is cut.
+    is_late: bool,
     /// The places of the path's indexes.
     indexed: FxHashSet<(Address, Address)>,
     instruction: Address,
@@ -78,6 +82,7 @@ impl Path {
             thread: None,
             constrained: FxHashSet::default(),
             searched: FxHashMap::default(),
+            is_late: false,
             indexed: FxHashSet::default(),
             instruction: Address(0),
             stack_pointer: 0,
@@ -132,6 +137,7 @@ impl PathBuilder<'_> {
     }
 
     fn checks(&mut self, condition: Expr, branch: (Address, Address)) -> Vec<Check> {
+        self.is_late |= inscio_effort::overdue_by() > MAX_OVERDUE;
         let searched = self.searched.entry(branch).or_default();
         if *searched > MAX_FRUITLESS_NODES {
             return Vec::new();
@@ -349,7 +355,7 @@ impl Domain for PathBuilder<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.path.exprs.size() > MAX_PATH_NODES
+        self.path.exprs.size() > MAX_PATH_NODES || self.is_late
     }
 
     fn stops_here(&self) -> bool {

@@ -293,7 +293,7 @@ fn streams(evaluator: &Evaluator, testcase: &Testcase, bytes: &[u8]) -> Vec<Stre
     if testcase.entry.is_sample() {
         Stream::guess(bytes)
     } else if formats.is_empty() {
-        Stream::find(bytes)
+        Stream::find(bytes).into_iter().filter(|it| !it.is_bare()).collect()
     } else {
         Stream::guess(bytes).into_iter().filter(|it| formats.contains(it.format())).collect()
     }
