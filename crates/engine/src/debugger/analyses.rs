@@ -4,10 +4,10 @@
 //! executor must not hold its worker up for that, so its runs go without breakpoints in modules that are not done yet.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use inscio_address::FileAddress;
 use inscio_binary::Binary;
 use rustc_hash::FxHashMap;
@@ -38,7 +38,7 @@ pub(super) struct Analyses {
 impl Analyses {
     /// `None` if no thread can be had.
     pub fn start() -> Option<Self> {
-        let ((wanted, paths), (results, done)) = (mpsc::channel::<PathBuf>(), mpsc::channel());
+        let ((wanted, paths), (results, done)) = (unbounded::<PathBuf>(), unbounded());
         let work = move || {
             inscio_process::lower_priority();
             paths.into_iter().try_for_each(|path| {
