@@ -48,4 +48,4 @@ pub use score::{Marked, Ranked, Scorer, Scoring};
 #[doc(hidden)]
 pub use symbols::symbols_at;
 pub use weights::Weights;
-pub use words::words;
+pub use words::{words, words_in_file_order};

@@ -7,11 +7,14 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use inscio_binary::Binary;
+use inscio_effort::{self as effort, Effort, MILLISECOND};
 
 use crate::lock::lock;
 
 /// How long a worker that has other work waits for a module. A huge one takes minutes.
 const MAX_WAIT: Duration = Duration::from_secs(1);
+/// A turn may need several, and waits for none once it is overdue by this much.
+const MAX_OVERDUE: Effort = 500 * MILLISECOND;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// A module's analysis, or why it has none.
@@ -36,7 +39,8 @@ impl Binaries {
         should_stop: impl Fn() -> bool,
     ) -> Option<Analysed> {
         let job = lock(&self.jobs).entry(path.to_owned()).or_insert_with(|| start(path)).clone();
-        let gives_up = || should_stop() || has_other_work && job.started.elapsed() > MAX_WAIT;
+        let is_late = || job.started.elapsed() > MAX_WAIT || effort::overdue_by() > MAX_OVERDUE;
+        let gives_up = || should_stop() || has_other_work && is_late();
         while job.result.get().is_none() && !gives_up() {
             thread::sleep(POLL_INTERVAL);
         }

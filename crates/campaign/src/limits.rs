@@ -14,8 +14,8 @@ use crate::Options;
 const TIGHT_FACTOR: u64 = 10;
 /// A mutant may always cost this many times as much as its parent.
 const PARENT_FACTOR: u64 = 3;
-/// However slow the samples, it may not cost more than so many times as much, or this much fuel. A batch of a fast
-/// parent's mutants is large, and many of them may loop.
+/// However slow the samples, it may not cost more than so many times as much, or this much fuel if that is more. A batch
+/// of a fast parent's mutants is large, and many of them may loop.
 const MAX_PARENT_FACTOR: u64 = 100;
 const AMPLE_FUEL: u64 = 20_000_000;
 const MIN_FUEL: u64 = 1_000_000;
@@ -33,6 +33,8 @@ const MAX_MEMORY: u64 = 64 << 30;
 pub(crate) struct RunLimits {
     pub tight: Limits,
     pub generous: Limits,
+    /// Whether they follow the samples, and not a time that the user gave.
+    is_fitted: bool,
 }
 
 /// Limits with as much fuel as lasts for about `time`.
@@ -45,7 +47,7 @@ impl RunLimits {
     pub fn first(options: &Options) -> Self {
         let time = options.time_limit.unwrap_or(Limits::default().time);
         let limits = lasting(time, options.memory_limit.unwrap_or(FIRST_MEMORY));
-        Self { tight: limits, generous: limits }
+        Self { tight: limits, generous: limits, is_fitted: false }
     }
 
     /// Makes room for a sample that ran out of memory; false if there is no more to give.
@@ -68,6 +70,7 @@ impl RunLimits {
         self.tight =
             Limits { time: usual.time.max(MIN_TIME), fuel: usual.fuel.max(MIN_FUEL), memory };
         self.generous = lasting(ample(slowest).max(MIN_HANG_TIME), memory);
+        self.is_fitted = true;
     }
 
     /// The limits for a second look at a run that `limits` cut off.
@@ -79,12 +82,12 @@ impl RunLimits {
 
     /// The limits for mutants of an input whose own run has `cost`.
     pub fn for_mutants(&self, cost: u64) -> Limits {
-        let Self { tight, generous } = *self;
+        let Self { tight, generous, is_fitted } = *self;
         let ample = cost.saturating_mul(PARENT_FACTOR);
         let time = Duration::from_nanos(ample).clamp(tight.time, generous.time);
-        let usual = match tight == generous {
-            true => tight.fuel,
-            false => tight.fuel.min(cost.saturating_mul(MAX_PARENT_FACTOR).max(AMPLE_FUEL)),
+        let usual = match is_fitted {
+            true => tight.fuel.min(cost.saturating_mul(MAX_PARENT_FACTOR).max(AMPLE_FUEL)),
+            false => tight.fuel,
         };
         Limits { time, fuel: ample.clamp(usual, generous.fuel), ..tight }
     }
@@ -97,7 +100,7 @@ impl RunLimits {
         let limits = self.for_mutants(cost);
         if rest > cost / TIGHT_FACTOR
             || cost < self.tight.fuel / TIGHT_FACTOR / 2
-            || self.tight == self.generous
+            || !self.is_fitted
         {
             return limits;
         }
@@ -114,14 +117,14 @@ mod tests {
 
     #[test]
     fn a_slow_sample_gives_a_fast_parents_mutants_little_room_unless_the_limit_is_the_users() {
-        let limits = |fuel| lasting(Duration::from_nanos(fuel), FIRST_MEMORY);
-        let fitted = RunLimits { tight: limits(500_000_000), generous: limits(1_000_000_000) };
-        let fuel =
-            [10_000, 1_000_000, 50_000_000, 300_000_000].map(|cost| fitted.for_mutants(cost).fuel);
-        assert_eq!(fuel, [20_000_000, 100_000_000, 500_000_000, 900_000_000]);
-        assert_eq!(
-            RunLimits { tight: fitted.generous, ..fitted }.for_mutants(10_000).fuel,
-            1_000_000_000
-        );
+        let fuel = |time_limit| {
+            let target = inscio_engine::Target::new(vec!["/bin/cat".into()], None).unwrap();
+            let options = Options { time_limit, ..Options::new(target, "out".into()) };
+            let mut limits = RunLimits::first(&options);
+            limits.fit(&mut [200_000_000], &options);
+            [10_000, 1_000_000, 50_000_000].map(|cost| limits.for_mutants(cost).fuel)
+        };
+        assert_eq!(fuel(None), [20_000_000, 100_000_000, 2_000_000_000]);
+        assert_eq!(fuel(Some(Duration::from_secs(1))), [1_000_000_000; 3]);
     }
 }

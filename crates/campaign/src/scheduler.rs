@@ -20,6 +20,8 @@ const MAX_CREDITED_GAIN: f64 = 4.0;
 const FAVOURED_FACTOR: f64 = 4.0;
 /// Culls take at most one part in this many of the effort.
 const CULL_SHARE: Effort = 50;
+/// With no cull, the line is made anew when it has grown by one part in this many.
+const MAX_GROWTH_SHARE: usize = 8;
 
 struct Scheduled {
     testcase: Arc<Testcase>,
@@ -47,6 +49,8 @@ pub(crate) struct Scheduler {
     line: BinaryHeap<(Reverse<u64>, usize)>,
     /// How many culls the order of the line takes into account.
     culls: u64,
+    /// How many testcases there were when it was made.
+    lined_up: usize,
     effort_since_cull: Effort,
     /// How many times more than their share the weights of the testcases that are not favoured come to.
     crowding: f64,
@@ -68,7 +72,9 @@ impl Scheduler {
             turns: 0,
         }));
         let culls = corpus.cull_within(self.effort_since_cull / CULL_SHARE);
-        if culls != self.culls {
+        let has_grown = self.scheduled.len() > self.lined_up + self.lined_up / MAX_GROWTH_SHARE;
+        if culls != self.culls || has_grown {
+            self.lined_up = self.scheduled.len();
             (self.culls, self.effort_since_cull, first_to_line_up) = (culls, 0, 0);
             self.line.clear();
             let mut weights = [0.0; 2];

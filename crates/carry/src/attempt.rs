@@ -90,10 +90,12 @@ impl<'a> Attempt<'a> {
             };
             self.log.sample_probes.clone_from(sample.probes.insert(probes));
         }
+        let is_crash = matches!(self.discovery.outcome.status, Status::Crashed(_));
+        // A crash has more time than the discovery for which the path was cut.
+        sample.to_site.take_if(|known| is_crash && known.path.is_late);
         let mut payload = payload::effective(self.discovery);
         self.on_both_forms(sample, &payload, Self::copy)?;
         // New coverage is new only once, so there is nothing to judge a smaller payload by.
-        let is_crash = matches!(self.discovery.outcome.status, Status::Crashed(_));
         if is_crash {
             let inspector = inspector(self.executor)?;
             payload = payload::minimize(inspector, &sample.input, self.discovery, &payload)?;

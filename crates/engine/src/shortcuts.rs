@@ -1,7 +1,8 @@
 //! Leaving out of runs what a mutation does not touch: their start, and their end.
 //!
 //! A campaign looks at where a run's work lies ([`Profile`]) and at when it reads what ([`Read`]). From that it
-//! chooses [`Shortcuts`]. A shortened run decides only that an input is of no interest: one that looks new is run whole.
+//! chooses [`Shortcuts`]. A shortened run decides only that an input is of no interest: one that looks new is run whole,
+//! unless the campaign has postponed that.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -105,6 +106,8 @@ pub struct Shortcuts {
     pub start: Option<LateStart>,
     /// The function at whose entry they end.
     pub end: Option<Location>,
+    /// If it is given, a run of a batch that looks new ends there too, and counts this much fuel for the rest.
+    pub postponed_fuel: Option<u64>,
     /// The fuel at which those of a batch end, if they have not by then.
     pub enough_fuel: Option<u64>,
     /// The only bytes that count as input in a trace.

@@ -28,6 +28,9 @@ pub struct Path {
     /// Whether it ends at the moment asked for. It does not if the run ended before, or had more
     /// constraints than there is room for.
     pub has_arrived: bool,
+    /// Whether it was cut because its caller's time was up.
+    #[doc(hidden)]
+    pub is_late: bool,
     /// The first thing that the run asked for which another real run would not get the same.
     #[doc(hidden)]
     pub varying: Option<Varying>,

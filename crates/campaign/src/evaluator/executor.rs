@@ -34,6 +34,8 @@ const MAX_FUEL_FOR_COUNTS: Effort = 10 * MILLISECOND;
 /// Repairing a layer's checksums takes as long as so many runs.
 const REPAIR_RUNS: Effort = 3;
 const MIN_UNSCREENED: usize = 3;
+/// How many runs in memory come before the first look at the time.
+const FIRST_SCREENED: usize = 8;
 /// What ending early saves differs from run to run, by one part in so many.
 const END_SAVING_ERROR: Effort = 200;
 const MUTATION_EFFORT: Effort = 500;
@@ -51,6 +53,8 @@ pub(crate) struct Plan {
     pub end: Option<EarlyEnd>,
     /// The fuel that it takes to get to the first such place that was found.
     pub place_fuel: Option<Effort>,
+    /// Whether inputs have been able to join the queue before they were run to their end.
+    pub has_postponed: bool,
 }
 
 #[derive(Clone)]
@@ -151,19 +155,21 @@ impl MeteredExecutor {
             batch.iter().partition(|it| it.len() == parent.bytes.len());
         let needed = if place.fuel > MAX_FUEL_FOR_COUNTS { Novelty::Code } else { Novelty::Count };
         let affordable = (effort / real_run_overhead(&layer)).max(1) as usize;
-        let worth = self.count_memory_runs(&variants, |executor| {
-            executor.screen(&variants, needed).map(|it| (it.is_some(), it))
-        })?;
-        let unscreened = others
-            .into_iter()
-            .filter(|_| layer.depth() > 0)
-            .chain(variants.iter().copied().filter(|_| worth.is_none()));
-        Ok(Some(
-            unscreened
-                .take(affordable.max(MIN_UNSCREENED))
-                .chain(worth.clone().unwrap_or_default())
-                .collect(),
-        ))
+        let (mut worth, mut rest, mut size) = (Vec::new(), &variants[..], FIRST_SCREENED);
+        // Runs from a place may take far longer than was reckoned, so they go in growing parts while there is time.
+        while !rest.is_empty() {
+            let (part, later) =
+                rest.split_at(if rest.len() < 2 * size { rest.len() } else { size });
+            let screened = self.count_memory_runs(part, |executor| {
+                executor.screen(part, needed).map(|it| (it.is_some(), it))
+            })?;
+            let Some(screened) = screened else { break };
+            worth.extend(screened);
+            (rest, size) = (if inscio_effort::is_overdue() { &[] } else { later }, 2 * size);
+        }
+        let unscreened =
+            others.into_iter().filter(|_| layer.depth() > 0).chain(rest.iter().copied());
+        Ok(Some(unscreened.take(affordable.max(MIN_UNSCREENED)).chain(worth).collect()))
     }
 
     /// `None` on the debugger executor.
@@ -263,7 +269,11 @@ impl MeteredExecutor {
 
     /// The same for a real run, which a buffer's is not if it is screened.
     pub fn effort_per_real_run(&self, testcase: &Testcase) -> Effort {
-        self.effort_per_run(testcase) + testcase.layer().map_or(0, |layer| real_run_overhead(layer))
+        // What is left after screening mostly looks new, and so is run to its end.
+        let goes_on = place_of(testcase).is_some() && self.plan.shortcuts.postponed_fuel.is_none();
+        self.effort_per_run(testcase)
+            + testcase.layer().map_or(0, |layer| real_run_overhead(layer))
+            + if goes_on { self.plan.end_saving() } else { 0 }
     }
 
     /// How many mutants of `testcase` make a batch.

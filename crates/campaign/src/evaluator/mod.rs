@@ -320,11 +320,6 @@ impl Evaluator {
         let has_new_edge = self.queue_corpus.lacks_any(untried.copied());
         let share = if has_new_edge { NEW_EDGE_RETRY_SHARE } else { RETRY_SHARE };
         let before = self.executor.effort;
-        let is_late = effort::overdue_by() > if has_new_edge { MAX_BATCH_EFFORT } else { 0 };
-        if self.retry_effort > before / share || is_late || self.shared.should_stop() {
-            return Ok(());
-        }
-        self.retried_edges.extend(&outcome.probes);
         // Proving a hang takes seconds, which a campaign that is finding code has better use for.
         let (generous, first) = (self.executor.limits.generous, self.executor.current_limits());
         let is_stalled = before - self.last_code_at > STALL;
@@ -334,6 +329,14 @@ impl Evaluator {
         } else {
             self.executor.limits.extended(first)
         };
+        // A second run needs a turn with time left. The first run's own time counts only while there is better work.
+        let grace = if has_new_edge { MAX_BATCH_EFFORT } else { 0 }
+            + if is_stalled { outcome.cost } else { 0 };
+        let is_late = limits != first && effort::overdue_by() > grace;
+        if self.retry_effort > before / share || is_late || self.shared.should_stop() {
+            return Ok(());
+        }
+        self.retried_edges.extend(&outcome.probes);
         let second =
             if limits == first { outcome } else { &self.executor.run_within(input, limits)? };
         if second.status != Status::Hung {

@@ -6,6 +6,7 @@
 
 mod havoc;
 mod messages;
+mod words;
 
 use std::sync::Arc;
 
@@ -14,9 +15,10 @@ use inscio_engine::LateStart;
 use self::havoc::Editor;
 pub(crate) use self::havoc::{Material, Style, is_word_byte, replace, run_around};
 pub(crate) use self::messages::Messages;
+pub(crate) use self::words::Words;
 use crate::Result;
 use crate::corpus::{Corpus, Testcase};
-use crate::dictionary::{Dictionary, Token};
+use crate::dictionary::Dictionary;
 use crate::random::Random;
 
 /// How many edits a light mutation may stack.
@@ -27,27 +29,6 @@ const MAX_LIGHT_GROWTH: usize = 1 << 16;
 
 /// A longer input would be read from disk for a few of its bytes.
 const MAX_DONOR_LENGTH: usize = 256 << 10;
-
-/// What may be a keyword or a name in the program's inputs.
-#[derive(Default)]
-pub(crate) struct Words {
-    /// The dictionary's.
-    tokens: Vec<Token>,
-    /// The short strings in the program's files.
-    pub strings: Vec<Vec<u8>>,
-}
-
-impl Words {
-    pub fn pick(&self, random: &mut Random) -> Option<&[u8]> {
-        let token = self
-            .tokens
-            .get(random.below(self.tokens.len()))
-            .filter(|_| self.strings.is_empty() || random.one_in(3));
-        token
-            .map(|it| &it[..])
-            .or_else(|| Some(self.strings.get(random.below(self.strings.len()))?))
-    }
-}
 
 pub(crate) struct Mutator {
     pub random: Random,

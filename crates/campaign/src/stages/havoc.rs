@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use inscio_effort::{self as effort, Effort, MILLISECOND};
-use inscio_engine::{Batch, Source};
+use inscio_engine::{Batch, Source, Status};
 use inscio_process::{Message, split_messages};
 
 use super::turn::Turn;
@@ -45,6 +45,8 @@ const LONG_MUTANT_EVERY: usize = 16;
 
 /// While runs are shortened, the other stages get this many times the effort of whole runs.
 const REST_AFTER_WHOLE: Effort = 7;
+/// The same while testcases wait for their postponed whole run.
+const REST_AFTER_POSTPONED: Effort = 3;
 
 #[derive(Default)]
 pub(super) struct Havoc {
@@ -114,15 +116,26 @@ impl Havoc {
     }
 
     /// A turn whose runs take no shortcut, for what the shortcuts hide: a crash in tearing down, or what the bytes
-    /// before a late start do.
+    /// before a late start do. Testcases that have not been run to their end go before random mutants.
     pub fn whole_turn(
         &mut self,
         evaluator: &mut Evaluator,
         mutator: &mut Mutator,
         scheduler: &mut Scheduler,
     ) -> Result<Turn> {
-        let Some(retaking) = evaluator.executor.drop_plan() else { return Ok(Turn::Idle) };
-        let started = effort::now();
+        let (retaking, started) = (evaluator.executor.drop_plan(), effort::now());
+        let has_postponed = lock(&evaluator.shared.plan).has_postponed;
+        if has_postponed
+            && let Some(testcase) =
+                evaluator.corpus.take_for("whole", |it| it.status == Status::Finished)
+        {
+            let input = evaluator.executor.select(&testcase)?;
+            let outcome = evaluator.executor.run_generously(&input)?;
+            evaluator.judge(&input, &outcome, &testcase)?;
+            let spent = effort::now() - started + retaking.unwrap_or(0);
+            return Ok(Turn::Rests(spent * REST_AFTER_POSTPONED));
+        }
+        let Some(retaking) = retaking else { return Ok(Turn::Idle) };
         mutator.keep_start(None);
         self.turn(evaluator, mutator, scheduler)?;
         Ok(Turn::Rests((effort::now() - started + retaking) * REST_AFTER_WHOLE))

@@ -21,7 +21,10 @@ use crate::{Event, Result};
 
 /// A shortcut must save one part in this many of a run, and this much fuel.
 const MIN_SAVING_SHARE: Effort = 8;
-const MIN_SAVING: Effort = 40_000;
+const MIN_SAVING: Effort = 5000;
+/// Whole runs of new inputs are postponed if an end leaves one part in this many of a run or less, and saves this much fuel.
+const MIN_POSTPONED_FACTOR: Effort = 10;
+const MIN_POSTPONED: Effort = 10 * MILLISECOND;
 /// A late start may lie behind one part in this many of a sample. Those bytes are then seldom mutated.
 const MAX_SKIPPED_BYTES_SHARE: usize = 4;
 /// The first search for the end waits for this many testcases, and each later one for so many times more than the last.
@@ -42,6 +45,8 @@ const MIN_CANDIDATE_SHARE: Effort = 40;
 /// Of the edges that depend on the input, an end may hide this share.
 const MAX_HIDDEN_SHARE: f64 = 0.03;
 const SLICE: Effort = 200 * MILLISECOND;
+/// For seeing that no search is due.
+const LOOK_EFFORT: Effort = 1000;
 /// Later searches leave the other stages this many times their effort.
 const REST: Effort = 10;
 
@@ -75,6 +80,10 @@ impl Planner {
             }
             match verdict {
                 Some(end) => {
+                    if end.is_some() {
+                        // A buffer's place may have asked for another search in the meantime.
+                        shared.planning.claim(evaluator.corpus.len());
+                    }
                     publish_end(evaluator, end);
                     // Of a run that ends early, the start is a larger part.
                     let Shortcuts { start, end, .. } = evaluator.executor.planned_shortcuts();
@@ -91,7 +100,8 @@ impl Planner {
             }
             self.search = EndSearch::begin(evaluator)?;
         } else {
-            return Ok(Turn::Idle);
+            effort::spend(LOOK_EFFORT);
+            return Ok(Turn::Rests(SLICE));
         }
         // The first searches may make the rest of the campaign many times faster.
         let rest = if self.searches <= 3 { 0 } else { REST };
@@ -206,7 +216,16 @@ fn publish_end(evaluator: &mut Evaluator, end: Option<(EarlyEnd, Effort)>) {
         evaluator.shared.tell_once("early end", || Event::Note(note));
     }
     let function = for_all.map(|(end, _)| end.function.clone());
+    let postponed = for_all
+        .filter(|(end, cost)| end.saving >= MIN_POSTPONED.max(cost - cost / MIN_POSTPONED_FACTOR))
+        .map(|(end, _)| end.saving);
+    if postponed.is_some() {
+        let note = "new inputs join the queue first, and are run to their end as time allows";
+        evaluator.shared.tell_once("postponed runs", || Event::Note(note.into()));
+    }
     change_plan(evaluator, |plan| {
+        plan.shortcuts.postponed_fuel = postponed;
+        plan.has_postponed |= postponed.is_some();
         (plan.shortcuts.end, plan.end) = (function, end.map(|(end, _)| end))
     });
 }

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 use super::turn::Turn;
 use crate::Result;
 use crate::evaluator::Evaluator;
-use crate::mutator::{Mutator, is_word_byte, replace, run_around};
+use crate::mutator::{Mutator, Words, is_word_byte, replace, run_around};
 use crate::random::Random;
 use crate::time_shares::Weight;
 
@@ -63,9 +63,9 @@ impl Strings {
         while !effort::is_overdue()
             && let Some(path) = self.unread.pop()
         {
-            mutator.words_and_random().0.strings.extend(inscio_binary::words(&path));
+            mutator.words_and_random().0.add_strings(inscio_binary::words_in_file_order(&path));
         }
-        if mutator.words_and_random().0.strings.is_empty() {
+        if !mutator.words_and_random().0.has_strings() {
             return Ok(Turn::Idle);
         }
         self.batch.clear();
@@ -74,7 +74,7 @@ impl Strings {
             input[..].clone_into(&mut mutant);
             let (words, random) = mutator.words_and_random();
             for _ in 0..=random.below(MAX_WORDS_PER_MUTANT) {
-                put(&random.pick(&words.strings)[..], &mut mutant, random);
+                put(words, &mut mutant, random);
             }
             mutator.restore_start(&input, &mut mutant);
             self.batch.push(&mutant);
@@ -98,10 +98,11 @@ impl Strings {
     }
 }
 
-fn put(word: &[u8], input: &mut Vec<u8>, random: &mut Random) {
+fn put(words: &Words, input: &mut Vec<u8>, random: &mut Random) {
     let at = random.below(input.len() + 1);
     let next = input[at..].iter().take(WORD_SEARCH).position(|&byte| is_word_byte(byte));
     let old = run_around(input, at + next.unwrap_or(0), is_word_byte);
+    let word = words.string_for(&input[old.clone()], random).unwrap_or_default();
     let end = match random.pick(&POSITIONS) {
         Position::Instead => old.end,
         Position::Before => old.start,

@@ -1,5 +1,6 @@
 //! Mutation of whole parts: those of a text, or the chunks of a binary input.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use inscio_effort::{self as effort, Effort};
@@ -13,7 +14,7 @@ use crate::lock::lock;
 use crate::mutator::Mutator;
 use crate::random::Random;
 use crate::structure::chunks::{self, Chunk};
-use crate::structure::parts::{Nesting, is_text};
+use crate::structure::parts::{Nesting, is_text, text_within};
 use crate::structure::pool::{Pool, Text};
 use crate::time_shares::Weight;
 
@@ -83,12 +84,15 @@ impl Structure {
         let (input, size) =
             (evaluator.executor.select(&testcase)?, evaluator.executor.batch_size(&testcase));
         effort::spend(size as Effort * MUTANT_EFFORT);
-        let (batch, weight) = match is_text(&input) {
-            true => (self.text_mutants(&input, size, mutator), TEXT_WEIGHT),
-            false => (
-                self.chunk_mutants(&input, &chunks_of(&testcase, &input), size, mutator)?,
-                CHUNK_WEIGHT,
-            ),
+        let (batch, weight) = match Form::of(&testcase, &input) {
+            Some(Form::Text(text)) => {
+                (self.text_mutants(&input, &text, size, mutator), TEXT_WEIGHT)
+            }
+            Some(Form::Chunks(all)) => {
+                (self.chunk_mutants(&input, &all, size, mutator)?, CHUNK_WEIGHT)
+            }
+            // It was trimmed since it was learnt from.
+            None => return Ok(Turn::Idle),
         };
         evaluator.evaluate_random(&batch, &testcase)?;
         Ok(Turn::Worked(weight))
@@ -100,34 +104,44 @@ impl Structure {
         }
         let (bytes, is_accepted) =
             (testcase.bytes()?, self.good_endings.contains(&testcase.status));
-        if is_text(&bytes) {
-            effort::spend(bytes.len() as Effort * BYTE_EFFORT);
-            if is_accepted {
-                self.nesting.learn(&bytes);
-            }
-            // What the program turns away has some good parts too, but many more bad ones.
-            if is_accepted || random.one_in(4) {
-                self.pool.add(Text { bytes: &bytes, parts: &self.nesting.parts(&bytes) }, random);
-            }
-        } else {
-            let chunks = chunks_of(&testcase, &bytes);
-            let Some(donor) = chunks.get(random.below(chunks.len())) else { return Ok(()) };
-            let donors =
-                if testcase.entry.is_sample() { &chunks[..] } else { std::slice::from_ref(donor) };
-            for chunk in donors.iter().filter(|it| it.range.len() <= MAX_DONOR_LENGTH) {
-                if self.donors.len() == MAX_DONORS {
-                    self.donors.swap_remove(random.below(MAX_DONORS));
+        match Form::of(&testcase, &bytes) {
+            Some(Form::Text(text)) => {
+                effort::spend(bytes.len() as Effort * BYTE_EFFORT);
+                // The start of a longer one is not balanced.
+                if is_accepted && text.len() == bytes.len() {
+                    self.nesting.learn(&text);
                 }
-                self.donors.push(bytes[chunk.range.clone()].to_vec());
+                // What the program turns away has some good parts too, but many more bad ones.
+                if is_accepted || random.one_in(4) {
+                    self.pool
+                        .add(Text { bytes: &bytes, parts: &self.nesting.parts(&text) }, random);
+                }
             }
+            Some(Form::Chunks(chunks)) => {
+                let one = std::slice::from_ref(random.pick(&chunks));
+                let donors = if testcase.entry.is_sample() { &chunks[..] } else { one };
+                for chunk in donors.iter().filter(|it| it.range.len() <= MAX_DONOR_LENGTH) {
+                    if self.donors.len() == MAX_DONORS {
+                        self.donors.swap_remove(random.below(MAX_DONORS));
+                    }
+                    self.donors.push(bytes[chunk.range.clone()].to_vec());
+                }
+            }
+            None => return Ok(()),
         }
         if is_accepted { &mut self.accepted } else { &mut self.others }.push(testcase);
         Ok(())
     }
 
-    fn text_mutants(&self, input: &[u8], count: usize, mutator: &mut Mutator) -> Batch {
+    fn text_mutants(
+        &self,
+        input: &[u8],
+        text: &[u8],
+        count: usize,
+        mutator: &mut Mutator,
+    ) -> Batch {
         let (parts, mut batch, mut mutant) =
-            (self.nesting.parts(input), Batch::default(), Vec::new());
+            (self.nesting.parts(text), Batch::default(), Vec::new());
         effort::spend(input.len() as Effort * BYTE_EFFORT);
         for _ in 0..count {
             let (words, random) = mutator.words_and_random();
@@ -135,7 +149,7 @@ impl Structure {
             self.pool.mutate(
                 Text { bytes: input, parts: &parts },
                 edits,
-                &|random| words.pick(random).map(<[u8]>::to_vec),
+                words,
                 random,
                 &mut mutant,
             );
@@ -153,7 +167,7 @@ impl Structure {
         mutator: &mut Mutator,
     ) -> Result<Batch> {
         let (mut batch, mut edited) = (Batch::default(), Vec::new());
-        for _ in (0..count).take_while(|_| !chunks.is_empty()) {
+        for _ in 0..count {
             let random = &mut mutator.random;
             let (at, other) =
                 (random.below(chunks.len()), &input[random.pick(chunks).range.clone()]);
@@ -182,6 +196,27 @@ impl Structure {
             batch.push(&mutant);
         }
         Ok(batch)
+    }
+}
+
+/// How an input is taken apart.
+enum Form<'a> {
+    /// The input, with spaces for what is no text.
+    Text(Cow<'a, [u8]>),
+    /// One or more.
+    Chunks(Arc<[Chunk]>),
+}
+
+impl<'a> Form<'a> {
+    fn of(testcase: &Testcase, bytes: &'a [u8]) -> Option<Self> {
+        if is_text(bytes) {
+            return Some(Self::Text(bytes.into()));
+        }
+        let chunks = chunks_of(testcase, bytes);
+        match chunks.is_empty() {
+            true => text_within(bytes).map(|text| Self::Text(text.into())),
+            false => Some(Self::Chunks(chunks)),
+        }
     }
 }
 

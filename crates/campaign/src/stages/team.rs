@@ -31,13 +31,14 @@ const AFFORDABLE_SHARE: Effort = 200;
 const MIN_AFFORDABLE: Effort = 20 * MILLISECOND;
 /// The first trace also has all its code translated. It takes about as long as so many runs, within a bound.
 const FIRST_TRACE_RUNS: Effort = 200;
-const MAX_FIRST_TRACE: Effort = 600 * MILLISECOND;
+const MAX_FIRST_TRACE: Effort = 2000 * MILLISECOND;
 
 pub(crate) struct Team {
     pub scheduler: Scheduler,
     stages: Vec<Stage>,
     shares: TimeShares,
-    rests_until: Vec<Effort>,
+    /// For a stage that rests, when its next turn is due.
+    rests_until: Vec<Option<Effort>>,
     /// The effort that havoc must have before any other stage has a turn.
     owed: Effort,
     mutator: Mutator,
@@ -62,7 +63,7 @@ impl Team {
         }
         Self {
             scheduler: Scheduler::default(),
-            rests_until: vec![0; stages.len()],
+            rests_until: vec![None; stages.len()],
             stages,
             owed: 0,
             shares,
@@ -72,15 +73,23 @@ impl Team {
     }
 
     /// The place and the name of the stage whose turn it is.
-    pub fn next(&mut self, evaluator: &Evaluator) -> (usize, &'static str) {
+    pub fn next(&mut self, evaluator: &mut Evaluator) -> (usize, &'static str) {
         let (now, runs) = (effort::now(), evaluator.shared.runs.load(Ordering::Relaxed));
         let havoc = self.stages.iter().position(|stage| stage.name == HAVOC);
         if let Some(index) = havoc.filter(|_| self.owed > MAX_OWED) {
             return (index, HAVOC);
         }
+        let rested = self.rests_until.iter().enumerate().filter_map(|(at, &it)| Some((it?, at)));
+        if let Some((_, index)) = rested.min().filter(|&(due, _)| due <= now) {
+            return (index, self.stages[index].name);
+        }
+        // A trace takes long enough without sharing its core with the detectors.
+        let is_core_shared = evaluator.confirmer.is_heap_checker_lent();
         let is_ready = |index: usize| {
             let has_started = runs >= self.stages[index].first_run || now >= MAX_START_DELAY;
-            has_started && now >= self.rests_until[index]
+            has_started
+                && self.rests_until[index].is_none()
+                && !(self.stages[index].traces && is_core_shared)
         };
         // A stage waits only for the sake of others.
         let is_any_ready = (0..self.stages.len()).any(is_ready);
@@ -112,12 +121,13 @@ impl Team {
             (HAVOC, _) => owed.saturating_sub(spent),
             _ => *owed + spent / (HAVOC_SHARE - 1),
         };
+        rests_until[index] = None;
         match turn {
             Turn::Worked(weight) => shares.record(index, weight, spent, gain),
             Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, gain),
             Turn::Rests(rest) => {
                 shares.record_idle(index);
-                rests_until[index] = effort::now() + rest;
+                rests_until[index] = Some(effort::now() + rest);
             }
             Turn::Idle => {
                 effort::spend(IDLE_EFFORT);

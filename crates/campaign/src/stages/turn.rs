@@ -9,7 +9,7 @@ pub(crate) enum Turn {
     Worked(Weight),
     /// It analysed an input, and its next turns use the results.
     Prepared(Weight),
-    /// It worked, and whatever it finds, the others now get this much effort.
+    /// It worked, and whatever it finds, the others now get this much effort. Then it goes before them.
     Rests(Effort),
     /// It has nothing to do until the corpus grows.
     Idle,

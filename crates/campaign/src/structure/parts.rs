@@ -14,6 +14,9 @@ use crate::mutator::is_word_byte;
 const PAIRS: [[u8; 2]; 4] = [*b"()", *b"[]", *b"{}", *b"<>"];
 /// A text has at most one part in this many of bytes that are neither printed nor white space.
 const CONTROL_SHARE: usize = 16;
+/// Text between binary data comes in runs of this many bytes or more, which make up one part in so many of the file.
+const MIN_TEXT_RUN: usize = 32;
+const MIN_TEXT_SHARE: usize = 8;
 /// No more of a text is taken apart.
 const MAX_LENGTH: usize = 64 << 10;
 const MAX_QUOTATION: usize = 1024;
@@ -53,6 +56,20 @@ pub(crate) fn is_text(bytes: &[u8]) -> bool {
     let is_broken = start.utf8_chunks().map(|chunk| chunk.invalid().len()).sum::<usize>();
     !bytes.is_empty()
         && start.iter().filter(is_control).count() + is_broken <= start.len() / CONTROL_SHARE
+}
+
+/// For a file that has text between binary data, as PDF does: its start, with spaces for that data.
+pub(crate) fn text_within(bytes: &[u8]) -> Option<Vec<u8>> {
+    let is_printed = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let (mut text, mut length) = (bytes[..bytes.len().min(MAX_LENGTH)].to_vec(), 0);
+    for run in text.chunk_by_mut(|a, b| is_printed(a) == is_printed(b)) {
+        if run.len() >= MIN_TEXT_RUN && is_printed(&run[0]) {
+            length += run.len();
+        } else {
+            run.fill(b' ');
+        }
+    }
+    (length > text.len() / MIN_TEXT_SHARE).then_some(text)
 }
 
 /// Which pairs of signs nest in a program's inputs.
@@ -343,6 +360,18 @@ mod tests {
             ["<a><b x='>'/>t</a>", "<b x='>'/>"]
         );
         assert!(of_kind("a < b; c > d; e > f", Kind::Group).is_empty());
+    }
+
+    #[test]
+    fn text_between_binary_data_is_found_in_its_place() {
+        let (text, data) =
+            (&b"<</Type /Page /MediaBox [0 0 612 792]>>"[..], b"\x9c(\x01ab\xff".repeat(9));
+        let blank = vec![b' '; data.len()];
+        assert_eq!(
+            text_within(&[&data, text, &data].concat()),
+            Some([&blank, text, &blank].concat())
+        );
+        assert_eq!(text_within(&[&data.repeat(9), text].concat()), None);
     }
 
     proptest! {

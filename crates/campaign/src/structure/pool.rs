@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::parts::{Kind, Part, indentation};
-use crate::mutator::replace;
+use crate::mutator::{Words, replace};
 use crate::random::{Random, by_weight};
 
 /// Longer parts are not kept.
@@ -137,12 +137,12 @@ impl Pool {
         Some(&random.pick(self.lists.get(&(kind, None, None))?)[..])
     }
 
-    /// Makes `mutant` a copy of `text` with up to `count` edits of parts that lie apart. `word` gives a word to try.
+    /// Makes `mutant` a copy of `text` with up to `count` edits of parts that lie apart.
     pub fn mutate(
         &self,
         text: Text,
         count: usize,
-        word: &dyn Fn(&mut Random) -> Option<Vec<u8>>,
+        words: &Words,
         random: &mut Random,
         mutant: &mut Vec<u8>,
     ) {
@@ -152,7 +152,13 @@ impl Pool {
         for _ in 0..count {
             let edit = *random.pick(&self.edits);
             let made = (0..TRIES).find_map(|_| {
-                self.edit(edit, text, text.parts.get(random.below(text.parts.len()))?, word, random)
+                self.edit(
+                    edit,
+                    text,
+                    text.parts.get(random.below(text.parts.len()))?,
+                    words,
+                    random,
+                )
             });
             let is_apart = |(new, _): &(Range<usize>, _)| {
                 edits.iter().all(|(old, _)| old.end < new.start || new.end < old.start)
@@ -170,7 +176,7 @@ impl Pool {
         edit: Edit,
         text: Text,
         part: &Part,
-        word: &dyn Fn(&mut Random) -> Option<Vec<u8>>,
+        words: &Words,
         random: &mut Random,
     ) -> Option<(Range<usize>, Vec<u8>)> {
         let Part { range, kind, .. } = part.clone();
@@ -230,19 +236,19 @@ impl Pool {
             (Edit::Rename, Kind::Word) if random.one_in(4) => {
                 text.bytes[other(random, &|_| true)?.range.clone()].to_vec()
             }
-            (Edit::Rename, Kind::Word) => word(random)?,
-            (Edit::Rename, Kind::Quoted) => [&old[..1], &word(random)?, &old[..1]].concat(),
+            (Edit::Rename, Kind::Word) => words.word_for(old, random)?.to_vec(),
+            (Edit::Rename, Kind::Quoted) => {
+                [&old[..1], words.word_for(&old[1..old.len() - 1], random)?, &old[..1]].concat()
+            }
             (Edit::Wrap, Kind::Term) if random.one_in(2) => {
                 let group = self.any(Kind::Group, random)?;
-                let name = if random.one_in(2) {
-                    word(random)?
-                } else {
-                    self.any(Kind::Word, random)?.to_vec()
-                };
+                let known = self.any(Kind::Word, random).unwrap_or_default();
+                let name =
+                    words.word_for(known, random).filter(|_| random.one_in(2)).unwrap_or(known);
                 match random.below(3) {
-                    0 => [&name, &group[..1], old, &group[group.len() - 1..]].concat(),
+                    0 => [name, &group[..1], old, &group[group.len() - 1..]].concat(),
                     1 => [&group[..1], old, &group[group.len() - 1..]].concat(),
-                    _ => [old, b".", &name, group].concat(),
+                    _ => [old, b".", name, group].concat(),
                 }
             }
             (Edit::Wrap, Kind::Term) => [old, self.any(Kind::Group, random)?].concat(),
@@ -270,9 +276,11 @@ mod tests {
         let parts = texts.map(|text| nesting.parts(text));
         texts.iter().zip(&parts).for_each(|(bytes, parts)| pool.add(Text { bytes, parts }, random));
         let text = Text { bytes: texts[0], parts: &parts[0] };
+        let mut words = Words::default();
+        words.add_strings(vec![b"false".into()]);
         let mutants = (0..1000).map(|_| {
             let mut mutant = Vec::new();
-            pool.mutate(text, 1, &|_| Some(b"false".into()), random, &mut mutant);
+            pool.mutate(text, 1, &words, random, &mut mutant);
             mutant
         });
         let valid = Vec::from_iter(

@@ -138,7 +138,7 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
         (Team::new(stages, &evaluator, id.seed(options.seed)), CorpusCounts::default());
     while !shared.should_stop() {
         let index;
-        (index, evaluator.stage) = team.next(&evaluator);
+        (index, evaluator.stage) = team.next(&mut evaluator);
         let (before, started) = (evaluator.tally(), Instant::now());
         if id.is_first() {
             lock(&shared.progress).stage = evaluator.stage;

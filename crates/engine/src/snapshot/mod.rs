@@ -241,7 +241,7 @@ impl Snapshot {
         outcomes: &mut Vec<Outcome>,
         look: impl FnOnce(&mut Session),
     ) -> Result<()> {
-        let judge = task.judge;
+        let Task { judge, postponed_fuel, .. } = task;
         let (always_list, before) =
             (task.keep_probes, self.probed.1.iter().map(Vec::len).sum::<usize>());
         let before = if task.level == Level::Blocks { before as u32 } else { 0 };
@@ -274,6 +274,9 @@ impl Snapshot {
             used_fuel = used_fuel.saturating_add(fuel);
             effort::spend((fuel / 10).saturating_mul(slowness).saturating_add(result.upkeep));
             let mut outcome = Outcome::new(session.status(result), result.fuel);
+            if outcome.status == Status::Finished {
+                outcome.cost = outcome.cost.saturating_add(postponed_fuel);
+            }
             outcome.blocks_hit = before.saturating_add(result.blocks);
             if result.probes_kept != 0 {
                 let coverage = field!(session.shared(), coverage);
@@ -343,6 +346,8 @@ impl Snapshot {
                 if judge != Judge::RealRuns {
                     task = self.ending_early(task)?;
                     task.enough_fuel = self.shortcuts.enough_fuel.unwrap_or(u64::MAX);
+                } else {
+                    task = self.ending_as_postponed(task)?;
                 }
                 self.work(task, outcomes.len() - start..loaded, outcomes, |_| {})?;
             }

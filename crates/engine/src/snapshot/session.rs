@@ -84,6 +84,8 @@ pub struct Task<'a> {
     /// Whether what its runs reach is seen from now on, by `judge`.
     pub remembers: bool,
     pub judge: Judge,
+    /// What is added to the cost of a run that ends early.
+    pub postponed_fuel: u64,
     // These are as in `Job`.
     pub ends_early: bool,
     pub enough_fuel: u64,
@@ -103,6 +105,7 @@ impl Task<'_> {
             remembers: true,
             judge: Judge::RealRuns,
             ends_early: false,
+            postponed_fuel: 0,
             enough_fuel: u64::MAX,
             sample_fuel: 0,
             last_call: 0,

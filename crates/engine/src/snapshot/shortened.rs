@@ -15,8 +15,8 @@ use super::translate::Level;
 use super::{Snapshot, unsupported};
 use crate::shortcuts::Fit;
 use crate::{
-    Batch, Comparison, Executor, LateStart, Novelty, Outcome, Profile, Read, Result, Shortcuts,
-    Shortener, Status,
+    Batch, Comparison, LateStart, Novelty, Outcome, Profile, Read, Result, Shortcuts, Shortener,
+    Status,
 };
 
 /// A profile has at most about so many samples. A time slice lasts until one of several counters is spent, so most have
@@ -61,9 +61,11 @@ impl Snapshot {
             if !from_late_start && !group.is_empty() && !self.is_server() {
                 self.drop_prefix()?;
             }
-            let ends_early = self.shortcuts.end.is_some() || self.shortcuts.enough_fuel.is_some();
-            let judge =
-                if from_late_start || ends_early { Judge::ShortenedRuns } else { Judge::RealRuns };
+            let Shortcuts { end, postponed_fuel, enough_fuel, .. } = &self.shortcuts;
+            let is_short = from_late_start
+                || enough_fuel.is_some()
+                || end.is_some() && postponed_fuel.is_none();
+            let judge = if is_short { Judge::ShortenedRuns } else { Judge::RealRuns };
             let (mut results, inputs) =
                 (Vec::new(), Vec::from_iter(group.iter().map(|&at| batch.get(at))));
             let prepare = |it: &mut Self| it.start_at_first_use().map(|()| true);
@@ -93,10 +95,13 @@ impl Snapshot {
         Ok(())
     }
 
-    /// The whole run of an `input` that has had a `shortened` one.
+    /// The run that counts, for an `input` that has had a `shortened` one.
     fn run_again(&mut self, input: &[u8], shortened: &Outcome) -> Result<Outcome> {
         let unread_runs = self.counts.unread;
-        let mut whole = self.run(input)?;
+        self.start_for(input, false)?;
+        let task = Task { keep_probes: true, ..self.task(Command::Run)? };
+        let task = self.ending_as_postponed(task)?;
+        let mut whole = self.work_once(task, &[input], |_| {})?;
         self.counts.unread = unread_runs;
         if shortened.novelty == Novelty::Code
             && !(whole.status.is_clean() && whole.novelty == Novelty::Code)
@@ -123,6 +128,14 @@ impl Snapshot {
         let address = cache.code.modules().find(&end);
         address.into_iter().for_each(|address| cache.set_early_end(address.0, &end));
         Ok(Task { ends_early: address.is_some(), ..task })
+    }
+
+    /// The same for runs that count, which end early only if their rest is postponed.
+    pub(super) fn ending_as_postponed<'a>(&mut self, task: Task<'a>) -> Result<Task<'a>> {
+        match self.shortcuts.postponed_fuel {
+            Some(postponed_fuel) => self.ending_early(Task { postponed_fuel, ..task }),
+            None => Ok(task),
+        }
     }
 }
 

@@ -31,6 +31,15 @@ fn no_shortcut_hides_a_bug() {
 }
 
 #[test]
+fn a_new_input_whose_whole_run_is_postponed_still_shows_its_crash() {
+    long_run("-DAFTER_PARSING").for_each_seed(|bench| {
+        bench.finds_a_crash("--without heap", &["@@"]).says("new inputs join the queue first");
+        let is_marked = |input: &Vec<u8>| input.windows(8).any(|it| it == b"too late");
+        assert!(bench.contents("queue").iter().any(is_marked));
+    });
+}
+
+#[test]
 fn the_papers_modes_and_plain_mutation_take_no_shortcut() {
     let bench = long_run("-DIN_PARSING");
     for mode in ["input", "in-place", "restore"] {

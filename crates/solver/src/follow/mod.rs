@@ -53,8 +53,6 @@ struct PathBuilder<'a> {
     constrained: FxHashSet<Expr>,
     /// For each branch and its caller, the nodes that have been searched for a checksum test since one was found.
     searched: FxHashMap<(Address, Address), usize>,
-    /// Whether the path has taken so long that it is cut.
-    is_late: bool,
     /// The places of the path's indexes.
     indexed: FxHashSet<(Address, Address)>,
     instruction: Address,
@@ -82,7 +80,6 @@ impl Path {
             thread: None,
             constrained: FxHashSet::default(),
             searched: FxHashMap::default(),
-            is_late: false,
             indexed: FxHashSet::default(),
             instruction: Address(0),
             stack_pointer: 0,
@@ -137,7 +134,7 @@ impl PathBuilder<'_> {
     }
 
     fn checks(&mut self, condition: Expr, branch: (Address, Address)) -> Vec<Check> {
-        self.is_late |= inscio_effort::overdue_by() > MAX_OVERDUE;
+        self.path.is_late |= inscio_effort::overdue_by() > MAX_OVERDUE;
         let searched = self.searched.entry(branch).or_default();
         if *searched > MAX_FRUITLESS_NODES {
             return Vec::new();
@@ -355,7 +352,7 @@ impl Domain for PathBuilder<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.path.exprs.size() > MAX_PATH_NODES || self.is_late
+        self.path.exprs.size() > MAX_PATH_NODES || self.path.is_late
     }
 
     fn stops_here(&self) -> bool {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use inscio_carry::{Stream, WatchedChecksums};
 use inscio_effort::{self as effort, Effort, MILLISECOND};
-use inscio_engine::Outcome;
+use inscio_engine::{Outcome, Status};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::place::{Places, Search};
@@ -215,7 +215,12 @@ impl Finder {
         let (outcome, buffers) = (evaluator.executor.run(&input)?, evaluator.corpus.buffers());
         evaluator.judge(&input, &outcome, &testcase)?;
         let adds_code = buffers.lacks_any(outcome.probes.iter().copied());
-        if outcome.status != testcase.status || !adds_code && (!is_new || layer.depth() == 0) {
+        // How a testcase ends is not known if its whole run was postponed.
+        let ends_alike = match testcase.status {
+            Status::Finished => outcome.status.is_clean(),
+            _ => outcome.status == testcase.status,
+        };
+        if !ends_alike || !adds_code && (!is_new || layer.depth() == 0) {
             return Ok(());
         }
         let search = self.places.begin(random, layer.depth() == 0, testcase.entry.is_sample());
@@ -233,7 +238,9 @@ impl Finder {
     ) -> Result<()> {
         evaluator.executor.select(&buffer.testcase)?;
         evaluator.executor.select_layer(None);
-        if !self.places.go_on(evaluator, random, &buffer.encoded, &mut buffer.search)? {
+        let is_over = self.places.go_on(evaluator, random, &buffer.encoded, &mut buffer.search)?;
+        // The search for checksums needs a turn's time too.
+        if !is_over || effort::is_overdue() {
             self.current = Some(buffer);
             return Ok(());
         }

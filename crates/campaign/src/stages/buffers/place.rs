@@ -108,7 +108,7 @@ impl Places {
                 return Ok(false);
             }
         }
-        if search.has_profiled {
+        if std::mem::take(&mut search.has_profiled) {
             self.failures += usize::from(search.best.is_none());
             self.known.extend(search.best.as_ref().map(|place| place.instruction.clone()));
         }

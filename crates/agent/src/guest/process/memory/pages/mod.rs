@@ -25,6 +25,9 @@ const MAX_UNCHANGED_RUNS: u16 = 128;
 const MAX_UNCHANGED_BULK_RUNS: u16 = 4;
 /// More bytes than this are opened in bulk.
 const MAX_SINGLE_OPENING: u64 = 4 * PAGE;
+/// Once a run has added this many pages, further ones stay no longer than those. So large a set fits
+/// no cache, and the short runs after a rare long one would spend all their time comparing it.
+const MAX_LASTING_ADDITIONS: u64 = 512;
 
 /// The table that finds a page in the set has a leaf for each gibibyte of addresses in use.
 const LEAF_SPAN: u64 = 1 << 30;
@@ -167,7 +170,8 @@ impl Pages {
         if self.hot.len() + count > MAX_PAGES {
             return Err(Full);
         }
-        let is_bulk = range.end - range.start > MAX_SINGLE_OPENING;
+        let is_bulk =
+            range.end - range.start > MAX_SINGLE_OPENING || self.added > MAX_LASTING_ADDITIONS;
         let runs = if is_bulk { MAX_UNCHANGED_BULK_RUNS } else { MAX_UNCHANGED_RUNS };
         sys::protect(range.clone(), protection)?;
         self.has_closed |= protection != READ_WRITE;
