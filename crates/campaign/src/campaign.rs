@@ -103,6 +103,7 @@ fn run_once(
         chosen_function: Default::default(),
         corpus: Default::default(),
         plan: Default::default(),
+        postponed: Default::default(),
         confirming: Default::default(),
         planning: Default::default(),
         stream_formats: Default::default(),

@@ -1,6 +1,6 @@
 //! What the workers of a campaign have in common.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::Sender;
@@ -15,7 +15,7 @@ use inscio_triage::Socket;
 use rustc_hash::FxHashSet;
 
 use crate::binaries::Binaries;
-use crate::corpus::Corpus;
+use crate::corpus::{Corpus, Testcase};
 use crate::dictionary::Dictionary;
 use crate::evaluator::Plan;
 use crate::limits::RunLimits;
@@ -68,6 +68,8 @@ pub(crate) struct Shared {
     /// What runs leave out, once a worker has found any such thing.
     pub plan: Mutex<Arc<Plan>>,
     pub planning: Planning,
+    /// The testcases that have yet to be run to their end, those with new code first.
+    pub postponed: Mutex<VecDeque<Arc<Testcase>>>,
     /// The formats of the streams in samples that the program decodes.
     pub stream_formats: Mutex<FxHashSet<&'static str>>,
     /// Other fuzzers' inputs that wait to be run.

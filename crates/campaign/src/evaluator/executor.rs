@@ -53,8 +53,6 @@ pub(crate) struct Plan {
     pub end: Option<EarlyEnd>,
     /// The fuel that it takes to get to the first such place that was found.
     pub place_fuel: Option<Effort>,
-    /// Whether inputs have been able to join the queue before they were run to their end.
-    pub has_postponed: bool,
 }
 
 #[derive(Clone)]
@@ -267,10 +265,15 @@ impl MeteredExecutor {
         (cost + overhead(testcase.length())).saturating_add(cut_off as Effort)
     }
 
-    /// The same for a real run, which a buffer's is not if it is screened.
+    /// Whether even a run that looks new may end early.
+    pub fn postpones_ends(&self) -> bool {
+        self.plan.shortcuts.postponed_fuel.is_some()
+    }
+
+    /// The effort of a real run of a mutant, which a buffer's is not if it is screened.
     pub fn effort_per_real_run(&self, testcase: &Testcase) -> Effort {
         // What is left after screening mostly looks new, and so is run to its end.
-        let goes_on = place_of(testcase).is_some() && self.plan.shortcuts.postponed_fuel.is_none();
+        let goes_on = place_of(testcase).is_some() && !self.postpones_ends();
         self.effort_per_run(testcase)
             + testcase.layer().map_or(0, |layer| real_run_overhead(layer))
             + if goes_on { self.plan.end_saving() } else { 0 }

@@ -166,13 +166,22 @@ impl Evaluator {
                 continue;
             }
             let outcome = self.executor.run_generously(&input)?;
+            self.report(&input, &outcome)?;
             if outcome.status.is_clean() {
                 self.corpus.add(entry, input.len(), &outcome);
-            } else {
-                self.report(&input, &outcome)?;
             }
         }
         Ok(())
+    }
+
+    /// Makes the run of `testcase` that was postponed.
+    pub fn run_whole(&mut self, testcase: &Arc<Testcase>) -> Result<()> {
+        let input = self.executor.select(testcase)?;
+        let outcome = self.executor.run_generously(&input)?;
+        match outcome.status {
+            Status::Hung | Status::OutOfMemory => self.report_overrun(&input, &outcome),
+            _ => self.report(&input, &outcome).map(drop),
+        }
     }
 
     /// Acts on what self-checks have found. False if this worker must leave the snapshot executor.
@@ -267,7 +276,12 @@ impl Evaluator {
             testcase.iter().for_each(|it| lock(&it.learnt).needs_no_search = true);
             self.queue_corpus.buffers().add_buffer(entry, layer, encoded, outcome);
         }
-        let new_edges = testcase.map_or(0, |it| it.new_edges);
+        let new_edges = testcase.as_ref().map_or(0, |it| it.new_edges);
+        if outcome.status == Status::Finished && self.executor.postpones_ends() {
+            let postponed = &mut *lock(&self.shared.postponed);
+            let at = if has_new_code { 0 } else { postponed.len() };
+            testcase.into_iter().for_each(|it| postponed.insert(at, it));
+        }
         self.tally.gain += f64::from(new_edges).sqrt().max(COUNT_GAIN);
         self.tally.finds += 1;
         if has_new_code && new_edges == 0 {

@@ -56,6 +56,7 @@ impl Analysis {
         {
             if lock(&testcase.learnt).runs_alike_unpacked.is_none() {
                 let packed_run = evaluator.executor.run(&input)?;
+                evaluator.judge(&input, &packed_run, &testcase)?;
                 let unpacked_run = evaluator.executor.run(&unpacked)?;
                 evaluator.judge(&unpacked, &unpacked_run, &testcase)?;
                 let is_alike = packed_run.status == unpacked_run.status;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use inscio_effort::{self as effort, Effort, MILLISECOND};
-use inscio_engine::{Batch, Source, Status};
+use inscio_engine::{Batch, Source};
 use inscio_process::{Message, split_messages};
 
 use super::turn::Turn;
@@ -124,14 +124,9 @@ impl Havoc {
         scheduler: &mut Scheduler,
     ) -> Result<Turn> {
         let (retaking, started) = (evaluator.executor.drop_plan(), effort::now());
-        let has_postponed = lock(&evaluator.shared.plan).has_postponed;
-        if has_postponed
-            && let Some(testcase) =
-                evaluator.corpus.take_for("whole", |it| it.status == Status::Finished)
-        {
-            let input = evaluator.executor.select(&testcase)?;
-            let outcome = evaluator.executor.run_generously(&input)?;
-            evaluator.judge(&input, &outcome, &testcase)?;
+        let postponed = lock(&evaluator.shared.postponed).pop_front();
+        if let Some(testcase) = postponed {
+            evaluator.run_whole(&testcase)?;
             let spent = effort::now() - started + retaking.unwrap_or(0);
             return Ok(Turn::Rests(spent * REST_AFTER_POSTPONED));
         }

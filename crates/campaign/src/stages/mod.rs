@@ -40,6 +40,7 @@ use crate::scheduler::Scheduler;
 use crate::{Mode, Result};
 
 const HAVOC: &str = "havoc";
+const WHOLE: &str = "whole";
 
 /// The parts of a worker, as it lends them for one turn.
 struct Parts<'a> {
@@ -102,7 +103,7 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
             (shortcuts::Planner::default(), window_havoc::WindowHavoc::default());
         stages.extend([
             Stage::new("shortcuts", 0, planner, |it, p| it.turn(p.evaluator)),
-            Stage::new("whole", 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
+            Stage::new(WHOLE, 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
                 it.whole_turn(p.evaluator, p.mutator, p.scheduler)
             }),
             Stage::new("window", 0, windows, |it, p| it.turn(p.evaluator, p.mutator)),

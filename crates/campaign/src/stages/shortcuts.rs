@@ -13,6 +13,7 @@ use inscio_effort::{self as effort, Effort, MILLISECOND};
 use inscio_engine::{LateStart, Outcome, ProbeId, Profile, Read, Shortcuts};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::WHOLE;
 use super::turn::Turn;
 use crate::corpus::Testcase;
 use crate::evaluator::{EarlyEnd, Evaluator, Plan};
@@ -218,6 +219,7 @@ fn publish_end(evaluator: &mut Evaluator, end: Option<(EarlyEnd, Effort)>) {
     let function = for_all.map(|(end, _)| end.function.clone());
     let postponed = for_all
         .filter(|(end, cost)| end.saving >= MIN_POSTPONED.max(cost - cost / MIN_POSTPONED_FACTOR))
+        .filter(|_| !evaluator.shared.options.without.iter().any(|stage| stage == WHOLE))
         .map(|(end, _)| end.saving);
     if postponed.is_some() {
         let note = "new inputs join the queue first, and are run to their end as time allows";
@@ -225,7 +227,6 @@ fn publish_end(evaluator: &mut Evaluator, end: Option<(EarlyEnd, Effort)>) {
     }
     change_plan(evaluator, |plan| {
         plan.shortcuts.postponed_fuel = postponed;
-        plan.has_postponed |= postponed.is_some();
         (plan.shortcuts.end, plan.end) = (function, end.map(|(end, _)| end))
     });
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use inscio_effort::{self as effort, Effort};
-use inscio_engine::Batch;
+use inscio_engine::{Batch, Status};
 
 use super::turn::Turn;
 use crate::Result;
@@ -44,7 +44,7 @@ pub(super) struct Structure {
     accepted: Vec<Arc<Testcase>>,
     others: Vec<Arc<Testcase>>,
     /// How the samples' runs end.
-    good_endings: Vec<inscio_engine::Status>,
+    good_endings: Vec<Status>,
     nesting: Nesting,
     pool: Pool,
     donors: Vec<Vec<u8>>,
@@ -102,8 +102,10 @@ impl Structure {
         if testcase.entry.is_sample() && !self.good_endings.contains(&testcase.status) {
             self.good_endings.push(testcase.status.clone());
         }
-        let (bytes, is_accepted) =
-            (testcase.bytes()?, self.good_endings.contains(&testcase.status));
+        // A run that has ended early may have been accepted too.
+        let is_accepted =
+            testcase.status == Status::Finished || self.good_endings.contains(&testcase.status);
+        let bytes = testcase.bytes()?;
         match Form::of(&testcase, &bytes) {
             Some(Form::Text(text)) => {
                 effort::spend(bytes.len() as Effort * BYTE_EFFORT);

@@ -127,7 +127,7 @@ impl Team {
             Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, gain),
             Turn::Rests(rest) => {
                 shares.record_idle(index);
-                rests_until[index] = Some(effort::now() + rest);
+                rests_until[index] = Some(effort::now() + rest.max(IDLE_EFFORT));
             }
             Turn::Idle => {
                 effort::spend(IDLE_EFFORT);

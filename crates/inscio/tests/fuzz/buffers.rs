@@ -30,16 +30,19 @@ fn bench(program: Program, plain: &[u8], pipeline: &str) -> Option<Bench> {
     Some(bench)
 }
 
-/// wrapped.c with zlib and OpenSSL; `None` if their headers are missing.
-fn with_libraries() -> Option<Program> {
-    if !["/usr/include/zlib.h", "/usr/include/openssl/evp.h"]
-        .iter()
-        .all(|it| fs::exists(it).is_ok_and(|it| it))
-    {
+/// Whether the headers of zlib and OpenSSL are installed. If not, the test is skipped.
+fn has_libraries() -> bool {
+    let headers = ["/usr/include/zlib.h", "/usr/include/openssl/evp.h"];
+    let has_all = headers.iter().all(|it| fs::exists(it).is_ok_and(|it| it));
+    if !has_all {
         inscio_testkit::skip("the headers of zlib and OpenSSL are not installed");
-        return None;
     }
-    Some(program!("wrapped.c", "-s", "-DLIBRARIES", "-lz", "-lcrypto"))
+    has_all
+}
+
+/// wrapped.c with those libraries.
+fn with_libraries() -> Option<Program> {
+    has_libraries().then(|| program!("wrapped.c", "-s", "-DLIBRARIES", "-lz", "-lcrypto"))
 }
 
 /// Asserts that a campaign fuzzes what each of `formats` decodes to, and saves a real input for the bug behind them.
@@ -123,4 +126,19 @@ fn a_cipher_whose_key_the_program_holds_is_passed() {
         println!("the cipher {cipher}");
         gets_behind(&bench, layer, &[format]);
     }
+}
+
+#[test]
+fn a_stream_is_fuzzed_with_its_like_emptied_and_text_that_is_not_decoded_is_no_stream() {
+    if !has_libraries() {
+        return;
+    }
+    let program = program!("document.c", "-s", "-lz");
+    let sample = Command::new(program.path()).output().unwrap().stdout;
+    Bench::new(program, &[("sample", &sample)]).for_each_seed(|bench| {
+        let ran = bench.finds_a_crash(ONLY_BY_BUFFERS, &["@@"]).says("what deflate data");
+        assert!(!ran.stderr.contains("base64"), "{}", ran.stderr);
+        let pages = Ran::of(Command::new(bench.program.path()).arg(&bench.saved("crashes")[0]));
+        assert_eq!(pages.stderr.matches('_').count(), 7, "{}", pages.stderr);
+    });
 }

@@ -9,6 +9,7 @@ use inscio_engine::{Outcome, Status};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::place::{Places, Search};
+use super::thin::{lost_edges, thinned};
 use crate::corpus::{Corpus, Testcase};
 use crate::evaluator::{Encoded, Evaluator, Layer, Wrapping};
 use crate::lock::lock;
@@ -22,8 +23,10 @@ const MAX_DEPTH: usize = 4;
 const BYTE_EFFORT: Effort = 100;
 /// The same contents get another buffer only from a testcase with at most this many streams.
 const FEW_STREAMS: usize = 2;
-/// The input's own copy is a buffer only where a shortened run costs this much.
-const MIN_COST_FOR_COPY: Effort = 500_000;
+/// A mutant's stream gets a buffer only if other contents change so many edges of its run.
+const MIN_OWN_EDGES: usize = 16;
+/// The input's own copy is a buffer, and a sample's streams are emptied, only where a run costs this much.
+const MIN_COST: Effort = 500_000;
 /// The search in samples goes first for so many turns.
 const MAX_SAMPLE_STEPS: usize = 24;
 const MAX_SAMPLE_COST: Effort = 500 * MILLISECOND;
@@ -35,6 +38,8 @@ const CIPHER_EFFORT: Effort = 1500 * MILLISECOND;
 pub(super) struct Finder {
     places: Places,
     waiting: Vec<Candidate>,
+    /// A sample with many streams, of which some have yet to be emptied.
+    crowded: Option<Arc<Testcase>>,
     /// One that has been tried, while its place is searched for.
     current: Option<NewBuffer>,
     /// The hashes of the contents that have a buffer.
@@ -122,6 +127,11 @@ impl Finder {
     ) -> Result<bool> {
         if let Some(buffer) = self.current.take() {
             self.finish(evaluator, random, buffer)?;
+        } else if let Some(sample) = self.crowded.take() {
+            // These are tried first, so that the same contents get no buffer from the costlier sample.
+            if let Some(thin) = thinned(evaluator, &sample)? {
+                self.wait_for(&sample, &Layer::default(), &thin[..].into(), Stream::find(&thin));
+            }
         } else if let Some(candidate) = self.waiting.pop() {
             self.try_layer(evaluator, random, candidate)?;
         } else {
@@ -163,7 +173,7 @@ impl Finder {
             if !streams.is_empty() {
                 outer.checksums = self.checksums(evaluator, random, &outer, &bytes)?;
             }
-            if evaluator.executor.shortened_cost(&testcase) >= MIN_COST_FOR_COPY {
+            if evaluator.executor.shortened_cost(&testcase) >= MIN_COST {
                 let (testcase, bytes) = (testcase.clone(), bytes.clone());
                 self.waiting.push(Candidate {
                     testcase,
@@ -173,6 +183,22 @@ impl Finder {
                 });
             }
         }
+        let is_crowded = streams.len() > FEW_STREAMS && testcase.cost() >= MIN_COST;
+        self.wait_for(&testcase, &outer, &bytes, streams);
+        if is_crowded && testcase.entry.is_sample() && testcase.layer().is_none() {
+            self.crowded = Some(testcase);
+        }
+        Ok(())
+    }
+
+    /// Puts the `streams` in the `bytes` of the layer `outer` in line.
+    fn wait_for(
+        &mut self,
+        testcase: &Arc<Testcase>,
+        outer: &Layer,
+        bytes: &Arc<[u8]>,
+        mut streams: Vec<Stream>,
+    ) {
         let siblings = streams.len();
         // The longest is tried first.
         streams.sort_by_key(|stream| stream.plain().len());
@@ -192,7 +218,6 @@ impl Finder {
                 siblings,
             });
         }
-        Ok(())
     }
 
     /// Begins a buffer with the `bytes` of `layer`, if the program takes them encoded anew as it takes `testcase`.
@@ -222,6 +247,18 @@ impl Finder {
         };
         if !ends_alike || !adds_code && (!is_new || layer.depth() == 0) {
             return Ok(());
+        }
+        // Text may look like a stream by chance, and a mutant may be turned away before its stream is looked at. But a
+        // sample's only stream is kept, since the program may have yet to accept what is in it.
+        let min_edges =
+            if testcase.entry.is_sample() { usize::from(siblings > 1) } else { MIN_OWN_EDGES };
+        if layer.depth() > 0 && min_edges > 0 {
+            let inverted = layer.wrap_plainly(&Vec::from_iter(bytes.iter().map(|byte| !byte)));
+            let other = evaluator.executor.run(&inverted)?;
+            evaluator.judge(&inverted, &other, &testcase)?;
+            if lost_edges(&outcome, &other) + lost_edges(&other, &outcome) < min_edges {
+                return Ok(());
+            }
         }
         let search = self.places.begin(random, layer.depth() == 0, testcase.entry.is_sample());
         self.current =

@@ -6,6 +6,7 @@
 
 mod find;
 mod place;
+mod thin;
 
 use inscio_effort::{self as effort, Effort};
 

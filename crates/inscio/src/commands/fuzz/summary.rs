@@ -82,6 +82,10 @@ fn executors(progress: &Progress) -> String {
         text += &format!("The snapshot executor was compared with plain runs on {inputs}, ");
         text += &format!("and disagreed on {}.\n", progress.self_check_failures);
     }
+    if progress.postponed > 0 {
+        text += &format!("The queue has {} ", counted(progress.postponed, "input"));
+        text += "that did not run to the program's end. Resume the campaign to have that done.\n";
+    }
     if progress.checked < progress.queue {
         text += &format!("The detectors have seen {} of the queue's inputs; ", progress.checked);
         text += "on the others, a bug that crashes nothing may have gone unseen.\n";
@@ -119,6 +123,7 @@ pub fn json(summary: &Summary) -> Value {
         "probes": progress.probes,
         "queue": progress.queue,
         "checked": progress.checked,
+        "postponed": progress.postponed,
         "imported": progress.imported,
         "shared_corpus": progress.cluster.map(|Cluster { holdings, .. }| {
             json!({"packs": holdings.packs, "digest": format!("{:032x}", holdings.digest)})
