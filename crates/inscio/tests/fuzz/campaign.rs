@@ -79,7 +79,7 @@ fn a_hang_is_kept_apart_from_crashes() {
 #[test]
 fn a_hang_is_found_though_its_run_is_longer_than_a_turn() {
     let bench = Bench::new(program!("pitfalls.c", "-DHANGS", "-DSAFE"), &[("sample", b"G")]);
-    bench.fuzz("-i in -t 3000 -s 1 -E 100 --mode input").exits(0);
+    bench.fuzz("-i in -t 3000 -E 100 --mode input").exits(0);
     assert_eq!(bench.count("saved_hangs"), 1);
 }
 

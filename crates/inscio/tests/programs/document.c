@@ -25,7 +25,7 @@ __attribute__((noinline)) static int draw(unsigned long length) {
 
 int main(int argc, char **argv) {
     if (argc < 2) {
-        static const char text[] = "the quick brown fox jumps over the lazy dog, the lazy dog";
+        static const char text[] = "the quick brown fox jumps over the lazy dog, and over the lazy dog";
         uLongf length = sizeof file;
         compress(file, &length, (const Bytef *)text, sizeof text);
         for (int number = 0; number < PAGES; number++) fwrite(file, 1, length, stdout);

@@ -46,7 +46,7 @@ __attribute__((noinline)) void tear_down(void) {
     if (has_seen_mark) abort();
 #ifdef IN_TEARING_DOWN
     /* The parser does not get this far, and inputs grow this long only after a while. */
-    if (body[300] != 0) abort();
+    if (body[400] != 0) abort();
 #endif
 }
 

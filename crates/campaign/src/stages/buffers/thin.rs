@@ -11,8 +11,8 @@ use crate::Result;
 use crate::corpus::Testcase;
 use crate::evaluator::Evaluator;
 
-/// The emptied streams together may have brought one part in this many of the input's edges.
-const MAX_LOST_SHARE: usize = 5;
+/// Of the edges that are lost with all streams emptied, one part in this many may be lost.
+const MAX_LOST_SHARE: usize = 3;
 /// For each byte that is decoded.
 const BYTE_EFFORT: Effort = 10;
 
@@ -22,15 +22,15 @@ pub(super) fn thinned(evaluator: &mut Evaluator, testcase: &Testcase) -> Result<
     let whole = evaluator.executor.run(input)?;
     evaluator.judge(input, &whole, testcase)?;
     let (mut thin, mut cost) = (input.to_vec(), whole.cost);
+    let mut max_lost = None;
     // Ranges of positions among the streams. The last is tried first, so that no other's position changes.
     let mut groups = Vec::from([0..Stream::find(input).len()]);
     while let Some(group) = groups.pop().filter(|_| !effort::is_overdue()) {
         let Some(thinner) = group.clone().rev().try_fold(thin.clone(), emptied) else { break };
         let outcome = evaluator.executor.run(&thinner)?;
         evaluator.judge(&thinner, &outcome, testcase)?;
-        if outcome.status == whole.status
-            && lost_edges(&whole, &outcome) <= whole.probes.len() / MAX_LOST_SHARE
-        {
+        let lost = lost_edges(&whole, &outcome);
+        if lost < *max_lost.get_or_insert(lost / MAX_LOST_SHARE) && outcome.status == whole.status {
             (thin, cost) = (thinner, outcome.cost);
         } else if group.len() > 1 {
             let middle = group.start.midpoint(group.end);
