@@ -176,3 +176,11 @@ fn text_has_no_stream_and_random_bytes_seldom_have() {
     let text = b"/usr/share/doc/some_package_with_a_long_name/README and AVeryLongNameInCamelCase";
     assert_eq!(Stream::guess(text), []);
 }
+
+#[test]
+fn bytes_of_an_earlier_stream_are_not_taken_for_a_length_field() {
+    let first = [&b"some bytes and "[..], &(TEXT.len() as u32).to_le_bytes()].concat();
+    let input = [stored_zlib(&first), stored_zlib(TEXT)].concat();
+    let output = Stream::find(&input)[1].replace(&input, b"less");
+    assert_eq!(contents(&output), [&first[..], b"less"]);
+}

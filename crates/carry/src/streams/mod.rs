@@ -51,6 +51,8 @@ pub struct Stream {
     plain: Vec<u8>,
     /// Where the blocks start, if they are the ones that storing `plain` gives.
     stored_at: Option<usize>,
+    /// The ranges of the streams before it, in which no field lies.
+    earlier: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -85,7 +87,8 @@ impl Stream {
             match Self::at(input, position, &chunks, &mut budget) {
                 Some(stream) => {
                     position = stream.range.end;
-                    streams.push(stream);
+                    let earlier = streams.iter().map(Self::range).collect();
+                    streams.push(Self { earlier, ..stream });
                 }
                 None => position += 1,
             }
@@ -177,6 +180,7 @@ impl Stream {
             codec,
             plain,
             stored_at: None,
+            earlier: Vec::new(),
         }
     }
 
@@ -284,6 +288,7 @@ impl Stream {
             container,
             plain,
             stored_at,
+            earlier: Vec::new(),
         })
     }
 
@@ -301,6 +306,7 @@ impl Stream {
             container: Container::Image { header },
             plain,
             stored_at: is_stored.then_some(first.data().start + header.len()),
+            earlier: Vec::new(),
         })
     }
 
@@ -327,6 +333,9 @@ impl Stream {
                 let (old, decoded) =
                     (header..self.range.end, Some((self.plain.len(), plain.len())));
                 lengths::adjust(&mut output, &Resized { old, new_end, decoded });
+                for range in &self.earlier {
+                    output[range.clone()].copy_from_slice(&before[range.clone()]);
+                }
             }
             Container::Zip { header } => {
                 zip::update(&mut output, header, &self.range, new_end, plain);

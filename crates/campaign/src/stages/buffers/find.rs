@@ -250,17 +250,21 @@ impl Finder {
         }
         // Text may look like a stream by chance, and a mutant may be turned away before its stream is looked at. But a
         // sample's only stream is kept, since the program may have yet to accept what is in it.
-        let min_edges =
-            if testcase.entry.is_sample() { usize::from(siblings > 1) } else { MIN_OWN_EDGES };
-        if layer.depth() > 0 && min_edges > 0 {
+        let is_sample = testcase.entry.is_sample();
+        if layer.depth() > 0 && (siblings > 1 || !is_sample) {
             let inverted = layer.wrap_plainly(&Vec::from_iter(bytes.iter().map(|byte| !byte)));
             let other = evaluator.executor.run(&inverted)?;
             evaluator.judge(&inverted, &other, &testcase)?;
-            if lost_edges(&outcome, &other) + lost_edges(&other, &outcome) < min_edges {
+            let changed = lost_edges(&outcome, &other) + lost_edges(&other, &outcome);
+            let matters = match is_sample {
+                true => changed > 0 || other.cost != outcome.cost,
+                false => changed >= MIN_OWN_EDGES,
+            };
+            if !matters {
                 return Ok(());
             }
         }
-        let search = self.places.begin(random, layer.depth() == 0, testcase.entry.is_sample());
+        let search = self.places.begin(random, layer.depth() == 0, is_sample);
         self.current =
             Some(NewBuffer { testcase, layer, encoded: Encoded { bytes, input }, outcome, search });
         Ok(())
