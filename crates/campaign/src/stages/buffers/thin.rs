@@ -24,7 +24,7 @@ pub(super) fn thinned(evaluator: &mut Evaluator, testcase: &Testcase) -> Result<
     let (mut thin, mut cost) = (input.to_vec(), whole.cost);
     let mut max_lost = None;
     // Ranges of positions among the streams. The last is tried first, so that no other's position changes.
-    let mut groups = Vec::from([0..Stream::find(input).len()]);
+    let mut groups = Vec::from_iter(std::iter::once(0..Stream::find(input).len()));
     while let Some(group) = groups.pop().filter(|_| !effort::is_overdue()) {
         let Some(thinner) = group.clone().rev().try_fold(thin.clone(), emptied) else { break };
         let outcome = evaluator.executor.run(&thinner)?;
