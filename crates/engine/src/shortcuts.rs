@@ -108,8 +108,6 @@ pub struct Shortcuts {
     pub end: Option<Location>,
     /// If it is given, a run of a batch that looks new ends there too, and counts this much fuel for the rest.
     pub postponed_fuel: Option<u64>,
-    /// The fuel at which those of a batch end, if they have not by then.
-    pub enough_fuel: Option<u64>,
     /// The only bytes that count as input in a trace.
     pub window: Option<Range<usize>>,
 }

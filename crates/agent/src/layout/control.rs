@@ -178,8 +178,6 @@ pub struct Job {
     pub logs_all_arguments: u32,
     /// Fuel for each run.
     pub fuel: u64,
-    /// A run that has used this much has finished.
-    pub enough_fuel: u64,
     /// If not 0, time slices are about this short, and each ends with `Request::Sample`.
     pub sample_fuel: u64,
     /// The number of a system call of the run, from 1.

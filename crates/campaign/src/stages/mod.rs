@@ -27,7 +27,6 @@ mod team;
 mod trim;
 mod turn;
 mod window;
-mod window_havoc;
 
 use self::analysis::Analyser;
 pub(crate) use self::in_memory::find_function;
@@ -99,14 +98,12 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
         }));
     }
     if options.mode == Mode::Auto && can_inspect {
-        let (planner, windows) =
-            (shortcuts::Planner::default(), window_havoc::WindowHavoc::default());
+        let planner = shortcuts::Planner::default();
         stages.extend([
             Stage::new("shortcuts", 0, planner, |it, p| it.turn(p.evaluator)),
             Stage::new(WHOLE, 0, havoc::Havoc::new(&evaluator.corpus), |it, p| {
                 it.whole_turn(p.evaluator, p.mutator, p.scheduler)
             }),
-            Stage::new("window", 0, windows, |it, p| it.turn(p.evaluator, p.mutator)),
         ]);
     }
     if options.mode != Mode::Input && can_inspect {

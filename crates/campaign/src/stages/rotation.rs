@@ -23,19 +23,9 @@ pub(super) struct Rotation {
 impl Rotation {
     /// A testcase to work on: a notable one that no worker has had for `task`, or a suitable one.
     pub fn next(&mut self, corpus: &Corpus, task: &'static str) -> Option<Arc<Testcase>> {
-        self.next_where(corpus, task, Testcase::is_notable)
-    }
-
-    /// The same, where a new one must be such that it `is_eligible`.
-    pub fn next_where(
-        &mut self,
-        corpus: &Corpus,
-        task: &'static str,
-        is_eligible: fn(&Testcase) -> bool,
-    ) -> Option<Arc<Testcase>> {
         self.turns += 1;
         if (self.is_empty() || !self.turns.is_multiple_of(REVISIT_EVERY))
-            && let Some(new) = corpus.take_for(task, is_eligible)
+            && let Some(new) = corpus.take_for(task, Testcase::is_notable)
         {
             return Some(new);
         }

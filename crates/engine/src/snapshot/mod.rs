@@ -342,13 +342,11 @@ impl Snapshot {
                 outcomes.push(unsupported(TOO_LARGE));
             }
             while outcomes.len() - start < loaded && self.session.is_some() {
-                let mut task = Task { judge, ..self.task(command)? };
-                if judge != Judge::RealRuns {
-                    task = self.ending_early(task)?;
-                    task.enough_fuel = self.shortcuts.enough_fuel.unwrap_or(u64::MAX);
-                } else {
-                    task = self.ending_as_postponed(task)?;
-                }
+                let task = Task { judge, ..self.task(command)? };
+                let task = match judge {
+                    Judge::RealRuns => self.ending_as_postponed(task)?,
+                    _ => self.ending_early(task)?,
+                };
                 self.work(task, outcomes.len() - start..loaded, outcomes, |_| {})?;
             }
         }

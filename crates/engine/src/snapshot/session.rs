@@ -88,7 +88,6 @@ pub struct Task<'a> {
     pub postponed_fuel: u64,
     // These are as in `Job`.
     pub ends_early: bool,
-    pub enough_fuel: u64,
     pub sample_fuel: u64,
     pub last_call: u64,
     pub recording: Option<Recording<'a>>,
@@ -106,7 +105,6 @@ impl Task<'_> {
             judge: Judge::RealRuns,
             ends_early: false,
             postponed_fuel: 0,
-            enough_fuel: u64::MAX,
             sample_fuel: 0,
             last_call: 0,
             recording: None,
@@ -250,7 +248,6 @@ impl Session {
             ends_early: task.ends_early.into(),
             logs_all_arguments: matches!(task.recording, Some(Recording::Arguments(_))).into(),
             fuel: task.limits.fuel,
-            enough_fuel: task.enough_fuel,
             sample_fuel: task.sample_fuel,
             last_call: task.last_call,
             memory: task.limits.memory,

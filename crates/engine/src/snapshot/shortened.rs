@@ -61,10 +61,8 @@ impl Snapshot {
             if !from_late_start && !group.is_empty() && !self.is_server() {
                 self.drop_prefix()?;
             }
-            let Shortcuts { end, postponed_fuel, enough_fuel, .. } = &self.shortcuts;
-            let is_short = from_late_start
-                || enough_fuel.is_some()
-                || end.is_some() && postponed_fuel.is_none();
+            let Shortcuts { end, postponed_fuel, .. } = &self.shortcuts;
+            let is_short = from_late_start || end.is_some() && postponed_fuel.is_none();
             let judge = if is_short { Judge::ShortenedRuns } else { Judge::RealRuns };
             let (mut results, inputs) =
                 (Vec::new(), Vec::from_iter(group.iter().map(|&at| batch.get(at))));

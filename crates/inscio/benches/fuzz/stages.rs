@@ -11,8 +11,7 @@ use crate::programs::{INSCIO, Subject, entries};
 use crate::{Spread, median, table};
 
 /// For each stage, a program of the kind that it is meant for.
-const STAGES: [(&str, &str); 12] = [
-    ("window", "sox"),
+const STAGES: [(&str, &str); 11] = [
     ("trim", "sox"),
     ("solve", "sox"),
     ("sweep", "bsdtar"),
@@ -27,7 +26,7 @@ const STAGES: [(&str, &str); 12] = [
 ];
 
 /// All that mutates in memory or runs from a later snapshot.
-const METHOD: &str = "in-memory,buffers,shortcuts,window";
+const METHOD: &str = "in-memory,buffers,shortcuts";
 
 /// `names` are stages, each with or without `=PROGRAM`.
 pub fn each(names: &[String]) -> Result<()> {

@@ -73,9 +73,6 @@ fn run_and_doctor_show_where_the_time_goes() {
 fn the_solver_gets_to_the_end_of_an_input_that_no_trace_could_hold() {
     let sample = vec![b'.'; 256 * 4096];
     let bench = Bench::new(program!("pages.c", "-s", "-DPAGES=256"), &[("sample", &sample)]);
-    bench.finds_a_crash(
-        "--without havoc,sweep,strings,structure,compare,window,whole,heap",
-        &["@@"],
-    );
+    bench.finds_a_crash("--without havoc,sweep,strings,structure,compare,whole,heap", &["@@"]);
     assert_eq!(bench.contents("crashes")[0].len() / 4096, 256);
 }

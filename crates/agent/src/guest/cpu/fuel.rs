@@ -52,9 +52,6 @@ impl Fuel {
     pub fn start_slice(&mut self) -> Result<(), End> {
         let used = self.used();
         let left = job().fuel.saturating_add(self.credit).checked_sub(used).ok_or(End::HUNG)?;
-        if used.saturating_sub(self.credit) >= job().enough_fuel {
-            return Err(End::FINISHED);
-        }
         self.before_slice = used;
         let most = if job().sample_fuel == 0 { MAX_PER_COUNTER } else { job().sample_fuel };
         Host.cpu.fuel.fill((left / FUEL_COUNTERS as u64).min(most) as i64);
