@@ -183,3 +183,11 @@ fn the_executor_that_takes_the_time_is_the_one_that_is_named() {
     let name = if is_debugger { "debugger" } else { "snapshot" };
     assert_eq!(bench.stats()["target_mode"], name);
 }
+
+#[test]
+fn the_inputs_time_stamp_has_a_fraction_of_a_second_as_it_has_after_a_real_read() {
+    let bench = Bench::new(program!("stamped.c"), &[("sample", b"ok")]);
+    bench.fuzz_with("-i in -E 60", &["@@"]).exits(0);
+    assert!(bench.count("self_checks") > 0);
+    assert_eq!(bench.count("self_check_failures"), 0);
+}
