@@ -121,10 +121,10 @@ mod tests {
             let target = inscio_engine::Target::new(vec!["/bin/cat".into()], None).unwrap();
             let options = Options { time_limit, ..Options::new(target, "out".into()) };
             let mut limits = RunLimits::first(&options);
-            limits.fit(&mut [200_000_000], &options);
-            [10_000, 1_000_000, 50_000_000].map(|cost| limits.for_mutants(cost).fuel)
+            limits.fit(&mut [50_000_000, 50_000_000, 200_000_000], &options);
+            [10_000, 1_000_000, 50_000_000, 300_000_000].map(|cost| limits.for_mutants(cost).fuel)
         };
-        assert_eq!(fuel(None), [20_000_000, 100_000_000, 2_000_000_000]);
-        assert_eq!(fuel(Some(Duration::from_secs(1))), [1_000_000_000; 3]);
+        assert_eq!(fuel(None), [20_000_000, 100_000_000, 500_000_000, 900_000_000]);
+        assert_eq!(fuel(Some(Duration::from_secs(1))), [1_000_000_000; 4]);
     }
 }

@@ -10,6 +10,8 @@ use crate::campaign::{Campaign, cores};
 use crate::programs::{INSCIO, Subject, entries};
 use crate::{Spread, median, table};
 
+const ROUNDS: usize = 5;
+
 /// For each stage, a program of the kind that it is meant for.
 const STAGES: [(&str, &str); 11] = [
     ("trim", "sox"),
@@ -34,19 +36,19 @@ pub fn each(names: &[String]) -> Result<()> {
         Some(pair) => vec![pair],
         None => STAGES.into_iter().filter(|(stage, _)| stage == name).collect(),
     });
-    compare(&if names.is_empty() { STAGES.into() } else { Vec::from_iter(named) }, 120, 5)
+    compare(&if names.is_empty() { STAGES.into() } else { Vec::from_iter(named) }, 120)
 }
 
 pub fn method(names: &[String]) -> Result<()> {
     let programs = entries(names, Some(&["python3", "tshark", "mutool"]))?;
-    compare(&Vec::from_iter(programs.iter().map(|it| (METHOD, &*it.name))), 300, 3)
+    compare(&Vec::from_iter(programs.iter().map(|it| (METHOD, &*it.name))), 300)
 }
 
 /// Each trial is the stages to leave out, and a program.
-fn compare(trials: &[(&str, &str)], seconds: u64, rounds: usize) -> Result<()> {
+fn compare(trials: &[(&str, &str)], seconds: u64) -> Result<()> {
     table(&["without", "program", "edges", "with all stages", "loss", "bugs", "with all stages"]);
     let arms = trials.iter().flat_map(|&(stages, program)| [("", program), (stages, program)]);
-    let jobs = arms.unique().flat_map(|arm| vec![arm; rounds]);
+    let jobs = arms.unique().flat_map(|arm| [arm; ROUNDS]);
     let (jobs, (sender, results)) =
         (&Mutex::new(Vec::from_iter(jobs).into_iter()), mpsc::channel());
     thread::scope(|scope| {
@@ -60,7 +62,7 @@ fn compare(trials: &[(&str, &str)], seconds: u64, rounds: usize) -> Result<()> {
             let mut spreads = |arm| loop {
                 let own = done.iter().filter(|(it, _)| *it == arm).map(|&(_, figures)| figures);
                 match Vec::from_iter(own) {
-                    own if own.len() == rounds => break anyhow::Ok(Spread::of_each(&own)),
+                    own if own.len() == ROUNDS => break anyhow::Ok(Spread::of_each(&own)),
                     _ => done.push(results.recv()??),
                 }
             };
