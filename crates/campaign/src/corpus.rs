@@ -35,7 +35,7 @@ const MAX_BUFFER_BYTES: usize = 128 << 20;
 /// What a cull takes for each edge and each testcase.
 const CULL_EFFORT: Effort = 50;
 
-/// An entry of the queue whose run ends cleanly.
+/// An entry of the queue whose run ends cleanly, or does so up to a postponed end.
 pub(crate) struct Testcase {
     pub entry: Arc<QueueEntry>,
     /// How many edges its run hits, and how that ends.

@@ -58,7 +58,7 @@ pub struct Progress {
     pub imported: usize,
     /// Those that have run to their end under the detectors since this start.
     pub checked: usize,
-    /// Those whose runs have ended early, and have yet to be made whole.
+    /// Those that have not run to the program's end since this start.
     pub postponed: usize,
     /// Those that together reach every probe at the least cost.
     pub favoured: usize,

@@ -243,7 +243,7 @@ impl<'a> Supervisor<'a> {
         let mut progress = lock(&self.shared.progress).clone();
         self.shared.queue.count(&mut progress);
         progress.elapsed = self.shared.elapsed();
-        progress.postponed = lock(&self.shared.postponed).len();
+        progress.postponed += lock(&self.shared.postponed).len();
         progress.findings = self.shared.findings.counts();
         progress.probes = self.shared.executor_and_corpus().1.edges.seen_count();
         progress

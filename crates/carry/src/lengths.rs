@@ -14,13 +14,15 @@ const MAX_DISTANCE_AFTER: usize = 16;
 const BYTE_FIELD_DISTANCE: usize = 4;
 
 /// A part of an input that has grown or shrunk.
-pub(crate) struct Resized {
+pub(crate) struct Resized<'a> {
     /// Where it lay.
     pub old: Range<usize>,
     /// Where it ends now.
     pub new_end: usize,
     /// If it is encoded, the old and the new size of its contents.
     pub decoded: Option<(usize, usize)>,
+    /// Where other parts lay, in which there is no field.
+    pub others: &'a [Range<usize>],
 }
 
 /// Updates the fields around `part` that held its size or the distance to an end that has moved.
@@ -31,7 +33,8 @@ pub(crate) fn adjust(input: &mut [u8], part: &Resized) {
     let before = (0..MAX_DISTANCE_BEFORE.min(near)).chain(near..part.old.start);
     let starts: Vec<usize> =
         before.chain(part.new_end..total.min(part.new_end + MAX_DISTANCE_AFTER)).collect();
-    let mut taken: Vec<Range<usize>> = Vec::new();
+    let moved = |at: usize| if at < part.old.end { at } else { at - part.old.end + part.new_end };
+    let mut taken = Vec::from_iter(part.others.iter().map(|it| moved(it.start)..moved(it.end)));
     for width in [4, 2, 1] {
         let mut fields: Vec<_> = starts.iter().map(|&start| start..start + width).collect();
         // Zeros on both sides of a small number read as either byte order; alignment decides.

@@ -92,7 +92,7 @@ impl Sample {
         let resize = |data: &mut Vec<u8>, old: Range<usize>, bytes: &[u8]| {
             data.splice(old.clone(), bytes.iter().copied());
             let new_end = old.start + bytes.len();
-            lengths::adjust(data, &Resized { old, new_end, decoded: None });
+            lengths::adjust(data, &Resized { old, new_end, decoded: None, others: &[] });
         };
         for stream in self.streams().iter().rev() {
             let Some(mut plain) = stream.stored_contents(&edited) else { continue };

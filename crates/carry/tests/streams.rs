@@ -184,3 +184,11 @@ fn bytes_of_an_earlier_stream_are_not_taken_for_a_length_field() {
     let output = Stream::find(&input)[1].replace(&input, b"less");
     assert_eq!(contents(&output), [&first[..], b"less"]);
 }
+
+#[test]
+fn bytes_of_a_later_stream_are_not_taken_for_a_length_field() {
+    let second = (TEXT.len() as u32).to_le_bytes();
+    let input = [stored_zlib(TEXT), stored_zlib(&second)].concat();
+    let output = Stream::find(&input)[0].replace(&input, b"less");
+    assert_eq!(contents(&output), [&b"less"[..], &second]);
+}

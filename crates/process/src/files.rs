@@ -16,7 +16,8 @@ use crate::Target;
 pub const OUTPUT_LIMIT: usize = 4 << 20;
 
 /// The input's time stamp is always the same, since some programs print it. It has a fraction of a second, as
-/// real ones do: a read moves the time of access only on Linux, and a program must not go another way for that.
+/// real ones do: a read moves the time of access in a plain run and not in a snapshot, and a program must not go
+/// another way for that.
 const INPUT_TIME: Duration = Duration::new(1_700_000_000, 123_456_789);
 
 /// Anything longer after a name's last dot is no extension.

@@ -86,6 +86,8 @@ pub(crate) struct MeteredExecutor {
     cut_off_rate: f64,
     /// The plan that this turn follows.
     plan: Arc<Plan>,
+    /// Whether the shortcuts that the executor has now postpone ends.
+    postpones_ends: bool,
 }
 
 impl MeteredExecutor {
@@ -103,6 +105,7 @@ impl MeteredExecutor {
             diversion,
             cut_off_rate,
             plan: Arc::default(),
+            postpones_ends: false,
         }
     }
 
@@ -145,7 +148,7 @@ impl MeteredExecutor {
     ///
     /// Such a batch is as large as runs in memory allow. So of its inputs with another length than their parent, which cannot
     /// be screened, only as many are kept as real runs of this much `effort` allow. The input's own copy gets none, as the
-    /// other stages make enough.
+    /// other stages make enough. Screening stops once the turn is overdue by that `effort`.
     pub fn screen(&mut self, batch: &Batch, effort: Effort) -> Result<Option<Batch>> {
         let Some((layer, parent)) = self.executor.selected().cloned() else { return Ok(None) };
         let Some(place) = &layer.place else { return Ok(None) };
@@ -163,7 +166,8 @@ impl MeteredExecutor {
             })?;
             let Some(screened) = screened else { break };
             worth.extend(screened);
-            (rest, size) = (if inscio_effort::is_overdue() { &[] } else { later }, 2 * size);
+            let is_late = inscio_effort::overdue_by() > effort;
+            (rest, size) = (if is_late { &[] } else { later }, 2 * size);
         }
         let unscreened =
             others.into_iter().filter(|_| layer.depth() > 0).chain(rest.iter().copied());
@@ -212,6 +216,7 @@ impl MeteredExecutor {
 
     /// Has the rest of this turn's runs take `shortcuts`.
     pub fn take_shortcuts(&mut self, shortcuts: &Shortcuts) {
+        self.postpones_ends = shortcuts.postponed_fuel.is_some();
         self.shortener().into_iter().for_each(|it| it.set_shortcuts(shortcuts));
     }
 
@@ -267,7 +272,7 @@ impl MeteredExecutor {
 
     /// Whether even a run that looks new may end early.
     pub fn postpones_ends(&self) -> bool {
-        self.plan.shortcuts.postponed_fuel.is_some()
+        self.postpones_ends
     }
 
     /// The effort of a real run of a mutant, which a buffer's is not if it is screened.

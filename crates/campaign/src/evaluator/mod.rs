@@ -154,9 +154,12 @@ impl Evaluator {
     /// Runs the entries of the queue that the corpus lacks, such as those of an earlier start.
     pub fn load_queue(&mut self) -> Result<()> {
         let shared = self.shared.clone();
-        for index in (0..shared.queue.len()).take_while(|_| !shared.should_stop()) {
-            let entry = shared.queue.get(index);
+        let mut left = 0;
+        for entry in (0..shared.queue.len()).map(|index| shared.queue.get(index)) {
             if self.corpus.contains(&entry) {
+                continue;
+            } else if shared.should_stop() {
+                left += 1;
                 continue;
             }
             let input = entry.bytes()?;
@@ -171,17 +174,24 @@ impl Evaluator {
                 self.corpus.add(entry, input.len(), &outcome);
             }
         }
+        // Which of them an earlier start has postponed is not known.
+        lock(&shared.progress).postponed = left;
+        if self.executor.inspector().is_none() {
+            lock(&shared.postponed).clear();
+        }
         Ok(())
     }
 
-    /// Makes the run of `testcase` that was postponed.
-    pub fn run_whole(&mut self, testcase: &Arc<Testcase>) -> Result<()> {
-        let input = self.executor.select(testcase)?;
+    /// Makes the run of `testcase` that was postponed. If that has to be confirmed and cannot be now, it is postponed again.
+    pub fn run_whole(&mut self, testcase: Arc<Testcase>) -> Result<()> {
+        let input = self.executor.select(&testcase)?;
         let outcome = self.executor.run_generously(&input)?;
-        match outcome.status {
-            Status::Hung | Status::OutOfMemory => self.report_overrun(&input, &outcome),
-            _ => self.report(&input, &outcome).map(drop),
+        if !matches!(outcome.status, Status::Hung | Status::OutOfMemory) {
+            self.report(&input, &outcome)?;
+        } else if !self.report_overrun(&input, &outcome)? {
+            lock(&self.shared.postponed).push_back(testcase);
         }
+        Ok(())
     }
 
     /// Acts on what self-checks have found. False if this worker must leave the snapshot executor.
@@ -255,7 +265,7 @@ impl Evaluator {
                 false => self.keep(input, outcome, Origin::Stage(self.stage, &parent.entry)),
             },
             Status::Hung => self.retry(input, outcome, parent),
-            Status::OutOfMemory => self.report_overrun(input, outcome),
+            Status::OutOfMemory => self.report_overrun(input, outcome).map(drop),
             _ => self.report(input, outcome).map(drop),
         }
     }
@@ -314,7 +324,8 @@ impl Evaluator {
     }
 
     /// Shows a run that was over its time or its memory to the findings, and waits for that only where effort is counted.
-    fn report_overrun(&mut self, input: &[u8], outcome: &Outcome) -> Result<()> {
+    /// False if too many such runs are waiting.
+    fn report_overrun(&mut self, input: &[u8], outcome: &Outcome) -> Result<bool> {
         if self.slow_confirmer.is_none() && !effort::is_counted() {
             self.slow_confirmer = SlowConfirmer::start(self.shared.clone());
         }
@@ -324,7 +335,7 @@ impl Evaluator {
                 outcome,
                 self.executor.limits.generous,
             ),
-            None => self.report(input, outcome).map(drop),
+            None => self.report(input, outcome).map(|_| true),
         }
     }
 

@@ -13,7 +13,7 @@ use inscio_findings::Confirmer;
 use crate::shared::Shared;
 use crate::{Error, Result};
 
-/// How many inputs may wait. More are dropped, as such inputs keep coming.
+/// How many inputs may wait. More are turned down, as such inputs keep coming.
 const MAX_WAITING: usize = 2;
 
 type Job = (Vec<u8>, Outcome, Limits);
@@ -45,12 +45,11 @@ impl SlowConfirmer {
         Some(Self { thread: Some((jobs, thread)), errors })
     }
 
-    /// Has `input` confirmed if there is room for it. Fails if that has failed for an earlier one.
-    pub fn offer(&self, input: &[u8], outcome: &Outcome, limits: Limits) -> Result<()> {
-        self.thread
-            .iter()
-            .for_each(|(jobs, _)| _ = jobs.try_send((input.into(), outcome.clone(), limits)));
-        self.errors.try_recv().map_or(Ok(()), Err)
+    /// Has `input` confirmed if there is room for it, and says whether there was. Fails if that has failed for an earlier one.
+    pub fn offer(&self, input: &[u8], outcome: &Outcome, limits: Limits) -> Result<bool> {
+        let job = (input.into(), outcome.clone(), limits);
+        let is_taken = self.thread.as_ref().is_some_and(|(jobs, _)| jobs.try_send(job).is_ok());
+        self.errors.try_recv().map_or(Ok(is_taken), Err)
     }
 }
 

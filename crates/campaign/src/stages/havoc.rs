@@ -126,7 +126,7 @@ impl Havoc {
         let (retaking, started) = (evaluator.executor.drop_plan(), effort::now());
         let postponed = lock(&evaluator.shared.postponed).pop_front();
         if let Some(testcase) = postponed {
-            evaluator.run_whole(&testcase)?;
+            evaluator.run_whole(testcase)?;
             let spent = effort::now() - started + retaking.unwrap_or(0);
             return Ok(Turn::Rests(spent * REST_AFTER_POSTPONED));
         }

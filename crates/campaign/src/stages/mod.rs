@@ -7,6 +7,7 @@
 mod analysis;
 mod buffers;
 mod compare;
+mod edges;
 mod edit_list;
 mod grammar;
 mod havoc;

@@ -14,6 +14,7 @@ use inscio_engine::{LateStart, Outcome, ProbeId, Profile, Read, Shortcuts};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::WHOLE;
+use super::edges::differing_edges;
 use super::turn::Turn;
 use crate::corpus::Testcase;
 use crate::evaluator::{EarlyEnd, Evaluator, Plan};
@@ -46,8 +47,6 @@ const MIN_CANDIDATE_SHARE: Effort = 40;
 /// Of the edges that depend on the input, an end may hide this share.
 const MAX_HIDDEN_SHARE: f64 = 0.03;
 const SLICE: Effort = 200 * MILLISECOND;
-/// For seeing that no search is due.
-const LOOK_EFFORT: Effort = 1000;
 /// Later searches leave the other stages this many times their effort.
 const REST: Effort = 10;
 
@@ -101,7 +100,6 @@ impl Planner {
             }
             self.search = EndSearch::begin(evaluator)?;
         } else {
-            effort::spend(LOOK_EFFORT);
             return Ok(Turn::Rests(SLICE));
         }
         // The first searches may make the rest of the campaign many times faster.
@@ -184,9 +182,7 @@ fn ignores_length(evaluator: &mut Evaluator, start: &LateStart, input: &[u8]) ->
         );
     }
     Ok(runs[0].iter().zip(&runs[1]).all(|(whole, late)| {
-        let edges = [whole, late].map(|run| FxHashSet::from_iter(&run.probes));
-        whole.status == late.status
-            && edges[0].symmetric_difference(&edges[1]).count() <= MAX_OTHER_EDGES
+        whole.status == late.status && differing_edges(whole, late) <= MAX_OTHER_EDGES
     }))
 }
 

@@ -126,6 +126,7 @@ impl Team {
             Turn::Worked(weight) => shares.record(index, weight, spent, gain),
             Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, gain),
             Turn::Rests(rest) => {
+                effort::spend(IDLE_EFFORT);
                 shares.record_idle(index);
                 rests_until[index] = Some(effort::now() + rest.max(IDLE_EFFORT));
             }

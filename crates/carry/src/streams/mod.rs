@@ -51,8 +51,8 @@ pub struct Stream {
     plain: Vec<u8>,
     /// Where the blocks start, if they are the ones that storing `plain` gives.
     stored_at: Option<usize>,
-    /// The ranges of the streams before it, in which no field lies.
-    earlier: Vec<Range<usize>>,
+    /// The ranges of its input's other streams.
+    others: Vec<Range<usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,11 +87,14 @@ impl Stream {
             match Self::at(input, position, &chunks, &mut budget) {
                 Some(stream) => {
                     position = stream.range.end;
-                    let earlier = streams.iter().map(Self::range).collect();
-                    streams.push(Self { earlier, ..stream });
+                    streams.push(stream);
                 }
                 None => position += 1,
             }
+        }
+        let ranges = Vec::from_iter(streams.iter().map(Self::range));
+        for (index, stream) in streams.iter_mut().enumerate() {
+            stream.others = [&ranges[..index], &ranges[index + 1..]].concat();
         }
         if streams.is_empty() {
             streams.extend(Self::without_header(input, |start| {
@@ -180,7 +183,7 @@ impl Stream {
             codec,
             plain,
             stored_at: None,
-            earlier: Vec::new(),
+            others: Vec::new(),
         }
     }
 
@@ -288,7 +291,7 @@ impl Stream {
             container,
             plain,
             stored_at,
-            earlier: Vec::new(),
+            others: Vec::new(),
         })
     }
 
@@ -306,7 +309,7 @@ impl Stream {
             container: Container::Image { header },
             plain,
             stored_at: is_stored.then_some(first.data().start + header.len()),
-            earlier: Vec::new(),
+            others: Vec::new(),
         })
     }
 
@@ -332,10 +335,8 @@ impl Stream {
             Container::Unknown { header } => {
                 let (old, decoded) =
                     (header..self.range.end, Some((self.plain.len(), plain.len())));
-                lengths::adjust(&mut output, &Resized { old, new_end, decoded });
-                for range in &self.earlier {
-                    output[range.clone()].copy_from_slice(&before[range.clone()]);
-                }
+                let part = Resized { old, new_end, decoded, others: &self.others };
+                lengths::adjust(&mut output, &part);
             }
             Container::Zip { header } => {
                 zip::update(&mut output, header, &self.range, new_end, plain);

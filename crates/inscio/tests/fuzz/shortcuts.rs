@@ -40,6 +40,16 @@ fn a_new_input_whose_whole_run_is_postponed_still_shows_its_crash() {
 }
 
 #[test]
+fn inputs_that_a_resumed_campaign_did_not_get_to_count_as_postponed() {
+    let bench = long_run("-DAFTER_PARSING");
+    bench.fuzz("-i in -E 2000").exits(0);
+    let left = bench.contents("queue").len() - 3;
+    let ran = bench.fuzz("-i - -E 3").exits(0);
+    let line = format!("The queue has {left} inputs that did not run to the program's end");
+    assert!(ran.stdout.contains(&line), "{}", ran.stdout);
+}
+
+#[test]
 fn the_papers_modes_and_plain_mutation_take_no_shortcut() {
     let bench = long_run("-DIN_PARSING");
     for mode in ["input", "in-place", "restore"] {

@@ -9,11 +9,12 @@ use inscio_engine::{Outcome, Status};
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::place::{Places, Search};
-use super::thin::{lost_edges, thinned};
+use super::thin::thinned;
 use crate::corpus::{Corpus, Testcase};
 use crate::evaluator::{Encoded, Evaluator, Layer, Wrapping};
 use crate::lock::lock;
 use crate::random::Random;
+use crate::stages::edges::differing_edges;
 use crate::stages::shortcuts;
 use crate::{Event, Result};
 
@@ -130,7 +131,9 @@ impl Finder {
         } else if let Some(sample) = self.crowded.take() {
             // These are tried first, so that the same contents get no buffer from the costlier sample.
             if let Some(thin) = thinned(evaluator, &sample)? {
-                self.wait_for(&sample, &Layer::default(), &thin[..].into(), Stream::find(&thin));
+                let checksums = self.checksums(evaluator, random, &Layer::default(), &thin)?;
+                let outer = Layer { checksums, ..Layer::default() };
+                self.wait_for(&sample, &outer, &thin[..].into(), Stream::find(&thin));
             }
         } else if let Some(candidate) = self.waiting.pop() {
             self.try_layer(evaluator, random, candidate)?;
@@ -200,6 +203,7 @@ impl Finder {
         mut streams: Vec<Stream>,
     ) {
         let siblings = streams.len();
+        streams.retain(|stream| !stream.plain().is_empty());
         // The longest is tried first.
         streams.sort_by_key(|stream| stream.plain().len());
         for stream in streams {
@@ -240,11 +244,11 @@ impl Finder {
         let (outcome, buffers) = (evaluator.executor.run(&input)?, evaluator.corpus.buffers());
         evaluator.judge(&input, &outcome, &testcase)?;
         let adds_code = buffers.lacks_any(outcome.probes.iter().copied());
-        // How a testcase ends is not known if its whole run was postponed.
-        let ends_alike = match testcase.status {
-            Status::Finished => outcome.status.is_clean(),
-            _ => outcome.status == testcase.status,
-        };
+        // How a run ends is not known if its end was postponed.
+        let is_unknown = evaluator.executor.postpones_ends()
+            && [&testcase.status, &outcome.status].contains(&&Status::Finished);
+        let ends_alike =
+            outcome.status == testcase.status || is_unknown && outcome.status.is_clean();
         if !ends_alike || !adds_code && (!is_new || layer.depth() == 0) {
             return Ok(());
         }
@@ -252,10 +256,11 @@ impl Finder {
         // sample's only stream is kept, since the program may have yet to accept what is in it.
         let is_sample = testcase.entry.is_sample();
         if layer.depth() > 0 && (siblings > 1 || !is_sample) {
-            let inverted = layer.wrap_plainly(&Vec::from_iter(bytes.iter().map(|byte| !byte)));
+            let mut inverted = layer.wrap_plainly(&Vec::from_iter(bytes.iter().map(|byte| !byte)));
+            inverted.truncate(evaluator.shared.max_input());
             let other = evaluator.executor.run(&inverted)?;
             evaluator.judge(&inverted, &other, &testcase)?;
-            let changed = lost_edges(&outcome, &other) + lost_edges(&other, &outcome);
+            let changed = differing_edges(&outcome, &other);
             let matters = match is_sample {
                 true => changed > 0 || other.cost != outcome.cost,
                 false => changed >= MIN_OWN_EDGES,

@@ -84,7 +84,8 @@ fn executors(progress: &Progress) -> String {
     }
     if progress.postponed > 0 {
         text += &format!("The queue has {} ", counted(progress.postponed, "input"));
-        text += "that did not run to the program's end. Resume the campaign to have that done.\n";
+        text += "that did not run to the program's end since this start. ";
+        text += "A resumed campaign does that first, for the whole queue.\n";
     }
     if progress.checked < progress.queue {
         text += &format!("The detectors have seen {} of the queue's inputs; ", progress.checked);
