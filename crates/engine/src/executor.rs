@@ -107,6 +107,9 @@ impl Batch {
 
     /// Removes every input.
     pub fn clear(&mut self) {
+        /// A batch that is used again would otherwise keep the room of the longest inputs that it has ever had.
+        const MIN_KEPT_BYTES: usize = 1 << 20;
+        self.bytes.shrink_to(MIN_KEPT_BYTES.max(2 * self.bytes.len()));
         self.bytes.clear();
         self.ends.clear();
     }
@@ -232,4 +235,21 @@ pub struct Observation {
 impl Observation {
     /// How much of each stream is kept.
     pub const OUTPUT_LIMIT: usize = 4 << 20;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_batch_gives_up_the_room_of_long_inputs_once_it_holds_short_ones() {
+        let (mut batch, long) = (Batch::default(), vec![0; 8 << 20]);
+        let mut room_after = |input: &[u8]| {
+            batch.push(input);
+            batch.clear();
+            batch.bytes.capacity()
+        };
+        assert!(room_after(&long) >= long.len());
+        assert!(room_after(b"short") < long.len() / 4);
+    }
 }

@@ -40,7 +40,7 @@ pub fn each(names: &[String]) -> Result<()> {
 }
 
 pub fn method(names: &[String]) -> Result<()> {
-    let programs = entries(names, Some(&["python3", "tshark", "7z"]))?;
+    let programs = entries(names, Some(&["python3", "tshark", "php", "7z"]))?;
     compare(&Vec::from_iter(programs.iter().map(|it| (METHOD, &*it.name))), 300)
 }
 
