@@ -47,6 +47,33 @@ pub(crate) struct Verdict {
     pub(crate) doubt: Option<String>,
 }
 
+impl Verdict {
+    /// The failure, if a whole series has shown it beyond doubt.
+    pub(crate) fn proven(&self) -> Option<&Failure> {
+        self.failure.as_ref().filter(|_| self.repeats.is_some() && self.doubt.is_none())
+    }
+}
+
+/// The plain runs of one input so far.
+#[derive(Debug)]
+pub(crate) struct Runs {
+    failures: Vec<Failure>,
+    counter: RunCounter,
+}
+
+impl Runs {
+    fn new(until_failure: Series) -> Self {
+        Self { failures: Vec::new(), counter: RunCounter::new(until_failure) }
+    }
+
+    fn verdict_with(&self, doubt: Option<String>) -> Verdict {
+        let frequency =
+            |failure: &&Failure| self.failures.iter().filter(|it| it.key == failure.key).count();
+        let failure = self.failures.iter().max_by_key(frequency).cloned();
+        Verdict { failure, repeats: Some(self.counter.repeats), doubt }
+    }
+}
+
 /// Runs the unmodified program for one worker. It must stay on the thread that first used it.
 #[derive(Debug)]
 pub struct Confirmer {
@@ -152,10 +179,8 @@ impl Confirmer {
     /// those runs decide its status.
     #[doc(hidden)]
     pub fn ever_crashes(&mut self, fault: &Fault, input: &[u8], limits: Limits) -> Result<bool> {
-        let started = effort::now();
-        let verdict =
-            self.run_repeatedly(input, limits.patient(), AGAINST_PROOF_SERIES, |_| false)?;
-        self.spent += effort::now() - started;
+        let runs = Runs::new(AGAINST_PROOF_SERIES);
+        let verdict = self.run_repeatedly(runs, input, limits, |_| false)?;
         let key = Key::of_fault(fault).0;
         let is_same = |failure: &Failure| {
             // A smashed stack may have no own frame, and then its copy loop tells nothing.
@@ -206,20 +231,33 @@ impl Confirmer {
         has_crashed: bool,
         is_known: impl Fn(Key) -> bool,
     ) -> Result<Verdict> {
-        let started = effort::now();
-        let until_failure =
-            if has_crashed && self.has_time() { CANDIDATE_SERIES } else { SUSPECT_SERIES };
-        let mut verdict = match self.measured.take().filter(|(measured, _)| measured == input) {
+        let verdict = match self.measured.take().filter(|(measured, _)| measured == input) {
             Some((_, verdict)) => verdict,
-            None => self.run_repeatedly(input, limits.patient(), until_failure, is_known)?,
+            None => self.run_repeatedly(self.runs_for(has_crashed), input, limits, is_known)?,
         };
-        if let Verdict { failure: Some(crash), repeats: Some(_), doubt: None } = &verdict
+        self.explain(verdict, input, limits)
+    }
+
+    /// The series for an input that `has_crashed` in the fuzzer, or is only suspected.
+    pub(crate) fn runs_for(&self, has_crashed: bool) -> Runs {
+        Runs::new(if has_crashed && self.has_time() { CANDIDATE_SERIES } else { SUSPECT_SERIES })
+    }
+
+    /// Puts the cause in the place of a proven failure, and doubts one that is our own doing.
+    pub(crate) fn explain(
+        &mut self,
+        mut verdict: Verdict,
+        input: &[u8],
+        limits: Limits,
+    ) -> Result<Verdict> {
+        let started = effort::now();
+        if let Some(crash) = verdict.proven()
             && let Some(cause) = self.causes.of(crash, &self.target, input, limits)?
         {
             verdict.failure = Some(cause);
         }
         self.spent += effort::now() - started;
-        if let Verdict { failure: Some(failure), repeats: Some(_), doubt: None } = &verdict {
+        if let Some(failure) = verdict.proven() {
             verdict.doubt = self.wrong_call(failure, input)?;
         }
         Ok(verdict)
@@ -253,52 +291,66 @@ impl Confirmer {
 
     fn run_repeatedly(
         &mut self,
+        mut runs: Runs,
         input: &[u8],
         limits: Limits,
-        until_failure: Series,
         is_known: impl Fn(Key) -> bool,
     ) -> Result<Verdict> {
-        let (mut failures, mut counter) = (Vec::<Failure>::new(), RunCounter::new(until_failure));
-        let doubt = loop {
-            let Some(run) = self.run_once(input, limits)? else {
-                break Some("the unmodified program did not get to its input".into());
-            };
-            self.denial = run.denial;
-            // Crashing in one run and hanging in the next is no repeat.
-            let is_alike = |new: &Failure| {
-                failures.first().is_none_or(|first| {
-                    first.kind.is_crash() && new.kind.is_crash() || first.kind == new.kind
-                })
-            };
-            let failure = self.failure_of(&run).filter(is_alike);
-            counter.add(failure.is_some());
-            if let Some(failure) = failure {
-                if is_known(failure.key) {
-                    return Ok(Verdict { failure: Some(failure), repeats: None, doubt: None });
-                }
-                failures.push(failure);
-                if let Some(denial) = run.denial {
-                    break Some(doubt_after(denial));
-                }
+        loop {
+            if let Some(verdict) = self.add_run(&mut runs, input, limits, &is_known)? {
+                return Ok(verdict);
             }
-            let Repeats { failed, runs } = counter.repeats;
-            // A hang or a memory hog costs a second or more each time, and is hardly ever luck.
-            if runs == 1 && failures.first().is_some_and(|first| !first.kind.is_crash()) {
-                break None;
-            } else if counter.is_complete() {
-                break match failed {
-                    0 => Some(format!("the unmodified program {}", describe(&run.status))),
-                    MIN_FAILURES.. => None,
-                    _ => Some(format!(
-                        "the unmodified program failed in only {failed} of {runs} runs"
-                    )),
-                };
-            }
+        }
+    }
+
+    /// Makes one more run of `input`, and gives the verdict if that was the last.
+    pub(crate) fn add_run(
+        &mut self,
+        runs: &mut Runs,
+        input: &[u8],
+        limits: Limits,
+        is_known: impl Fn(Key) -> bool,
+    ) -> Result<Option<Verdict>> {
+        let started = effort::now();
+        let run = self.run_once(input, limits.patient())?;
+        let time = effort::now() - started;
+        self.spent += time;
+        let Some(run) = run else {
+            let doubt = "the unmodified program did not get to its input";
+            return Ok(Some(runs.verdict_with(Some(doubt.into()))));
         };
-        let frequency =
-            |failure: &&Failure| failures.iter().filter(|other| other.key == failure.key).count();
-        let repeats = Some(counter.repeats);
-        Ok(Verdict { failure: failures.iter().max_by_key(frequency).cloned(), repeats, doubt })
+        self.denial = run.denial;
+        // Crashing in one run and hanging in the next is no repeat.
+        let is_alike = |new: &Failure| {
+            runs.failures.first().is_none_or(|first| {
+                first.kind.is_crash() && new.kind.is_crash() || first.kind == new.kind
+            })
+        };
+        let failure = self.failure_of(&run).filter(is_alike);
+        runs.counter.add(failure.is_some(), time);
+        if let Some(failure) = failure {
+            if is_known(failure.key) {
+                return Ok(Some(Verdict { failure: Some(failure), repeats: None, doubt: None }));
+            }
+            runs.failures.push(failure);
+            if let Some(denial) = run.denial {
+                return Ok(Some(runs.verdict_with(Some(doubt_after(denial)))));
+            }
+        }
+        let Repeats { failed, runs: count } = runs.counter.repeats;
+        // A hang or a memory hog costs a second or more each time, and is hardly ever luck.
+        if count == 1 && runs.failures.first().is_some_and(|first| !first.kind.is_crash()) {
+            return Ok(Some(runs.verdict_with(None)));
+        }
+        Ok(runs.counter.is_complete().then(|| {
+            runs.verdict_with(match failed {
+                0 => Some(format!("the unmodified program {}", describe(&run.status))),
+                MIN_FAILURES.. => None,
+                _ => {
+                    Some(format!("the unmodified program failed in only {failed} of {count} runs"))
+                }
+            })
+        }))
     }
 
     pub(crate) fn failure_of(&self, run: &PlainRun) -> Option<Failure> {

@@ -68,23 +68,30 @@ impl Findings {
     ) -> Result<Option<Finding>> {
         let candidate = match &outcome.status {
             inscio_engine::Status::Crashed(fault) => {
-                let mut groups = self.lock();
-                let key = groups.key_of(fault);
-                if !groups.wants_tried(
-                    key,
-                    ConfirmedBy::PlainRun,
-                    input.len(),
-                    confirmer.has_time(),
-                ) {
+                let Some(candidate) = self.candidate(confirmer, fault, input.len()) else {
                     return Ok(None);
-                }
-                Some(Failure::of_fault(key, fault))
+                };
+                Some(candidate)
             }
             _ if confirmer.suspects(outcome) => None,
             _ => return Ok(None),
         };
         let has_crashed = candidate.is_some();
         self.try_plainly(confirmer, candidate, has_crashed, input, limits)
+    }
+
+    /// Counts the crash of an input of this `length`, and gives its failure if that needs plain runs.
+    pub(crate) fn candidate(
+        &self,
+        confirmer: &Confirmer,
+        fault: &Fault,
+        length: usize,
+    ) -> Option<Failure> {
+        let mut groups = self.lock();
+        let key = groups.key_of(fault);
+        let is_wanted =
+            groups.wants_tried(key, ConfirmedBy::PlainRun, length, confirmer.has_time());
+        is_wanted.then(|| Failure::of_fault(key, fault))
     }
 
     /// Takes a real input's run under the detectors, and gives the findings that it confirms.
@@ -214,13 +221,27 @@ impl Findings {
     ) -> Result<Option<Finding>> {
         let is_known = |key| self.lock().is_settled(key, input.len());
         let verdict = confirmer.judge(input, limits, has_crashed, is_known);
+        self.record(confirmer, candidate, verdict, input)
+    }
+
+    /// Keeps an input whose runs were cut short, for whoever looks at the campaign later.
+    pub(crate) fn keep_stopped(&self, candidate: Option<Failure>, input: &[u8]) -> Result<()> {
+        let doubt = Some("the campaign was stopped before it could be confirmed".into());
+        let verdict = Verdict { failure: None, repeats: None, doubt };
+        self.update(|groups| groups.doubt(candidate, verdict, input))
+    }
+
+    /// Records what the plain runs of `input` have shown, and gives the finding if it is new.
+    pub(crate) fn record(
+        &self,
+        confirmer: &Confirmer,
+        candidate: Option<Failure>,
+        verdict: Result<Verdict>,
+        input: &[u8],
+    ) -> Result<Option<Finding>> {
         let verdict = match verdict {
-            // The input is kept for whoever looks at the campaign later.
             Err(error) if error.is_interrupted() => {
-                let doubt = Some("the campaign was stopped before it could be confirmed".into());
-                let verdict = Verdict { failure: None, repeats: None, doubt };
-                self.update(|groups| groups.doubt(candidate, verdict, input))?;
-                return Err(error);
+                return self.keep_stopped(candidate, input).and(Err(error));
             }
             verdict => verdict?,
         };

@@ -26,6 +26,7 @@ mod retry;
 mod sanitizer;
 mod store;
 mod stored;
+mod trial;
 
 pub use confirm::Confirmer;
 pub use error::{Error, Result};
@@ -38,3 +39,5 @@ pub use read::{read, read_experiment, read_intact, try_read_experiment};
 pub use retry::Retry;
 pub use store::set_repeats;
 pub use stored::StoredFinding;
+#[doc(hidden)]
+pub use trial::Trial;

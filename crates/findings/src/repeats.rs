@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use inscio_engine::effort;
+use inscio_engine::effort::Effort;
 
 use crate::{Finding, Repeats};
 
@@ -55,15 +55,17 @@ pub(crate) struct RunCounter {
     pub(crate) repeats: Repeats,
     /// The series for as long as no run has failed.
     until_failure: Series,
-    started: u64,
+    /// What its runs have taken.
+    time: Duration,
 }
 
 impl RunCounter {
     pub(crate) fn new(until_failure: Series) -> Self {
-        Self { repeats: Repeats { failed: 0, runs: 0 }, until_failure, started: effort::now() }
+        Self { repeats: Repeats { failed: 0, runs: 0 }, until_failure, time: Duration::ZERO }
     }
 
-    pub(crate) fn add(&mut self, has_failed: bool) {
+    pub(crate) fn add(&mut self, has_failed: bool, time: Effort) {
+        self.time += Duration::from_nanos(time);
         self.repeats.runs += 1;
         self.repeats.failed += u32::from(has_failed);
     }
@@ -75,8 +77,7 @@ impl RunCounter {
             _ if failed == runs => STEADY_SERIES,
             _ => FLAKY_SERIES,
         };
-        let elapsed = Duration::from_nanos(effort::now().saturating_sub(self.started));
-        runs >= series.max_runs || runs >= series.min_runs && elapsed > series.time
+        runs >= series.max_runs || runs >= series.min_runs && self.time > series.time
     }
 }
 

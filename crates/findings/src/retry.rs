@@ -5,7 +5,7 @@
 //! checker for a misuse that crashes nothing.
 
 use inscio_address::Location;
-use inscio_engine::Limits;
+use inscio_engine::{Limits, effort};
 
 use crate::failure::Failure;
 use crate::repeats::{RunCounter, Series};
@@ -96,7 +96,9 @@ impl Confirmer {
     ) -> Result<Repeats> {
         let mut counter = RunCounter::new(Series::of(tries));
         while !counter.is_complete() {
-            counter.add(self.retry(finding, input, limits)? == Retry::Same);
+            let started = effort::now();
+            let has_failed = self.retry(finding, input, limits)? == Retry::Same;
+            counter.add(has_failed, effort::now() - started);
         }
         Ok(counter.repeats)
     }

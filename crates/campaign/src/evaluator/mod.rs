@@ -4,11 +4,13 @@
 //! something new into the queue and the corpus, and has those that fail confirmed as findings. It also
 //! keeps the tally of effort and gain by which the stages get their shares of the time.
 
+mod crashes;
 mod executor;
 mod layer;
 mod layered;
 mod slow_confirmer;
 
+use std::borrow::Cow;
 use std::ops::Sub;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +20,7 @@ use inscio_engine::{Batch, Novelty, Outcome, ProbeId, Status};
 use inscio_findings::{Confirmer, Finding};
 use rustc_hash::FxHashSet;
 
+use self::crashes::WaitingCrashes;
 pub(crate) use self::executor::{EarlyEnd, MeteredExecutor, Plan};
 pub(crate) use self::layer::{Encoded, Layer, Place, Wrapping};
 use self::slow_confirmer::SlowConfirmer;
@@ -73,6 +76,7 @@ pub(crate) struct Evaluator {
     pub confirmer: Confirmer,
     /// Started for the first hang or memory hog among mutants.
     slow_confirmer: Option<SlowConfirmer>,
+    waiting_crashes: WaitingCrashes,
     pub heap_check: HeapCheck,
     /// What it took to start the program.
     pub start_effort: Effort,
@@ -116,6 +120,7 @@ impl Evaluator {
             confirmer,
             heap_check: HeapCheck::default(),
             slow_confirmer: None,
+            waiting_crashes: WaitingCrashes::new(),
             start_effort,
             self_checks: None,
             stage: "",
@@ -266,6 +271,7 @@ impl Evaluator {
             },
             Status::Hung => self.retry(input, outcome, parent),
             Status::OutOfMemory => self.report_overrun(input, outcome).map(drop),
+            Status::Crashed(fault) => self.confirm(input, fault),
             _ => self.report(input, outcome).map(drop),
         }
     }
@@ -305,15 +311,20 @@ impl Evaluator {
 
     /// Shows a run to the findings, and says whether that confirmed a new one.
     pub fn report(&mut self, input: &[u8], outcome: &Outcome) -> Result<bool> {
-        let (limits, input) = (self.executor.limits.generous, self.executor.real_input(input)?);
-        if input.len() > self.shared.max_input() && self.executor.layer().is_some() {
-            return Ok(false);
-        }
+        let Some(input) = self.reportable(input)? else { return Ok(false) };
+        let limits = self.executor.limits.generous;
         let _confirming =
             matches!(outcome.status, Status::Crashed(_)).then(|| self.shared.confirming.clone());
         let confirmed =
             self.shared.findings.report(&mut self.confirmer, &input, outcome, limits)?;
         Ok(confirmed.map(|finding| self.announce(finding)).is_some())
+    }
+
+    /// The real input for `input`, unless encoding has made that too long.
+    fn reportable<'a>(&mut self, input: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>> {
+        let input = self.executor.real_input(input)?;
+        let fits = input.len() <= self.shared.max_input() || self.executor.layer().is_none();
+        Ok(fits.then_some(input))
     }
 
     /// Tells the user of a finding that has just been confirmed.

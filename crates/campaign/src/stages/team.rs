@@ -72,11 +72,23 @@ impl Team {
         }
     }
 
+    /// The place of havoc, if nothing else may go before it.
+    pub fn owed_stage(&self) -> Option<usize> {
+        self.stages.iter().position(|stage| stage.name == HAVOC).filter(|_| self.owed > MAX_OWED)
+    }
+
+    /// Spends a turn on the crashes that wait to be confirmed.
+    pub fn confirm(&mut self, evaluator: &mut Evaluator) -> Result<()> {
+        let started = effort::now();
+        effort::within(MAX_TURN, || evaluator.confirm_waiting())?;
+        self.owed += (effort::now() - started) / (HAVOC_SHARE - 1);
+        Ok(())
+    }
+
     /// The place and the name of the stage whose turn it is.
     pub fn next(&mut self, evaluator: &mut Evaluator) -> (usize, &'static str) {
         let (now, runs) = (effort::now(), evaluator.shared.runs.load(Ordering::Relaxed));
-        let havoc = self.stages.iter().position(|stage| stage.name == HAVOC);
-        if let Some(index) = havoc.filter(|_| self.owed > MAX_OWED) {
+        if let Some(index) = self.owed_stage() {
             return (index, HAVOC);
         }
         let rested = self.rests_until.iter().enumerate().filter_map(|(at, &it)| Some((it?, at)));
@@ -121,20 +133,18 @@ impl Team {
             (HAVOC, _) => owed.saturating_sub(spent),
             _ => *owed + spent / (HAVOC_SHARE - 1),
         };
-        rests_until[index] = None;
         match turn {
             Turn::Worked(weight) => shares.record(index, weight, spent, gain),
             Turn::Prepared(weight) => shares.record_preparation(index, weight, spent, gain),
-            Turn::Rests(rest) => {
-                effort::spend(IDLE_EFFORT);
-                shares.record_idle(index);
-                rests_until[index] = Some(effort::now() + rest.max(IDLE_EFFORT));
-            }
-            Turn::Idle => {
+            Turn::Rests(_) | Turn::Idle => {
                 effort::spend(IDLE_EFFORT);
                 shares.record_idle(index);
             }
         }
+        rests_until[index] = match turn {
+            Turn::Rests(rest) => Some(effort::now() + rest.max(IDLE_EFFORT)),
+            _ => None,
+        };
         Ok(())
     }
 }

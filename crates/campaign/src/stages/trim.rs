@@ -167,7 +167,7 @@ fn trim_finding(evaluator: &mut Evaluator, finding: &Finding) -> Result<()> {
         kept = outcome;
         Ok(true)
     })?;
-    evaluator.report(&cuts.input, &kept).map(drop)
+    evaluator.judge(&cuts.input, &kept, &parent)
 }
 
 /// An input from which pieces of halving size are being cut.

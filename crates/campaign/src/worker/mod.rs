@@ -24,6 +24,9 @@ use crate::sharing::Importer;
 use crate::stages::{self, Team};
 use crate::{Error, Event, Mode, Result};
 
+/// What the turns for confirming crashes are called, beside those of the stages.
+const CONFIRM: &str = "confirm";
+
 /// The first worker: it measures the limits from `samples`, and then fuzzes like the others.
 pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
     let options = &shared.options;
@@ -124,7 +127,7 @@ fn restart(mut evaluator: Evaluator) -> Result<Evaluator> {
 /// debugger executor before that, it gives an evaluator for that one.
 fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     let (shared, corpus) = (evaluator.shared.clone(), evaluator.corpus.clone());
-    let (options, mut importer) = (&shared.options, id.is_first().then(Importer::new));
+    let (options, importer) = (&shared.options, id.is_first().then(Importer::new));
     if corpus.len() == 0 {
         return Ok(None);
     } else if options.sharing.only_catches_up {
@@ -133,27 +136,43 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     } else if options.needs_snapshot() && evaluator.executor.inspector().is_none() {
         return Err(Error::NeedsSnapshot);
     }
-    let stages = stages::for_mode(&mut evaluator);
+    let turns = take_turns(&mut evaluator, id, importer);
+    let confirmed = evaluator.finish_confirming();
+    let has_stopped = turns?;
+    confirmed?;
+    if has_stopped { Ok(None) } else { restart(evaluator).map(Some) }
+}
+
+/// True once the campaign stops, and false if the worker must leave the snapshot executor.
+fn take_turns(
+    evaluator: &mut Evaluator,
+    id: WorkerId,
+    mut importer: Option<Importer>,
+) -> Result<bool> {
+    let (shared, stages) = (evaluator.shared.clone(), stages::for_mode(evaluator));
     let (mut team, mut counts) =
-        (Team::new(stages, &evaluator, id.seed(options.seed)), CorpusCounts::default());
+        (Team::new(stages, evaluator, id.seed(shared.options.seed)), CorpusCounts::default());
     while !shared.should_stop() {
-        let index;
-        (index, evaluator.stage) = team.next(&mut evaluator);
+        let confirms = team.owed_stage().is_none() && evaluator.can_confirm();
+        let next = (!confirms).then(|| team.next(evaluator));
+        evaluator.stage = next.map_or(CONFIRM, |(_, name)| name);
         let (before, started) = (evaluator.tally(), Instant::now());
         if id.is_first() {
             lock(&shared.progress).stage = evaluator.stage;
         }
-        team.turn(index, &mut evaluator)?;
+        match next {
+            Some((index, _)) => team.turn(index, evaluator)?,
+            None => team.confirm(evaluator)?,
+        }
         let finds = (evaluator.tally() - before).finds;
-        status::publish_turn(&mut evaluator, finds, started.elapsed());
+        status::publish_turn(evaluator, finds, started.elapsed());
         if !evaluator.follow_self_checks()? {
-            drop(team);
-            return restart(evaluator).map(Some);
+            return Ok(false);
         }
         if let Some(importer) = &mut importer {
-            counts.publish(&evaluator, &team.scheduler);
-            importer.turn(&mut evaluator)?;
+            counts.publish(evaluator, &team.scheduler);
+            importer.turn(evaluator)?;
         }
     }
-    Ok(None)
+    Ok(true)
 }
