@@ -115,6 +115,18 @@ fn a_signal_stops_the_campaign_with_a_summary_and_until_then_its_folder_is_locke
     }
 }
 
+/// With no seed, so that turns go by the clock.
+#[test]
+fn crashes_that_are_slow_to_confirm_get_turns_of_their_own_and_none_is_lost() {
+    let bench = Bench::new(program!("slow_crashes.c"), &[("sample", b"a")]);
+    let mut command = bench.command("-i in -j 1 --mode input --stop-on-finding", &["@@"]);
+    Ran::of(&mut command).exits(0);
+    assert!(bench.count("confirm_ms") > 0 && bench.count("saved_crashes") > 0);
+    // The others were waiting at the stop.
+    let findings = bench.findings("inscio-out");
+    assert_eq!(findings.iter().filter(|[.., input]| !input.is_empty()).count(), 3, "{findings:?}");
+}
+
 #[test]
 fn a_dictionary_supplies_what_mutation_cannot_guess() {
     let bench = Bench::new(program!("gates.c"), &[("sample", b"one two")]);
