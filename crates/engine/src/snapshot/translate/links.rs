@@ -9,6 +9,7 @@ use std::ops::Range;
 use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Register};
 use inscio_agent::layout::{ExitKind, MAX_LAYERS, TABLES};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::asm::{Area, Assembler, Jump, SPILL, TARGET, at, cell};
 use super::level::LEVELS;
@@ -72,7 +73,7 @@ pub struct ProbeCode {
 
 #[derive(Default)]
 struct Branches {
-    jumps: Vec<Jump>,
+    jumps: SmallVec<[Jump; 2]>,
     /// The way into the agent that they take while their target has no translation.
     stub: Option<u64>,
 }

@@ -28,6 +28,7 @@ use inscio_address::{Address, Location, Module};
 use inscio_agent::layout::{CACHE, ExitKind, MAX_LAYERS};
 use inscio_trace::Block;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::probes::Probes;
 use super::remote::field;
@@ -79,7 +80,7 @@ pub struct Cache {
     /// For each level of each layer.
     links: Vec<Links>,
     fault_points: Vec<FaultPoint>,
-    probe_code: FxHashMap<ProbeId, Vec<ProbeCode>>,
+    probe_code: FxHashMap<ProbeId, SmallVec<[ProbeCode; 1]>>,
     /// Instructions that enter the agent before they run.
     hooks: Vec<u64>,
     scope: Scope,
