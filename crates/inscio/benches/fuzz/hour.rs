@@ -10,7 +10,7 @@ use anyhow::Result;
 use crate::campaign::Campaign;
 use crate::footprint::{family, kilobytes};
 use crate::programs::{INSCIO, Subject, entries};
-use crate::table;
+use crate::{median, table};
 
 const SECONDS_IN_A_ROW: u64 = 300;
 const ROWS: u64 = 12;
@@ -20,7 +20,8 @@ const TICKS_IN_A_SECOND: f64 = 100.0;
 pub fn run(names: &[String]) -> Result<()> {
     for entry in entries(names, Some(&["readelf"]))? {
         let first = format!("{}, minute", entry.name);
-        table(&[&first, "queue", "highest MB", "most descriptors", "runs a processor second"]);
+        let speed = "runs a processor second";
+        table(&[&first, "queue", "median MB", "highest MB", "most descriptors", speed]);
         let subject = Subject::of(&entry)?;
         let long = watch(&subject, ROWS, "")?;
         for (number, input) in long.inputs("queue").iter().enumerate() {
@@ -35,12 +36,12 @@ fn watch(subject: &Subject, rows: u64, label: &str) -> Result<Campaign> {
     let mut campaign = Campaign::start(&[INSCIO, "fuzz"], subject, rows * SECONDS_IN_A_ROW)?;
     let (mut ticks, mut before) = (HashMap::new(), [0.0; 2]);
     for end in (1..=rows).map(|row| row * SECONDS_IN_A_ROW) {
-        let (mut memory, mut descriptors) = (0, 0);
+        let (mut sizes, mut descriptors) = (Vec::new(), 0);
         while campaign.started.elapsed().as_secs() < end {
             let family = family(campaign.process.id());
             let open = |id| fs::read_dir(format!("/proc/{id}/fd")).map_or(0, Iterator::count);
             descriptors = descriptors.max(family.iter().map(open).sum());
-            memory = memory.max(kilobytes(campaign.process.id())[0] / 1000);
+            sizes.push(kilobytes(campaign.process.id())[0] as f64 / 1000.0);
             ticks.extend(family.into_iter().filter_map(ticks_of));
             sleep(Duration::from_millis(500));
         }
@@ -49,7 +50,10 @@ fn watch(subject: &Subject, rows: u64, label: &str) -> Result<Campaign> {
         let speed = (runs - before[0]) / (seconds - before[1]);
         before = [runs, seconds];
         let (minute, queue) = (end / 60, campaign.inputs("queue").len());
-        println!("| {label}{minute} | {queue} | {memory} | {descriptors} | {speed:.0} |");
+        let (highest, usual) = (sizes.iter().copied().fold(0.0, f64::max), median(sizes));
+        println!(
+            "| {label}{minute} | {queue} | {usual:.0} | {highest:.0} | {descriptors} | {speed:.0} |"
+        );
     }
     campaign.finish().map(|_| campaign)
 }
