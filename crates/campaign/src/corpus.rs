@@ -17,6 +17,7 @@ use crate::Result;
 use crate::evaluator::{Encoded, Layer};
 use crate::lock::lock;
 use crate::queue::QueueEntry;
+use crate::structure::chunks::Chunk;
 
 /// What a run takes beyond its own cost: the mutation, the restore and the feedback.
 pub(crate) const RUN_OVERHEAD: Effort = 3_000;
@@ -65,6 +66,8 @@ pub(crate) struct Learnt {
     pub heap_errors: Option<usize>,
     /// The offsets of its bytes that reach an allocation's size, an index or a bound.
     pub size_offsets: Option<Arc<[u32]>>,
+    /// Its chunks, with the length that it had then.
+    pub chunks: Option<(usize, Arc<[Chunk]>)>,
     /// Whether it has been searched for buffers, or was made by encoding one.
     pub needs_no_search: bool,
     /// For each task, how many windows of it have been taken.

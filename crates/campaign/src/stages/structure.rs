@@ -206,7 +206,7 @@ enum Form<'a> {
     /// The input, with spaces for what is no text.
     Text(Cow<'a, [u8]>),
     /// One or more.
-    Chunks(Vec<Chunk>),
+    Chunks(Arc<[Chunk]>),
 }
 
 impl<'a> Form<'a> {
@@ -214,13 +214,23 @@ impl<'a> Form<'a> {
         if is_text(bytes) {
             return Some(Self::Text(bytes.into()));
         }
-        // The chunks take more room than the input, so they are not kept.
-        effort::spend(SEARCH_EFFORT);
-        let traced = lock(&testcase.learnt).size_offsets.clone();
-        let chunks = chunks::find(bytes, traced.as_deref().unwrap_or_default());
+        let chunks = chunks_of(testcase, bytes);
         match chunks.is_empty() {
             true => text_within(bytes).map(|text| Self::Text(text.into())),
             false => Some(Self::Chunks(chunks)),
         }
     }
+}
+
+fn chunks_of(testcase: &Testcase, bytes: &[u8]) -> Arc<[Chunk]> {
+    let learnt = &mut *lock(&testcase.learnt);
+    let find = || {
+        effort::spend(SEARCH_EFFORT);
+        let traced = learnt.size_offsets.as_deref().unwrap_or_default();
+        (bytes.len(), chunks::find(bytes, traced).into())
+    };
+    // Another worker may have trimmed it since `bytes` were taken.
+    let known =
+        learnt.chunks.take().filter(|(length, _)| *length == bytes.len()).unwrap_or_else(find);
+    learnt.chunks.insert(known).1.clone()
 }
