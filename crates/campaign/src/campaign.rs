@@ -105,6 +105,7 @@ fn run_once(
         plan: Default::default(),
         postponed: Default::default(),
         confirming: Default::default(),
+        waiting_crashes: Default::default(),
         planning: Default::default(),
         stream_formats: Default::default(),
         diversion: Default::default(),

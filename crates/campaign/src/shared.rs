@@ -17,7 +17,7 @@ use rustc_hash::FxHashSet;
 use crate::binaries::Binaries;
 use crate::corpus::{Corpus, Testcase};
 use crate::dictionary::Dictionary;
-use crate::evaluator::Plan;
+use crate::evaluator::{Crash, Plan};
 use crate::limits::RunLimits;
 use crate::lock::lock;
 use crate::progress::unix_time;
@@ -95,6 +95,8 @@ pub(crate) struct Shared {
     pub stop: AtomicBool,
     /// A worker holds a clone of this while it confirms a crash, so that a stop waits for that.
     pub confirming: Arc<()>,
+    /// The crashes that workers have yet to confirm. Those of a worker that fails, or is not waited for, are saved at the end.
+    pub waiting_crashes: Mutex<Vec<Arc<Crash>>>,
     /// The subjects that `tell_once` has dealt with.
     pub told: Mutex<FxHashSet<String>>,
 }

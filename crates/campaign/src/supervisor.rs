@@ -259,6 +259,12 @@ impl<'a> Supervisor<'a> {
     }
 
     pub fn finish(mut self) -> Result<Ending> {
+        // A program that was overwritten while it ran may have crashed on a mixture of two builds.
+        let waiting = std::mem::take(&mut *lock(&self.shared.waiting_crashes));
+        for crash in if self.workers.are_stale { Vec::new() } else { waiting } {
+            let kept = self.shared.findings.keep_untried(&crash.input, &crash.fault);
+            self.check(kept.map_err(Into::into));
+        }
         let progress = self.progress();
         if progress.queue > 0 && progress.runs > 0 {
             let saved = self.save(&progress, true);

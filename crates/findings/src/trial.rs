@@ -67,11 +67,10 @@ impl Findings {
         self.record(confirmer, Some(candidate.clone()), result, input).map(Poll::Ready)
     }
 
-    /// Keeps the input of a `trial` that may never be finished, as an unconfirmed finding. Says whether
-    /// finishing it could confirm a new one.
+    /// Keeps the input of a crash that will get no more runs as an unconfirmed finding, unless its group has one.
     #[doc(hidden)]
-    pub fn keep_unfinished(&self, trial: &Trial) -> Result<bool> {
-        self.keep_stopped(Some(trial.candidate.clone()), &trial.input)?;
-        Ok(!self.lock().is_confirmed(trial.candidate.key))
+    pub fn keep_untried(&self, input: &[u8], fault: &Fault) -> Result<()> {
+        let key = self.lock().key_of(fault);
+        self.keep_stopped(Some(Failure::of_fault(key, fault)), input)
     }
 }

@@ -13,12 +13,23 @@ use inscio_findings::Trial;
 
 use super::Evaluator;
 use crate::Result;
+use crate::lock::lock;
 
-/// With more than these, the worker does nothing else. None is ever turned down.
+/// While more than these wait, the worker does nothing else.
 const MAX_WAITING: usize = 16;
 
+/// A real input, and how it has crashed in the fuzzer.
+pub(crate) struct Crash {
+    pub input: Vec<u8>,
+    pub fault: Fault,
+}
+
 pub(super) struct WaitingCrash {
-    trial: Trial,
+    crash: Arc<Crash>,
+    /// `None` for a crash of no known group until it is the oldest: those before it may turn out to be its group.
+    trial: Option<Trial>,
+    /// How many inputs have crashed with the same stack since. They are only counted.
+    copies: u64,
     /// It makes a stop wait.
     _confirming: Arc<()>,
 }
@@ -28,23 +39,31 @@ pub(super) type WaitingCrashes = VecDeque<WaitingCrash>;
 impl Evaluator {
     /// Has a mutant's crash confirmed: now, if the turn has time left and no other crash waits.
     pub(super) fn confirm(&mut self, input: &[u8], fault: &Fault) -> Result<()> {
-        let Some(input) = self.reportable(input)? else { return Ok(()) };
-        let (shared, limits) = (&self.shared, self.executor.limits.generous);
-        if let Some(trial) = shared.findings.begin_trial(&self.confirmer, &input, fault, limits) {
-            let _confirming = shared.confirming.clone();
-            self.waiting_crashes.push_back(WaitingCrash { trial, _confirming });
-            if self.waiting_crashes.len() > MAX_WAITING {
-                self.finish_oldest()?;
-            } else if self.waiting_crashes.len() == 1 {
-                self.confirm_waiting()?;
-            }
+        let is_same = |it: &Fault| (it.signal, &it.frames) == (fault.signal, &fault.frames);
+        if let Some(same) = self.waiting_crashes.iter_mut().find(|it| is_same(&it.crash.fault)) {
+            same.copies += 1;
+            return Ok(());
         }
-        Ok(())
+        let Some(input) = self.reportable(input)? else { return Ok(()) };
+        let is_known = self.shared.findings.knows(fault);
+        let trial = is_known.then(|| self.begin_trial(&input, fault)).flatten();
+        if is_known && trial.is_none() {
+            return Ok(());
+        }
+        let crash = Arc::new(Crash { input: input.into(), fault: fault.clone() });
+        lock(&self.shared.waiting_crashes).push(crash.clone());
+        let _confirming = self.shared.confirming.clone();
+        self.waiting_crashes.push_back(WaitingCrash { crash, trial, copies: 0, _confirming });
+        while self.waiting_crashes.len() > MAX_WAITING {
+            self.advance_oldest()?;
+        }
+        if self.waiting_crashes.len() == 1 { self.confirm_waiting() } else { Ok(()) }
     }
 
     /// Whether a crash waits, and work on it can go on.
     pub fn can_confirm(&mut self) -> bool {
-        self.waiting_crashes.front().is_some_and(|it| !it.trial.is_blocked(&mut self.confirmer))
+        let is_blocked = |trial: &Trial| trial.is_blocked(&mut self.confirmer);
+        self.waiting_crashes.front().is_some_and(|it| !it.trial.as_ref().is_some_and(is_blocked))
     }
 
     /// Works on the waiting crashes until the turn is over.
@@ -55,31 +74,33 @@ impl Evaluator {
         Ok(())
     }
 
-    /// For a worker that ends. It may not be waited for, so it first saves each input as unconfirmed.
+    /// Confirms all that wait, for a worker that ends.
     pub fn finish_confirming(&mut self) -> Result<()> {
-        for crash in std::mem::take(&mut self.waiting_crashes) {
-            if self.shared.findings.keep_unfinished(&crash.trial)? {
-                self.waiting_crashes.push_back(crash);
-            }
+        while !self.waiting_crashes.is_empty() {
+            self.advance_oldest()?;
         }
-        (0..self.waiting_crashes.len()).try_for_each(|_| self.finish_oldest())
-    }
-
-    fn finish_oldest(&mut self) -> Result<()> {
-        while !self.advance_oldest()? {}
         Ok(())
     }
 
-    /// Says whether that crash is dealt with.
-    fn advance_oldest(&mut self) -> Result<bool> {
-        let Some(mut crash) = self.waiting_crashes.pop_front() else { return Ok(true) };
-        let (findings, trial) = (&self.shared.findings, &mut crash.trial);
-        let result = findings.advance_trial(&mut self.confirmer, trial)?;
-        let Poll::Ready(finding) = result else {
-            self.waiting_crashes.push_front(crash);
-            return Ok(false);
-        };
-        finding.into_iter().for_each(|finding| self.announce(finding));
-        Ok(true)
+    fn begin_trial(&self, input: &[u8], fault: &Fault) -> Option<Trial> {
+        let limits = self.executor.limits.generous;
+        self.shared.findings.begin_trial(&self.confirmer, input, fault, limits)
+    }
+
+    fn advance_oldest(&mut self) -> Result<()> {
+        let Some(mut oldest) = self.waiting_crashes.pop_front() else { return Ok(()) };
+        let (shared, Crash { input, fault }) = (self.shared.clone(), &*oldest.crash);
+        if let Some(mut trial) = oldest.trial.take().or_else(|| self.begin_trial(input, fault)) {
+            match shared.findings.advance_trial(&mut self.confirmer, &mut trial)? {
+                Poll::Ready(finding) => finding.into_iter().for_each(|it| self.announce(it)),
+                Poll::Pending => {
+                    self.waiting_crashes.push_front(WaitingCrash { trial: Some(trial), ..oldest });
+                    return Ok(());
+                }
+            }
+        }
+        (0..oldest.copies).for_each(|_| _ = shared.findings.count(fault));
+        lock(&shared.waiting_crashes).retain(|it| !Arc::ptr_eq(it, &oldest.crash));
+        Ok(())
     }
 }

@@ -20,6 +20,7 @@ use inscio_engine::{Batch, Novelty, Outcome, ProbeId, Status};
 use inscio_findings::{Confirmer, Finding};
 use rustc_hash::FxHashSet;
 
+pub(crate) use self::crashes::Crash;
 use self::crashes::WaitingCrashes;
 pub(crate) use self::executor::{EarlyEnd, MeteredExecutor, Plan};
 pub(crate) use self::layer::{Encoded, Layer, Place, Wrapping};

@@ -136,10 +136,8 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     } else if options.needs_snapshot() && evaluator.executor.inspector().is_none() {
         return Err(Error::NeedsSnapshot);
     }
-    let turns = take_turns(&mut evaluator, id, importer);
-    let confirmed = evaluator.finish_confirming();
-    let has_stopped = turns?;
-    confirmed?;
+    let has_stopped = take_turns(&mut evaluator, id, importer)?;
+    evaluator.finish_confirming()?;
     if has_stopped { Ok(None) } else { restart(evaluator).map(Some) }
 }
 

@@ -119,7 +119,7 @@ fn a_signal_stops_the_campaign_with_a_summary_and_until_then_its_folder_is_locke
 #[test]
 fn crashes_that_are_slow_to_confirm_get_turns_of_their_own_and_none_is_lost() {
     let bench = Bench::new(program!("slow_crashes.c"), &[("sample", b"a")]);
-    let mut command = bench.command("-i in -j 1 --mode input --stop-on-finding", &["@@"]);
+    let mut command = bench.command("-i in -j 1 --mode input -V 120 --stop-on-finding", &["@@"]);
     Ran::of(&mut command).exits(0);
     assert!(bench.count("confirm_ms") > 0 && bench.count("saved_crashes") > 0);
     // The others were waiting at the stop.
