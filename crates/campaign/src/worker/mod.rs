@@ -158,12 +158,13 @@ fn take_turns(
         if id.is_first() {
             lock(&shared.progress).stage = evaluator.stage;
         }
-        match next {
-            Some((index, _)) => team.turn(index, evaluator)?,
-            None => team.confirm(evaluator)?,
-        }
+        let turn = match next {
+            Some((index, _)) => team.turn(index, evaluator),
+            None => team.confirm(evaluator),
+        };
         let finds = (evaluator.tally() - before).finds;
         status::publish_turn(evaluator, finds, started.elapsed());
+        turn?;
         if !evaluator.follow_self_checks()? {
             return Ok(false);
         }
