@@ -14,16 +14,16 @@ const ROUNDS: usize = 5;
 
 /// For each stage, a program of the kind that it is meant for.
 const STAGES: [(&str, &str); 11] = [
-    ("trim", "sox"),
+    ("trim", "sqlite3"),
     ("solve", "sox"),
     ("sweep", "bsdtar"),
     ("compare", "readelf"),
     ("taint", "readelf"),
     ("repair", "pngtopnm"),
-    ("strings", "python3"),
+    ("strings", "sqlite3"),
     ("structure", "python3"),
     ("buffers", "mutool"),
-    ("heap", "yasm"),
+    ("heap", "abc2midi"),
     ("in-memory", "yasm"),
 ];
 
