@@ -31,7 +31,7 @@ pub fn run(
     let grammar = options.grammar.as_deref().map(Grammar::load).transpose()?.map(Arc::new);
     let mut dictionary = Dictionary::default();
     for path in &options.dictionaries {
-        dictionary.load(path, options.max_dictionary)?;
+        dictionary.load(path, options.max_dictionary, &mut warn)?;
     }
     if !options.dictionaries.is_empty() && dictionary.tokens().is_empty() {
         warn("-x gives no token\nThe dictionary is empty, or needs a level: -x FILE@2".into());

@@ -30,7 +30,9 @@ pub(crate) struct Dictionary {
 impl Dictionary {
     /// Adds the tokens of a file in AFL++'s syntax, or of a folder with one in each file.
     /// `FILE@2` takes those up to level 2 from `FILE`. It may have `limit` bytes.
-    pub fn load(&mut self, path: &Path, limit: u64) -> Result<()> {
+    ///
+    /// Bad lines are skipped, and `warn` hears of them. A file with no other is an error.
+    pub fn load(&mut self, path: &Path, limit: u64, warn: &mut dyn FnMut(String)) -> Result<()> {
         let (path, level) = split_level(path);
         let failed = |file: &Path, cause| Error::Dictionary { path: file.into(), cause };
         let mut left = limit;
@@ -54,11 +56,27 @@ impl Dictionary {
         }
         let lines = text.split(|&byte| byte == b'\n');
         let lines = lines.flat_map(|line| line.trim_ascii_end().split(|&byte| byte == b'\r'));
+        let (mut has_token, mut first_bad, mut skipped) = (false, None, 0);
         for (line, number) in lines.zip(1..) {
-            let parsed = parse_line(trimmed(line)).map_err(|problem| bad(number, problem))?;
-            if let Some((token, _)) = parsed.filter(|&(_, needed)| needed <= level) {
-                self.add(&token);
+            match parse_line(trimmed(line)) {
+                Ok(Some((token, needed))) => {
+                    has_token = true;
+                    if needed <= level {
+                        self.add(&token);
+                    }
+                }
+                Ok(None) => {}
+                Err(problem) => {
+                    first_bad.get_or_insert_with(|| bad(number, problem));
+                    skipped += 1;
+                }
             }
+        }
+        match first_bad {
+            Some(error) if !has_token => return Err(error),
+            Some(error) if skipped == 1 => warn(format!("{error} That line is skipped.")),
+            Some(error) => warn(format!("{error} {skipped} bad lines are skipped.")),
+            None => {}
         }
         Ok(())
     }
@@ -153,12 +171,20 @@ fn parse_line(line: &[u8]) -> Result<Option<(Vec<u8>, u32)>, &'static str> {
 mod tests {
     use super::*;
 
-    fn load(text: &str, suffix: &str) -> Result<Vec<Vec<u8>>> {
-        let folder = tempfile::tempdir().unwrap();
+    /// The tokens, and the warnings.
+    fn load_all(text: &str, suffix: &str) -> Result<(Vec<Vec<u8>>, String)> {
+        let (folder, mut warnings) = (tempfile::tempdir().unwrap(), String::new());
         fs::write(folder.path().join("words"), text).unwrap();
-        let mut dictionary = Dictionary::default();
-        dictionary.load(&folder.path().join(format!("words{suffix}")), 1000)?;
-        Ok(dictionary.tokens().iter().map(|token| token.to_vec()).collect())
+        let (mut dictionary, path) =
+            (Dictionary::default(), folder.path().join(format!("words{suffix}")));
+        dictionary.load(&path, 1000, &mut |text| warnings += &text)?;
+        Ok((dictionary.tokens().iter().map(|token| token.to_vec()).collect(), warnings))
+    }
+
+    fn load(text: &str, suffix: &str) -> Result<Vec<Vec<u8>>> {
+        let (tokens, warnings) = load_all(text, suffix)?;
+        assert_eq!(warnings, "");
+        Ok(tokens)
     }
 
     #[test]
@@ -173,8 +199,7 @@ mod tests {
     fn joined_files_may_differ_in_their_marks_and_line_ends() {
         let text = "\"a\"\r\"b\"\r\n\n\u{feff}\"c\"\n";
         assert_eq!(load(text, "").unwrap(), [b"a", b"b", b"c"]);
-        let error = load(&format!("{text}bad"), "").unwrap_err();
-        assert!(matches!(error, Error::DictionaryLine { line: 5, .. }), "{error}");
+        assert!(load_all(&format!("{text}bad"), "").unwrap().1.starts_with("line 5 of"));
         assert!(load("#\0 \0", "").unwrap_err().to_string().contains("UTF-16"));
     }
 
@@ -186,10 +211,10 @@ mod tests {
             fs::write(folder.path().join(name.to_string()), text).unwrap();
         }
         let (mut dictionary, size) = (Dictionary::default(), files.concat().len() as u64);
-        dictionary.load(folder.path(), size).unwrap();
+        dictionary.load(folder.path(), size, &mut drop).unwrap();
         let expected = [files[0], "word", files[1], files[2]].map(|text| text.as_bytes().into());
         assert_eq!(dictionary.tokens(), expected);
-        let error = dictionary.load(folder.path(), size - 1).unwrap_err();
+        let error = dictionary.load(folder.path(), size - 1, &mut drop).unwrap_err();
         assert!(matches!(error, Error::LargeDictionary { .. }), "{error}");
     }
 
@@ -201,11 +226,17 @@ mod tests {
     }
 
     #[test]
-    fn a_bad_line_is_named_by_its_number() {
+    fn a_bad_line_is_named_by_its_number_and_is_an_error_only_if_none_is_good() {
         for bad in
             ["word", "a=\"open", "a=\"", "a=\"\\q\"", "a=\"\\x4\"", "a=\"\\xzz\"", "a@x=\"b\""]
         {
-            let error = load(&format!("\"good\"\n\n{bad}\n"), "").unwrap_err();
+            let (tokens, warning) = load_all(&format!("\"a\"\n\n{bad}\n\"b\"\n{bad}"), "").unwrap();
+            assert!(
+                warning.starts_with("line 3 of") && warning.contains("2 bad lines"),
+                "{warning}"
+            );
+            assert_eq!(tokens, [b"a", b"b"]);
+            let error = load(&format!("# none\n\n{bad}\n"), "").unwrap_err();
             assert!(matches!(error, Error::DictionaryLine { line: 3, .. }), "{bad}: {error}");
         }
     }

@@ -16,6 +16,7 @@ mod folder;
 mod heap_check;
 mod limits;
 mod lock;
+mod memory;
 mod mutator;
 mod options;
 mod progress;
@@ -35,6 +36,8 @@ mod worker;
 
 pub use campaign::{run, samples_of};
 pub use error::{Error, Result};
+#[doc(hidden)]
+pub use memory::MemoryBudget;
 pub use options::{Mode, Options, Samples};
 pub use progress::{Carried, Event, Focus, Halting, Progress, StageYield};
 pub use samples::{find_samples, find_samples_within};

@@ -26,7 +26,6 @@ const MIN_HANG_TIME: Duration = Duration::from_secs(1);
 const FIRST_MEMORY: u64 = 1 << 30;
 /// The limit rises by this factor for as long as a sample needs more.
 const MEMORY_FACTOR: u64 = 4;
-const MAX_MEMORY: u64 = 64 << 30;
 
 /// The limits of a campaign's runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,16 +45,17 @@ impl RunLimits {
     /// For the samples' own runs, when nothing is measured yet.
     pub fn first(options: &Options) -> Self {
         let time = options.time_limit.unwrap_or(Limits::default().time);
-        let limits = lasting(time, options.memory_limit.unwrap_or(FIRST_MEMORY));
+        let limits =
+            lasting(time, options.memory_limit.unwrap_or(FIRST_MEMORY.min(options.max_memory)));
         Self { tight: limits, generous: limits, is_fitted: false }
     }
 
     /// Makes room for a sample that ran out of memory; false if there is no more to give.
     pub fn raise_memory(&mut self, options: &Options) -> bool {
-        let can = options.memory_limit.is_none() && self.generous.memory < MAX_MEMORY;
+        let can = options.memory_limit.is_none() && self.generous.memory < options.max_memory;
         if can {
-            self.generous.memory *= MEMORY_FACTOR;
-            self.tight.memory *= MEMORY_FACTOR;
+            self.generous.memory = (self.generous.memory * MEMORY_FACTOR).min(options.max_memory);
+            self.tight.memory = self.generous.memory;
         }
         can
     }

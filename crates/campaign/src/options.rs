@@ -10,6 +10,8 @@ use inscio_engine::{Choice, Target};
 
 use crate::Sharing;
 
+const MAX_MEMORY: u64 = 64 << 30;
+
 /// What to fuzz, and how.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -32,6 +34,9 @@ pub struct Options {
     pub time_limit: Option<Duration>,
     /// The bytes of memory for one run, likewise.
     pub memory_limit: Option<u64>,
+    /// The most that a measured limit on memory may be.
+    #[doc(hidden)]
+    pub max_memory: u64,
     /// The bytes that an input may have, be it a sample or a mutant.
     pub max_input: u64,
     /// Dictionaries in AFL++'s syntax, or folders of tokens.
@@ -43,6 +48,9 @@ pub struct Options {
     /// The names of stages that get no turn, to measure what they are worth.
     #[doc(hidden)]
     pub without: Vec<String>,
+    /// What the command line is to have when the campaign is resumed with no program named.
+    #[doc(hidden)]
+    pub kept_options: Vec<OsString>,
     /// The seed of all random choices.
     pub seed: u64,
     /// Whether budgets and shares count work and not time, so that one worker repeats exactly.
@@ -85,11 +93,13 @@ impl Options {
             runs: None,
             time_limit: None,
             memory_limit: None,
+            max_memory: MAX_MEMORY,
             max_input: Self::MAX_INPUT,
             dictionaries: Vec::new(),
             max_dictionary: Self::MAX_DICTIONARY,
             grammar: None,
             without: Vec::new(),
+            kept_options: Vec::new(),
             seed: fastrand::u64(..),
             repeats: false,
             workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),

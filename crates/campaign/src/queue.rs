@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::hash::BuildHasher;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -115,6 +115,25 @@ impl Queue {
 
     pub fn contains(&self, input: &[u8]) -> bool {
         lock(&self.contents).hashes.contains(&FxBuildHasher.hash_one(input))
+    }
+
+    /// What its folder holds beside its entries and hidden files.
+    pub fn other_files(&self) -> Vec<PathBuf> {
+        let is_entry = |file: SavedInput| {
+            let entries = &lock(&self.contents).entries;
+            let first = entries.partition_point(|it| it.file.number < file.number);
+            let mut numbered =
+                entries[first..].iter().take_while(|it| it.file.number == file.number);
+            numbered.any(|it| it.file.path.file_name() == file.path.file_name())
+        };
+        let items = std::fs::read_dir(self.instance.path(Part::Queue)).into_iter().flatten();
+        let shown = items
+            .map_while(Result::ok)
+            .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
+        shown
+            .map(|it| it.path())
+            .filter(|path| !SavedInput::parse(path).is_some_and(is_entry))
+            .collect()
     }
 
     /// Saves `input`, found after `time`, unless the queue has it already.

@@ -43,6 +43,8 @@ pub struct StoredSetup {
     pub needs_display: bool,
     #[serde(default)]
     pub unpacked: Option<OsText>,
+    #[serde(default)]
+    pub options: Vec<OsText>,
 }
 
 /// The part of the program that was fuzzed.

@@ -12,8 +12,10 @@ mod sizes;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use inscio_process::ulimits;
+
+use crate::commands::fuzz::Completed;
 
 /// The exit status of every error, the same as clap's for a bad command line.
 const FAILURE: u8 = 2;
@@ -45,7 +47,12 @@ fn main() -> ExitCode {
 /// Parsing takes much stack, so it must not be part of the frame that checks the stack's limit.
 #[inline(never)]
 fn run() -> anyhow::Result<ExitCode> {
-    let Arguments { command, sizes } = Arguments::parse();
+    let words = std::env::args_os().collect();
+    let Completed { words, stored } = commands::fuzz::complete(Arguments::command, words)?;
+    let Arguments { mut command, sizes } = Arguments::parse_from(words);
+    if let commands::Command::Fuzz(options) = &mut command {
+        options.stored = stored;
+    }
     sizes.apply();
     command.run()
 }

@@ -46,7 +46,7 @@ pub struct Options {
     #[arg(short = 't', long, value_name = "MS", value_parser = milliseconds)]
     pub timeout: Option<Duration>,
 
-    /// Memory that one run may add after that, or "none"
+    /// Memory that one run may add after that, such as 500 or 2G, or "none"
     #[arg(short = 'm', long, value_name = "MB", value_parser = megabytes)]
     pub memory: Option<u64>,
 
@@ -262,12 +262,17 @@ impl Options {
 
     /// A campaign on the program, with its limits. It has yet to be [tried out](Self::try_out).
     pub fn campaign(&self, output: &Path) -> anyhow::Result<inscio_campaign::Options> {
-        let mut campaign = inscio_campaign::Options::new(self.target()?, output.into());
+        Ok(self.campaign_on(self.target()?, output))
+    }
+
+    /// The same for a `target` that the options do not describe.
+    pub fn campaign_on(&self, target: Target, output: &Path) -> inscio_campaign::Options {
+        let mut campaign = inscio_campaign::Options::new(target, output.into());
         campaign.executor = self.choice();
         campaign.time_limit = self.timeout;
         campaign.memory_limit = self.memory;
         campaign.max_input = self.max_input;
-        Ok(campaign)
+        campaign
     }
 
     /// The default limits, but for those that `-t` and `-m` give.
@@ -351,9 +356,14 @@ fn milliseconds(text: &str) -> Result<Duration, &'static str> {
 fn megabytes(text: &str) -> Result<u64, &'static str> {
     /// All that a process can address.
     const UNLIMITED: u64 = 1 << 47;
-    match text.parse::<u64>() {
-        Ok(count @ 1..) => Ok(count.saturating_mul(1 << 20).min(UNLIMITED)),
-        _ if text == "none" || text == "0" => Ok(UNLIMITED),
-        _ => Err("give a whole number of megabytes, or \"none\""),
-    }
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let bytes = match (digits.parse::<u64>(), unit) {
+        (Ok(0), _) | (Err(_), "none") => Some(UNLIMITED),
+        (Ok(count), "") => Some(count.saturating_mul(1 << 20)),
+        (Ok(count), "T") => Some(count.saturating_mul(1 << 40)),
+        _ => crate::sizes::bytes(text).ok().filter(|&bytes| bytes >= 1 << 20),
+    };
+    let advice = "give a whole number of megabytes, a size such as 2G, or \"none\"";
+    bytes.map(|bytes| bytes.min(UNLIMITED)).ok_or(advice)
 }

@@ -10,6 +10,8 @@
 
 #[doc(hidden)]
 pub mod calls;
+#[doc(hidden)]
+pub mod cgroup;
 mod contain;
 mod delivery;
 mod deprecated;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use inscio_findings::Finding;
+use inscio_findings::{Finding, Status};
 use inscio_triage::{Explainers, Explanation, Frame, Reproducer, Setup, reproduce};
 
 use crate::survey::Survey;
@@ -83,7 +83,13 @@ impl Report {
         self.notices.insert(0, notice.into());
     }
 
-    /// Runs the findings again to explain them, the surest first, until `time` is spent.
+    /// Leaves out the crashes in memory that no input can cause.
+    pub fn leave_out_refuted(&mut self) {
+        self.cases.retain(|case| case.finding.status != Status::Refuted);
+    }
+
+    /// Runs the findings again to explain them, the surest first, until `time` is spent. The confirmed
+    /// crashes are then in order of severity.
     pub fn explain(&mut self, time: Duration, watcher: Watcher) {
         let findings = self.cases.iter().map(|case| &case.finding);
         let (mut explainer, started) = (Explainers::new(&self.output, findings), Instant::now());
@@ -99,6 +105,12 @@ impl Report {
             case.stack.clone_from(&explanation.stack);
             case.explanation = Some(explanation);
         }
+        let confirmed =
+            self.cases.iter().take_while(|case| case.finding.is_confirmed_crash()).count();
+        self.cases[..confirmed].sort_by_key(|case| {
+            let level = case.explanation.as_ref().map(|known| known.severity.level);
+            (level.is_none(), level)
+        });
     }
 
     /// Runs the queue again until `time` is spent, for the ranking and the sample in the HTML page.
@@ -127,9 +139,14 @@ impl Report {
         crate::html::page(self).into_string()
     }
 
-    /// The findings as a SARIF 2.1.0 log.
+    /// The confirmed findings as a SARIF 2.1.0 log.
     pub fn sarif(&self) -> String {
-        format!("{:#}\n", crate::sarif::log(self))
+        format!("{:#}\n", crate::sarif::log(self, false))
+    }
+
+    /// The same with the unconfirmed ones too, as notes.
+    pub fn sarif_with_unconfirmed(&self) -> String {
+        format!("{:#}\n", crate::sarif::log(self, true))
     }
 
     /// The base name of the program or library, not escaped.

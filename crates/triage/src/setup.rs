@@ -85,6 +85,8 @@ pub struct Setup {
     pub needs_display: bool,
     /// If it is packed, the module with the code that it unpacks.
     pub unpacked: Option<PathBuf>,
+    /// The words of `inscio fuzz` that hold for the next start too, such as `--dictionary=/words`.
+    pub options: Vec<OsString>,
 }
 
 /// A program or a shared library as a campaign saw it.
@@ -141,6 +143,7 @@ impl Setup {
             root: target.root.folder().map(Into::into),
             needs_display: target.display_server.is_some(),
             unpacked: target.unpacked.as_ref().map(Into::into),
+            options: Vec::new(),
         };
         if let Ok(program) = target.program.canonicalize() {
             setup.add_module(&program);
@@ -265,6 +268,7 @@ impl Setup {
             root: self.root.as_ref().map(OsText::new),
             needs_display: self.needs_display,
             unpacked: self.unpacked.as_ref().map(OsText::new),
+            options: self.options.iter().map(OsText::new).collect(),
         }
     }
 
@@ -304,6 +308,7 @@ impl Setup {
             root: stored.root.map(OsText::into_os),
             needs_display: stored.needs_display,
             unpacked: stored.unpacked.map(OsText::into_os),
+            options: stored.options.into_iter().map(OsText::into_os).collect(),
         })
     }
 }
@@ -335,6 +340,7 @@ mod tests {
         target.environment.push(("A".into(), odd.clone()));
         target.scope.included.push("libz".into());
         let mut setup = Setup::new(&target, Limits::default());
+        setup.options.push(odd.clone());
         (setup.executor, setup.post_process) = (Choice::Debugger, Some(odd));
 
         let output = tempfile::tempdir().unwrap();

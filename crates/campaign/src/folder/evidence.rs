@@ -30,6 +30,7 @@ impl Evidence {
         let mut setup = Setup::new(&options.target, RunLimits::first(options).generous);
         setup.executor = options.executor;
         setup.post_process.clone_from(&options.post_process);
+        setup.options.clone_from(&options.kept_options);
         let earlier = Setup::load(folder.instance.root()).map(|it| it.modules).unwrap_or_default();
         // So far, the program is the only module.
         let compared = if is_program_checked { setup.modules.len() } else { 0 };

@@ -3,6 +3,7 @@
 //! The first worker also measures the limits, runs the self-checks and imports from other fuzzers.
 //! The others start once it has been through the samples.
 
+mod added;
 mod recovery;
 mod samples;
 mod status;
@@ -14,6 +15,7 @@ use std::time::Instant;
 use inscio_effort as effort;
 use inscio_triage::Socket;
 
+use self::added::Added;
 use self::status::CorpusCounts;
 use crate::evaluator::{Evaluator, MeteredExecutor};
 use crate::limits::RunLimits;
@@ -147,6 +149,7 @@ fn take_turns(
     id: WorkerId,
     mut importer: Option<Importer>,
 ) -> Result<bool> {
+    let mut added = id.is_first().then(|| Added::start(evaluator)).transpose()?;
     let (shared, stages) = (evaluator.shared.clone(), stages::for_mode(evaluator));
     let (mut team, mut counts) =
         (Team::new(stages, evaluator, id.seed(shared.options.seed)), CorpusCounts::default());
@@ -172,6 +175,7 @@ fn take_turns(
             counts.publish(evaluator, &team.scheduler);
             importer.turn(evaluator)?;
         }
+        added.iter_mut().try_for_each(|added| added.turn(evaluator))?;
     }
     Ok(true)
 }

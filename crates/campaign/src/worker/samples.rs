@@ -20,13 +20,8 @@ pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()>
     evaluator.load_queue()?;
     for path in samples.iter().take_while(|_| !shared.should_stop()) {
         let input = fs::read(path).map_err(|cause| Error::Samples { path: path.clone(), cause })?;
-        if shared.queue.contains(&input) {
-            continue;
-        }
-        if let Some(ending) = try_sample(evaluator, &input, path)? {
-            let warning =
-                format!("not mutating the sample {}: the program {ending}", path.display());
-            shared.tell(Event::Warning(warning));
+        if !shared.queue.contains(&input) {
+            take_sample(evaluator, &input, path)?;
         }
     }
     if shared.should_stop() {
@@ -52,6 +47,15 @@ pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()>
     evaluator.executor.limits.fit(&mut costs, &shared.options);
     lock(&shared.progress).time_limit = evaluator.executor.limits.generous.time;
     shared.note_modules(evaluator.executor.unmetered().modules());
+    Ok(())
+}
+
+/// Puts the sample from the file at `path` in the queue, or tells the user why not.
+pub(super) fn take_sample(evaluator: &mut Evaluator, input: &[u8], path: &Path) -> Result<()> {
+    if let Some(ending) = try_sample(evaluator, input, path)? {
+        let warning = format!("not mutating the sample {}: the program {ending}", path.display());
+        evaluator.shared.tell(Event::Warning(warning));
+    }
     Ok(())
 }
 

@@ -4,11 +4,13 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::Context;
+use inscio_findings::{Finding, Status};
 use inscio_triage::{Error, Idle, Pruned, Setup};
-use serde_json::json;
+use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::findings;
@@ -17,6 +19,7 @@ use crate::output::{self, quote};
 
 /// The options of `inscio minimize`.
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("findings").args(["id", "all"]))]
 pub struct Options {
     /// A campaign's output folder
     #[arg(value_name = "OUT")]
@@ -26,12 +29,16 @@ pub struct Options {
     #[arg(value_name = "ID")]
     id: Option<String>,
 
+    /// Every confirmed finding
+    #[arg(long, conflicts_with = "output")]
+    all: bool,
+
     /// Write the input, or the queue, to this new path, and leave the campaign as it is
     #[arg(short, long, value_name = "PATH")]
     output: Option<PathBuf>,
 
-    /// For a finding, stop after this long with the smallest input so far
-    #[arg(short = 'V', long, value_name = "SECONDS", default_value_t = 120, requires = "id")]
+    /// For each finding, stop after this long with the smallest input so far
+    #[arg(short = 'V', long, value_name = "SECONDS", default_value_t = 120, requires = "findings")]
     #[arg(value_parser = clap::value_parser!(u64).range(1..))]
     duration: u64,
 
@@ -48,6 +55,9 @@ enum Destination<'a> {
 
 /// Makes a finding's input or the queue smaller.
 pub fn run(mut options: Options) -> anyhow::Result<ExitCode> {
+    if options.all {
+        return shrink_all(&options);
+    }
     options.campaign = instance(&options)?;
     let destination = match &options.output {
         Some(path) if is_in_use(path, options.id.is_none()) => {
@@ -57,7 +67,12 @@ pub fn run(mut options: Options) -> anyhow::Result<ExitCode> {
         None => Destination::Campaign(Idle::lock(&options.campaign)?),
     };
     match &options.id {
-        Some(id) => shrink_finding(id, destination, &options)?,
+        Some(id) => {
+            let finding = findings::one(&options.campaign, id)?;
+            stop_on_signals()?;
+            let (text, json) = shrink_finding(&options.campaign, &finding, destination, &options)?;
+            if options.json { output::json(&json) } else { output::print(&text) }?;
+        }
         None => prune_queue(destination, &options)?,
     }
     Ok(ExitCode::SUCCESS)
@@ -83,19 +98,63 @@ fn is_in_use(path: &Path, wants_folder: bool) -> bool {
     path.symlink_metadata().is_ok() && !(wants_folder && is_empty_folder)
 }
 
-fn shrink_finding(id: &str, destination: Destination, options: &Options) -> anyhow::Result<()> {
-    let finding = findings::one(&options.campaign, id)?;
+fn stop_on_signals() -> anyhow::Result<()> {
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, inscio_engine::interrupt_flag().clone())?;
     }
+    Ok(())
+}
+
+/// A finding that cannot be made smaller does not keep the rest from it, but makes the command fail.
+fn shrink_all(options: &Options) -> anyhow::Result<ExitCode> {
+    let mut findings = inscio_findings::read(&options.campaign)?;
+    findings.retain(|finding| finding.status == Status::Confirmed);
+    stop_on_signals()?;
+    let mut results = Vec::new();
+    for finding in &findings {
+        if inscio_engine::interrupt_flag().load(Ordering::Relaxed) {
+            break;
+        }
+        let home = inscio_triage::home(&options.campaign, finding);
+        match shrink_finding(&home, finding, Destination::Campaign(Idle::lock(&home)?), options) {
+            Ok((text, json)) => {
+                if !options.json {
+                    output::print(&format!("{}: {text}", output::escape(&finding.id)))?;
+                }
+                results.push(json);
+            }
+            Err(error) => output::warn(&format!("{}: {error:#}", finding.id)),
+        }
+    }
+    if options.json {
+        output::json(&json!({"findings": results}))?;
+    } else if findings.is_empty() {
+        output::print("no confirmed findings\n")?;
+    }
+    anyhow::ensure!(
+        results.len() == findings.len(),
+        "only {} of {} findings were minimized\nThe others keep their inputs.",
+        results.len(),
+        findings.len()
+    );
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Gives the result as text, and as JSON. `home` is the finding's instance.
+fn shrink_finding(
+    home: &Path,
+    finding: &Finding,
+    destination: Destination,
+    options: &Options,
+) -> anyhow::Result<(String, Value)> {
     let bar = Bar::new("minimizing");
     let time = Duration::from_secs(options.duration);
     let mut progress = |length| bar.show(&format!("minimizing: {length} bytes so far"), 0, 0);
-    let shrunk = inscio_triage::shrink(&options.campaign, &finding, time, &mut progress)?;
+    let shrunk = inscio_triage::shrink(home, finding, time, &mut progress)?;
     drop(bar);
-    let saved = finding.input.as_deref().unwrap_or(&options.campaign);
+    let saved = finding.input.as_deref().unwrap_or(home);
     let (path, original) = match destination {
-        Destination::Campaign(idle) => (saved, shrunk.replace(&idle, &finding)?),
+        Destination::Campaign(idle) => (saved, shrunk.replace(&idle, finding)?),
         Destination::Elsewhere(path) => {
             let written = File::create_new(path).and_then(|mut file| file.write_all(&shrunk.input));
             written.with_context(|| format!("cannot write {}", path.display()))?;
@@ -106,25 +165,24 @@ fn shrink_finding(id: &str, destination: Destination, options: &Options) -> anyh
         output::warn("stopped with cuts still to try\nRun it again, or give it longer with -V.");
     }
     let (before, after, tries) = (shrunk.original_length, shrunk.input.len(), shrunk.tries);
-    if options.json {
-        return output::json(&json!({
-            "id": finding.id,
-            "bytes_before": before,
-            "bytes_after": after,
-            "tries": tries,
-            "repaired": shrunk.is_repaired,
-            "complete": shrunk.is_complete,
-            "repeats": shrunk.repeats,
-            "input": path.to_string_lossy(),
-            "original": original.as_deref().map(Path::to_string_lossy),
-        }));
-    }
+    let json = json!({
+        "id": finding.id,
+        "bytes_before": before,
+        "bytes_after": after,
+        "tries": tries,
+        "repaired": shrunk.is_repaired,
+        "complete": shrunk.is_complete,
+        "repeats": shrunk.repeats,
+        "input": path.to_string_lossy(),
+        "original": original.as_deref().map(Path::to_string_lossy),
+    });
     let repaired = if shrunk.is_repaired { ", with a checksum repaired" } else { "" };
-    output::print(&format!(
+    let text = format!(
         "From {before} bytes to {after} in {tries} tries{repaired}: {}\n{}",
         quote(path),
         whereabouts("input", original.as_deref())
-    ))
+    );
+    Ok((text, json))
 }
 
 fn prune_queue(destination: Destination, options: &Options) -> anyhow::Result<()> {

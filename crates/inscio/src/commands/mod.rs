@@ -1,5 +1,6 @@
 //! The commands, one to a file.
 
+pub mod add;
 pub mod call;
 pub mod completions;
 pub mod cover;
@@ -22,6 +23,8 @@ use std::process::ExitCode;
 pub enum Command {
     /// Fuzz a program
     Fuzz(Box<fuzz::Options>),
+    /// Give samples to a campaign, running or not
+    Add(add::Options),
     /// Run a program once on one input, and show what it prints and replies
     Run(Box<run::Options>),
     /// Make samples for a server from what a real client sends it
@@ -55,6 +58,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             Self::Fuzz(options) => fuzz::run(*options),
+            Self::Add(options) => add::run(options),
             Self::Run(options) => run::run(*options),
             Self::Record(options) => record::run(*options),
             Self::Cover(options) => cover::run(*options),

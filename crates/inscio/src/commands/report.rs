@@ -25,9 +25,13 @@ pub struct Options {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
 
-    /// Write the findings as SARIF 2.1.0; "-" prints them
+    /// Write the confirmed findings as SARIF 2.1.0; "-" prints them
     #[arg(long, value_name = "FILE")]
     sarif: Option<PathBuf>,
+
+    /// Put refuted findings in the page too, and unconfirmed ones in the SARIF
+    #[arg(long)]
+    all: bool,
 
     /// Time for each step that runs the program again; what is left over is named in a notice
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
@@ -63,6 +67,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         inscio_findings::read(folder)?;
     }
     let mut report = Report::open(folder)?;
+    if !options.all {
+        report.leave_out_refuted();
+    }
     fetched.iter().for_each(|fetched| report.set_source(&fetched.notice));
     check_paths()?;
 
@@ -77,7 +84,8 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     report.notices().iter().for_each(|notice| output::warn(notice));
 
     html.iter().try_for_each(|path| write(path, &report.html()))?;
-    sarif.iter().try_for_each(|path| write(path, &report.sarif()))?;
+    let log = if options.all { Report::sarif_with_unconfirmed } else { Report::sarif };
+    sarif.iter().try_for_each(|path| write(path, &log(&report)))?;
     if !paths.iter().any(|path| is_stdout(path)) {
         let line = |path: &&PathBuf| output::escape(path.as_os_str().as_encoded_bytes()) + "\n";
         output::print(&paths.iter().map(line).collect::<String>())?;

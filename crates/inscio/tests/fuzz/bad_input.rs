@@ -21,7 +21,7 @@ fn assert_refused(ran: Ran, cause: &str) {
 #[test]
 fn bad_options_are_refused() {
     let bench = bench();
-    bench.write("words", b"\"good\"\nbad\n");
+    bench.write("words", b"# words\nbad\n");
     for (options, cause) in [
         ("-i missing", "cannot read the samples at missing"),
         ("-i /dev/null", "not a regular file"),

@@ -16,6 +16,7 @@ mod self_checks;
 mod sharing;
 mod shortcuts;
 mod sizes;
+mod steering;
 mod stored;
 mod structure;
 mod ulimits;

@@ -49,7 +49,11 @@ fn its_findings_are_listed_reported_and_replayed() {
     let find = |id| findings.iter().find(|finding| finding.id == id).unwrap();
     assert!(find("6ce9a58c13").heap.is_some() && find("da145ee9a4").count == 68);
 
-    let ran = bench.inscio("report --html page.html --sarif log.sarif --fail-on-finding").exits(1);
+    let shows_refuted = |line: &str| bench.inscio(line).exits(0).stdout.contains("0b0ee4c1a8");
+    assert!(!shows_refuted("findings") && shows_refuted("findings --all"));
+    assert!(!shows_refuted("report --budget 0 --html -"));
+    let ran =
+        bench.inscio("report --all --html page.html --sarif log.sarif --fail-on-finding").exits(1);
     assert!(!ran.stderr.contains("damaged") && !ran.stderr.contains("cannot be used"), "{ran:#?}");
     let [page, log] =
         ["page.html", "log.sarif"].map(|it| fs::read_to_string(bench.path(it)).unwrap());

@@ -63,6 +63,30 @@ fn sarif_has_a_result_at_the_line_of_the_crash() {
 }
 
 #[test]
+fn sarif_has_what_github_needs_with_no_source_and_unconfirmed_findings_only_on_request() {
+    let bench = Bench::new();
+    Ran::of(bench.tool("strip").arg("shown")).exits(0);
+    bench.fuzz(SHORT).exits(0);
+    let run = &sarif(&bench)["runs"][0];
+    let (rule, result) = (&run["tool"]["driver"]["rules"][0], &run["results"][0]);
+    has(rule["fullDescription"]["text"].as_str().unwrap(), &["accesses memory"]);
+    has(rule["help"]["text"].as_str().unwrap(), &["inscio replay"]);
+    let scores =
+        [("EXPLOITABLE", "8.0"), ("PROBABLY_EXPLOITABLE", "6.0"), ("NOT_EXPLOITABLE", "3.0")];
+    let score =
+        scores.iter().find(|(level, _)| result["properties"]["severity"]["level"] == *level);
+    assert_eq!(rule["properties"]["security-severity"], score.unwrap().1);
+    assert_eq!(result["locations"][0]["physicalLocation"]["region"]["startLine"], 1);
+    let id = result["partialFingerprints"]["inscioFinding/v1"].as_str().unwrap();
+    assert_eq!(result["partialFingerprints"]["primaryLocationLineHash"], format!("{id}:1"));
+
+    let record = format!("inscio-out/default/findings/{id}.json");
+    bench.write(&record, bench.read(&record).replace("\"confirmed\"", "\"unconfirmed\""));
+    assert_eq!(sarif(&bench)["runs"][0]["results"], Value::Array(Vec::new()));
+    has(&bench.inscio("report --all --sarif -").exits(0).stdout, &[id, "\"level\": \"note\""]);
+}
+
+#[test]
 fn a_heap_bug_comes_with_where_its_block_was_allocated_and_freed() {
     let bench = Bench { program: program!("stale.c", "-g", "-O0"), command: "./stale".into() };
     fs::create_dir(bench.path("in")).unwrap();

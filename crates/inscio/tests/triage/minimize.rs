@@ -6,7 +6,7 @@ use std::process::Command;
 
 use inscio_testkit::{program, skip, tool};
 
-use crate::{Case, POKE, Ran, text_of};
+use crate::{Case, POKE, Ran, ZERO, text_of};
 
 /// An input for `guarded` in `faults.c`.
 fn with_sum(body: &[u8]) -> Vec<u8> {
@@ -34,6 +34,29 @@ fn an_input_shrinks_behind_a_length_and_a_checksum_and_the_old_one_is_kept() {
     assert_eq!(fs::read(result["original"].as_str().unwrap()).unwrap(), long);
     assert_eq!((&result["repaired"], &result["complete"]), (&true.into(), &true.into()));
     case.run("replay", &[&found.id]).exits(0).prints("reproduces");
+}
+
+#[test]
+fn all_confirmed_findings_shrink_and_one_that_is_gone_holds_up_no_other() {
+    let case = Case::faults(&[&[POKE, b" and a tail"].concat(), &[ZERO, b" and a tail"].concat()]);
+    let [poke, zero] = [b"POKE", b"ZERO"].map(|start| case.finding(start));
+    fs::write(&poke.input, "harmless").unwrap();
+    let ran =
+        case.run("minimize", &["--all", "--json"]).exits(2).says(&poke.id).says("only 1 of 2");
+    assert_eq!(ran.json()["findings"][0]["id"], zero.id);
+    assert!(fs::read(&zero.input).unwrap().len() <= ZERO.len());
+
+    fs::write(&poke.input, [POKE, b" and a tail"].concat()).unwrap();
+    case.run("minimize", &["--all", "-V", "60"]).exits(0).prints(&poke.id).prints(&zero.id);
+    assert!(fs::read(&poke.input).unwrap().len() <= POKE.len());
+}
+
+#[test]
+fn the_page_starts_with_the_worst_finding() {
+    let case = Case::faults(&[ZERO, POKE]);
+    let page = case.run("report", &["--html", "-"]).exits(0).stdout;
+    let place = |start: &[u8]| page.find(&format!("finding-{}", case.finding(start).id)).unwrap();
+    assert!(place(b"POKE") < place(b"ZERO"));
 }
 
 #[test]

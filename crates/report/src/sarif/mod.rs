@@ -1,10 +1,12 @@
 //! The findings in SARIF 2.1.0, which code-scanning services read.
 
+mod rules;
+
 use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use inscio_findings::{Kind, Status};
+use inscio_findings::Status;
 use inscio_triage::Frame;
 use inscio_triage::text::escape;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
@@ -18,9 +20,17 @@ const SCHEMA: &str =
 const NOT_IN_A_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// Refuted findings are no bugs, and are left out.
-pub(crate) fn log(report: &Report) -> Value {
-    let cases = report.cases.iter().filter(|case| case.finding.status != Status::Refuted);
+/// The confirmed findings and, `with_unconfirmed`, those too. Refuted ones are no bugs.
+pub(crate) fn log(report: &Report, with_unconfirmed: bool) -> Value {
+    let cases = report.cases.iter().filter(|case| match case.finding.status {
+        Status::Confirmed => true,
+        status => with_unconfirmed && status != Status::Refuted,
+    });
+    let rule = |kind| {
+        let own = cases.clone().filter(|case| case.finding.kind == kind);
+        let levels = own.filter_map(|case| Some(case.explanation.as_ref()?.severity.level));
+        rules::rule(kind, levels.min())
+    };
     let kinds: BTreeSet<_> = cases.clone().map(|case| case.finding.kind).collect();
     let notice =
         |text: &String| json!({"level": "warning", "message": message(&text.replace('\n', ". "))});
@@ -37,31 +47,8 @@ pub(crate) fn log(report: &Report) -> Value {
                 "executionSuccessful": true,
                 "toolExecutionNotifications": report.notices.iter().map(notice).collect::<Value>(),
             }],
-            "results": cases.map(|case| result(case, &report.program())).collect::<Value>(),
+            "results": cases.clone().map(|case| result(case, &report.program())).collect::<Value>(),
         }],
-    })
-}
-
-fn rule(kind: Kind) -> Value {
-    let weakness = match kind {
-        Kind::HeapOverflow
-        | Kind::HeapUnderflow
-        | Kind::StackBufferOverflow
-        | Kind::GlobalBufferOverflow => Some(119),
-        Kind::UninitializedValue => Some(457),
-        Kind::UseAfterFree => Some(416),
-        Kind::DoubleFree => Some(415),
-        Kind::InvalidFree => Some(763),
-        Kind::StackExhaustion => Some(674),
-        Kind::Hang | Kind::OutOfMemory => Some(400),
-        _ => None,
-    };
-    let weakness = weakness.map(|number| format!("external/cwe/cwe-{number}"));
-    let tags: Value = ["security".to_owned()].into_iter().chain(weakness).collect();
-    json!({
-        "id": kind.name(),
-        "shortDescription": {"text": kind.name().replace('-', " ")},
-        "properties": {"tags": tags},
     })
 }
 
@@ -75,7 +62,7 @@ fn result(case: &Case, program: &str) -> Value {
     let influences = case.explanation.iter().flat_map(|known| &known.influences);
     let sentences = [format!("{}: {}", finding.status, case.summary())].into_iter();
     let sentences: Vec<_> = sentences.chain(influences.map(ToString::to_string)).collect();
-    let whole_program = || json!({"physicalLocation": {"artifactLocation": file(program)}});
+    let whole_program = || json!({"physicalLocation": line_in(program, 1)});
     let stacks = case.stacks().into_iter().map(|(title, frames)| {
         let frame = |frame: &Frame| {
             json!({"location": location(frame), "module": escape(&frame.location.module)})
@@ -94,7 +81,10 @@ fn result(case: &Case, program: &str) -> Value {
         "locations": [case.place.as_ref().map_or_else(whole_program, location)],
         "stacks": stacks.collect::<Value>(),
         "attachments": attachments.collect::<Value>(),
-        "partialFingerprints": {"inscioFinding/v1": finding.id},
+        "partialFingerprints": {
+            "inscioFinding/v1": finding.id,
+            "primaryLocationLineHash": format!("{}:1", finding.id),
+        },
         "occurrenceCount": finding.count.clamp(1, i32::MAX as u64),
         "properties": {
             "status": finding.status,
@@ -110,16 +100,19 @@ fn result(case: &Case, program: &str) -> Value {
 fn location(frame: &Frame) -> Value {
     let (module, address) = (&frame.location.module, frame.location.address);
     let mut physical = match &frame.source {
-        Some(source) => {
-            json!({"artifactLocation": file(&source.file), "region": {"startLine": source.line.max(1)}})
-        }
-        None => json!({"artifactLocation": file(module)}),
+        Some(source) => line_in(&source.file, source.line.max(1).into()),
+        None => line_in(module, 1),
     };
     physical["address"] =
         json!({"absoluteAddress": address.0, "name": escape(frame.location.to_string())});
     let function =
         frame.function.iter().map(|name| json!({"name": escape(name), "kind": "function"}));
     json!({"physicalLocation": physical, "logicalLocations": function.collect::<Value>()})
+}
+
+/// GitHub shows no result without a line, so a binary has its first.
+fn line_in(path: impl AsRef<Path>, line: u64) -> Value {
+    json!({"artifactLocation": file(path), "region": {"startLine": line}})
 }
 
 fn file(path: impl AsRef<Path>) -> Value {

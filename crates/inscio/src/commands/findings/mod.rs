@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use inscio_address::Location;
 use inscio_findings::{ConfirmedBy, Finding, Kind, Origin, Repeats, Status};
+use inscio_report::units::counted;
 use inscio_triage::{Explainers, Explanation, Frame, Reproducer, Symbolizer};
 use serde::Serialize;
 
@@ -26,6 +27,10 @@ pub struct Options {
     /// Explain the finding whose id starts with this; that runs the program
     #[arg(value_name = "ID")]
     id: Option<String>,
+
+    /// List refuted findings too, as --json always does
+    #[arg(long)]
+    all: bool,
 
     /// Print one JSON object
     #[arg(long)]
@@ -72,7 +77,7 @@ struct FindingJson<'a> {
 
 /// Lists a campaign's findings, or explains some.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { output: folder, id, json, fail_on_finding, program } = options;
+    let Options { output: folder, id, all, json, fail_on_finding, program } = options;
     let needs_program =
         id.as_ref().map(|_| "explaining").or(fail_on_finding.then_some("--fail-on-finding"));
     let fetched = Fetched::open(&folder, &program, needs_program, Corpus::Samples)?;
@@ -82,12 +87,15 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         let notice = if *has_run { notice.lines().next().unwrap_or_default() } else { notice };
         output::note(&format!("{notice}\nTheir output folder is {}", output::quote(&folder)));
     }
-    let findings = match &id {
+    let mut findings = match &id {
         Some(id) => matching(&folder, id)?,
         // A verdict must not pass over a record.
         None if fail_on_finding => inscio_findings::read(&folder)?,
         None => intact(&folder)?,
     };
+    let is_hidden =
+        |it: &mut Finding| it.status == Status::Refuted && !all && !json && id.is_none();
+    let hidden = findings.extract_if(.., is_hidden).count();
     let mut explainers = Explainers::new(&folder, &findings);
     let bar = id.is_some().then(|| Bar::new("running it again"));
     let explanations: Vec<_> =
@@ -114,6 +122,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         output::print(&texts.collect::<Vec<_>>().join("\n"))?;
     } else {
         table(&findings, &explainers, fetched).print()?;
+    }
+    if hidden > 0 {
+        output::note(&format!("--all also lists {}", counted(hidden, "refuted finding")));
     }
     if id.is_none() {
         let changed = explainers.iter().flat_map(|it| it.symbolizer().changed());

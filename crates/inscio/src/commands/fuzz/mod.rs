@@ -1,6 +1,8 @@
 //! `inscio fuzz`.
 
 mod advice;
+mod afl;
+mod defaults;
 mod display;
 mod history;
 mod sharing;
@@ -18,27 +20,43 @@ use std::time::Duration;
 
 use anyhow::bail;
 use clap::ValueEnum;
-use inscio_campaign::{Event, Mode, Samples};
-use inscio_engine::{Source, Target};
+use inscio_campaign::{Event, MemoryBudget, Mode, Samples};
+use inscio_engine::{Limits, Source, Target};
 use inscio_intake::{Intake, Notice};
 use inscio_process::{machine, ulimits};
+use inscio_report::units::counted;
 use inscio_triage::Setup;
 use itertools::Itertools;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
+pub use self::defaults::{Completed, complete};
 use self::display::Display;
-use crate::output;
+use crate::output::{self, quote};
+
+const DEFAULT_OUTPUT: &str = "inscio-out";
+/// The help's headings for what a first campaign does not need.
+const SEARCH: &str = "The search";
+const RESULTS: &str = "Findings and output";
+const USAGE: &str =
+    "inscio fuzz [OPTIONS] -- PROGRAM ARGS    @@ among ARGS stands for the input file
+       inscio fuzz -i samples -- ./viewer @@    a first campaign; Ctrl-C stops it
+       inscio fuzz -o inscio-out                resumes it";
 
 /// The options of `inscio fuzz`. AFL++'s letters mean what they mean there.
 #[derive(clap::Args)]
+#[command(override_usage = USAGE)]
 pub struct Options {
     /// Good samples: a file or a folder; "-" resumes [default: start from nothing]
     #[arg(short, long, value_name = "PATH")]
     input: Option<PathBuf>,
 
-    /// The output folder; a campaign that is there already is resumed
-    #[arg(short, long, value_name = "DIR", default_value = "inscio-out")]
+    /// The output folder; a campaign that is there already is resumed, with its own program if none is named
+    #[arg(short, long, value_name = "DIR", default_value = DEFAULT_OUTPUT)]
     output: PathBuf,
+
+    /// A TOML file with long options as keys, and `command`; the command line goes before it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
 
     /// Stop after this long
     #[arg(short = 'V', long, value_name = "SECONDS", value_parser = seconds)]
@@ -53,7 +71,7 @@ pub struct Options {
     dictionary: Vec<PathBuf>,
 
     /// A grammar of the inputs, in the JSON form of AFL++'s Grammar-Mutator
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", help_heading = SEARCH)]
     grammar: Option<PathBuf>,
 
     /// Stages that get no turn, to measure what they are worth
@@ -66,7 +84,7 @@ pub struct Options {
     max_dictionary: u64,
 
     /// The random seed; with -E and -j 1, the campaign then repeats exactly
-    #[arg(short, long)]
+    #[arg(short, long, help_heading = SEARCH)]
     seed: Option<u64>,
 
     /// Workers [default: one for each core that inscio may use]
@@ -74,41 +92,48 @@ pub struct Options {
     jobs: Option<u16>,
 
     /// What to mutate
-    #[arg(long, value_enum, default_value_t)]
+    #[arg(long, value_enum, default_value_t, help_heading = SEARCH)]
     mode: ModeChoice,
 
     /// With --mode in-place or restore: the gain in coverage score, in percentage points, at which
     /// the next sample is taken
-    #[arg(long, value_name = "T", default_value_t = inscio_campaign::Options::DELTA, value_parser = points)]
+    #[arg(long, value_name = "T", default_value_t = inscio_campaign::Options::DELTA, value_parser = points, help_heading = SEARCH)]
     delta: f64,
 
     /// A shell command that reads data found in memory and prints an input that the program accepts
-    #[arg(long, value_name = "COMMAND")]
+    #[arg(long, value_name = "COMMAND", help_heading = SEARCH)]
     post_process: Option<OsString>,
 
     /// Find only crashes, and no misuse of memory that goes unnoticed
-    #[arg(long)]
+    #[arg(long, help_heading = RESULTS)]
     no_heap_check: bool,
 
     /// Turn this detector off; may be repeated
-    #[arg(long, value_enum, value_name = "NAME")]
+    #[arg(long, value_enum, value_name = "NAME", help_heading = RESULTS)]
     no_detector: Vec<DetectorChoice>,
 
     /// Exit with status 1 if there is a confirmed crash
-    #[arg(long)]
+    #[arg(long, help_heading = RESULTS)]
     fail_on_finding: bool,
 
     /// Stop at the first new confirmed crash
-    #[arg(long)]
+    #[arg(long, help_heading = RESULTS)]
     stop_on_finding: bool,
 
     /// Show progress as plain lines, even on a terminal
-    #[arg(long)]
+    #[arg(long, help_heading = RESULTS)]
     plain: bool,
 
     /// Print the summary as JSON
-    #[arg(long)]
+    #[arg(long, help_heading = RESULTS)]
     json: bool,
+
+    #[command(flatten)]
+    ignored: afl::IgnoredFlags,
+
+    /// It comes from the output folder, and not from the command line.
+    #[arg(skip)]
+    pub stored: defaults::Stored,
 
     #[command(flatten)]
     sharing: sharing::Options,
@@ -133,6 +158,11 @@ enum ModeChoice {
 /// Runs a campaign.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut campaign = options.campaign()?;
+    let mut notices = Vec::from_iter(options.ignored.notes.iter().cloned().map(Notice::Note));
+    notices.extend(options.resumption().map(Notice::Note));
+    if let Some(budget) = MemoryBudget::of_cgroup() {
+        notices.extend(options.fit(&mut campaign, budget));
+    }
     let mut intake = options.try_out(&mut campaign)?;
     let stop = inscio_engine::interrupt_flag();
     // Under `nohup` a hang-up is not meant to end us, and no stream is a terminal.
@@ -143,7 +173,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
 
     let mut display = Display::new(&campaign, options.plain);
     let instance = campaign.instance();
-    for notice in intake.notices.drain(..) {
+    for notice in notices.into_iter().chain(intake.notices.drain(..)) {
         display.take(match notice {
             Notice::Note(text) => Event::Note(text),
             Notice::Warning(text) => Event::Warning(text),
@@ -216,7 +246,10 @@ impl Options {
                 target.provide_display()?;
             }
         }
-        let mut intake = self.program.try_out(target, samples)?;
+        let mut intake = match &self.stored.setup {
+            Some(_) => inscio_intake::prepare(target, samples, false, campaign.executor)?,
+            None => self.program.try_out(target, samples)?,
+        };
         let Target { source, input_path, companions, .. } = &mut intake.target;
         if let (Some(earlier), Source::File, None) = (earlier, source, input_path) {
             let all = companions.drain(..).chain(earlier.companions);
@@ -228,6 +261,39 @@ impl Options {
         Ok(intake)
     }
 
+    /// Shows the stored command, if that is what runs.
+    fn resumption(&self) -> Option<String> {
+        let setup = self.stored.setup.as_ref()?;
+        let words = self.stored.options.iter().map(quote).chain(["--".into()]);
+        let words = words.chain(setup.command.iter().map(quote)).join(" ");
+        Some(format!("using the stored command, in {}: {words}", quote(&setup.folder)))
+    }
+
+    /// Lowers the workers and the memory of a run to what fits in `budget`, unless the user has set them.
+    fn fit(&self, campaign: &mut inscio_campaign::Options, budget: MemoryBudget) -> Option<Notice> {
+        let (cores, given) = (campaign.workers, campaign.memory_limit);
+        if self.jobs.is_none() {
+            campaign.workers = cores.min(budget.workers(given));
+        }
+        let (workers, room) = (campaign.workers, budget.run_memory(campaign.workers));
+        campaign.max_memory = campaign.max_memory.min(room);
+        let limit = format!("this cgroup may use {} MB", budget.0 >> 20);
+        if !budget.fits(workers, given.unwrap_or(room)) {
+            return Some(Notice::Warning(format!(
+                "{limit}, which inputs that fill memory may exceed, and the kernel may then end the campaign\n\
+                 Lower -j or -m, or leave them out."
+            )));
+        }
+        let is_lowered = workers < cores || given.is_none() && room < Limits::default().memory;
+        let workers = counted(workers.get(), "worker");
+        let memory = given.unwrap_or(room) >> 20;
+        is_lowered.then(|| {
+            Notice::Note(format!(
+                "{limit}, so there is room for {workers} and {memory} MB for a run"
+            ))
+        })
+    }
+
     fn campaign(&self) -> anyhow::Result<inscio_campaign::Options> {
         let function = self.program.function_to_mutate().map(|_| "--function");
         let in_memory_only = function.or(self.post_process.as_ref().map(|_| "--post-process"));
@@ -236,7 +302,11 @@ impl Options {
             bail!("{name} is for mutation in memory, which --mode input does not do\n{advice}");
         }
         let sharing = self.sharing.sharing()?;
-        let mut campaign = self.program.campaign(&self.output)?;
+        let mut campaign = match &self.stored.setup {
+            Some(setup) => self.program.campaign_on(setup.target()?, &self.output),
+            None => self.program.campaign(&self.output)?,
+        };
+        campaign.kept_options.clone_from(&self.stored.options);
         campaign.samples = match &self.input {
             None => Samples::None,
             Some(path) if path.as_os_str() == "-" => Samples::Resume,

@@ -8,14 +8,14 @@ use inscio_campaign::Sharing;
 use inscio_sync::Address;
 
 /// AFL++ allows no longer name.
-const MAX_NAME_LENGTH: usize = 32;
+const MAX_NAME_LENGTH: usize = 50;
 
 #[derive(clap::Args)]
 #[group(skip)]
 #[command(next_help_heading = "Other fuzzers")]
 pub struct Options {
     /// Be the main instance OUT/NAME, whose queue AFL++'s secondary instances read
-    #[arg(short = 'M', long, value_name = "NAME", value_parser = name, conflicts_with = "secondary")]
+    #[arg(short = 'M', long, value_name = "NAME", value_parser = main_name, conflicts_with = "secondary")]
     main: Option<String>,
 
     /// Be the instance OUT/NAME; every instance reads the queues and crashes of the others in OUT
@@ -62,6 +62,16 @@ fn name(text: &str) -> Result<String, String> {
         return Err("inscio uses that name itself; choose another".into());
     }
     Ok(text.into())
+}
+
+/// After a colon, AFL++ takes the instance's part of the deterministic stages, such as `1/2`. Workers here divide those by themselves.
+fn main_name(text: &str) -> Result<String, String> {
+    let Some((before, part)) = text.split_once(':') else { return name(text) };
+    let numbers = part.split_once('/').map(|(own, all)| (own.parse::<u32>(), all.parse::<u32>()));
+    match numbers {
+        Some((Ok(own), Ok(all))) if (1..=all).contains(&own) => name(before),
+        _ => Err("write it as NAME, or as in main:1/2".into()),
+    }
 }
 
 fn pause(text: &str) -> Result<Duration, &'static str> {
