@@ -173,6 +173,11 @@ impl Queue {
         Ok(Some(contents.push(file, parent, depth, input)))
     }
 
+    /// Makes the files of the entries from `index` on survive a power cut.
+    pub fn flush_from(&self, index: usize) -> Result<()> {
+        Ok((index..self.len()).try_for_each(|at| self.instance.flush(&self.get(at).file.path))?)
+    }
+
     /// Puts a shorter input that reaches the same code in the place of `entry`'s.
     pub fn replace(&self, entry: &QueueEntry, input: &[u8]) -> Result<()> {
         self.instance.write(&entry.file.path, input, Flush::Later)?;

@@ -17,6 +17,8 @@ use crate::lock::lock;
 
 /// While more than these wait, the worker does nothing else.
 const MAX_WAITING: usize = 16;
+/// The first input for a stack may crash in the fuzzer alone, so a second one waits too.
+const MAX_WITH_ONE_STACK: usize = 2;
 
 /// A real input, and how it has crashed in the fuzzer.
 pub(crate) struct Crash {
@@ -28,7 +30,7 @@ pub(super) struct WaitingCrash {
     crash: Arc<Crash>,
     /// `None` for a crash of no known group until it is the oldest: those before it may turn out to be its group.
     trial: Option<Trial>,
-    /// How many inputs have crashed with the same stack since. They are only counted.
+    /// How many more inputs have crashed with the same stack. They are only counted.
     copies: u64,
     /// It makes a stop wait.
     _confirming: Arc<()>,
@@ -40,8 +42,9 @@ impl Evaluator {
     /// Has a mutant's crash confirmed: now, if the turn has time left and no other crash waits.
     pub(super) fn confirm(&mut self, input: &[u8], fault: &Fault) -> Result<()> {
         let is_same = |it: &Fault| (it.signal, &it.frames) == (fault.signal, &fault.frames);
-        if let Some(same) = self.waiting_crashes.iter_mut().find(|it| is_same(&it.crash.fault)) {
-            same.copies += 1;
+        let mut same = self.waiting_crashes.iter_mut().filter(|it| is_same(&it.crash.fault));
+        if let Some(last) = same.nth(MAX_WITH_ONE_STACK - 1) {
+            last.copies += 1;
             return Ok(());
         }
         let Some(input) = self.reportable(input)? else { return Ok(()) };

@@ -220,7 +220,9 @@ impl Heap {
             None => {
                 let reach = Reach::of(evaluator, &input, TAINT)?;
                 let focus = reach.as_ref().map(size_offsets).unwrap_or_default();
-                lock(&testcase.learnt).size_offsets = Some(focus.clone());
+                let learnt = &mut *lock(&testcase.learnt);
+                // The search for chunks goes by these too.
+                (learnt.size_offsets, learnt.chunks) = (Some(focus.clone()), None);
                 let edits = edits(&input, &focus);
                 (focus, edits, REST)
             }

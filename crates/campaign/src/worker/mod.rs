@@ -138,8 +138,11 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     } else if options.needs_snapshot() && evaluator.executor.inspector().is_none() {
         return Err(Error::NeedsSnapshot);
     }
-    let has_stopped = take_turns(&mut evaluator, id, importer)?;
-    evaluator.finish_confirming()?;
+    let turns = take_turns(&mut evaluator, id, importer);
+    // Plain runs need none of the processes that may have failed.
+    let confirmed = evaluator.finish_confirming();
+    let has_stopped = turns?;
+    confirmed?;
     if has_stopped { Ok(None) } else { restart(evaluator).map(Some) }
 }
 
@@ -149,7 +152,7 @@ fn take_turns(
     id: WorkerId,
     mut importer: Option<Importer>,
 ) -> Result<bool> {
-    let mut added = id.is_first().then(|| Added::start(evaluator)).transpose()?;
+    let mut added = id.is_first().then(Added::new);
     let (shared, stages) = (evaluator.shared.clone(), stages::for_mode(evaluator));
     let (mut team, mut counts) =
         (Team::new(stages, evaluator, id.seed(shared.options.seed)), CorpusCounts::default());

@@ -14,6 +14,13 @@ use crate::{Error, Event, Result};
 /// value shows which of them it came from.
 const BLANK: &[u8] = b"abcdefghijklmnopqrstuvwxyz0123456789 ABCDEFGHIJKLMNOPQRSTUVWXYZ\n";
 
+/// When a sample is taken. Once other workers have copied the limits, none can be raised for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Start,
+    Fuzzing,
+}
+
 /// Takes in the queue and `samples`, and fits the limits to them.
 pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()> {
     let shared = evaluator.shared.clone();
@@ -21,9 +28,10 @@ pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()>
     for path in samples.iter().take_while(|_| !shared.should_stop()) {
         let input = fs::read(path).map_err(|cause| Error::Samples { path: path.clone(), cause })?;
         if !shared.queue.contains(&input) {
-            take_sample(evaluator, &input, path)?;
+            take_sample(evaluator, &input, path, Phase::Start)?;
         }
     }
+    super::added::take_all(evaluator)?;
     if shared.should_stop() {
         if evaluator.corpus.len() > 0 {
             shared.note_modules(evaluator.executor.unmetered().modules());
@@ -33,7 +41,7 @@ pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()>
     if evaluator.corpus.len() == 0 {
         shared.tell(Event::Note("no good sample, so starting from a line of text".into()));
         let blank = &BLANK[..BLANK.len().min(shared.max_input())];
-        if let Some(ending) = try_sample(evaluator, blank, Path::new("nothing"))? {
+        if let Some(ending) = try_sample(evaluator, blank, Path::new("nothing"), Phase::Start)? {
             return Err(Error::NoGoodSample { ending });
         }
     }
@@ -51,18 +59,29 @@ pub(super) fn load(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()>
 }
 
 /// Puts the sample from the file at `path` in the queue, or tells the user why not.
-pub(super) fn take_sample(evaluator: &mut Evaluator, input: &[u8], path: &Path) -> Result<()> {
-    if let Some(ending) = try_sample(evaluator, input, path)? {
+pub(super) fn take_sample(
+    evaluator: &mut Evaluator,
+    input: &[u8],
+    path: &Path,
+    phase: Phase,
+) -> Result<()> {
+    if let Some(ending) = try_sample(evaluator, input, path, phase)? {
         let warning = format!("not mutating the sample {}: the program {ending}", path.display());
-        evaluator.shared.tell(Event::Warning(warning));
+        evaluator.shared.tell_once(warning.clone(), || Event::Warning(warning));
     }
     Ok(())
 }
 
 /// Puts a sample in the queue, or says how the program ends on it.
-fn try_sample(evaluator: &mut Evaluator, input: &[u8], path: &Path) -> Result<Option<String>> {
+fn try_sample(
+    evaluator: &mut Evaluator,
+    input: &[u8],
+    path: &Path,
+    phase: Phase,
+) -> Result<Option<String>> {
     let mut outcome = evaluator.executor.run_generously(input)?;
     while outcome.status == Status::OutOfMemory
+        && phase == Phase::Start
         && evaluator.executor.limits.raise_memory(&evaluator.shared.options)
     {
         outcome = evaluator.executor.run_generously(input)?;

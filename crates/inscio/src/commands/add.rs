@@ -68,7 +68,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         output::json(&json!({"added": samples.len()}))?;
     } else {
         output::print(&format!(
-            "Added {}. A running campaign takes new samples within seconds; to resume this one:\n  \
+            "Added {}. A running campaign takes new samples by itself; to resume this one:\n  \
              inscio fuzz -o {}\n",
             inscio_report::units::counted(samples.len(), "sample"),
             quote(&options.output)

@@ -46,10 +46,12 @@ fn the_next_start_takes_added_files_and_removes_none_that_it_has_not_saved() {
     let bench = lengths();
     bench.inscio("add inscio-out in").exits(2).says("inscio-out");
     bench.fuzz("-i in -E 1").exits(0);
+    bench.write("inscio-out/default/queue/id:000001,src:000000,op:havoc", b"ba");
     bench.write("more/good", b"twelve bytes");
     bench.write("more/crash", b"more than twelve bytes");
     bench.inscio("add inscio-out more/missing").exits(2).says("more/missing");
     bench.inscio("add inscio-out in more").exits(0);
+    assert!(bench.inscio("minimize inscio-out").exits(0).stdout.contains("Kept 1 of 2"));
     let ran = bench.fuzz("-E 10 --mode input").exits(0);
     ran.says("3-crash: the program crashes").says("has the bytes of 1-sample already");
     assert_eq!(samples_in_queue(&bench), [&b"ab"[..], b"twelve bytes"]);
@@ -63,7 +65,9 @@ fn with_no_program_a_campaign_resumes_with_its_own_from_any_folder() {
     let bench = lengths();
     bench.inscio("fuzz -E 10").exits(2).says("no program was named");
     bench.write("words", b"\"a token that is longer than twelve bytes\"");
-    bench.inscio("fuzz -i in -S one -G 12 -x words -j 1 -E 10 -- ./lengths @@").exits(0);
+    bench
+        .inscio("fuzz -i in -S one -G 12 -x words --post-process cat -j 1 -E 10 -- ./lengths @@")
+        .exits(0);
     let resume = |options: &str| {
         let line = format!("fuzz -o ../inscio-out -j 1 -s 1 --fail-on-finding {options}");
         Ran::of(bench.bare_command().current_dir(bench.path("in")).args(line.split_whitespace()))
@@ -71,6 +75,9 @@ fn with_no_program_a_campaign_resumes_with_its_own_from_any_folder() {
     // No input is long enough to crash for as long as the first start's limit holds.
     let ran = resume("-E 5000").exits(0).says("resuming the campaign").says("-- ./lengths @@");
     ran.says(&format!("--dictionary={}", bench.path("words").display()));
+    resume("-E 10")
+        .exits(0)
+        .says(&format!("--post-process 'cd {} && cat' --", bench.program.folder().display()));
     resume("-E 10 --env A=b").exits(2).says("--env changes how the program runs");
     resume("-E 1000000 --stop-on-finding -G 100").exits(1);
     assert!(!bench.path("inscio-out/default").exists());

@@ -98,6 +98,13 @@ impl Pruned {
         let queue = idle.instance.path(Part::Queue);
         let other = idle.instance.place_for_original(&queue)?;
         self.write(&other)?;
+        // Any other file is a sample that the campaign has yet to take.
+        for item in fs::read_dir(&queue).map_err(Error::reading(&queue))?.flatten() {
+            if item.path().is_file() && SavedInput::parse(&item.path()).is_none() {
+                fs::copy(item.path(), other.join(item.file_name()))
+                    .map_err(Error::writing(&other))?;
+            }
+        }
         // In one step where the file system can, so that there is a whole queue at every moment.
         if renameat2(AT_FDCWD, &queue, AT_FDCWD, &other, RenameFlags::RENAME_EXCHANGE).is_ok() {
             return Ok(Some(other));

@@ -228,21 +228,21 @@ impl Line {
                 quote(first.file_name().unwrap_or_default())
             ),
         };
-        for long in OF_PROGRAM {
+        let setup = Setup::load(instance)?;
+        for long in OF_PROGRAM.into_iter().chain(setup.calls_library.then_some("function")) {
             ensure!(
                 self.values(long).is_empty(),
                 "--{long} changes how the program runs, but none is named\n\
                  Name it after two dashes, or leave out --{long} to resume with the stored command."
             );
         }
-        let setup = Setup::load(instance)?;
         self.add(setup.options.clone(), Vec::new());
         let executor =
             (setup.executor != Choice::Auto).then(|| setup.executor.as_ref().to_lowercase().into());
         let is_named = name.is_none() && instance != own.root();
         let more: [(&str, Option<OsString>); 3] = [
             ("--executor", executor),
-            ("--post-process", setup.post_process.clone()),
+            ("--post-process", setup.post_process.as_ref().map(|it| run_in(&setup.folder, it))),
             ("--secondary", instance.file_name().filter(|_| is_named).map(Into::into)),
         ];
         let more = more
@@ -266,6 +266,13 @@ impl Line {
     }
 }
 
+/// The shell command `line`, so that it runs in `folder` wherever the campaign is resumed.
+fn run_in(folder: &Path, line: &OsStr) -> OsString {
+    let start = format!("cd {} && ", quote(folder));
+    let has_start = line.as_bytes().starts_with(start.as_bytes());
+    if has_start { line.into() } else { [OsStr::new(&start), line].join(OsStr::new("")) }
+}
+
 /// `option` with `value` as one word. A relative path is taken to start in `folder`.
 fn word(option: &Arg, value: &OsStr, folder: &Path) -> OsString {
     let long = option.get_long().unwrap_or_default();
@@ -276,7 +283,7 @@ fn word(option: &Arg, value: &OsStr, folder: &Path) -> OsString {
         "library" => value.as_bytes().contains(&b'/'),
         // This one is a path as the program sees it.
         "input-path" => false,
-        "sync" => !value.to_string_lossy().contains("://"),
+        "sync" => !["://", "file:"].iter().any(|it| value.to_string_lossy().contains(it)),
         _ => option.get_value_parser().type_id() == TypeId::of::<PathBuf>(),
     };
     match (option.get_action().takes_values(), is_path) {

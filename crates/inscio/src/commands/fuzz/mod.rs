@@ -87,7 +87,7 @@ pub struct Options {
     #[arg(short, long, help_heading = SEARCH)]
     seed: Option<u64>,
 
-    /// Workers [default: one for each core that inscio may use]
+    /// Workers [default: one for each core that inscio may use, as far as memory allows]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
 
@@ -264,7 +264,10 @@ impl Options {
     /// Shows the stored command, if that is what runs.
     fn resumption(&self) -> Option<String> {
         let setup = self.stored.setup.as_ref()?;
-        let words = self.stored.options.iter().map(quote).chain(["--".into()]);
+        let writable = setup.writable.iter().map(|it| format!("--allow-write {}", quote(it)));
+        let encoder = self.post_process.iter().map(|it| format!("--post-process {}", quote(it)));
+        let words = self.stored.options.iter().map(quote).chain(writable).chain(encoder);
+        let words = words.chain(["--".into()]);
         let words = words.chain(setup.command.iter().map(quote)).join(" ");
         Some(format!("using the stored command, in {}: {words}", quote(&setup.folder)))
     }
@@ -273,6 +276,8 @@ impl Options {
     fn fit(&self, campaign: &mut inscio_campaign::Options, budget: MemoryBudget) -> Option<Notice> {
         let (cores, given) = (campaign.workers, campaign.memory_limit);
         if self.jobs.is_none() {
+            // With `-m none`, not even one worker would fit.
+            let given = given.filter(|&given| budget.fits(NonZeroUsize::MIN, given));
             campaign.workers = cores.min(budget.workers(given));
         }
         let (workers, room) = (campaign.workers, budget.run_memory(campaign.workers));
@@ -289,7 +294,7 @@ impl Options {
         let memory = given.unwrap_or(room) >> 20;
         is_lowered.then(|| {
             Notice::Note(format!(
-                "{limit}, so there is room for {workers} and {memory} MB for a run"
+                "{limit}, so there is room for {workers} and {memory} MB for a run; -j and -m set these"
             ))
         })
     }
