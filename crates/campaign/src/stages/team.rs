@@ -77,11 +77,11 @@ impl Team {
         self.stages.iter().position(|stage| stage.name == HAVOC).filter(|_| self.owed > MAX_OWED)
     }
 
-    /// Spends a turn on the crashes that wait to be confirmed.
+    /// Spends a turn on the crashes that wait to be confirmed. Havoc then gets one turn, and not its third of the
+    /// time: that would find more crashes, and keep all other stages waiting.
     pub fn confirm(&mut self, evaluator: &mut Evaluator) -> Result<()> {
-        let started = effort::now();
         effort::within(MAX_TURN, || evaluator.confirm_waiting())?;
-        self.owed += (effort::now() - started) / (HAVOC_SHARE - 1);
+        self.owed = self.owed.max(MAX_OWED + 1);
         Ok(())
     }
 
