@@ -23,6 +23,7 @@
 //! are plain; its inputs and its finding are whatever somebody wrote.
 
 mod address;
+mod bundle;
 mod error;
 mod log;
 mod marker;

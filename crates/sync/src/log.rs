@@ -124,9 +124,7 @@ impl Cursor {
         take: &mut dyn FnMut(u64, &BTreeSet<PackName>) -> Result<()>,
     ) -> Result<Step> {
         if !self.has_arrived {
-            if self.ahead.is_empty() {
-                self.ahead = log.pages(store, self.page)?;
-            }
+            self.ahead(store, log)?;
             self.page = self.ahead.front().copied().unwrap_or(self.page);
             if let Some(&next) = self.ahead.get(1) {
                 take(self.page, &log.list(store, self.page)?)?;
@@ -150,6 +148,25 @@ impl Cursor {
         self.page += 1;
         self.seen.clear();
         Ok(Step::Behind)
+    }
+
+    /// The pages that it has yet to read, if it has never got to the last.
+    pub fn ahead(&mut self, store: &Store, log: Log) -> Result<&VecDeque<u64>> {
+        if !self.has_arrived && self.ahead.is_empty() {
+            self.ahead = log.pages(store, self.page)?;
+        }
+        Ok(&self.ahead)
+    }
+
+    /// Passes over the pages ahead up to `last`.
+    pub fn skip(&mut self, last: u64) {
+        self.ahead.retain(|&page| page > last);
+        self.page = self.ahead.front().copied().unwrap_or(self.page);
+    }
+
+    /// The page that it is at. It has left all earlier ones for good.
+    pub fn page(&self) -> u64 {
+        self.page
     }
 
     /// The page to write to once it is at the end, and how many packs that has room for.

@@ -1,8 +1,9 @@
 //! Reads a store without joining it, and without writing to it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 
+use crate::bundle::Bundles;
 use crate::log::Object;
 use crate::store::PARALLEL_REQUESTS;
 use crate::{Error, Log, Pack, Result, Store, marker};
@@ -14,12 +15,24 @@ pub fn read(
     log: Log,
     take: &mut dyn FnMut(Pack) -> ControlFlow<()>,
 ) -> Result<usize> {
-    if marker::read(store)?.is_none() {
-        return Err(Error::NoCampaign { store: store.name.clone() });
-    }
+    let identity =
+        marker::read(store)?.ok_or_else(|| Error::NoCampaign { store: store.name.clone() })?;
+    let mut bundles = (log == Log::Corpus).then(|| Bundles::list(store, &identity)).transpose()?;
     let (mut taken, mut bad) = (HashSet::new(), 0);
-    for page in log.pages(store, 0)? {
-        let mut names = Vec::from_iter(log.list(store, page)?);
+    let (mut ahead, mut listings) = (log.pages(store, 0)?, BTreeMap::new());
+    while let Some(&page) = ahead.front() {
+        if let Some(bundles) = bundles.as_mut().filter(|_| !listings.contains_key(&page))
+            && let Some(bundle) = bundles.take(store, &ahead)?
+        {
+            let mut new = bundle.packs().filter(|(name, ..)| taken.insert(*name));
+            if new.any(|(_, pack, _)| take(pack).is_break()) {
+                return Ok(bad);
+            }
+            listings.clone_from(bundle.pages());
+        }
+        ahead.pop_front();
+        let names = listings.remove(&page).map_or_else(|| log.list(store, page), Ok)?;
+        let mut names = Vec::from_iter(names);
         names.retain(|name| !taken.contains(name));
         for names in names.chunks(PARALLEL_REQUESTS) {
             for (object, &name) in log.fetch(store, page, names)?.into_iter().zip(names) {

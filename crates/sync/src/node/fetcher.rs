@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use crate::bundle::Bundle;
 use crate::log::Object;
 use crate::pack::PackName;
 use crate::store::PARALLEL_REQUESTS;
@@ -84,6 +85,20 @@ impl Fetcher {
             }
         }
         result
+    }
+
+    /// Keeps the packs of `bundle`, and [takes](Self::take) any others that its pages have.
+    pub fn take_bundle(
+        &mut self,
+        store: &Store,
+        bundle: &Bundle,
+        put_off: &mut BTreeSet<PackPlace>,
+    ) -> Result<()> {
+        for (name, _, bytes) in bundle.packs().filter(|it| !self.mirror.has(Log::Corpus, it.0)) {
+            self.mirror.add(Log::Corpus, name, bytes, false)?;
+        }
+        let mut pages = bundle.pages().iter();
+        pages.try_for_each(|(&page, names)| self.take(store, (Log::Corpus, page), names, put_off))
     }
 
     /// Tries a few of the packs that were `put_off`.

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use self::fetcher::Fetcher;
 use self::state::NodeState;
+use crate::bundle::{self, Bundles};
 use crate::log::Step;
 use crate::members::Members;
 use crate::pack::PackName;
@@ -44,6 +45,8 @@ pub struct Node {
     met_at: Option<Instant>,
     /// Packs that the store has not been seen to have, since it was found to have lost some.
     unseen: HashSet<(Log, PackName)>,
+    /// Listed once, on its first way through the corpus.
+    bundles: Option<Bundles>,
 }
 
 impl Node {
@@ -53,8 +56,9 @@ impl Node {
         let state = NodeState::load(&fetcher.mirror, &mut fetcher.warnings)?;
         let name = crate::plain_name(name);
         let members = Members::new(&name, state.random, every);
-        let (saved, met_at, unseen) = Default::default();
-        let mut node = Self { name, store, every, state, saved, fetcher, members, met_at, unseen };
+        let (saved, met_at, unseen, bundles) = Default::default();
+        let mut node =
+            Self { name, store, every, state, saved, fetcher, members, met_at, unseen, bundles };
         if node.state.is_refilling || node.mirror().held_and_lost().0 < node.state.packs {
             node.start_over();
         }
@@ -179,6 +183,10 @@ impl Node {
             is_done = is_done.and_then(|so_far| Ok(so_far && self.send(log, until)?));
         }
         self.state.is_refilling = !self.unseen.is_empty();
+        if is_done.as_ref().is_ok_and(|&is_done| is_done) {
+            // If that fails, new nodes only make more requests.
+            let _ = self.merge(until);
+        }
         self.save()?;
         is_done
     }
@@ -187,6 +195,11 @@ impl Node {
     /// time, and leave the outbox once they are listed.
     fn follow(&mut self, log: Log, until: Instant, sent: &[PackName]) -> Result<bool> {
         loop {
+            while log == Log::Corpus && self.take_bundle()? {
+                if Instant::now() >= until {
+                    return Ok(false);
+                }
+            }
             let Self { store, state, fetcher, unseen, .. } = self;
             let mut take = |page, names: &BTreeSet<PackName>| {
                 names.iter().for_each(|&name| _ = unseen.remove(&(log, name)));
@@ -206,6 +219,37 @@ impl Node {
                 return Ok(step == Step::AtEnd);
             }
         }
+    }
+
+    /// Gets the next pages of the corpus from a bundle, if that can be done.
+    fn take_bundle(&mut self) -> Result<bool> {
+        let Self { store, state, fetcher, unseen, bundles, .. } = self;
+        // Only the pages themselves show what the store has lost.
+        let Some(identity) = state.store.as_ref().filter(|_| unseen.is_empty()) else {
+            return Ok(false);
+        };
+        let cursor = &mut state.cursors[Log::Corpus as usize];
+        let ahead = cursor.ahead(store, Log::Corpus)?;
+        if bundles.is_none() && ahead.len() as u64 > bundle::MIN_PAGES {
+            *bundles = Some(Bundles::list(store, identity)?);
+        }
+        let bundle = bundles.as_mut().map(|it| it.take(store, ahead)).transpose()?.flatten();
+        let Some(bundle) = bundle else { return Ok(false) };
+        fetcher.take_bundle(store, &bundle, &mut state.put_off)?;
+        bundle.pages().keys().next_back().into_iter().for_each(|&last| cursor.skip(last));
+        Ok(true)
+    }
+
+    /// One node merges the pages that all have left.
+    fn merge(&mut self, until: Instant) -> Result<()> {
+        let end = self.state.cursors[Log::Corpus as usize].page();
+        let is_due = end.saturating_sub(self.state.merged) >= bundle::MIN_PAGES
+            && self.members.share().place == 0;
+        if let Some(identity) = self.state.store.as_ref().filter(|_| is_due) {
+            let bundles = Bundles::list(&self.store, identity)?;
+            self.state.merged = bundles.extend(&self.store, self.mirror(), end, until)?;
+        }
+        Ok(())
     }
 
     fn send(&mut self, log: Log, until: Instant) -> Result<bool> {
@@ -260,7 +304,8 @@ impl Node {
         self.mirror().forget_losses();
         self.unseen = self.mirror().names().into_iter().collect();
         self.state.is_refilling = !self.unseen.is_empty();
-        (self.state.cursors, self.state.put_off) = Default::default();
+        (self.state.cursors, self.state.put_off, self.state.merged, self.bundles) =
+            Default::default();
         self.fetcher.start_over();
     }
 

@@ -38,6 +38,9 @@ pub(super) struct NodeState {
     /// How many packs the cursors take the mirror to have.
     #[serde(default)]
     pub packs: usize,
+    /// The page of the corpus before which all are known to be merged into bundles.
+    #[serde(default)]
+    pub merged: u64,
 }
 
 impl NodeState {

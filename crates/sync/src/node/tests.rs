@@ -74,6 +74,73 @@ fn a_round_costs_the_same_however_much_the_store_holds_and_after_a_restart() {
     assert_eq!(costs, [[5, 10, 8]; 2]);
 }
 
+/// What a new node gets, and how many requests that takes. A reader that does not join must get the same.
+fn newcomer(cluster: &Cluster, name: &str) -> (usize, u64) {
+    let mut node = cluster.node(name);
+    node.greet().unwrap();
+    while !node.pull().unwrap() {}
+    let (requests, mut read) = (node.requests(), 0);
+    let mut count = |_| {
+        read += 1;
+        std::ops::ControlFlow::Continue(())
+    };
+    crate::read(&node.store, Log::Corpus, &mut count).unwrap();
+    assert!(node.requests() <= 2 * requests);
+    assert_eq!(delivered(&node).len(), read);
+    (read, requests)
+}
+
+fn bundles(cluster: &Cluster) -> Vec<PathBuf> {
+    inscio_folder::list(&cluster.path("store/merged")).unwrap()
+}
+
+#[test]
+fn a_new_node_gets_a_long_history_in_few_requests() {
+    let cluster = Cluster::new();
+    let mut writer = cluster.node("writer");
+    let large = |byte| Pack::of_inputs("any", vec![vec![byte; 300 << 10]]);
+    writer.publish(&large(0)).unwrap();
+    for hundred in 0..10 {
+        publish(&mut writer, 100 * hundred..100 * (hundred + 1));
+        round(&mut writer);
+    }
+    let (packs, requests) = newcomer(&cluster, "first");
+    assert!(packs == 1001 && requests < 4 * 33 + 15, "{packs} {requests}");
+    assert_eq!(bundles(&cluster).len(), 1);
+
+    for byte in 0..200 {
+        writer.publish(&Pack::of_inputs("any", vec![vec![byte; 100 << 10]])).unwrap();
+    }
+    publish(&mut writer, 1000..1400);
+    round(&mut writer);
+    let (packs, requests) = newcomer(&cluster, "second");
+    assert!(packs == 1601 && requests < 4 * 33 + 20, "{packs} {requests}");
+    assert!(bundles(&cluster).len() > 1);
+}
+
+#[test]
+fn a_bundle_that_is_damaged_or_out_of_date_costs_only_requests() {
+    let (cluster, mut random) = (Cluster::new(), fastrand::Rng::with_seed(1));
+    let mut writer = cluster.node("writer");
+    publish(&mut writer, 0..170);
+    round(&mut writer);
+    let path = bundles(&cluster).swap_remove(0);
+    let sound = fs::read(&path).unwrap();
+    for number in 0..12 {
+        let (mut bytes, at) = (sound.clone(), random.usize(..sound.len()));
+        bytes[at] ^= random.u8(1..8);
+        bytes.truncate(if random.bool() { at } else { sound.len() });
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(newcomer(&cluster, &format!("node{number}")).0, 170);
+    }
+    fs::write(&path, sound).unwrap();
+    fs::remove_dir_all(cluster.path("store/corpus")).unwrap();
+    let mut other = cluster.node("z");
+    publish(&mut other, 1000..1200);
+    round(&mut other);
+    assert_eq!(newcomer(&cluster, "last").0, 200);
+}
+
 #[test]
 fn a_pack_written_to_a_page_that_readers_have_left_still_reaches_them() {
     let cluster = Cluster::new();

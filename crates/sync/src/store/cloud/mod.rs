@@ -4,6 +4,7 @@ mod connect;
 mod failure;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::path::Path as Key;
@@ -30,10 +31,8 @@ impl CloudStore {
         bucket: &Bucket,
         variables: impl IntoIterator<Item = (String, String)>,
     ) -> Result<Self> {
-        let is_wanted = |(name, value): &(String, String)| {
-            !value.is_empty() && connect::is_setting(bucket.cloud, name)
-        };
-        let variables: Vec<_> = variables.into_iter().filter(is_wanted).collect();
+        let mut variables = Vec::from_iter(variables::translate(bucket, variables));
+        variables.retain(|(name, _)| connect::is_setting(bucket.cloud, name));
         let failures = Failures::new(name.into(), bucket.cloud, &variables);
         let client = connect::client(bucket, &variables).map_err(|it| failures.refused(&it))?;
         let root = Key::parse(&bucket.path).map_err(|it| failures.refused(&it.to_string()))?;
