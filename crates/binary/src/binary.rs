@@ -23,9 +23,10 @@ pub struct Options {
 }
 
 impl Default for Options {
-    /// The user's cache folder and the system's debug files.
+    /// The user's cache folder, the system's debug files, and those that were downloaded.
     fn default() -> Self {
-        Self { cache: cache_folder(), debug_folders: vec!["/usr/lib/debug".into()] }
+        let debug_folders = ["/usr/lib/debug".into()].into_iter().chain(Self::downloads());
+        Self { cache: cache_folder(), debug_folders: debug_folders.collect() }
     }
 }
 
@@ -33,6 +34,12 @@ impl Options {
     /// Uses nothing but the file itself.
     pub fn isolated() -> Self {
         Self { cache: None, debug_folders: Vec::new() }
+    }
+
+    /// The folder for the debug files that come from a server.
+    #[doc(hidden)]
+    pub fn downloads() -> Option<PathBuf> {
+        Some(cache_folder()?.join("debug"))
     }
 
     /// The file with the DWARF of the module at `path`: itself, or a separate debug file.

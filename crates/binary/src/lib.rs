@@ -17,6 +17,7 @@
 mod analysis;
 mod binary;
 mod cache;
+mod diff;
 mod dot;
 mod error;
 mod flow;
@@ -26,6 +27,7 @@ mod load;
 mod metrics;
 mod names;
 mod observed;
+mod option_names;
 mod recover;
 mod routines;
 mod score;
@@ -35,15 +37,20 @@ mod weights;
 mod words;
 
 pub use binary::{Binary, Options};
+pub use diff::{Change, Difference};
 pub use dot::Drawing;
 pub use error::Error;
 pub use function::Function;
 pub use listing::Listing;
 #[doc(hidden)]
 pub use listing::intel_formatter;
+#[doc(hidden)]
+pub use load::BuildId;
 pub use metrics::{Metric, Metrics};
 pub use names::demangle;
 pub use observed::Observed;
+#[doc(hidden)]
+pub use option_names::OptionName;
 pub use score::{Marked, Ranked, Scorer, Scoring};
 #[doc(hidden)]
 pub use symbols::symbols_at;

@@ -9,6 +9,7 @@ use crate::load::Image;
 use crate::{Binary, Function};
 
 const MAX_QUOTED_STRING: usize = 40;
+const MAX_COMPARED_STRING: usize = 1024;
 
 /// The formatter for instructions that are shown to the user.
 pub fn intel_formatter() -> IntelFormatter {
@@ -53,7 +54,9 @@ impl<'a> Listing<'a> {
         intel_formatter().format(instruction, &mut text);
         if let Some(function) = self.referent(instruction) {
             text += &format!(" <{}>", function.label());
-        } else if let Some(string) = self.string(instruction) {
+        } else if let Some(string) =
+            self.taken_address(instruction).and_then(|it| self.string(it, MAX_QUOTED_STRING))
+        {
             text += &format!(" ; \"{}\"", string.escape_ascii());
         } else if inscio_semantics::is_implicit_loop(instruction) {
             text += " ; implicit loop";
@@ -67,7 +70,7 @@ impl<'a> Listing<'a> {
     }
 
     /// The address that stands in `instruction` itself.
-    fn operand(&self, instruction: &Instruction) -> Option<u64> {
+    pub(crate) fn operand(&self, instruction: &Instruction) -> Option<u64> {
         if instruction.is_ip_rel_memory_operand() {
             Some(instruction.ip_rel_memory_address())
         } else if self.image.is_fixed && instruction.mnemonic() == Mnemonic::Mov {
@@ -77,12 +80,33 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// The start of the text whose address `instruction` takes.
-    fn string(&self, instruction: &Instruction) -> Option<&[u8]> {
+    /// The constant text whose address `instruction` takes.
+    #[doc(hidden)]
+    pub fn text_at(&self, instruction: &Instruction) -> Option<&'a [u8]> {
+        self.constant_text(self.taken_address(instruction)?)
+    }
+
+    /// The text at `address`, if the program cannot change it.
+    pub(crate) fn constant_text(&self, address: u64) -> Option<&'a [u8]> {
+        let image = self.image;
+        // The bytes of a pointer may all be letters.
+        let holds_pointer = image.is_fixed
+            && image.pointer(address).is_some_and(|it| (image.base..image.end).contains(&it));
+        let text = self.string(address, MAX_COMPARED_STRING);
+        text.filter(|_| image.is_constant(address) && !holds_pointer)
+    }
+
+    /// The address that `instruction` puts in a register or in memory.
+    fn taken_address(&self, instruction: &Instruction) -> Option<u64> {
         let is_address = instruction.mnemonic() == Mnemonic::Lea
             || instruction.mnemonic() == Mnemonic::Mov && !instruction.is_ip_rel_memory_operand();
-        let bytes = self.image.bytes_at(self.operand(instruction).filter(|_| is_address)?);
-        let string = bytes[..bytes.len().min(MAX_QUOTED_STRING)].split(|&byte| byte == 0).next()?;
+        self.operand(instruction).filter(|_| is_address)
+    }
+
+    /// Up to `length` bytes of the text at `address`.
+    fn string(&self, address: u64, length: usize) -> Option<&'a [u8]> {
+        let bytes = self.image.bytes_at(address);
+        let string = bytes[..bytes.len().min(length)].split(|&byte| byte == 0).next()?;
         let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
         (!string.is_empty() && string.iter().all(is_text)).then_some(string)
     }

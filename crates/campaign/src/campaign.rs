@@ -100,7 +100,7 @@ fn run_once(
         binaries: Default::default(),
         modules: Default::default(),
         scored_modules: Default::default(),
-        chosen_function: Default::default(),
+        aim: Default::default(),
         corpus: Default::default(),
         plan: Default::default(),
         postponed: Default::default(),

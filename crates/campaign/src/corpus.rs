@@ -30,6 +30,8 @@ const LENGTH_OFFSET: u128 = 16;
 const FAVOURED_WEIGHT: f64 = 8.0;
 const RARITY_WEIGHT: f64 = 24.0;
 const NOTABLE_WEIGHT: f64 = 3.0;
+/// That of one which is promoted.
+const PROMOTED_WEIGHT: f64 = 100.0;
 /// What the corpus of buffers may hold.
 const MAX_BUFFER_BYTES: usize = 128 << 20;
 /// What a cull takes for each edge and each testcase.
@@ -54,6 +56,8 @@ pub(crate) struct Testcase {
     length: AtomicUsize,
     /// How many testcases hit the rarest edge that it is favoured for; 0 if it is not favoured.
     rarity: AtomicU32,
+    /// Whether it comes near to what the campaign is aimed at.
+    is_promoted: AtomicBool,
 }
 
 /// What stages have found out about a testcase, so that no stage or worker has to do so again.
@@ -70,6 +74,8 @@ pub(crate) struct Learnt {
     pub chunks: Option<(usize, Arc<[Chunk]>)>,
     /// Whether it has been searched for buffers, or was made by encoding one.
     pub needs_no_search: bool,
+    /// Whether the custom mutators' post-processing leaves it as it is.
+    pub is_mended: Option<bool>,
     /// For each task, how many windows of it have been taken.
     pub windows: Vec<(&'static str, usize)>,
 }
@@ -120,14 +126,19 @@ impl Testcase {
         self.rarity.load(Relaxed) > 0
     }
 
-    /// Whether it is worth an analysis: it is a sample, or it reached new code.
+    /// Whether it is worth an analysis: it is a sample, it reached new code, or it is promoted.
     pub fn is_notable(&self) -> bool {
-        self.new_edges > 0 || self.entry.is_sample()
+        self.new_edges > 0 || self.entry.is_sample() || self.is_promoted.load(Relaxed)
+    }
+
+    pub fn fav_factor(&self) -> u128 {
+        fav_factor(self.cost(), self.length())
     }
 
     /// Its share of the mutation, where the plainest testcase has 1.
     pub fn weight(&self) -> f64 {
         match self.rarity.load(Relaxed) {
+            _ if self.is_promoted.load(Relaxed) => PROMOTED_WEIGHT,
             0 if self.is_notable() => NOTABLE_WEIGHT,
             0 => 1.0,
             rarity => FAVOURED_WEIGHT + RARITY_WEIGHT / f64::from(rarity).sqrt(),
@@ -146,12 +157,16 @@ impl Testcase {
         };
     }
 
-    /// Samples first, then by new code for the cost, as an analysis takes time in step with the run.
+    /// Promoted ones first, then samples, then by new code for the cost, as an analysis takes time in step with the run.
     fn priority(&self) -> u64 {
         const FRACTION_BITS: u32 = 32;
         let new_code =
             (u64::from(self.new_edges) << FRACTION_BITS) / (self.cost() + SINGLE_RUN_OVERHEAD);
-        if self.entry.is_sample() { u64::MAX - self.cost() } else { new_code }
+        match (self.is_promoted.load(Relaxed), self.entry.is_sample()) {
+            (true, _) => u64::MAX - self.cost(),
+            (_, true) => u64::MAX / 2 - self.cost(),
+            _ => new_code,
+        }
     }
 }
 
@@ -322,6 +337,20 @@ impl Corpus {
         *known = (*known).max(Some(max_cost));
     }
 
+    /// Has `testcase` go first for every task that it still waits for, and get more of the mutation.
+    pub fn promote(&self, testcase: &Testcase) {
+        if testcase.is_promoted.swap(true, Relaxed) {
+            return;
+        }
+        for Backlog { by_priority, .. } in lock(&self.contents).backlogs.values_mut() {
+            let waiting = by_priority.len();
+            by_priority.retain(|&(_, at)| at != testcase.position);
+            by_priority.extend(
+                (by_priority.len() < waiting).then(|| (testcase.priority(), testcase.position)),
+            );
+        }
+    }
+
     /// Puts a testcase that was taken for `task` in line again, behind the notable ones.
     pub fn put_back(&self, task: &'static str, testcase: &Testcase) {
         lock(&self.contents)
@@ -371,6 +400,7 @@ impl Contents {
             length: length.into(),
             // If it alone reaches some edges, the next cull would favour it anyway.
             rarity: u32::from(new_edges > 0).into(),
+            is_promoted: false.into(),
         });
         self.testcases.push(testcase.clone());
         testcase
@@ -389,7 +419,7 @@ impl Contents {
                 new_edges += 1;
             } else {
                 let rival = &self.testcases[edge.top_rated];
-                if fav_factor(rival.cost(), rival.length()) <= own_factor {
+                if rival.fav_factor() <= own_factor {
                     continue;
                 }
                 match self.top_rated.get_mut(&edge.top_rated) {

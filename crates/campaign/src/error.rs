@@ -127,6 +127,17 @@ pub enum Error {
     )]
     Foreign { path: PathBuf },
 
+    #[error(
+        "the program loads no library that is named like {}\n\
+         Give the earlier build the name of the later one, which is among these: {loaded}",
+        old.display()
+    )]
+    NoLaterBuild { old: PathBuf, loaded: String },
+
+    #[doc(hidden)]
+    #[error(transparent)]
+    Mutator(#[from] inscio_mutator::Error),
+
     #[error(transparent)]
     Sync(#[from] inscio_sync::Error),
 

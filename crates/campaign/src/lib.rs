@@ -5,6 +5,7 @@
 //! worker's own, and keeps those that reach something new. The workers share the `queue` on disk, the
 //! `corpus` that says what is known of each input, the dictionary and the findings.
 
+mod aim;
 mod binaries;
 mod campaign;
 mod corpus;
@@ -34,6 +35,7 @@ mod supervisor;
 mod time_shares;
 mod worker;
 
+pub use aim::AimedFunction;
 pub use campaign::{run, samples_of};
 pub use error::{Error, Result};
 #[doc(hidden)]

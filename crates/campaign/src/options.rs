@@ -61,6 +61,16 @@ pub struct Options {
     pub mode: Mode,
     /// The name or address of the function to mutate in memory, in place of the best-ranked.
     pub function: Option<String>,
+    /// Further ones.
+    pub more_functions: Vec<String>,
+    /// Earlier builds of the program or of its libraries. The search is aimed at what differs from them.
+    pub changed_since: Vec<PathBuf>,
+    /// Libraries with AFL++'s custom mutator functions. Only inscio's own executable can run them.
+    #[doc(hidden)]
+    pub mutators: Vec<PathBuf>,
+    /// Whether they alone make mutants.
+    #[doc(hidden)]
+    pub only_custom_mutators: bool,
     /// The halting point's `t`: the gain in coverage score, in percentage points, at which
     /// in-memory fuzzing moves on to the next sample.
     pub delta: f64,
@@ -105,6 +115,10 @@ impl Options {
             workers: std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN),
             mode: Mode::Auto,
             function: None,
+            more_functions: Vec::new(),
+            changed_since: Vec::new(),
+            mutators: Vec::new(),
+            only_custom_mutators: false,
             delta: Self::DELTA,
             post_process: None,
             checks_heap: true,
@@ -114,7 +128,15 @@ impl Options {
 
     /// Whether the user has asked for what only the snapshot executor can do.
     pub(crate) fn needs_snapshot(&self) -> bool {
-        matches!(self.mode, Mode::InPlace | Mode::Restore) || self.function.is_some()
+        matches!(self.mode, Mode::InPlace | Mode::Restore) || self.names_functions()
+    }
+
+    pub(crate) fn named_functions(&self) -> impl Iterator<Item = &str> {
+        self.function.iter().chain(&self.more_functions).map(String::as_str)
+    }
+
+    pub(crate) fn names_functions(&self) -> bool {
+        self.named_functions().next().is_some()
     }
 
     /// The folder in the output folder where the campaign keeps its files.

@@ -58,6 +58,8 @@ pub struct Progress {
     pub imported: usize,
     /// Those that have run to their end under the detectors since this start.
     pub checked: usize,
+    /// Those whose way to the functions that the campaign is aimed at has been looked at since this start.
+    pub aim_checked: usize,
     /// Those that have not run to the program's end since this start.
     pub postponed: usize,
     /// Those that together reach every probe at the least cost.

@@ -56,6 +56,10 @@ impl QueueEntry {
         self.file.name()
     }
 
+    pub fn path(&self) -> &Path {
+        &self.file.path
+    }
+
     pub fn is_from_store(&self) -> bool {
         self.file.is_from_store()
     }
@@ -97,6 +101,11 @@ impl Queue {
         Ok(Self { instance, contents: contents.into() })
     }
 
+    /// The instance that it belongs to.
+    pub fn instance(&self) -> &Instance {
+        &self.instance
+    }
+
     pub fn len(&self) -> usize {
         lock(&self.contents).entries.len()
     }
@@ -126,14 +135,9 @@ impl Queue {
                 entries[first..].iter().take_while(|it| it.file.number == file.number);
             numbered.any(|it| it.file.path.file_name() == file.path.file_name())
         };
-        let items = std::fs::read_dir(self.instance.path(Part::Queue)).into_iter().flatten();
-        let shown = items
-            .map_while(Result::ok)
-            .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."));
-        shown
-            .map(|it| it.path())
-            .filter(|path| !SavedInput::parse(path).is_some_and(is_entry))
-            .collect()
+        let mut files = inscio_folder::list(&self.instance.path(Part::Queue)).unwrap_or_default();
+        files.retain(|path| !SavedInput::parse(path).is_some_and(is_entry));
+        files
     }
 
     /// Saves `input`, found after `time`, unless the queue has it already.

@@ -7,13 +7,14 @@ use std::sync::mpsc::Sender;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
-use inscio_address::{FileAddress, ModuleMap};
+use inscio_address::ModuleMap;
 use inscio_binary::Binary;
 use inscio_engine::{Choice, Diversion, ModuleBlocks};
 use inscio_findings::{Finding, Findings, Kind};
 use inscio_triage::Socket;
 use rustc_hash::FxHashSet;
 
+use crate::aim::Aim;
 use crate::binaries::Binaries;
 use crate::corpus::{Corpus, Testcase};
 use crate::dictionary::Dictionary;
@@ -80,8 +81,8 @@ pub(crate) struct Shared {
     pub modules: Mutex<BTreeSet<PathBuf>>,
     /// The modules whose blocks count for the score C.
     pub scored_modules: OnceLock<Vec<ModuleBlocks>>,
-    /// The module and the address of `--function`.
-    pub chosen_function: OnceLock<(PathBuf, FileAddress)>,
+    /// Set before the stages start, if the options aim at any function.
+    pub aim: OnceLock<Aim>,
     pub dictionary: Mutex<Dictionary>,
     pub grammar: Option<Arc<Grammar>>,
     /// The counts that workers report. The rest of a `Progress` is filled in when it is shown.

@@ -13,12 +13,13 @@ use std::time::{Duration, Instant};
 
 use inscio_findings::Finding;
 
+use crate::aim::Aim;
 use crate::dictionary::Dictionary;
 use crate::folder::{AflFiles, Evidence, Folder, State};
 use crate::limits::RunLimits;
 use crate::lock::lock;
 use crate::shared::{Message, Shared, WorkerId};
-use crate::{Error, Event, Progress, Result, worker};
+use crate::{AimedFunction, Error, Event, Progress, Result, worker};
 
 /// How often the stop flag is looked at, and progress is told.
 const TICK: Duration = Duration::from_millis(100);
@@ -47,6 +48,8 @@ pub struct Summary {
     pub target: inscio_engine::Target,
     /// Every finding, those of earlier starts too.
     pub findings: Vec<Finding>,
+    /// The functions that it was aimed at.
+    pub aimed: Vec<AimedFunction>,
 }
 
 /// How one start of a campaign has ended.
@@ -280,8 +283,10 @@ impl<'a> Supervisor<'a> {
         target.watch = Default::default();
         let findings =
             self.shared.findings.list().into_iter().map(|it| folder.shown_finding(it)).collect();
+        let aimed = self.shared.aim.get().map(Aim::report).unwrap_or_default();
+        let folder = folder.instance.present_name();
         Ok(Ending {
-            summary: Summary { progress, folder: folder.instance.present_name(), target, findings },
+            summary: Summary { progress, folder, target, findings, aimed },
             runs: self.shared.runs.load(Ordering::Relaxed),
             tokens: (self.workers.are_stale && self.workers.running == 0)
                 .then(|| std::mem::take(&mut *lock(&self.shared.dictionary))),

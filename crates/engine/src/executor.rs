@@ -184,6 +184,14 @@ pub struct Fault {
     pub exception: Option<u32>,
 }
 
+impl Fault {
+    /// Whether `other` has the same signal and the same frames.
+    #[doc(hidden)]
+    pub fn has_stack_of(&self, other: &Self) -> bool {
+        (self.signal, &self.frames) == (other.signal, &other.frames)
+    }
+}
+
 /// What a run reached that no earlier one had.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Novelty {

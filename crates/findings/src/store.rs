@@ -165,8 +165,10 @@ impl Store {
 
     /// Removes what was kept of a group while it was not confirmed, and its record too if `merged`.
     pub(crate) fn tidy(&mut self, key: Key, merged: bool) {
-        let record = merged.then_some(FindingFile::Record);
-        for file in record.into_iter().chain([FindingFile::Input, FindingFile::Experiment]) {
+        let record = merged.then_some([FindingFile::Record, FindingFile::Severity]);
+        for file in
+            record.into_iter().flatten().chain([FindingFile::Input, FindingFile::Experiment])
+        {
             self.changes.push(Change::Remove(self.path(key, file)));
         }
     }

@@ -105,7 +105,7 @@ pub fn remove_drafts(folder: &Path) {
 }
 
 /// The paths in `folder` that are not hidden, in order.
-pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(folder).map_err(Error::reading(folder))? {
         let entry = entry.map_err(Error::reading(folder))?;

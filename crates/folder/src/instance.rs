@@ -11,12 +11,14 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::files::{self, flush_path};
 use crate::{Error, Flush, Result};
 
 /// What AFL++ calls an instance that was given no name.
 const DEFAULT_NAME: &str = "default";
+const LOCK_RETRY_DELAY: Duration = Duration::from_millis(50);
 
 /// A file or folder that an instance may have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +37,8 @@ pub enum Part {
     Suspects,
     /// The files that lie beside each input.
     Companions,
+    /// What a custom mutator has made inputs of the queue from, each named by its input's hash.
+    Unprocessed,
     /// A node's copy of its store.
     Sync,
     FuzzerStats,
@@ -63,6 +67,7 @@ impl Part {
             Self::Originals => "originals",
             Self::Suspects => "suspects",
             Self::Companions => "companions",
+            Self::Unprocessed => "unprocessed",
             Self::Sync => "sync",
             Self::FuzzerStats => "fuzzer_stats",
             Self::PlotData => "plot_data",
@@ -84,6 +89,8 @@ pub enum FindingFile {
     Input,
     /// What repeats a crash that was seen only in memory.
     Experiment,
+    /// The severity of a crash, where it takes a run to tell.
+    Severity,
 }
 
 impl FindingFile {
@@ -92,6 +99,7 @@ impl FindingFile {
             Self::Record => "json",
             Self::Input => "input",
             Self::Experiment => "experiment",
+            Self::Severity => "severity",
         }
     }
 }
@@ -153,7 +161,13 @@ impl Instance {
     /// Locks it, and removes the drafts that a kill has left. `None` if another has the lock.
     pub fn lock(&self) -> io::Result<Option<Lock>> {
         let folder = File::open(&self.root)?;
-        match folder.try_lock() {
+        let mut result = folder.try_lock();
+        if result.is_err() {
+            // Someone may only be asking whether it is locked.
+            std::thread::sleep(LOCK_RETRY_DELAY);
+            result = folder.try_lock();
+        }
+        match result {
             Err(TryLockError::WouldBlock) => return Ok(None),
             result => result?,
         }
@@ -161,6 +175,12 @@ impl Instance {
             files::remove_drafts(folder);
         }
         Ok(Some(Lock { _folder: folder }))
+    }
+
+    /// Whether a campaign, or another command, has its lock.
+    pub fn is_locked(&self) -> bool {
+        let folder = File::open(&self.root);
+        folder.is_ok_and(|it| matches!(it.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 
     /// The way to its files. If it is held open, that is valid in this process only.
@@ -175,6 +195,14 @@ impl Instance {
             return self.given.clone();
         }
         self.root.canonicalize().unwrap_or_else(|_| self.given.clone())
+    }
+
+    /// What the user and other processes call `path`, if that lies in it.
+    pub fn present_path(&self, path: &Path) -> PathBuf {
+        match path.strip_prefix(&self.root) {
+            Ok(rest) => self.present_name().iter().chain(rest).collect(),
+            Err(_) => path.into(),
+        }
     }
 
     /// Whether it was removed while it was held open.

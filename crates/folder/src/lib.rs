@@ -20,7 +20,7 @@ mod versions;
 pub use afl::{PLOT_HEADER, PlotRow};
 pub use error::{Error, Result};
 pub use files::{
-    Draft, Flush, draft_file, draft_folder, read, read_regular, remove_drafts, write_whole,
+    Draft, Flush, draft_file, draft_folder, list, read, read_regular, remove_drafts, write_whole,
 };
 pub use instance::{FindingFile, Instance, Lock, Part};
 pub use names::{Provenance, SavedInput};

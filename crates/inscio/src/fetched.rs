@@ -208,14 +208,19 @@ fn run_here(mut campaign: inscio_campaign::Options, claims: &[FetchedClaim]) -> 
     let folder = campaign.output.clone();
     let theirs = claims.iter().find_map(|it| it.claim.extension.as_ref());
     campaign.target.extension = campaign.target.extension.or(theirs.map(Into::into));
-    campaign.workers = NonZeroUsize::MIN;
-    campaign.sharing.only_catches_up = true;
     campaign.sharing.foreign = vec![folder.join(CORPUS)];
     campaign.sharing.foreign_crashes = vec![folder.join(CRASHES)];
     let samples = folder.join(SAMPLES);
     if fs::read_dir(&samples).is_ok_and(|mut files| files.next().is_some()) {
         campaign.samples = Samples::At(samples);
     }
+    catch_up(campaign)
+}
+
+/// Has `campaign` run its samples and what it imports, and confirm what fails, with no fuzzing.
+pub fn catch_up(mut campaign: inscio_campaign::Options) -> anyhow::Result<()> {
+    campaign.workers = NonZeroUsize::MIN;
+    campaign.sharing.only_catches_up = true;
     inscio_campaign::run(campaign, inscio_engine::interrupt_flag(), &mut |event| {
         if let Event::Warning(text) = event {
             output::warn(&text);

@@ -2,6 +2,7 @@
 
 mod bar;
 mod commands;
+mod debuginfod;
 mod fetched;
 mod output;
 mod overwrite;
@@ -9,6 +10,7 @@ mod profile;
 mod program;
 mod scope;
 mod sizes;
+mod verdict;
 
 use std::process::ExitCode;
 

@@ -78,10 +78,10 @@ pub struct Options {
     #[arg(long, value_name = "FILE", conflicts_with_all = ["command", "source"])]
     pub library: Option<PathBuf>,
 
-    /// With --library, the function that gets the input. Without, the one that `fuzz` mutates in
-    /// memory, in place of the ranking's choice
+    /// With --library, the function that gets the input. Without, one that `fuzz` aims at and
+    /// mutates in memory, in place of the ranking's choice; may be repeated
     #[arg(long, value_name = "NAME|ADDRESS")]
-    pub function: Option<String>,
+    pub function: Vec<String>,
 
     /// With --library, a call such as 'parser = create(0)' or 'parse(parser, data, size)'; repeat it for
     /// each, in order
@@ -135,9 +135,9 @@ impl Options {
         !self.command.is_empty() || self.library.is_some()
     }
 
-    /// The function that the user wants mutated in memory.
-    pub fn function_to_mutate(&self) -> Option<String> {
-        self.function.clone().filter(|_| self.library.is_none())
+    /// The functions that the user wants mutated in memory.
+    pub fn functions_to_mutate(&self) -> &[String] {
+        if self.library.is_none() { &self.function } else { &[] }
     }
 
     /// The program as the options describe it, checked but not yet tried.
@@ -158,8 +158,12 @@ impl Options {
             Some(library) => {
                 let library = &call::locate(library);
                 inscio_binary::size::check(library)?;
+                anyhow::ensure!(
+                    self.function.len() <= 1,
+                    "with --library, only one --function gets the input\nGive each of several as a --call."
+                );
                 let (function, takes) = match &self.call[..] {
-                    [] => (self.function.clone(), self.takes),
+                    [] => (self.function.first().cloned(), self.takes),
                     calls => (Some(calls.join("; ")), Some(Takes::Calls)),
                 };
                 call::command(library, function.as_deref(), takes, &invocation.environment)?

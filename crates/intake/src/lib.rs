@@ -10,6 +10,7 @@
 
 mod capture;
 mod companions;
+mod cut;
 mod display;
 mod error;
 mod sanitizer;
@@ -39,6 +40,8 @@ pub struct Intake {
     pub notices: Vec<Notice>,
     /// The folder with those conversations.
     conversations: Option<TempDir>,
+    /// That with the samples which were cut short.
+    starts: Option<TempDir>,
 }
 
 /// Tries `target` on some of its `samples`. Its source is found too if that `is_open`.
@@ -74,7 +77,8 @@ pub fn prepare_build(target: Target) -> Result<Target> {
 
 impl Intake {
     fn new(target: Target, samples: Vec<PathBuf>) -> Self {
-        let mut intake = Self { target, samples, notices: Vec::new(), conversations: None };
+        let mut intake =
+            Self { target, samples, notices: Vec::new(), conversations: None, starts: None };
         intake.look_for_sanitizer(&[]);
         intake
     }

@@ -1,4 +1,4 @@
-//! A campaign's findings and coverage as one HTML page, or as SARIF.
+//! A campaign's findings and coverage as one HTML page, as Markdown, or as SARIF.
 //!
 //! ```no_run
 //! use std::time::Duration;
@@ -11,10 +11,16 @@
 //! ```
 
 mod html;
+mod markdown;
+mod outlook;
 mod report;
 mod sarif;
+mod status;
 mod survey;
 mod totals;
 pub mod units;
 
+pub use outlook::{Outlook, Verdict};
 pub use report::{Report, Watcher};
+pub use status::CampaignStatus;
+pub use survey::{Obstacle, ObstacleKind};

@@ -1,10 +1,14 @@
 //! Gathers what a report says.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use inscio_findings::{Finding, Status};
-use inscio_triage::{Explainers, Explanation, Frame, Reproducer, Setup, reproduce};
+use inscio_triage::{
+    Assessment, Build, Explainers, Explanation, Frame, Reproducer, Setup, reproduce,
+};
 
 use crate::survey::Survey;
 use crate::totals::Totals;
@@ -12,6 +16,9 @@ use crate::units::counted;
 
 /// Is told of a long step: its name, how many of its parts are done, and how many it has or 0.
 pub type Watcher<'a> = &'a dyn Fn(&str, usize, usize);
+
+/// How many findings the page shows, and so how many are explained.
+pub(crate) const MAX_SHOWN: usize = 300;
 
 /// What is known of one campaign. Whatever cannot be had becomes a notice.
 pub struct Report {
@@ -21,6 +28,9 @@ pub struct Report {
     pub(crate) cases: Vec<Case>,
     pub(crate) survey: Option<Survey>,
     pub(crate) notices: Vec<String>,
+    /// Whether the user has asked for one finding.
+    is_of_one: bool,
+    build: OnceLock<Option<Build>>,
 }
 
 /// A finding, and what more is known of it.
@@ -29,10 +39,15 @@ pub(crate) struct Case {
     pub stack: Vec<Frame>,
     /// The innermost frame outside the runtime libraries.
     pub place: Option<Frame>,
+    pub severity: Option<Assessment>,
+    /// Whether the user has marked it as known.
+    pub is_known: bool,
     pub explanation: Option<Explanation>,
     pub reproducer: Option<Reproducer>,
     /// The shell line that gives its input to the program.
     pub command: Option<String>,
+    /// A name for a copy of its input, and the line for that.
+    pub portable_command: Option<(PathBuf, String)>,
 }
 
 impl Report {
@@ -55,26 +70,50 @@ impl Report {
         }));
 
         let explainers = Explainers::new(output, &findings);
+        let mut targets = HashMap::new();
         let cases = findings.into_iter().map(|finding| {
-            let explainer = explainers.of(&finding);
-            let target = explainer.setup().ok().and_then(|setup| setup.target().ok());
+            let (explainer, home) = (explainers.of(&finding), explainers.home(&finding));
+            let target = || explainer.setup().ok().and_then(|setup| setup.target().ok());
+            let target = targets.entry(home).or_insert_with(target).as_ref();
             Case {
                 stack: explainer.symbolizer().stack(&finding),
                 place: explainer.symbolizer().place(&finding),
+                severity: Assessment::of(output, &finding),
+                is_known: false,
                 explanation: None,
-                reproducer: Reproducer::find(explainers.home(&finding), &finding),
-                command: target.and_then(|target| reproduce::finding(&target, &finding)),
+                reproducer: Reproducer::find(home, &finding),
+                command: target.and_then(|target| reproduce::finding(target, &finding)),
+                portable_command: target.map(|target| reproduce::portable(target, &finding)),
                 finding,
             }
         });
-        Ok(Self {
+        let mut report = Self {
             output: output.into(),
             setup,
             totals: Totals::read(output),
             cases: cases.collect(),
             survey: None,
             notices,
-        })
+            is_of_one: false,
+            build: OnceLock::new(),
+        };
+        report.sort();
+        Ok(report)
+    }
+
+    fn sort(&mut self) {
+        self.cases.sort_by_key(|case| Assessment::order(&case.finding, case.severity.as_ref()));
+    }
+
+    /// Leaves out every finding but the one with this `id`.
+    pub fn keep_only(&mut self, id: &str) {
+        self.cases.retain(|case| case.finding.id == id);
+        self.is_of_one = true;
+    }
+
+    /// Has the page show the findings whose id `is_known` as such.
+    pub fn set_known(&mut self, is_known: impl Fn(&str) -> bool) {
+        self.cases.iter_mut().for_each(|case| case.is_known = is_known(&case.finding.id));
     }
 
     /// Says in a first notice where the folder has come from. That also explains a missing setup.
@@ -88,13 +127,12 @@ impl Report {
         self.cases.retain(|case| case.finding.status != Status::Refuted);
     }
 
-    /// Runs the findings again to explain them, the surest first, until `time` is spent. The confirmed
-    /// crashes are then in order of severity.
+    /// Runs the findings that the page shows again to explain them, the worst first, until `time` is spent.
     pub fn explain(&mut self, time: Duration, watcher: Watcher) {
         let findings = self.cases.iter().map(|case| &case.finding);
         let (mut explainer, started) = (Explainers::new(&self.output, findings), Instant::now());
-        let total = self.cases.len();
-        for (done, case) in self.cases.iter_mut().enumerate() {
+        let total = self.cases.len().min(MAX_SHOWN);
+        for (done, case) in self.cases[..total].iter_mut().enumerate() {
             if started.elapsed() >= time {
                 let left = counted(total - done, "finding");
                 self.notices.push(format!("there was no time to explain {left}\nRaise --budget."));
@@ -103,14 +141,14 @@ impl Report {
             watcher("explaining findings", done, total);
             let explanation = explainer.explain(&case.finding);
             case.stack.clone_from(&explanation.stack);
+            if case.finding.is_confirmed_crash()
+                && (case.severity.is_none() || explanation.gaps.is_empty())
+            {
+                case.severity = Some(explanation.severity.into());
+            }
             case.explanation = Some(explanation);
         }
-        let confirmed =
-            self.cases.iter().take_while(|case| case.finding.is_confirmed_crash()).count();
-        self.cases[..confirmed].sort_by_key(|case| {
-            let level = case.explanation.as_ref().map(|known| known.severity.level);
-            (level.is_none(), level)
-        });
+        self.sort();
     }
 
     /// Runs the queue again until `time` is spent, for the ranking and the sample in the HTML page.
@@ -139,6 +177,12 @@ impl Report {
         crate::html::page(self).into_string()
     }
 
+    /// The confirmed findings as text for a bug tracker; or the one that was kept, whatever its status.
+    pub fn markdown(&self) -> String {
+        let is_wanted = |case: &&Case| case.finding.status == Status::Confirmed || self.is_of_one;
+        crate::markdown::text(self, &Vec::from_iter(self.cases.iter().filter(is_wanted)))
+    }
+
     /// The confirmed findings as a SARIF 2.1.0 log.
     pub fn sarif(&self) -> String {
         format!("{:#}\n", crate::sarif::log(self, false))
@@ -147,6 +191,12 @@ impl Report {
     /// The same with the unconfirmed ones too, as notes.
     pub fn sarif_with_unconfirmed(&self) -> String {
         format!("{:#}\n", crate::sarif::log(self, true))
+    }
+
+    /// The packages of the program, and of the modules on the findings' stacks.
+    pub(crate) fn build(&self) -> Option<&Build> {
+        let findings = self.cases.iter().map(|case| &case.finding);
+        self.build.get_or_init(|| Some(Build::of(self.setup.as_ref()?, findings))).as_ref()
     }
 
     /// The base name of the program or library, not escaped.

@@ -7,6 +7,8 @@ use std::path::Path;
 
 use inscio_folder::{Instance, Part, PlotRow, SavedInput};
 
+use crate::Outlook;
+
 /// The counts and queues of all instances together, and the history of the first.
 pub(crate) struct Totals {
     /// Each instance's `fuzzer_stats`.
@@ -15,16 +17,14 @@ pub(crate) struct Totals {
     pub rows: Vec<PlotRow>,
     /// In order of number.
     pub queue: Vec<SavedInput>,
+    /// Whether a campaign is at work in any of them.
+    pub is_running: bool,
 }
 
 impl Totals {
     /// Whatever is missing or damaged reads as empty.
     pub fn read(output: &Path) -> Self {
-        let mut instances = Instance::having(output, Part::Setup);
-        if instances.is_empty() {
-            let default = Instance::named(output, None);
-            instances.push(if default.root().is_dir() { default } else { Instance::at(output) });
-        }
+        let instances = instances(output);
         let inputs = |it: &Instance| SavedInput::list(&it.path(Part::Queue)).unwrap_or_default();
         let (first, others) = (&instances[0], &instances[1..]);
         let mut queue = inputs(first);
@@ -34,8 +34,23 @@ impl Totals {
             let mut known: HashSet<_> = queue.iter().map(hash).collect();
             queue.extend(others.iter().flat_map(inputs).filter(|input| known.insert(hash(input))));
         }
-        let stats = instances.iter().map(Instance::stats).collect();
-        Self { stats, rows: first.plot_rows(), queue }
+        Self { queue, ..Self::without_queue(output) }
+    }
+
+    pub fn without_queue(output: &Path) -> Self {
+        let instances = instances(output);
+        let (stats, rows) =
+            (instances.iter().map(Instance::stats).collect(), instances[0].plot_rows());
+        Self {
+            stats,
+            rows,
+            queue: Vec::new(),
+            is_running: instances.iter().any(Instance::is_locked),
+        }
+    }
+
+    pub fn outlook(&self) -> Outlook {
+        Outlook::from_rows(&self.rows, self.probe_kind())
     }
 
     /// A value in the first instance's `fuzzer_stats`.
@@ -71,4 +86,14 @@ impl Totals {
     pub fn probe_kind(&self) -> &'static str {
         if self.stat("target_mode") == Some("debugger") { "blocks" } else { "edges" }
     }
+}
+
+/// At least one.
+fn instances(output: &Path) -> Vec<Instance> {
+    let mut instances = Instance::having(output, Part::Setup);
+    if instances.is_empty() {
+        let default = Instance::named(output, None);
+        instances.push(if default.root().is_dir() { default } else { Instance::at(output) });
+    }
+    instances
 }

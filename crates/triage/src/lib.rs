@@ -14,11 +14,13 @@
 //!
 //! Names, symbols and output in what it gives are the tested program's own, and not escaped.
 
+mod build;
 mod error;
 mod explain;
 mod gdb;
 mod halt;
 mod instances;
+mod known;
 mod minimize;
 mod replay;
 pub mod reproduce;
@@ -29,14 +31,18 @@ mod socket;
 mod symbols;
 pub mod text;
 
+pub use build::{Build, ModuleBuild};
 pub use error::{Error, Result};
 pub use explain::{
-    Access, AccessKind, Block, Cause, Crash, Explainer, Explanation, Influence, Level, Line,
-    Quantity, Register, Severity,
+    Access, AccessKind, Assessment, Block, Cause, Crash, Explainer, Explanation, Influence, Level,
+    Line, Quantity, Register, Severity,
 };
 pub use gdb::{Debuggee, Standing};
 pub use instances::{Explainers, home};
+pub use known::Known;
 pub use minimize::{Idle, Pruned, Shrunk, shrink};
+#[doc(hidden)]
+pub use minimize::{needed_inputs, shrink_keeping_blocks};
 pub use replay::{Replayed, Replayer, Way};
 pub use reproducer::Reproducer;
 pub use setup::{ModuleFile, Setup};

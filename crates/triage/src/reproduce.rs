@@ -3,7 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bstr::ByteSlice;
 use inscio_engine::{Source, Target};
@@ -34,6 +34,22 @@ pub(crate) fn tool_for(finding: &Finding) -> Option<&'static str> {
 pub fn finding(target: &Target, finding: &Finding) -> Option<String> {
     let tool = tool_for(finding);
     finding.input.as_ref().map(|input| under(tool, target, input))
+}
+
+/// For someone who has a copy of `finding`'s input: the name to give that, and the line that shows the finding.
+pub fn portable(target: &Target, finding: &Finding) -> (PathBuf, String) {
+    let name = PathBuf::from(input_name(target.extension.as_deref()));
+    let mut target = target.clone();
+    target.folder = None;
+    let line = under(tool_for(finding), &target, &name);
+    (name, line)
+}
+
+/// What a copy of an input with this `extension` is called.
+pub(crate) fn input_name(extension: Option<&OsStr>) -> OsString {
+    let extension = extension.into_iter().filter(|extension| !extension.is_empty());
+    extension
+        .fold("input".into(), |name: OsString, extension| [&*name, extension].join(".".as_ref()))
 }
 
 /// A line that gives the file at `input` to `target` as the campaign gave its inputs.

@@ -3,6 +3,7 @@
 //! A campaign saves a [`Setup`] at every start, so that `findings`, `replay`, `minimize` and
 //! `report` need no command line. The file and its format belong to `inscio_folder`.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use inscio_engine::{Choice, Limits, Scope, Source, Target};
+use inscio_findings::Finding;
 use inscio_folder::setup::{OsText, StoredModule, StoredScope, StoredSetup};
 use inscio_folder::{Flush, Instance, Part};
 use inscio_process::{Companion, Invocation, Launcher, Root};
@@ -166,6 +168,21 @@ impl Setup {
             self.calls_library && path == &self.program || Some(path) == self.unpacked.as_ref()
         };
         self.modules.iter().filter(move |module| !is_ours(&module.path))
+    }
+
+    /// The program or the tested library, and then the modules on the stacks of `findings`.
+    pub fn modules_of<'a>(
+        &self,
+        findings: impl IntoIterator<Item = &'a Finding>,
+    ) -> Vec<&ModuleFile> {
+        let frames = findings.into_iter().flat_map(|finding| &finding.frames);
+        let names: HashSet<&str> = frames.map(|frame| &frame.module[..]).collect();
+        let library = self.command.get(2).filter(|_| self.calls_library);
+        let main = library.map_or(&*self.program, Path::new).canonicalize().ok();
+        let is_main = |module: &ModuleFile| Some(&module.path) == main.as_ref();
+        let needed =
+            self.tested_modules().filter(|it| is_main(it) || names.contains(&it.name()[..]));
+        needed.sorted_by_key(|module| !is_main(module)).collect()
     }
 
     /// The setup of the campaign in an output folder, or in one instance's folder within it.

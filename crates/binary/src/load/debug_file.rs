@@ -5,6 +5,7 @@
 //! section. The analysis goes by the build id alone, since symbols of another build would misplace
 //! breakpoints.
 
+use std::fmt;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -18,6 +19,32 @@ use super::elf_symbols::{function_symbol, symbol_table};
 
 /// How many headers are searched for the note; each could span the whole file.
 const MAX_HEADERS: usize = 32;
+
+/// What a linker has named one build of an ELF file by.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct BuildId(Vec<u8>);
+
+impl BuildId {
+    /// That of the file at `path`, if it has one.
+    pub fn of(path: &Path) -> Option<Self> {
+        let data = ReadCache::new(File::open(path).ok()?);
+        let id = object::File::parse(&data).ok()?.build_id().ok()??;
+        (!id.is_empty()).then(|| Self(id.into()))
+    }
+
+    /// Where its debug file lies in a `folder` of such files.
+    pub fn debug_path(&self, folder: &Path) -> PathBuf {
+        let text = self.to_string();
+        let (first, rest) = text.split_at(text.len().min(2));
+        folder.join(format!(".build-id/{first}/{rest}.debug"))
+    }
+}
+
+impl fmt::Display for BuildId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
 
 /// The function symbols of a debug file.
 pub(crate) struct DebugFile {
@@ -88,10 +115,8 @@ fn candidates(
     roots: &[PathBuf],
 ) -> impl Iterator<Item = PathBuf> {
     let mut paths = Vec::new();
-    if let Some([first, rest @ ..]) = id {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        let relative = format!(".build-id/{first:02x}/{rest}.debug");
-        paths.extend(roots.iter().map(|root| root.join(&relative)));
+    if let Some(id) = id {
+        paths.extend(roots.iter().map(|root| BuildId(id.into()).debug_path(root)));
     }
     if let Some((folder, name)) = link {
         paths.extend([folder.join(name), folder.join(".debug").join(name)]);

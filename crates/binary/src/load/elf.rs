@@ -36,6 +36,10 @@ fn load_class<Elf: FileHeader<Endian = LE>>(data: &[u8]) -> Result<Image<'_>, Re
     let segments = of_type(elf::PT_LOAD).map(segment).collect();
     let mut image = Image::new(Format::Elf, bitness, segments, data.len());
     image.is_fixed = header.e_type(LE) == elf::ET_EXEC;
+    let end = |it: &Elf::ProgramHeader| it.p_vaddr(LE).into().saturating_add(it.p_memsz(LE).into());
+    image.end = of_type(elf::PT_LOAD).map(end).max().unwrap_or(0);
+    let constants = of_type(elf::PT_LOAD).filter(|it| it.p_flags(LE) & elf::PF_W == 0);
+    image.constants = constants.map(|it| it.p_vaddr(LE).into()..end(it)).collect();
     image.entries.extend(Some(header.e_entry(LE).into()).filter(|&entry: &u64| entry != 0));
     if of_type(elf::PT_LOAD).any(|header| header.data(LE, data).is_err()) {
         image.warn("the file ends before its segments do");

@@ -76,6 +76,10 @@ pub(crate) struct Image<'a> {
     pub bitness: u32,
     /// The lowest address at which it asks to be loaded.
     pub base: u64,
+    /// Where the last of what it loads ends, with the data that starts as zeroes.
+    pub end: u64,
+    /// What is loaded and can never be written.
+    pub constants: Vec<Range<u64>>,
     /// It is always loaded at one address, so any constant may be a pointer.
     pub is_fixed: bool,
     pub is_packed: bool,
@@ -141,6 +145,10 @@ impl<'a> Image<'a> {
 
     pub fn is_code(&self, address: u64) -> bool {
         !self.code_at(address).is_empty()
+    }
+
+    pub fn is_constant(&self, address: u64) -> bool {
+        self.constants.iter().any(|range| range.contains(&address))
     }
 
     pub fn is_stub(&self, address: u64) -> bool {

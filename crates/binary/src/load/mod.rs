@@ -18,6 +18,7 @@ use std::fs;
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use debug_file::BuildId;
 pub(crate) use debug_file::DebugFile;
 pub(crate) use image::{Format, Frame, Handler, Image, Import, Segment, Symbol};
 

@@ -49,6 +49,10 @@ fn load_class<Pe: ImageNtHeaders>(data: &[u8]) -> Result<Image<'_>, Refusal> {
         sections.iter().filter(|s| s.characteristics.get(LE) & pe::IMAGE_SCN_MEM_EXECUTE != 0);
     image.set_code(code.map(segment).collect(), data.len());
     image.base = base;
+    image.end = base + u64::from(headers.optional_header().size_of_image());
+    let constants =
+        sections.iter().filter(|s| s.characteristics.get(LE) & pe::IMAGE_SCN_MEM_WRITE == 0);
+    image.constants = constants.map(|section| segment(section).range()).collect();
     image.is_fixed = bitness == 32;
     image.entries.push(base + u64::from(headers.optional_header().address_of_entry_point()));
     if sections.iter().any(|section| section.pe_data(data).is_err()) {

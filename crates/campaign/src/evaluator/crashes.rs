@@ -41,8 +41,8 @@ pub(super) type WaitingCrashes = VecDeque<WaitingCrash>;
 impl Evaluator {
     /// Has a mutant's crash confirmed: now, if the turn has time left and no other crash waits.
     pub(super) fn confirm(&mut self, input: &[u8], fault: &Fault) -> Result<()> {
-        let is_same = |it: &Fault| (it.signal, &it.frames) == (fault.signal, &fault.frames);
-        let mut same = self.waiting_crashes.iter_mut().filter(|it| is_same(&it.crash.fault));
+        let mut same =
+            self.waiting_crashes.iter_mut().filter(|it| it.crash.fault.has_stack_of(fault));
         if let Some(last) = same.nth(MAX_WITH_ONE_STACK - 1) {
             last.copies += 1;
             return Ok(());

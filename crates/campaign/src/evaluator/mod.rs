@@ -5,6 +5,7 @@
 //! keeps the tally of effort and gain by which the stages get their shares of the time.
 
 mod crashes;
+mod custom;
 mod executor;
 mod layer;
 mod layered;
@@ -18,10 +19,12 @@ use std::time::Duration;
 use inscio_effort::{self as effort, Effort, MILLISECOND};
 use inscio_engine::{Batch, Novelty, Outcome, ProbeId, Status};
 use inscio_findings::{Confirmer, Finding};
+use inscio_mutator::CustomMutator;
 use rustc_hash::FxHashSet;
 
 pub(crate) use self::crashes::Crash;
 use self::crashes::WaitingCrashes;
+pub(crate) use self::custom::CALL_EFFORT;
 pub(crate) use self::executor::{EarlyEnd, MeteredExecutor, Plan};
 pub(crate) use self::layer::{Encoded, Layer, Place, Wrapping};
 use self::slow_confirmer::SlowConfirmer;
@@ -79,6 +82,7 @@ pub(crate) struct Evaluator {
     slow_confirmer: Option<SlowConfirmer>,
     waiting_crashes: WaitingCrashes,
     pub heap_check: HeapCheck,
+    pub mutators: Vec<CustomMutator>,
     /// What it took to start the program.
     pub start_effort: Effort,
     /// The first worker has these.
@@ -120,6 +124,7 @@ impl Evaluator {
             executor,
             confirmer,
             heap_check: HeapCheck::default(),
+            mutators: Vec::new(),
             slow_confirmer: None,
             waiting_crashes: WaitingCrashes::new(),
             start_effort,
@@ -213,12 +218,19 @@ impl Evaluator {
 
     /// Runs mutants of `parent`, and keeps what is new or fails. One that is too long loses its end.
     pub fn evaluate(&mut self, batch: &Batch, parent: &Testcase) -> Result<()> {
+        let mended = self.mended(batch, parent)?;
+        self.evaluate_as_is(mended.as_ref().unwrap_or(batch), parent)
+    }
+
+    /// The same with no custom post-processing.
+    pub fn evaluate_as_is(&mut self, batch: &Batch, parent: &Testcase) -> Result<()> {
         self.evaluate_with(batch, parent, MAX_BATCH_EFFORT)
     }
 
     /// The same for random mutants. Those of a buffer that cannot run in memory are mostly left out.
     pub fn evaluate_random(&mut self, batch: &Batch, parent: &Testcase) -> Result<()> {
-        self.evaluate_with(batch, parent, executor::BATCH_EFFORT)
+        let mended = self.mended(batch, parent)?;
+        self.evaluate_with(mended.as_ref().unwrap_or(batch), parent, executor::BATCH_EFFORT)
     }
 
     fn evaluate_with(
@@ -332,7 +344,21 @@ impl Evaluator {
     pub fn announce(&mut self, finding: Finding) {
         self.tally.gain += if finding.kind.is_crash() { FINDING_GAIN } else { 0.0 };
         self.shared.note_modules(self.executor.unmetered().modules());
+        self.assess(&finding);
+        if let Some(aim) = self.shared.aim.get()
+            && let Some(Ok(input)) = finding.input.as_ref().map(std::fs::read)
+            && finding.kind.is_crash()
+        {
+            // A failure of the executor shows again at its next run.
+            let _ = aim.observe(self.executor.real(), &input, None);
+        }
         self.shared.announce(finding);
+    }
+
+    /// Records the severity of `finding`, if that takes a run. One that fails is left to the next start.
+    pub fn assess(&mut self, finding: &Finding) {
+        let (instance, limits) = (self.shared.queue.instance(), self.executor.limits.generous);
+        let _ = inscio_triage::Assessment::record(instance, &mut self.confirmer, limits, finding);
     }
 
     /// Shows a run that was over its time or its memory to the findings, and waits for that only where effort is counted.

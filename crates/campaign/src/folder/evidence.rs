@@ -3,6 +3,8 @@
 //! The setup has the hash of every module. So this is also where a campaign notices that a library
 //! is not the one of its last start.
 
+use std::collections::HashSet;
+
 use inscio_engine::Limits;
 use inscio_findings::{Counts, Status};
 use inscio_triage::{ModuleFile, Reproducer, Setup, Socket};
@@ -18,6 +20,8 @@ pub(crate) struct Evidence {
     saved: Option<Setup>,
     /// How many findings were confirmed when reproducers were last written.
     confirmed: usize,
+    /// The ids of those that have one.
+    written: HashSet<String>,
     /// The modules of the last start.
     earlier: Vec<ModuleFile>,
     /// How many of this start's have been compared with those.
@@ -34,7 +38,7 @@ impl Evidence {
         let earlier = Setup::load(folder.instance.root()).map(|it| it.modules).unwrap_or_default();
         // So far, the program is the only module.
         let compared = if is_program_checked { setup.modules.len() } else { 0 };
-        Self { setup, saved: None, confirmed: 0, earlier, compared }
+        Self { setup, saved: None, confirmed: 0, written: HashSet::new(), earlier, compared }
     }
 
     pub fn set_limits(&mut self, limits: Limits) {
@@ -71,7 +75,7 @@ impl Evidence {
         let confirmed = confirmed + hangs + out_of_memory;
         if std::mem::replace(&mut self.confirmed, confirmed) != confirmed {
             for finding in shared.findings.list() {
-                if finding.status == Status::Confirmed {
+                if finding.status == Status::Confirmed && self.written.insert(finding.id.clone()) {
                     Reproducer::write(&self.setup, &finding, folder.instance.root())?;
                 }
             }
@@ -81,7 +85,7 @@ impl Evidence {
 
     /// Saves for the last time, and brings the inputs of all reproducers up to date.
     pub fn finish(&mut self, folder: &Folder, shared: &Shared) -> Result<()> {
-        self.confirmed = 0;
+        (self.confirmed, self.written) = Default::default();
         self.save(folder, shared)
     }
 

@@ -67,8 +67,6 @@ impl Folder {
     }
 
     fn rename(&self, path: &mut PathBuf) {
-        if let Ok(rest) = path.strip_prefix(self.instance.root()) {
-            *path = self.instance.present_name().iter().chain(rest).collect();
-        }
+        *path = self.instance.present_path(path);
     }
 }

@@ -4,9 +4,11 @@
 //! or the analysis of one input. [`for_mode`] lists the stages, and hands each the parts of the worker
 //! that it uses.
 
+mod aim;
 mod analysis;
 mod buffers;
 mod compare;
+mod custom;
 mod edges;
 mod edit_list;
 mod grammar;
@@ -30,7 +32,6 @@ mod turn;
 mod window;
 
 use self::analysis::Analyser;
-pub(crate) use self::in_memory::find_function;
 pub(crate) use self::shortcuts::Planning;
 pub(crate) use self::team::Team;
 use self::turn::Turn;
@@ -91,6 +92,21 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
     let (options, mut stages) = (&shared.options, Vec::new());
     if matches!(options.mode, Mode::Auto | Mode::Input) {
         stages = for_any_bytes(evaluator);
+        if shared.aim.get().is_some() {
+            let aim = Stage::new("aim", 0, aim::Aimed::default(), |it, p| {
+                it.turn(p.evaluator, p.mutator, p.analyser)
+            });
+            stages.insert(0, aim);
+        }
+    }
+    if !evaluator.mutators.is_empty() {
+        stages.push(Stage::new(custom::NAME, 0, custom::Custom::default(), |it, p| {
+            it.turn(p.evaluator, p.mutator)
+        }));
+        if options.only_custom_mutators {
+            stages.retain(|stage| ["trim", "heap", custom::NAME].contains(&stage.name));
+            return stages;
+        }
     }
     if options.mode == Mode::Auto {
         let buffers = buffers::Buffers::default();
@@ -111,7 +127,7 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
         let stage = Stage::new("in-memory", 9000, in_memory::InMemory::default(), |it, p| {
             it.turn(p.evaluator, p.mutator, p.analyser)
         });
-        stages.push(if options.function.is_some() {
+        stages.push(if options.names_functions() {
             Stage { first_run: 0, ..stage }
         } else {
             stage.tracing()

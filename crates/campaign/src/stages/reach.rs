@@ -17,6 +17,8 @@ use crate::{Event, Result};
 
 /// The bytes that one trace may take. Every worker may hold one, and its taint.
 const TRACE_BUDGET: usize = 24 << 20;
+/// The score of a function that the campaign is aimed at counts this many times.
+const AIMED_FACTOR: f64 = 100.0;
 
 pub(super) struct Reach {
     pub taint: Taint,
@@ -75,7 +77,13 @@ impl LoadedCode {
         let (module, _) = self.modules.iter().find(|(module, _)| module.path == path)?;
         let (entry, function) = self.function_at(module.to_process(address))?;
         let label = function.label().into_owned();
-        Some(ReachedFunction { entry, label, score: 0.0, rank: None })
+        Some(ReachedFunction { entry, label, score: 1.0, rank: None })
+    }
+
+    /// Whether the campaign is aimed at the function that starts at `entry`.
+    fn is_aimed_at(&self, entry: Address) -> bool {
+        let both = self.shared.aim.get().zip(self.slot(entry));
+        both.is_some_and(|(aim, (module, _))| aim.has(&module.path, module.to_file(entry)))
     }
 
     /// Whether `address` lies in the function that starts at `entry`.
@@ -128,7 +136,8 @@ impl Reach {
             let Some((_, function)) = self.code.function_at(entry) else { continue };
             let bytes = reach.input.value.iter().map(|range| range.end - range.start).sum();
             scorer.marked = [(function.address, bytes)].into();
-            let score = scorer.assess(function).score;
+            let factor = if self.code.is_aimed_at(entry) { AIMED_FACTOR } else { 1.0 };
+            let score = factor * scorer.assess(function).score;
             let label = function.label().into_owned();
             reached.push(ReachedFunction { entry, label, score, rank: None });
         }

@@ -70,7 +70,10 @@ impl Trim {
         if has_queue && let Some(sample) = self.next_long_sample(evaluator) {
             return try_starts(evaluator, &sample).map(|()| Turn::Worked(STARTS_WEIGHT));
         }
+        // A cut of ours would part an input from what it was before post-processing.
+        let is_left_to_mutators = evaluator.has_mutator_that(|it| it.trims || it.post_processes);
         if self.current.is_none()
+            && !is_left_to_mutators
             && let Some(testcase) = evaluator.corpus.take_for("trim", is_eligible)
         {
             let cuts = Cuts::new(&OF_TESTCASE, &evaluator.executor.select(&testcase)?);
@@ -161,7 +164,7 @@ fn trim_finding(evaluator: &mut Evaluator, finding: &Finding) -> Result<()> {
     let parent = evaluator.corpus.get(0);
     cuts.go_on(evaluator, FINDING_EFFORT, |evaluator, shorter| {
         let outcome = evaluator.executor.run_generously(shorter)?;
-        if !matches!(&outcome.status, Status::Crashed(it) if (it.signal, &it.frames) == (fault.signal, &fault.frames)) {
+        if !matches!(&outcome.status, Status::Crashed(it) if it.has_stack_of(&fault)) {
             return evaluator.judge(shorter, &outcome, &parent).map(|()| false);
         }
         kept = outcome;

@@ -17,6 +17,7 @@ use inscio_triage::Socket;
 
 use self::added::Added;
 use self::status::CorpusCounts;
+use crate::aim::Aim;
 use crate::evaluator::{Evaluator, MeteredExecutor};
 use crate::limits::RunLimits;
 use crate::lock::lock;
@@ -24,7 +25,7 @@ use crate::self_check::SelfChecks;
 use crate::shared::{Message, Shared, WorkerId};
 use crate::sharing::Importer;
 use crate::stages::{self, Team};
-use crate::{Error, Event, Mode, Result};
+use crate::{Error, Event, Result};
 
 /// What the turns for confirming crashes are called, beside those of the stages.
 const CONFIRM: &str = "confirm";
@@ -32,7 +33,7 @@ const CONFIRM: &str = "confirm";
 /// The first worker: it measures the limits from `samples`, and then fuzzes like the others.
 pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
     let options = &shared.options;
-    let mut evaluator = start(shared.clone(), RunLimits::first(options))?;
+    let mut evaluator = start(shared.clone(), RunLimits::first(options), WorkerId::default())?;
     if let Some(socket) = Socket::of(&options.target) {
         shared.send(Message::Socket(socket));
     }
@@ -47,7 +48,7 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
         evaluator.self_checks.iter().for_each(|checks| checks.wait_for_samples(&shared));
     }
     if !evaluator.follow_self_checks()? {
-        evaluator = restart(evaluator)?;
+        evaluator = restart(evaluator, WorkerId::default())?;
         loaded = samples::load(&mut evaluator, samples);
     }
     loaded?;
@@ -55,13 +56,12 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
         return Ok(());
     }
     recovery::overruns(&mut evaluator)?;
+    recovery::severities(&mut evaluator);
     // Only this worker has run the samples, and so knows the libraries that they load.
-    let fuzzes_in_memory = options.mode != Mode::Input && !options.sharing.only_catches_up;
-    let has_snapshot = evaluator.executor.inspector().is_some();
-    if let Some(name) = options.function.as_ref().filter(|_| fuzzes_in_memory && has_snapshot) {
-        let modules = evaluator.executor.unmetered().modules();
-        let function = stages::find_function(&options.target, modules, name)?;
-        shared.chosen_function.get_or_init(|| function);
+    if !options.sharing.only_catches_up
+        && let Some(aim) = Aim::new(&shared, evaluator.executor.unmetered().modules())?
+    {
+        shared.aim.get_or_init(|| aim);
     }
     shared.send(Message::Measured(evaluator.executor.limits));
     while let Some(restarted) = fuzz(evaluator, WorkerId::default())? {
@@ -73,7 +73,7 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
 
 /// Any other worker, and any that replaces one.
 pub(crate) fn follow(shared: Arc<Shared>, limits: RunLimits, id: WorkerId) -> Result<()> {
-    let mut next = Some(start(shared, limits)?);
+    let mut next = Some(start(shared, limits, id)?);
     while let Some(mut evaluator) = next {
         if id.is_first() && evaluator.self_checks.is_none() {
             start_self_checks(&mut evaluator, &[])?;
@@ -88,7 +88,7 @@ pub(crate) fn follow(shared: Arc<Shared>, limits: RunLimits, id: WorkerId) -> Re
     Ok(())
 }
 
-fn start(shared: Arc<Shared>, limits: RunLimits) -> Result<Evaluator> {
+fn start(shared: Arc<Shared>, limits: RunLimits, id: WorkerId) -> Result<Evaluator> {
     if shared.options.repeats {
         effort::count();
     }
@@ -102,7 +102,10 @@ fn start(shared: Arc<Shared>, limits: RunLimits) -> Result<Evaluator> {
         shared.tell_once("fallback", || Event::Warning(warning));
     }
     let executor = MeteredExecutor::new(shared.clone(), executor, limits);
-    Ok(Evaluator::new(shared, corpus, executor, effort::now() - started))
+    let seed = id.seed(shared.options.seed);
+    let mut evaluator = Evaluator::new(shared, corpus, executor, effort::now() - started);
+    evaluator.start_mutators(seed)?;
+    Ok(evaluator)
 }
 
 fn start_self_checks(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<()> {
@@ -113,14 +116,14 @@ fn start_self_checks(evaluator: &mut Evaluator, samples: &[PathBuf]) -> Result<(
 }
 
 /// Starts the worker afresh on the debugger executor, where coverage is counted in blocks.
-fn restart(mut evaluator: Evaluator) -> Result<Evaluator> {
+fn restart(mut evaluator: Evaluator, id: WorkerId) -> Result<Evaluator> {
     let (shared, limits) = (evaluator.shared.clone(), evaluator.executor.limits);
     let self_checks = evaluator.self_checks.take();
     drop(evaluator);
     let mut progress = lock(&shared.progress);
     (progress.focus, progress.halting) = (None, None);
     drop(progress);
-    let mut evaluator = start(shared, limits)?;
+    let mut evaluator = start(shared, limits, id)?;
     evaluator.self_checks = self_checks;
     Ok(evaluator)
 }
@@ -143,7 +146,7 @@ fn fuzz(mut evaluator: Evaluator, id: WorkerId) -> Result<Option<Evaluator>> {
     let confirmed = evaluator.finish_confirming();
     let has_stopped = turns?;
     confirmed?;
-    if has_stopped { Ok(None) } else { restart(evaluator).map(Some) }
+    if has_stopped { Ok(None) } else { restart(evaluator, id).map(Some) }
 }
 
 /// True once the campaign stops, and false if the worker must leave the snapshot executor.

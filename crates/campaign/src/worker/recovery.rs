@@ -1,4 +1,4 @@
-//! Taking in again the failing inputs whose records are lost.
+//! Taking in again the failing inputs whose records are lost or incomplete.
 
 use std::fs;
 use std::path::PathBuf;
@@ -22,6 +22,13 @@ pub(super) fn crashes(evaluator: &mut Evaluator) -> Result<()> {
 /// Goes through the hangs and memory hogs, which takes the limits that the samples give.
 pub(super) fn overruns(evaluator: &mut Evaluator) -> Result<()> {
     confirm(evaluator, &evaluator.shared.findings.leftovers().overruns)
+}
+
+/// Assesses the findings of earlier starts that lack a severity.
+pub(super) fn severities(evaluator: &mut Evaluator) {
+    let shared = evaluator.shared.clone();
+    let findings = shared.findings.list().into_iter().take_while(|_| !shared.should_stop());
+    findings.for_each(|finding| evaluator.assess(&finding));
 }
 
 fn confirm(evaluator: &mut Evaluator, paths: &[PathBuf]) -> Result<()> {

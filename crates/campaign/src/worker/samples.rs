@@ -65,6 +65,14 @@ pub(super) fn take_sample(
     path: &Path,
     phase: Phase,
 ) -> Result<()> {
+    // To a custom mutator, a sample is what has yet to be post-processed.
+    let processed = evaluator.post_process(vec![input.into()])?.pop().flatten();
+    if let Some(processed) =
+        processed.filter(|it| it != input && it.len() <= evaluator.shared.max_input())
+    {
+        evaluator.save_unprocessed(input, &processed)?;
+        try_sample(evaluator, &processed, path, phase)?;
+    }
     if let Some(ending) = try_sample(evaluator, input, path, phase)? {
         let warning = format!("not mutating the sample {}: the program {ending}", path.display());
         evaluator.shared.tell_once(warning.clone(), || Event::Warning(warning));

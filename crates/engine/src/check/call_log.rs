@@ -7,24 +7,16 @@
 use std::collections::VecDeque;
 use std::io;
 
-use inscio_process::{Call, Event, Memory, SYSCALL_LENGTH, Thread};
+use inscio_process::{Call, Event, Memory, Thread};
 use libc::user_regs_struct;
 use rustc_hash::FxHashMap;
 
 use crate::call_record::{CallRecord, MAX_LOGGED_CALLS};
-
-/// Once it has used its input, a run stops at only a few calls. A seccomp filter that the program
-/// is made to install, in the place of its first call, stops it at all of them.
-enum Filter {
-    Missing,
-    /// This thread is installing it, and then goes back to these registers.
-    Installing(Thread, Box<user_regs_struct>),
-    Installed,
-}
+use crate::debugger::CallFilter;
 
 /// Follows one run from its start.
 pub(super) struct CallLog {
-    filter: Filter,
+    filter: CallFilter,
     /// The process that has used the input, and its memory.
     reader: Option<(i32, Memory)>,
     /// How often the program has asked for random bytes on the way to its input.
@@ -46,7 +38,7 @@ impl CallLog {
     pub(super) fn new(agent_calls: &[CallRecord]) -> Self {
         let mappings = agent_calls.iter().filter(|record| maps_anywhere(&record.call));
         Self {
-            filter: Filter::Missing,
+            filter: CallFilter::Missing,
             reader: None,
             random_calls: 0,
             addresses: mappings.map(|record| record.result.unwrap_or(0).max(0) as u64).collect(),
@@ -57,18 +49,11 @@ impl CallLog {
 
     /// An error means that the thread was killed meanwhile, which the run reports next.
     pub(super) fn on_event(&mut self, event: Event) -> io::Result<()> {
-        match (event, &self.filter) {
-            (Event::Call(thread, _), Filter::Missing) => {
-                self.filter = Filter::Installing(thread, Box::new(install_filter(thread)?));
-            }
-            (Event::Return(thread, ..), Filter::Installing(installer, saved))
-                if thread == *installer =>
-            {
-                let (rip, rax) = (saved.rip - SYSCALL_LENGTH, saved.orig_rax);
-                thread.set_registers(&user_regs_struct { rip, rax, ..**saved })?;
-                self.filter = Filter::Installed;
-            }
-            (Event::Input(thread), _) => {
+        if self.filter.take(event)? {
+            return Ok(());
+        }
+        match event {
+            Event::Input(thread) => {
                 self.reader = Some((thread.process(), Memory::open(thread.id())?));
                 let user_regs_struct { orig_rax, rdi, rsi, rdx, r10, r8, r9, .. } =
                     thread.registers()?;
@@ -76,8 +61,8 @@ impl CallLog {
                     Call { number: orig_rax as i64, arguments: [rdi, rsi, rdx, r10, r8, r9] };
                 self.on_entry(thread, call)?;
             }
-            (Event::Call(thread, call), _) => self.on_entry(thread, call)?,
-            (Event::Return(thread, call, result), _) => self.on_return(thread, call, result)?,
+            Event::Call(thread, call) => self.on_entry(thread, call)?,
+            Event::Return(thread, call, result) => self.on_return(thread, call, result)?,
             _ => {}
         }
         Ok(())
@@ -121,25 +106,4 @@ impl CallLog {
         self.calls.push(record);
         Ok(())
     }
-}
-
-/// Turns the call that `thread` is entering into one that installs the filter. Gives the registers
-/// as they were.
-fn install_filter(thread: Thread) -> io::Result<user_regs_struct> {
-    const BELOW_RED_ZONE: u64 = 256;
-    let saved = thread.registers()?;
-    let program = (saved.rsp - BELOW_RED_ZONE) & !0xf;
-    // A `sock_fprog` with its length and address, and then its one instruction.
-    let trace_all =
-        u64::from(libc::BPF_RET | libc::BPF_K) | u64::from(libc::SECCOMP_RET_TRACE) << 32;
-    thread
-        .write_bytes(program, [1, program + 16, trace_all].map(u64::to_le_bytes).as_flattened())?;
-    thread.set_registers(&user_regs_struct {
-        orig_rax: libc::SYS_seccomp as u64,
-        rdi: libc::SECCOMP_SET_MODE_FILTER.into(),
-        rsi: 0,
-        rdx: program,
-        ..saved
-    })?;
-    Ok(saved)
 }

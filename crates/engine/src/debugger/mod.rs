@@ -7,10 +7,12 @@
 
 mod analyses;
 mod breakpoints;
+mod call_filter;
 mod faults;
 mod fork_server;
 mod input_use;
 mod memory;
+mod missing;
 mod monitors;
 mod plain;
 mod session;
@@ -29,8 +31,11 @@ use crate::{
 use analyses::Analyses;
 pub(crate) use breakpoints::BlockTable;
 use breakpoints::{BlockFilter, Breakpoints};
+pub(crate) use call_filter::CallFilter;
 use fork_server::ForkServer;
 use input_use::InputUse;
+#[doc(hidden)]
+pub use missing::MissingFile;
 use monitors::RunEnd;
 pub(crate) use plain::PLAIN_IDLE_TIMEOUT;
 #[doc(hidden)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use inscio_report::Report;
 use inscio_sync::Address;
+use itertools::Itertools;
 
 use crate::bar::Bar;
 use crate::fetched::{Corpus, Fetched};
@@ -20,10 +21,18 @@ pub struct Options {
     #[arg(value_name = "OUT", default_value = "inscio-out")]
     output: PathBuf,
 
-    /// Write one page that works offline; "-" prints it [default without --sarif: OUT/report.html,
+    /// Only the finding whose id starts with this
+    #[arg(value_name = "ID")]
+    id: Option<String>,
+
+    /// Write one page that works offline; "-" prints it [default with no other format: OUT/report.html,
     /// or for a store report.html]
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    /// Write the confirmed findings as text for a bug tracker; "-" prints them
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
 
     /// Write the confirmed findings as SARIF 2.1.0; "-" prints them
     #[arg(long, value_name = "FILE")]
@@ -37,9 +46,8 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", default_value_t = 120)]
     budget: u64,
 
-    /// Exit with status 1 if there is a confirmed crash
-    #[arg(long)]
-    fail_on_finding: bool,
+    #[command(flatten)]
+    verdict: crate::verdict::Options,
 
     #[command(flatten)]
     program: crate::program::Options,
@@ -47,28 +55,36 @@ pub struct Options {
 
 /// Writes the reports, and prints their paths.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { output: folder, html, sarif, .. } = &options;
+    let Options { output: folder, id, html, markdown, sarif, verdict, .. } = &options;
     let beside = if Address::is_store(folder) { Path::new("") } else { folder };
-    let html = html.clone().or_else(|| sarif.is_none().then(|| beside.join("report.html")));
-    ensure!(html != *sarif, "--html and --sarif name the same file\nGive each one of its own.");
-    let paths: Vec<_> = html.iter().chain(sarif).collect();
+    let html = html
+        .clone()
+        .or_else(|| (sarif.is_none() && markdown.is_none()).then(|| beside.join("report.html")));
+    let paths: Vec<_> = html.iter().chain(markdown).chain(sarif).collect();
+    ensure!(paths.iter().all_unique(), "two formats name the same file\nGive each one of its own.");
     let check_paths = || paths.iter().try_for_each(|path| check(path));
     if Address::is_store(folder) {
         check_paths()?;
     }
     let budget = Duration::from_secs(options.budget);
     let corpus = if html.is_some() { Corpus::Within(budget) } else { Corpus::Samples };
-    let needs_program = options.fail_on_finding.then_some("--fail-on-finding");
+    let needs_program = verdict.fail_on_finding.then_some("--fail-on-finding");
     let fetched = Fetched::open(folder, &options.program, needs_program, corpus)?;
     let bar = Bar::new("reading the findings");
     let folder = fetched.as_ref().map_or(folder, |fetched| &fetched.folder);
-    if options.fail_on_finding {
+    let findings = match id {
+        Some(id) => vec![super::findings::one(folder, id)?],
         // A verdict must not pass over a damaged record.
-        inscio_findings::read(folder)?;
-    }
-    let mut report = Report::open(folder)?;
-    if !options.all {
-        report.leave_out_refuted();
+        None if verdict.fail_on_finding => inscio_findings::read(folder)?,
+        None => inscio_findings::read_intact(folder)?.0,
+    };
+    crate::debuginfod::fetch_for(folder, &findings);
+    let (mut report, known) = (Report::open(folder)?, verdict.known_ids(folder, &findings)?);
+    report.set_known(|id| known.contains(id));
+    match (id, &findings[..]) {
+        (Some(_), [only]) => report.keep_only(&only.id),
+        _ if options.all => {}
+        _ => report.leave_out_refuted(),
     }
     fetched.iter().for_each(|fetched| report.set_source(&fetched.notice));
     check_paths()?;
@@ -84,13 +100,14 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     report.notices().iter().for_each(|notice| output::warn(notice));
 
     html.iter().try_for_each(|path| write(path, &report.html()))?;
+    markdown.iter().try_for_each(|path| write(path, &report.markdown()))?;
     let log = if options.all { Report::sarif_with_unconfirmed } else { Report::sarif };
     sarif.iter().try_for_each(|path| write(path, &log(&report)))?;
     if !paths.iter().any(|path| is_stdout(path)) {
         let line = |path: &&PathBuf| output::escape(path.as_os_str().as_encoded_bytes()) + "\n";
         output::print(&paths.iter().map(line).collect::<String>())?;
     }
-    Ok(ExitCode::from(u8::from(options.fail_on_finding && report.confirmed() > 0)))
+    Ok(ExitCode::from(u8::from(verdict.fails(&findings, &known))))
 }
 
 fn is_stdout(path: &Path) -> bool {
@@ -112,6 +129,6 @@ fn write(path: &Path, text: &str) -> anyhow::Result<()> {
     if is_stdout(path) {
         return output::print(text);
     }
-    let advice = "Give --html or --sarif a path that may be written, on a disk with room.";
+    let advice = "Name a path that may be written, on a disk with room.";
     overwrite::with_advice(path, text.as_bytes(), advice)
 }

@@ -132,6 +132,14 @@ fn a_command_line_of_afl_works() {
 }
 
 #[test]
+fn samples_that_are_longer_than_an_input_may_be_are_cut_short() {
+    let bench = lengths();
+    bench.write("in/long", b"more than twelve bytes");
+    bench.fuzz("-i in -G 4 -E 10").exits(0).says("only the first 4 bytes (-G) of 1 of the samples");
+    assert_eq!(samples_in_queue(&bench), [&b"ab"[..], b"more"]);
+}
+
+#[test]
 fn the_workers_and_the_memory_of_a_run_fit_the_cgroup() {
     let Some(unshare) = inscio_testkit::tool("unshare") else { return };
     let bench = lengths();

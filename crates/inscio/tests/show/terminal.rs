@@ -84,7 +84,16 @@ impl Drop for Terminal {
 fn the_view_fits_follows_the_size_and_leaves_the_summary_and_warnings() {
     let Some(terminal) = Terminal::new(Bench::new()) else { return };
     terminal.fuzz("");
-    let parts = [VIEW, "speed", "edges", "havoc", "rank ", "1 confirmed", "warning: not mutating"];
+    let parts = [
+        VIEW,
+        "speed",
+        "edges",
+        "havoc",
+        "rank ",
+        "1 confirmed",
+        "outlook starting",
+        "warning: not mutating",
+    ];
     terminal.shows(&parts);
     assert!(terminal.has_colour());
 

@@ -5,9 +5,11 @@
 mod explain;
 mod flaky;
 mod heap;
+mod loose;
 mod minimize;
 mod replay;
 mod reproducers;
+mod sending;
 
 use std::ffi::OsStr;
 use std::fs;

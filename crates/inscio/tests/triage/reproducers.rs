@@ -36,6 +36,32 @@ fn every_source_gets_its_input_with_the_campaigns_variables_and_folder_but_no_se
 }
 
 #[test]
+fn none_changes_the_users_folder_and_one_for_memory_sets_a_limit() {
+    let case = Case::new(program!("untidy.c"), &[b"C", b"L"]);
+    fs::write(case.path("old"), "as it was").unwrap();
+    case.fuzz(
+        &["-m", "50", "--mode", "input", "-E", "3000"],
+        &["./untidy".as_ref(), "@@".as_ref()],
+    );
+    let is_untouched =
+        || fs::read(case.path("old")).unwrap() == b"as it was" && !case.path("new").exists();
+    let crash = case.finding(b"C");
+    Ran::of(&mut crash.script()).exits(ABRT);
+    let hog = case.run("findings", &["--json"]).json()["out_of_memory"][0]["reproducer"].take();
+    Ran::of(&mut Command::new(format!("{}/reproduce.sh", hog.as_str().unwrap()))).exits(7);
+    assert!(is_untouched());
+
+    let without_namespaces = || {
+        inscio_testkit::refuse_namespaces();
+        Ran::of(&mut crash.script()).exits(1).says("IN_FOLDER=1")
+    };
+    std::thread::scope(|scope| scope.spawn(without_namespaces).join()).unwrap();
+    assert!(is_untouched());
+    Ran::of(crash.script().env("IN_FOLDER", "1")).exits(ABRT);
+    assert!(!is_untouched());
+}
+
+#[test]
 fn the_hashes_tell_another_build() {
     let case = Case::faults(&[POKE]);
     let found = case.finding(POKE);

@@ -11,10 +11,9 @@ use inscio_triage::{Explanation, Frame, Level};
 use maud::{Markup, html};
 
 use super::{hex, lines};
-use crate::report::{Case, Report};
+use crate::report::{Case, MAX_SHOWN, Report};
 use crate::units::{counted, short};
 
-const MAX_FINDINGS: usize = 300;
 const MAX_FRAMES: usize = 16;
 /// A larger file is not put into the page, and none is once the page holds `MAX_TOTAL_SIZE` bytes of them.
 const MAX_FILE_SIZE: u64 = 256 << 10;
@@ -26,7 +25,7 @@ pub(super) fn section(report: &Report) -> Markup {
     let (count, mut room) = (report.cases.len(), MAX_TOTAL_SIZE);
     html! {
         @if count == 0 { p { "No input made the program fail." } }
-        @for (index, case) in report.cases.iter().take(MAX_FINDINGS).enumerate() {
+        @for (index, case) in report.cases.iter().take(MAX_SHOWN).enumerate() {
             details.finding id={ "finding-" (case.finding.id) } open[index == 0] {
                 (summary(case))
                 div.body {
@@ -40,21 +39,21 @@ pub(super) fn section(report: &Report) -> Markup {
                 }
             }
         }
-        @if count > MAX_FINDINGS {
-            p.hint { code { "inscio findings" } " lists " (count - MAX_FINDINGS) " more." }
+        @if count > MAX_SHOWN {
+            p.hint { code { "inscio findings" } " lists " (count - MAX_SHOWN) " more." }
         }
     }
 }
 
 fn summary(case: &Case) -> Markup {
     let finding = &case.finding;
-    let severity = case.explanation.as_ref().filter(|_| finding.is_confirmed_crash());
     html! {
         summary {
             span.tag.bad[finding.is_confirmed_crash()] { (finding.status) }
+            @if case.is_known { span.tag { "known" } }
             strong { (finding.kind) }
             code.place { (escape(case.place.as_ref().map(Frame::brief).unwrap_or_default())) }
-            @if let Some(level) = severity.map(|known| known.severity.level) {
+            @if let Some(level) = case.severity.as_ref().map(|it| it.level) {
                 span.tag.warn[level != Level::NotExploitable] { (level) }
             }
             code.hint { (escape(&finding.id)) }

@@ -5,6 +5,7 @@
 
 mod findings;
 mod hex;
+mod outlook;
 mod plots;
 mod ranking;
 
@@ -26,6 +27,7 @@ pub(crate) fn page(report: &Report) -> Markup {
     let sections = [
         ("findings", "Findings", Some(findings::section(report))),
         ("progress", "Progress", Some(plots::section(&report.totals))),
+        ("outlook", "Outlook", Some(outlook::section(report))),
         ("ranking", "Ranking against coverage", survey.map(ranking::section)),
         ("sample", "Who reads each byte", survey.map(hex::section)),
     ];
@@ -49,6 +51,12 @@ pub(crate) fn page(report: &Report) -> Markup {
                 @if let Some(setup) = &report.setup {
                     p.command { code { @for word in &setup.command { (quote(word)) " " } } }
                 }
+                @if let Some(build) = report.build() {
+                    p.hint {
+                        @if let Some(main) = build.modules.first() { (escape(&main.module)) ": " (escape(main.describe())) }
+                        @if let Some(name) = &build.distribution { "; on " (escape(name)) }
+                    }
+                }
                 @for notice in &report.notices { p.notice { (lines(notice)) } }
                 (figures(report))
                 @for (id, title, body) in sections { section id=(id) { h2 { (title) } (body) } }
@@ -56,6 +64,9 @@ pub(crate) fn page(report: &Report) -> Markup {
                     "Written by inscio " (env!("CARGO_PKG_VERSION")) "."
                     @for module in report.setup.iter().flat_map(|setup| &setup.modules) {
                         br; code { (escape(&module.sha256)) "  " (escape(module.name())) }
+                    }
+                    @for module in report.build().iter().flat_map(|build| build.modules.iter().skip(1)) {
+                        br; (escape(&module.module)) ": " (escape(module.describe()))
                     }
                 }
             }

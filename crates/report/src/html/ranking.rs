@@ -8,7 +8,6 @@ use crate::survey::{Gate, GateBytes, HitCount, RankedFunction, Referrer, Route, 
 
 /// The rows of a table that show before it is unfolded.
 const FIRST_ROWS: usize = 10;
-const MAX_RANGES: usize = 8;
 
 pub(super) fn section(survey: &Survey) -> Markup {
     let modules = survey.modules.iter().map(|module| {
@@ -22,7 +21,7 @@ pub(super) fn section(survey: &Survey) -> Markup {
         html! {
             (name(function))
             td {
-                (test(gate, survey))
+                (test(gate, survey.flows.get(&gate.location).map(flow)))
                 @if !through.is_empty() {
                     div.hint { "The way on leads through " code { (escape(through.join(" → "))) } "." }
                 }
@@ -31,9 +30,6 @@ pub(super) fn section(survey: &Survey) -> Markup {
     });
     let remote =
         survey.remote.iter().map(|(function, user)| html! { (name(function)) td { (used(user)) } });
-    let gates = survey.gates.iter().map(|gate| {
-        html! { td.number { (gate.behind) } td { (test(gate, survey)) } }
-    });
     let ranking = survey.ranking.iter().map(|function| {
         html! { (name(function)) td { (hit_count(function.blocks)) } }
     });
@@ -58,19 +54,15 @@ pub(super) fn section(survey: &Survey) -> Markup {
             p.hint { "These are unused, exported, or called through pointers." }
             (table("remote", &["Rank", "Function", "Named by"], remote))
         }
-        @if !survey.gates.is_empty() {
-            h3 { "The comparisons with the most code behind them" }
-            p.hint {
-                "Each ran, and has a side that never did. One that input bytes flow into may give way "
-                "to a sample or a token; any other depends on the program's state or its options."
-            }
-            (table("gates", &["Blocks", "Comparison"], gates))
-        }
     }
 }
 
 /// Later rows are folded away behind a check box.
-fn table(id: &str, headings: &[&str], rows: impl ExactSizeIterator<Item = Markup>) -> Markup {
+pub(super) fn table(
+    id: &str,
+    headings: &[&str],
+    rows: impl ExactSizeIterator<Item = Markup>,
+) -> Markup {
     let count = rows.len();
     html! {
         div.table id=(id) {
@@ -108,7 +100,8 @@ fn used(user: &Referrer) -> Markup {
     }
 }
 
-fn test(gate: &Gate, survey: &Survey) -> Markup {
+/// A gate's code and its place, and then `remark`.
+pub(super) fn test(gate: &Gate, remark: Option<Markup>) -> Markup {
     html! {
         details {
             summary {
@@ -123,25 +116,18 @@ fn test(gate: &Gate, survey: &Survey) -> Markup {
         }
         div.hint {
             "In " code { (escape(&gate.function)) } " at " code { (escape(gate.location.to_string())) } ". "
-            @if let Some(known) = survey.flows.get(&gate.location) { (flow(known)) }
+            @if let Some(remark) = remark { (remark) }
         }
     }
 }
 
-fn flow(GateBytes { input, bytes, is_direct }: &GateBytes) -> Markup {
-    let ranges = bytes.iter().take(MAX_RANGES).map(|range| match range.end - 1 {
-        last if last == range.start => last.to_string(),
-        _ => format!("{range:?}"),
-    });
-    let more = (bytes.len() > MAX_RANGES).then(|| "…".to_owned());
-    let is_one = matches!(&bytes[..], [only] if only.end - only.start == 1);
+fn flow(flow: &GateBytes) -> Markup {
     html! {
-        @if bytes.is_empty() { "No byte of " code { (escape(input)) } " flows into it." }
+        @if flow.bytes.is_empty() { "No byte of " code { (escape(&flow.input)) } " flows into it." }
         @else {
-            span.flows[*is_direct] {
-                @if *is_direct { "It tests " } @else { "It depends, through look-ups, on " }
-                @if is_one { "byte " } @else { "bytes " }
-                (ranges.chain(more).collect::<Vec<_>>().join(", ")) " of " code { (escape(input)) } "."
+            span.flows[flow.is_direct] {
+                @if flow.is_direct { "It tests " } @else { "It depends, through look-ups, on " }
+                (escape(flow.describe())) "."
             }
         }
     }

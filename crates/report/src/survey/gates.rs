@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, VecDeque};
 
-use iced_x86::{FlowControl, Instruction};
+use iced_x86::{ConditionCode, FlowControl, Instruction};
 use inscio_address::{FileAddress, Location};
 use inscio_binary::{Function, Listing};
 
@@ -26,6 +26,14 @@ pub(crate) struct Gate {
     pub test: String,
     /// Whether it jumps through a table.
     pub is_switch: bool,
+    /// Whether it asks only if two values are equal.
+    pub tests_equality: bool,
+    /// The function whose result it may test.
+    pub callee: Option<String>,
+    /// Where that call returns to.
+    pub return_address: Option<FileAddress>,
+    /// Where its sides that never ran start.
+    pub missed: Vec<FileAddress>,
     /// The end of its block.
     pub code: Vec<(FileAddress, String)>,
     /// How many blocks that never ran have it as their nearest gate.
@@ -143,11 +151,18 @@ impl<'a> Frontier<'a> {
         let comparison = comparison.map(|index| &rest[index]);
         let test = call.into_iter().chain(comparison).chain([branch]);
         let line = |at: &Instruction| (FileAddress(at.ip()), self.listing.text(at));
+        let starts = Vec::from_iter(function.blocks().map(|block| block.start));
+        let sides = function.successors(node.1).map(|index| starts[index]);
+        let target = self.listing.referent(branch).map(|function| function.address);
         Some(Gate {
             location: self.code.locate(FileAddress(comparison.unwrap_or(branch).ip())),
             function: function.label().into(),
             test: test.map(|at| self.listing.text(at)).collect::<Vec<_>>().join("; "),
             is_switch: branch.flow_control() == FlowControl::IndirectBranch,
+            tests_equality: matches!(branch.condition_code(), ConditionCode::e | ConditionCode::ne),
+            callee: call.and_then(|it| self.listing.referent(it)).map(|it| it.label().into()),
+            return_address: call.map(|it| FileAddress(it.next_ip())),
+            missed: sides.chain(target).filter(|side| !self.code.hit.contains_key(side)).collect(),
             code: all[all.len().saturating_sub(SHOWN_INSTRUCTIONS)..].iter().map(line).collect(),
             behind: *self.behind.get(&node)?,
             input: *self.code.hit.get(&block.start)?,

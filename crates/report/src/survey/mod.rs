@@ -4,14 +4,15 @@
 //! the functions of the modules that read the input, finds the branch that keeps each unreached one
 //! from running, and traces an input to that branch to learn which of its bytes are tested there.
 
+mod flows;
 mod gates;
+mod obstacles;
 mod readers;
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::error::Error;
 use std::fs;
-use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -22,7 +23,10 @@ use inscio_folder::SavedInput;
 use inscio_taint::Taint;
 use inscio_triage::Setup;
 
+pub(crate) use self::flows::GateBytes;
 pub(crate) use self::gates::{Gate, Referrer, Route};
+use self::obstacles::Trials;
+pub use self::obstacles::{Obstacle, ObstacleKind};
 pub(crate) use self::readers::Reader;
 use self::readers::Sample;
 use crate::Watcher;
@@ -45,6 +49,8 @@ pub(crate) struct Survey {
     pub remote: Vec<(RankedFunction, Referrer)>,
     /// The gates that have the most code behind them.
     pub gates: Vec<Gate>,
+    /// Why each of those stays shut.
+    pub obstacles: Vec<Obstacle>,
     /// For the comparisons of the gates that are named, what flows into each.
     pub flows: HashMap<Location, GateBytes>,
     pub sample: Option<Sample>,
@@ -74,14 +80,6 @@ pub(crate) struct RankedFunction {
     pub blocks: HitCount,
 }
 
-/// The bytes of one input that a comparison depends on.
-pub(crate) struct GateBytes {
-    pub input: String,
-    pub bytes: Vec<Range<u64>>,
-    /// False if they only chose where its operands were loaded from.
-    pub is_direct: bool,
-}
-
 /// A module, its analysis, and for each block that ran the first input that ran it.
 struct ModuleCode {
     name: String,
@@ -99,7 +97,7 @@ struct TracedInput {
 }
 
 impl Survey {
-    /// Runs the queue and then the crashes. Each of its two long steps may take `time`.
+    /// Runs the queue and then the crashes. Each of its three long steps may take `time`.
     pub fn of(
         setup: &Setup,
         queue: &[SavedInput],
@@ -138,15 +136,24 @@ impl Survey {
         }
 
         watcher("finding what blocks the way", 0, 0);
-        let mut survey = Self::ranked(&ranked)?;
+        // A program whose libraries read the input still parses the options.
+        let main = code.first().filter(|main| ranked.iter().all(|it| it.name != main.name));
+        let mut survey = Self::ranked(&ranked, main)?;
         survey.modules = code.iter().map(ModuleCode::coverage).collect();
         survey.modules.sort_by_key(|module| Reverse(module.blocks.hit));
         survey.sample = sample;
         survey.follow_gates(&mut *executor, &inputs, time, watcher);
+        drop(executor);
+        survey.obstacles =
+            Trials::obstacles(&survey, setup, &code, &inputs, (time, watcher), notices)?;
         Ok(survey)
     }
 
-    fn ranked(modules: &[&ModuleCode]) -> Result<Self, inscio_binary::Error> {
+    /// Of the `other` module, only the gates count.
+    fn ranked(
+        modules: &[&ModuleCode],
+        other: Option<&ModuleCode>,
+    ) -> Result<Self, inscio_binary::Error> {
         let mut ranking: Vec<_> = modules.iter().flat_map(|code| code.functions()).collect();
         ranking.sort_by(|a, b| b.score.total_cmp(&a.score));
         ranking.iter_mut().zip(1..).for_each(|(function, rank)| function.rank = rank);
@@ -165,6 +172,11 @@ impl Survey {
                 blocked.extend(behind.take(MAX_UNREACHED));
                 remote.extend(beyond.take(MAX_UNREACHED));
                 gates.extend(frontier.widest(MAX_GATES));
+            })?;
+        }
+        if let Some(code) = other {
+            code.binary.with_listing(|it| {
+                gates.extend(gates::Frontier::new(code, it).widest(MAX_GATES))
             })?;
         }
         Ok(Self {
@@ -197,15 +209,9 @@ impl Survey {
             };
             for gate in *gates {
                 let address = modules.find(&gate.location);
-                let marked = taint.instructions.iter().find(|at| Some(at.address()) == address);
-                if marked.is_none() && is_cut {
-                    continue;
-                }
-                let input = marked.map(|marked| marked.input.clone()).unwrap_or_default();
-                let is_direct = !input.value.is_empty();
-                let bytes = if is_direct { input.value } else { input.address };
-                let flow = GateBytes { input: entry.label(), bytes, is_direct };
-                self.flows.insert(gate.location.clone(), flow);
+                let flow = address.and_then(|it| GateBytes::new(entry.label(), gate, it, &taint));
+                let flow = flow.or_else(|| (!is_cut).then(|| GateBytes::none(entry.label())));
+                self.flows.extend(flow.map(|flow| (gate.location.clone(), flow)));
             }
         }
     }
@@ -301,7 +307,8 @@ fn follow(executor: &mut dyn Executor, entry: &SavedInput) -> Option<TracedInput
     let input = fs::read(&entry.path).ok()?;
     let budget = inscio_trace::size::limit_or(TRACE_BUDGET);
     let (trace, _) = executor.inspector()?.trace(&input, budget).ok()?;
-    let taint = Taint::of(&trace, &input, inscio_taint::Options::TOTALS);
+    let options = inscio_taint::Options { comparisons: 1, ..inscio_taint::Options::TOTALS };
+    let taint = Taint::of(&trace, &input, options);
     let is_cut = trace.cut || taint.summary.out_of_room;
     Some(TracedInput { input, taint, modules: trace.modules, is_cut })
 }

@@ -4,6 +4,7 @@
 //! access that failed. A traced run from a snapshot then shows, by taint, which input bytes reach
 //! that access. Either may fail, and the explanation then says what is missing and why.
 
+mod assessment;
 mod code;
 mod heap;
 mod influence;
@@ -17,6 +18,7 @@ use inscio_engine::{Status, Unwinder};
 use inscio_findings::{Finding, Kind, Origin, Step};
 use serde::Serialize;
 
+pub use self::assessment::Assessment;
 pub use self::code::Line;
 pub(crate) use self::heap::BadExecution;
 pub use self::heap::Block;

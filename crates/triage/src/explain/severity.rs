@@ -41,7 +41,9 @@ pub struct Severity {
 }
 
 /// CASR's groups. The worst sorts first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display, strum::EnumString,
+)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 pub enum Level {
@@ -78,10 +80,21 @@ impl Severity {
         stack: &[Frame],
         stderr: &str,
     ) -> Self {
+        Self::of_record(finding).unwrap_or_else(|| match finding.kind {
+            Kind::Abort | Kind::BadSystemCall => of_abort(stack, stderr),
+            _ => state.and_then(of_fault).unwrap_or(low(
+                "AccessViolation",
+                "an access to memory fails, and too little is known of it to say more",
+            )),
+        })
+    }
+
+    /// `None` if it takes a run to tell.
+    pub(super) fn of_record(finding: &Finding) -> Option<Self> {
         if let Some(error) = &finding.heap {
-            return of_misuse(error);
+            return Some(of_misuse(error));
         }
-        match finding.kind {
+        Some(match finding.kind {
             Kind::Hang => low("timeout", "the program is still working at the time limit"),
             Kind::OutOfMemory => low("out-of-memory", "the program outgrows the memory limit"),
             Kind::StackExhaustion => low("StackOverflow", "calls nest until no stack is left"),
@@ -98,12 +111,8 @@ impl Severity {
                 "use-of-uninitialized-value",
                 "what the program does depends on what its memory held before",
             ),
-            Kind::Abort | Kind::BadSystemCall => of_abort(stack, stderr),
-            _ => state.and_then(of_fault).unwrap_or(low(
-                "AccessViolation",
-                "an access to memory fails, and too little is known of it to say more",
-            )),
-        }
+            _ => return None,
+        })
     }
 }
 

@@ -3,7 +3,8 @@
 //! `cuts.rs` proposes shorter inputs, and this module judges them. An input is first run from a
 //! snapshot, which turns most away cheaply. One that still crashes there must show the same finding
 //! in plain runs, as reliably as the original does. If it does not, its checksums are repaired and
-//! it is tried again.
+//! it is tried again. For a misuse that crashes nothing, one run under the detectors judges each input,
+//! and only the result is confirmed.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use inscio_carry::{Carrier, Sample, Stream};
 use inscio_engine::snapshot::Snapshot;
-use inscio_engine::{Batch, Executor, Status, interrupt_flag};
+use inscio_engine::{Batch, Executor, Limits, Status, interrupt_flag};
 use inscio_findings::{Finding, Repeats, Retry};
 use inscio_folder::Flush;
 
@@ -104,6 +105,10 @@ struct Minimizer<'a> {
     snapshot: Option<Snapshot>,
     /// Whether the snapshot shows the crash. It then turns most inputs away far faster.
     is_screened: bool,
+    /// Whether one run under the detectors is all that an input gets.
+    is_hasty: bool,
+    /// The campaign's own.
+    short_limits: Limits,
     carrier: Carrier,
     /// The best input, if it passes a checksum test.
     checksummed: Option<Sample>,
@@ -135,6 +140,8 @@ impl<'a> Minimizer<'a> {
             rerun,
             snapshot: snapshot.and_then(Result::ok),
             is_screened: true,
+            is_hasty: false,
+            short_limits: setup.limits,
             carrier: Carrier::new(None),
             checksummed: None,
             best: input.clone(),
@@ -160,6 +167,7 @@ impl<'a> Minimizer<'a> {
             return Err(Error::NotRepeated(finding.id.clone()));
         }
         minimizer.is_screened = minimizer.snapshot.is_some() && minimizer.passes_screen(&input)?;
+        minimizer.is_hasty = finding.is_silent() && minimizer.seems_to_show(&input)?;
         minimizer.learn_checksums()?;
         Ok(minimizer)
     }
@@ -167,6 +175,12 @@ impl<'a> Minimizer<'a> {
     fn run(&mut self) -> Result<()> {
         let original = self.best.clone();
         self.cut()?;
+        if std::mem::take(&mut self.is_hasty) && self.shows_same_bug(&self.best.clone())?.is_none()
+        {
+            (self.best, self.is_repaired) = (original.clone(), false);
+            self.learn_checksums()?;
+            self.cut()?;
+        }
         let Some(before) = self.original_repeats.filter(|_| self.best != original) else {
             return Ok(());
         };
@@ -227,13 +241,19 @@ impl<'a> Minimizer<'a> {
         }))
     }
 
+    fn seems_to_show(&mut self, input: &[u8]) -> Result<bool> {
+        Ok(self.rerun.confirmer.seems_to_show(self.finding, input, self.short_limits)?)
+    }
+
     fn measure(&mut self, input: &[u8], tries: u32) -> Result<Repeats> {
         Ok(self.rerun.confirmer.measure(self.finding, input, self.rerun.limits, tries)?)
     }
 
     /// The runs in which `input` has shown the bug, if it does so as reliably as the original.
     fn shows_same_bug(&mut self, input: &[u8]) -> Result<Option<Repeats>> {
-        if !self.passes_screen(input)? {
+        if self.is_hasty {
+            return Ok(self.seems_to_show(input)?.then_some(Repeats { failed: 1, runs: 1 }));
+        } else if !self.passes_screen(input)? {
             return Ok(None);
         }
         if let Some(before) = self.original_repeats.filter(|_| self.measures_each) {

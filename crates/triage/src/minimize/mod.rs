@@ -1,14 +1,16 @@
 //! Makes a finding's input, or the queue, smaller. What is replaced moves to `originals`.
 
+mod coverage;
 mod cuts;
 mod finding;
 mod queue;
 
 use std::path::Path;
 
+pub use coverage::shrink_keeping_blocks;
 pub use finding::{Shrunk, shrink};
 use inscio_folder::{Instance, Lock};
-pub use queue::Pruned;
+pub use queue::{Pruned, needed_inputs};
 
 use crate::{Error, Result, Setup};
 

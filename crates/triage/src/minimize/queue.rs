@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use inscio_engine::Novelty;
+use inscio_engine::{Executor, Novelty};
 use inscio_folder::{Flush, Part, SavedInput};
 use nix::fcntl::{AT_FDCWD, RenameFlags, renameat2};
 
@@ -36,23 +36,11 @@ impl Pruned {
         let setup = Setup::load(output)?;
         let target = setup.target()?;
         let mut entries = list(&Setup::instance(output)?.path(Part::Queue))?;
-        // The shortest get the first claim on all coverage. A second pass, the other way round,
-        // then drops those of them that a longer one makes needless.
-        for direction in [1, -1] {
-            let mut order: Vec<_> = entries.iter_mut().filter(|entry| entry.is_kept).collect();
-            order.sort_by_key(|entry| {
-                (!entry.input.is_sample(), direction * i128::from(entry.length))
-            });
-            let (mut executor, _) = inscio_engine::open(&target, setup.limits, setup.executor)?;
-            let total = order.len();
-            for (done, entry) in order.into_iter().enumerate() {
-                progress(done, total);
-                let outcome = executor.run(&inscio_folder::read(&entry.input.path)?)?;
-                entry.is_kept = entry.input.is_sample()
-                    || outcome.novelty != Novelty::None
-                    || !outcome.status.is_clean();
-            }
-        }
+        let files =
+            Vec::from_iter(entries.iter().map(|it| (&*it.input.path, it.input.is_sample())));
+        let open = || Ok(inscio_engine::open(&target, setup.limits, setup.executor)?.0);
+        let needed = needed_inputs(&files, &open, progress)?;
+        entries.iter_mut().zip(needed).for_each(|(entry, is_needed)| entry.is_kept = is_needed);
         Ok(Self { entries })
     }
 
@@ -99,10 +87,10 @@ impl Pruned {
         let other = idle.instance.place_for_original(&queue)?;
         self.write(&other)?;
         // Any other file is a sample that the campaign has yet to take.
-        for item in fs::read_dir(&queue).map_err(Error::reading(&queue))?.flatten() {
-            if item.path().is_file() && SavedInput::parse(&item.path()).is_none() {
-                fs::copy(item.path(), other.join(item.file_name()))
-                    .map_err(Error::writing(&other))?;
+        for path in inscio_folder::list(&queue)? {
+            if path.is_file() && SavedInput::parse(&path).is_none() {
+                let copy = other.join(path.file_name().unwrap_or_default());
+                fs::copy(&path, copy).map_err(Error::writing(&other))?;
             }
         }
         // In one step where the file system can, so that there is a whole queue at every moment.
@@ -117,6 +105,33 @@ impl Pruned {
     fn kept(&self) -> impl Iterator<Item = &Candidate> {
         self.entries.iter().filter(|entry| entry.is_kept)
     }
+}
+
+/// For each of `files`, whether it is needed for their coverage, does not end cleanly, or comes with `true`.
+/// `open` gives a new executor, and `progress` is told how many runs are done of how many.
+#[doc(hidden)]
+pub fn needed_inputs(
+    files: &[(&Path, bool)],
+    open: &dyn Fn() -> Result<Box<dyn Executor>>,
+    progress: &mut dyn FnMut(usize, usize),
+) -> Result<Vec<bool>> {
+    let mut needed = vec![true; files.len()];
+    // The shortest get the first claim on all coverage. A second pass, the other way round,
+    // then drops those of them that a longer one makes needless.
+    for direction in [1, -1] {
+        let mut order = Vec::from_iter(files.iter().zip(&mut needed).filter(|(_, it)| **it));
+        order.sort_by_cached_key(|((path, must_stay), _)| {
+            (!must_stay, direction * i128::from(path.metadata().map_or(0, |file| file.len())))
+        });
+        let (mut executor, total) = (open()?, order.len());
+        for (done, (&(path, must_stay), is_needed)) in order.into_iter().enumerate() {
+            progress(done, total);
+            let outcome = executor.run(&inscio_folder::read(path)?)?;
+            *is_needed =
+                must_stay || outcome.novelty != Novelty::None || !outcome.status.is_clean();
+        }
+    }
+    Ok(needed)
 }
 
 fn list(queue: &Path) -> Result<Vec<Candidate>> {

@@ -3,7 +3,7 @@
 mod harness;
 mod script;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
@@ -14,6 +14,7 @@ use inscio_engine::Source;
 use inscio_findings::Finding;
 use inscio_folder::{Flush, Instance, Part};
 
+use crate::reproduce::input_name;
 use crate::{Error, ModuleFile, Result, Setup};
 
 const SCRIPT: &str = "reproduce.sh";
@@ -50,12 +51,13 @@ impl Reproducer {
             }
             return Ok(Some(reproducer));
         }
-        let name = input_name(setup);
+        let name = input_name(setup.extension.as_deref());
         let script = script::text(setup, finding, &name);
         let mut contents: Vec<(PathBuf, Vec<u8>)> = vec![
             (name.into(), input),
             (HASHES.into(), hashes(setup)),
             (SCRIPT.into(), script.into()),
+            ("shield.sh".into(), include_str!("shield.sh").into()),
         ];
         let tools = [
             (
@@ -134,11 +136,6 @@ impl Reproducer {
 /// `path`, once the folders on the way to it exist.
 fn with_folders(path: PathBuf) -> std::io::Result<PathBuf> {
     path.parent().map_or(Ok(()), fs::create_dir_all).map(|()| path)
-}
-
-fn input_name(setup: &Setup) -> OsString {
-    let extension = setup.extension.iter().filter(|extension| !extension.is_empty());
-    extension.fold(INPUT.into(), |name: OsString, extension| [&*name, extension].join(".".as_ref()))
 }
 
 /// The modules' hashes in the format of `sha256sum`, where a leading backslash announces escapes.

@@ -24,6 +24,9 @@ fi
 if [ -e "$input" ] || [ -L "$input" ]; then mv -- "$input" "$yours/file" || exit 2; fi"#;
 const PUT_BACK: &str = r#" "$input"; mv -- "$yours/file" "$input" 2>/dev/null; rmdir -- "$yours""#;
 
+/// What a program gets beyond the campaign's limit, which counts only from the first use of the input.
+const START_UP_MEMORY: u64 = 64 << 20;
+
 /// A campaign keeps a sanitizer from naming functions, which takes it a second or more.
 const NO_SYMBOLS: &str = ":symbolize=0";
 
@@ -42,7 +45,9 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
             "The program may well not crash. Give PROGRAM a build with AddressSanitizer, which reports the bug."
         }
         Kind::Hang => "The program does not end by itself.",
-        Kind::OutOfMemory => "The program asks for very much memory: set a limit with `ulimit -v`.",
+        Kind::OutOfMemory => {
+            "The program asks for very much memory. It gets MEMORY kilobytes; see below."
+        }
         _ if is_windows => {
             "It runs under Wine, whose exit status is the lowest byte of the exception's code."
         }
@@ -51,6 +56,15 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
     let (id, kind, name, folder) =
         (&finding.id, finding.kind, quote(input_name), quote(&setup.folder));
     let root = setup.file_system().unwrap_or_default();
+    let (shielded, unshielded) = match &setup.root {
+        Some(root) => {
+            (quote(root), "shield.sh fails here, so the program can change its file system")
+        }
+        None => (
+            folder.clone(),
+            "shield.sh fails here, so the program starts in an empty folder; IN_FOLDER=1 starts it in its own",
+        ),
+    };
     let (place, clean_up) = match &setup.input_path {
         Some(path) => {
             (format!("input={}\n{PUT_ASIDE}", quote(root.outside(Path::new(path)))), PUT_BACK)
@@ -61,13 +75,19 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
         r#"#!/usr/bin/env bash
 # Reproduces finding {id}: {kind}.
 # {expectation}
-# Nothing contains the program: it can do all that you can.
+# What it writes to its working folder is thrown away. Elsewhere, it can do all that you can.
 #
 #   ./reproduce.sh                run it
 #   ./reproduce.sh gdb --args     run it under a tool
 #   PROGRAM=FILE ./reproduce.sh   run another build of the {noun}
+#   IN_FOLDER=1 ./reproduce.sh    let it write to that folder
 set -u
 here=$(CDPATH='' cd -- "$(dirname -- "$0")" && pwd) || exit 2
+in_folder=${{IN_FOLDER:-}}
+unset IN_FOLDER
+if [ -z "$in_folder" ] && bash "$here/shield.sh" {shielded} true 2>/dev/null; then
+    IN_FOLDER=1 exec bash "$here/shield.sh" {shielded} bash "$here/reproduce.sh" "$@"
+fi
 if [ -n "${{PROGRAM:-}}" ]; then
     program=$(realpath --no-symlinks -- "$PROGRAM") || exit 2
 else
@@ -82,7 +102,10 @@ peer=
 {place}
 trap '[ -z "$peer" ] || kill "$peer" 2>/dev/null; rm -rf -- "$work"{clean_up}' EXIT
 cp -- "$here"/{name} "$input" || exit 2
-cd -- {folder} 2>/dev/null || cd -- "$work" || exit 2
+if [ -z "$in_folder" ] && [ -d {shielded} ]; then
+    echo 'warning: {unshielded}' >&2
+fi
+{{ [ -n "$in_folder" ] && cd -- {folder} 2>/dev/null; }} || cd -- "$work" || exit 2
 "#
     )];
     if !setup.companions.is_empty() {
@@ -94,6 +117,11 @@ cd -- {folder} 2>/dev/null || cd -- "$work" || exit 2
         lines.push(format!("[ $# -gt 0 ] || set -- {tool}{end}"));
     }
     let mut run = Vec::from_iter(preparation(setup, &root));
+    if finding.kind == Kind::OutOfMemory {
+        // Unlike -v, this leaves out the addresses that a runtime only reserves.
+        let kilobytes = setup.limits.memory.saturating_add(START_UP_MEMORY) >> 10;
+        run.push(format!(r#"ulimit -d "${{MEMORY:-{kilobytes}}}" || exit 2"#));
+    }
     run.push(command(setup, &name, is_windows));
     match finding.repeats.filter(|repeats| repeats.is_flaky()) {
         Some(repeats) => lines.push(until_failure(finding, repeats, &name, &run)),

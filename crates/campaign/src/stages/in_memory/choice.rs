@@ -1,21 +1,18 @@
 //! Which functions are mutated in memory.
 //!
-//! The user may name one. Otherwise they are the best-ranked that the sample's bytes reach. A function's
+//! The user may name them. Otherwise they are the best-ranked that the sample's bytes reach. A function's
 //! score falls with each visit, so that the next best get their turn.
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
 
-use inscio_address::{Address, FileAddress, ModuleMap};
-use inscio_binary::Binary;
-use inscio_engine::Target;
+use inscio_address::Address;
 use inscio_sync::Share;
 use rustc_hash::FxHashMap;
 
 use super::points::{self, Point};
+use crate::Mode;
 use crate::random::Random;
 use crate::stages::reach::{Reach, ReachedFunction};
-use crate::{Mode, Result};
 
 /// How many functions are mutated for one sample.
 const MAX_FUNCTIONS: usize = 3;
@@ -58,20 +55,4 @@ impl FunctionChoice {
         let points = best_of(ours);
         if points.is_empty() { best_of(theirs) } else { points }
     }
-}
-
-/// The function that the user means: in the program, or else in one of its libraries.
-pub(crate) fn find_function(
-    target: &Target,
-    modules: &ModuleMap,
-    wanted: &str,
-) -> Result<(PathBuf, FileAddress)> {
-    let look_in = |path: &PathBuf| Ok((path.clone(), Binary::open(path)?.find(wanted)?.address));
-    look_in(&target.main_module()).or_else(|error| {
-        // An address would be found in whichever library is large enough.
-        let is_address = wanted.starts_with("0x") || wanted.starts_with("sub_");
-        let mut libraries: Vec<_> = modules.iter().filter(|_| !is_address).collect();
-        libraries.sort_by_key(|module| module.is_runtime());
-        libraries.iter().find_map(|module| look_in(&module.path).ok()).ok_or(error)
-    })
 }

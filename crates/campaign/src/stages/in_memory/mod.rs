@@ -18,7 +18,6 @@ use inscio_sync::Share;
 
 use self::carry::CarryBack;
 use self::choice::FunctionChoice;
-pub(crate) use self::choice::find_function;
 use self::fuzz::{Results, fuzz_in_memory};
 use self::points::Point;
 use self::score::HaltingRule;
@@ -74,7 +73,7 @@ impl InMemory {
         Analyser { carrier, .. }: &mut Analyser,
     ) -> Result<Turn> {
         let weight =
-            if evaluator.shared.options.function.is_some() { CHOSEN_WEIGHT } else { WEIGHT };
+            if evaluator.shared.options.names_functions() { CHOSEN_WEIGHT } else { WEIGHT };
         let Some(mut visit) = self.visit.take() else {
             let Some(testcase) = self.next_testcase(&evaluator.corpus) else {
                 return Ok(Turn::Idle);
@@ -138,8 +137,10 @@ impl InMemory {
             self.rule = HaltingRule::establish(evaluator, &reach)?;
         }
         let shared = &evaluator.shared;
-        let functions = match shared.chosen_function.get() {
-            Some((path, address)) => Vec::from_iter(reach.code.named(path, *address)),
+        let functions = match shared.aim.get().filter(|_| shared.options.names_functions()) {
+            Some(aim) => {
+                aim.named().filter_map(|(path, entry)| reach.code.named(path, entry)).collect()
+            }
             None => reach.best_functions(),
         };
         let share = lock(&shared.progress).cluster.map_or(Share::ALONE, |it| it.share);
@@ -154,12 +155,12 @@ impl InMemory {
         if self.empty_visits <= 2 * (evaluator.corpus.len() + 1) || shared.should_stop() {
             return Ok(());
         }
-        let error =
-            Error::NothingToMutate { mode: options.mode, function: options.function.clone() };
+        let function = options.named_functions().map(String::from).reduce(|a, b| a + " or " + &b);
+        let error = Error::NothingToMutate { mode: options.mode, function };
         if options.mode != Mode::Auto {
             return Err(error);
         }
-        if options.function.is_some() {
+        if options.names_functions() {
             shared.tell_once("unreached", || Event::Warning(error.to_string()));
         }
         Ok(())

@@ -99,7 +99,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
 }
 
 /// The blocks of every module that any of the inputs has the program load, the program's own first.
-fn block_map(
+pub fn block_map(
     target: &Target,
     limits: Limits,
     inputs: &[PathBuf],
@@ -115,7 +115,8 @@ fn block_map(
     Ok(map)
 }
 
-fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
+/// The input in the file at `path`.
+pub fn read(path: &Path) -> anyhow::Result<Vec<u8>> {
     fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 

@@ -1,7 +1,7 @@
 //! One finding's explanation, for a person.
 
 use inscio_findings::{ConfirmedBy, Finding, Repeats};
-use inscio_triage::{Crash, Explanation, Frame, Line, Register, Reproducer};
+use inscio_triage::{Build, Crash, Explanation, Frame, Line, Register, Reproducer};
 
 use crate::output::{escape, quote};
 
@@ -15,6 +15,7 @@ pub fn text(
     finding: &Finding,
     explanation: &Explanation,
     reproducer: Option<&Reproducer>,
+    build: &Build,
 ) -> String {
     let Explanation { summary, severity, block, .. } = explanation;
     let mut text = String::new();
@@ -49,6 +50,8 @@ pub fn text(
         .for_each(|frames| section("it has also shown at", stack(frames)));
     let printed: Vec<_> = explanation.stderr.lines().map(String::from).collect();
     section("standard error", printed[printed.len().saturating_sub(MAX_PRINTED_LINES)..].into());
+    let modules = build.modules.iter().map(|it| format!("{}: {}", it.module, it.describe()));
+    section("build", build.distribution.iter().cloned().chain(modules).collect());
     section("not known", explanation.gaps.clone());
     text
 }

@@ -2,14 +2,14 @@
 
 mod details;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use inscio_address::Location;
 use inscio_findings::{ConfirmedBy, Finding, Kind, Origin, Repeats, Status};
 use inscio_report::units::counted;
-use inscio_triage::{Explainers, Explanation, Frame, Reproducer, Symbolizer};
+use inscio_triage::{Assessment, Build, Explainers, Explanation, Frame, Reproducer, Symbolizer};
 use serde::Serialize;
 
 use crate::bar::Bar;
@@ -36,9 +36,12 @@ pub struct Options {
     #[arg(long)]
     json: bool,
 
-    /// Exit with status 1 if a confirmed crash is among them
-    #[arg(long)]
-    fail_on_finding: bool,
+    /// Mark the finding ID as known, so that --fail-on-finding passes over it
+    #[arg(long, requires = "id", conflicts_with_all = ["json", "fail_on_finding"])]
+    mark_known: bool,
+
+    #[command(flatten)]
+    verdict: crate::verdict::Options,
 
     #[command(flatten)]
     program: crate::program::Options,
@@ -58,6 +61,8 @@ struct FindingJson<'a> {
     confirmed_by: Option<ConfirmedBy>,
     suspected_by: Option<&'a str>,
     kind: Kind,
+    severity: Option<&'a Assessment>,
+    known: bool,
     count: u64,
     input: Option<String>,
     frames: Vec<Frame>,
@@ -69,17 +74,28 @@ struct FindingJson<'a> {
     repeats: Option<Repeats>,
     note: Option<&'a str>,
     reproducer: Option<String>,
+    build: &'a Build,
     #[serde(skip_serializing_if = "Option::is_none")]
     confirmed_on: Option<Vec<&'a str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     explanation: Option<&'a Explanation>,
 }
 
+/// A finding, with what more is known of it.
+struct Entry<'a> {
+    finding: &'a Finding,
+    severity: Option<Assessment>,
+    is_known: bool,
+    /// Empty where it is not shown.
+    build: Build,
+    explanation: Option<Explanation>,
+}
+
 /// Lists a campaign's findings, or explains some.
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
-    let Options { output: folder, id, all, json, fail_on_finding, program } = options;
-    let needs_program =
-        id.as_ref().map(|_| "explaining").or(fail_on_finding.then_some("--fail-on-finding"));
+    let Options { output: folder, id, all, json, mark_known, verdict, program } = options;
+    let needs_program = id.as_ref().filter(|_| !mark_known).map(|_| "explaining");
+    let needs_program = needs_program.or(verdict.fail_on_finding.then_some("--fail-on-finding"));
     let fetched = Fetched::open(&folder, &program, needs_program, Corpus::Samples)?;
     let fetched = fetched.as_ref();
     let folder = fetched.map_or(folder, |fetched| fetched.folder.clone());
@@ -87,25 +103,51 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         let notice = if *has_run { notice.lines().next().unwrap_or_default() } else { notice };
         output::note(&format!("{notice}\nTheir output folder is {}", output::quote(&folder)));
     }
+    if let Some(id) = id.as_ref().filter(|_| mark_known) {
+        anyhow::ensure!(
+            fetched.is_none() || verdict.names_folder(),
+            "a store has no folder for known findings\nName one with --known."
+        );
+        let path = verdict.known(&folder)?.mark(&one(&folder, id)?)?;
+        output::print(&format!(
+            "Marked as known; removing {} undoes that.\n",
+            output::quote(path)
+        ))?;
+        return Ok(ExitCode::SUCCESS);
+    }
     let mut findings = match &id {
         Some(id) => matching(&folder, id)?,
         // A verdict must not pass over a record.
-        None if fail_on_finding => inscio_findings::read(&folder)?,
+        None if verdict.fail_on_finding => inscio_findings::read(&folder)?,
         None => intact(&folder)?,
     };
     let is_hidden =
         |it: &mut Finding| it.status == Status::Refuted && !all && !json && id.is_none();
     let hidden = findings.extract_if(.., is_hidden).count();
+    crate::debuginfod::fetch_for(&folder, &findings);
     let mut explainers = Explainers::new(&folder, &findings);
+    let known = verdict.known_ids(&folder, &findings)?;
     let bar = id.is_some().then(|| Bar::new("running it again"));
-    let explanations: Vec<_> =
-        findings.iter().map(|finding| id.is_some().then(|| explainers.explain(finding))).collect();
+    let mut builds = HashMap::new();
+    let mut entries = Vec::from_iter(findings.iter().map(|finding| {
+        let build = builds.entry(explainers.home(finding).to_owned()).or_insert_with(|| {
+            let setup = explainers.of(finding).setup().ok().filter(|_| json || id.is_some());
+            setup.map(|setup| Build::of(setup, &findings)).unwrap_or_default()
+        });
+        Entry {
+            finding,
+            severity: Assessment::of(&folder, finding),
+            is_known: known.contains(&finding.id),
+            build: build.part_for(finding),
+            explanation: id.is_some().then(|| explainers.explain(finding)),
+        }
+    }));
     drop(bar);
-    let all = findings.iter().zip(&explanations);
+    entries.sort_by_key(|it| Assessment::order(it.finding, it.severity.as_ref()));
     if json {
         let entries = |wanted: fn(Kind) -> bool| {
-            let chosen = all.clone().filter(|(finding, _)| wanted(finding.kind));
-            chosen.map(|(finding, it)| entry(finding, it.as_ref(), &explainers, fetched)).collect()
+            let chosen = entries.iter().filter(|it| wanted(it.finding.kind));
+            chosen.map(|it| to_json(it, &explainers, fetched)).collect()
         };
         output::json(&FindingsJson {
             findings: entries(Kind::is_crash),
@@ -115,13 +157,13 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     } else if findings.is_empty() {
         output::print("no findings\n")?;
     } else if id.is_some() {
-        let texts = all.filter_map(|(finding, explanation)| {
+        let texts = entries.iter().filter_map(|Entry { finding, build, explanation, .. }| {
             let reproducer = Reproducer::find(explainers.home(finding), finding);
-            Some(details::text(finding, explanation.as_ref()?, reproducer.as_ref()))
+            Some(details::text(finding, explanation.as_ref()?, reproducer.as_ref(), build))
         });
         output::print(&texts.collect::<Vec<_>>().join("\n"))?;
     } else {
-        table(&findings, &explainers, fetched).print()?;
+        table(&entries, &explainers, fetched).print()?;
     }
     if hidden > 0 {
         output::note(&format!("--all also lists {}", counted(hidden, "refuted finding")));
@@ -133,8 +175,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             output::warn(&format!("{} {problem}", path.display()));
         }
     }
-    let fails = fail_on_finding && findings.iter().any(Finding::is_confirmed_crash);
-    Ok(ExitCode::from(u8::from(fails)))
+    Ok(ExitCode::from(u8::from(verdict.fails(&findings, &known))))
 }
 
 /// The findings in `folder`, with a warning for each whose record is damaged.
@@ -174,12 +215,12 @@ pub fn place(finding: &Finding, symbolizer: &Symbolizer) -> String {
     finding.source_line.clone().or_else(named).unwrap_or("-".into())
 }
 
-fn entry<'a>(
-    finding: &'a Finding,
-    explanation: Option<&'a Explanation>,
+fn to_json<'a>(
+    entry: &'a Entry,
     explainers: &Explainers,
     fetched: Option<&'a Fetched>,
 ) -> FindingJson<'a> {
+    let (finding, explanation) = (entry.finding, entry.explanation.as_ref());
     let (folder, symbolizer) = (explainers.home(finding), explainers.of(finding).symbolizer());
     FindingJson {
         id: &finding.id,
@@ -187,6 +228,8 @@ fn entry<'a>(
         confirmed_by: finding.confirmed_by,
         suspected_by: finding.suspected_by.as_deref(),
         kind: finding.kind,
+        severity: entry.severity.as_ref(),
+        known: entry.is_known,
         count: finding.count,
         input: finding.input.as_deref().map(text),
         frames: explanation.map_or_else(|| symbolizer.stack(finding), |it| it.stack.clone()),
@@ -198,22 +241,24 @@ fn entry<'a>(
         repeats: finding.repeats,
         note: finding.note.as_deref(),
         reproducer: Reproducer::find(folder, finding).map(|it| text(it.folder())),
+        build: &entry.build,
         confirmed_on: fetched.map(|fetched| fetched.nodes(finding)),
         explanation,
     }
 }
 
-fn table(findings: &[Finding], explainers: &Explainers, fetched: Option<&Fetched>) -> Table {
-    let mut headings = vec!["id", "status", "kind", ">count", ">repeats", "place"];
+fn table(entries: &[Entry], explainers: &Explainers, fetched: Option<&Fetched>) -> Table {
+    let mut headings = vec!["id", "status", "kind", "severity", ">count", ">repeats", "place"];
     headings.extend(fetched.map(|_| "confirmed on"));
     headings.push("input, or why not confirmed");
     let mut table = Table::new(&headings);
-    for finding in findings {
+    for Entry { finding, severity, is_known, .. } in entries {
         let input = finding.input.as_deref().filter(|_| finding.status == Status::Confirmed);
         let mut row = vec![
             finding.id.clone(),
-            finding.status.to_string(),
+            format!("{}{}", finding.status, if *is_known { ", known" } else { "" }),
             finding.kind.to_string(),
+            severity.as_ref().map_or("-".into(), |it| it.level.to_string()),
             finding.count.to_string(),
             finding.repeats.map_or("-".into(), |it| format!("{}/{}", it.failed, it.runs)),
             place(finding, explainers.of(finding).symbolizer()),

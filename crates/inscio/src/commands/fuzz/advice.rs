@@ -67,7 +67,7 @@ impl Adviser {
             ),
             Trouble::Stalled => format!(
                 "no new code for {}\n\
-                 `inscio report` shows what blocks the way. Add samples (-i) or tokens (-x) for it.",
+                 `inscio status` shows what blocks the way, and `inscio add` takes samples for it.",
                 clock(stall)
             ),
         })

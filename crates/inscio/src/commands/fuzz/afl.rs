@@ -1,4 +1,9 @@
-//! The flags of `afl-fuzz` that have no meaning here. They are taken, so that its command lines work.
+//! The flags and variables of `afl-fuzz` that are none of inscio's. They are taken, so that its command lines work.
+
+use std::env;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
@@ -33,7 +38,19 @@ const FLAGS: [(&str, bool, &str); 23] = [
     ("I", true, "no command is run on a crash; --stop-on-finding lets a script go on at the first"),
 ];
 
-/// What to say of those that were given.
+/// The custom mutators that the environment names.
+pub fn mutators() -> Vec<PathBuf> {
+    let list = env::var_os("AFL_CUSTOM_MUTATOR_LIBRARY").unwrap_or_default();
+    let paths = list.as_bytes().split(|byte| b";:,".contains(byte)).filter(|it| !it.is_empty());
+    paths.map(|path| OsStr::from_bytes(path).into()).collect()
+}
+
+/// Whether the environment has the switch `name` on.
+pub fn is_set(name: &str) -> bool {
+    env::var_os(name).is_some_and(|value| !value.is_empty() && value != "0")
+}
+
+/// What to say of the flags that were given.
 pub struct IgnoredFlags {
     pub notes: Vec<String>,
 }
@@ -43,7 +60,10 @@ impl clap::FromArgMatches for IgnoredFlags {
         let given = FLAGS.iter().filter(|(letter, ..)| matches.contains_id(letter));
         let note =
             |(letter, _, why): &(&str, bool, &str)| format!("AFL++'s -{letter} is ignored: {why}");
-        Ok(Self { notes: given.map(note).collect() })
+        let python = is_set("AFL_PYTHON_MODULE").then(|| {
+            "AFL_PYTHON_MODULE is ignored: a custom mutator must be a shared library".into()
+        });
+        Ok(Self { notes: given.map(note).chain(python).collect() })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -26,9 +26,12 @@ const MAX_CONFIG_BYTES: u64 = 1 << 20;
 
 /// The options that a campaign keeps for its next start. The others are of one start, such as `-V`, or are
 /// in its setup.
-const KEPT: [&str; 16] = [
+const KEPT: [&str; 19] = [
     "dictionary",
     "grammar",
+    "mutator",
+    "changed-since",
+    "known",
     "max-dictionary",
     "mode",
     "delta",

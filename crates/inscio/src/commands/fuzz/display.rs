@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use inscio_campaign::{Event, Options, Progress};
 
 use super::advice::Adviser;
+use super::prospects::Prospects;
 use super::view::{Message, Scene, Screen};
 use super::{status, summary};
 use crate::output;
@@ -17,6 +18,7 @@ const MAX_PAUSE: Duration = Duration::from_secs(60);
 pub struct Display {
     scene: Scene,
     adviser: Adviser,
+    prospects: Prospects,
     /// When the last progress line was written, and the pause after it.
     last_line: (Instant, Duration),
     screen: Option<Screen>,
@@ -38,7 +40,14 @@ impl Display {
         };
         let screen = if is_plain { None } else { Screen::find() };
         let last_line = (Instant::now(), MIN_PAUSE);
-        Self { scene, adviser: Adviser::default(), last_line, screen, written: 0 }
+        Self {
+            scene,
+            adviser: Adviser::default(),
+            prospects: Prospects::new(options.instance()),
+            last_line,
+            screen,
+            written: 0,
+        }
     }
 
     pub fn take(&mut self, event: Event) {
@@ -63,6 +72,7 @@ impl Display {
         self.scene.progress = progress;
         let (then, pause) = self.last_line;
         if let Some(screen) = &mut self.screen {
+            self.prospects.update(&mut self.scene.outlook, &mut self.scene.obstacles);
             screen.show(&self.scene);
         } else if then.elapsed() >= pause {
             output::log(&status::line(&self.scene.progress, self.scene.history.speed()));

@@ -5,6 +5,7 @@ mod afl;
 mod defaults;
 mod display;
 mod history;
+mod prospects;
 mod sharing;
 mod status;
 mod summary;
@@ -18,7 +19,7 @@ use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::bail;
+use anyhow::{Context, bail};
 use clap::ValueEnum;
 use inscio_campaign::{Event, MemoryBudget, Mode, Samples};
 use inscio_engine::{Limits, Source, Target};
@@ -74,6 +75,14 @@ pub struct Options {
     #[arg(long, value_name = "FILE", help_heading = SEARCH)]
     grammar: Option<PathBuf>,
 
+    /// A shared library with AFL++'s custom mutator functions; may be repeated
+    #[arg(long, value_name = "FILE", help_heading = SEARCH)]
+    mutator: Vec<PathBuf>,
+
+    /// Aim at the functions that differ from this earlier build of the program, or of one of its libraries
+    #[arg(long, value_name = "OLD", help_heading = SEARCH)]
+    changed_since: Vec<PathBuf>,
+
     /// Stages that get no turn, to measure what they are worth
     #[arg(long, hide = true, value_name = "STAGES", value_delimiter = ',')]
     without: Vec<String>,
@@ -112,11 +121,10 @@ pub struct Options {
     #[arg(long, value_enum, value_name = "NAME", help_heading = RESULTS)]
     no_detector: Vec<DetectorChoice>,
 
-    /// Exit with status 1 if there is a confirmed crash
-    #[arg(long, help_heading = RESULTS)]
-    fail_on_finding: bool,
+    #[command(flatten, next_help_heading = RESULTS)]
+    verdict: crate::verdict::Options,
 
-    /// Stop at the first new confirmed crash
+    /// Stop at the first new confirmed crash that is not marked as known
     #[arg(long, help_heading = RESULTS)]
     stop_on_finding: bool,
 
@@ -163,6 +171,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if let Some(budget) = MemoryBudget::of_cgroup() {
         notices.extend(options.fit(&mut campaign, budget));
     }
+    let mut known = options.verdict.known(&options.output)?;
     let mut intake = options.try_out(&mut campaign)?;
     let stop = inscio_engine::interrupt_flag();
     // Under `nohup` a hang-up is not meant to end us, and no stream is a terminal.
@@ -184,7 +193,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             "{limits}\nThe program inherits that, and may fail because of it. inscio may run short too."
         )));
     }
-    let mut has_named_containment = false;
+    let (mut has_named_containment, mut unjudged) = (false, Vec::new());
     let result = inscio_campaign::run(campaign, stop, &mut |event| {
         if let Some(because) = machine::why_no_namespaces()
             && !std::mem::replace(&mut has_named_containment, true)
@@ -195,21 +204,33 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             )));
         }
         if let Event::Confirmed(finding) = &event {
-            stop.fetch_or(options.stop_on_finding && finding.kind.is_crash(), Ordering::Relaxed);
+            let counts = options.stop_on_finding && finding.kind.is_crash();
+            unjudged.extend(counts.then(|| finding.clone()));
         }
+        unjudged.retain(|finding| match known.has(&instance, finding) {
+            // The campaign is about to write that.
+            Err(inscio_triage::Error::NoSetup(_)) => true,
+            answer => {
+                stop.fetch_or(!answer.unwrap_or(false), Ordering::Relaxed);
+                false
+            }
+        });
         display.take(event);
     });
     drop(display);
 
     let summary = result?;
+    let moved_to = summary.folder.parent().filter(|_| summary.folder != instance);
+    let folder = moved_to.unwrap_or(&options.output);
     if options.json {
         output::json(&summary::json(&summary))?;
     } else {
-        let moved_to = summary.folder.parent().filter(|_| summary.folder != instance);
-        output::print(&summary::text(&summary, moved_to.unwrap_or(&options.output)))?;
+        output::print(&summary::text(&summary, folder))?;
     }
-    let fails = options.fail_on_finding && summary.progress.findings.confirmed > 0;
-    Ok(ExitCode::from(u8::from(fails)))
+    // What has stopped the campaign must not stop the runs of known findings.
+    stop.store(false, Ordering::Relaxed);
+    let known = options.verdict.known_ids(folder, &summary.findings)?;
+    Ok(ExitCode::from(u8::from(options.verdict.fails(&summary.findings, &known))))
 }
 
 /// The values of `--no-detector`.
@@ -231,7 +252,11 @@ impl Options {
     /// Completes the campaign's program and samples by trial. What is given back must outlast the campaign.
     fn try_out(&self, campaign: &mut inscio_campaign::Options) -> anyhow::Result<Intake> {
         let mut warnings = Vec::new();
-        let samples = inscio_campaign::samples_of(campaign, &mut |text| {
+        let mut unlimited = campaign.clone();
+        if self.input.as_ref().is_some_and(|path| path.is_dir()) {
+            unlimited.max_input = campaign.max_input.max(inscio_campaign::Options::MAX_INPUT);
+        }
+        let samples = inscio_campaign::samples_of(&unlimited, &mut |text| {
             warnings.push(Notice::Warning(text))
         })?;
         let mut target = campaign.target.clone();
@@ -255,6 +280,9 @@ impl Options {
             let all = companions.drain(..).chain(earlier.companions);
             *companions = all.unique_by(|it| it.name.clone()).collect();
         }
+        intake
+            .cut_samples(campaign.max_input)
+            .context("cannot copy the samples that -G cuts short")?;
         intake.notices.splice(..0, warnings);
         campaign.target = intake.target.clone();
         campaign.samples = Samples::Files(intake.samples.clone());
@@ -300,11 +328,19 @@ impl Options {
     }
 
     fn campaign(&self) -> anyhow::Result<inscio_campaign::Options> {
-        let function = self.program.function_to_mutate().map(|_| "--function");
+        let functions = self.program.functions_to_mutate();
+        let function = functions.first().map(|_| "--function");
         let in_memory_only = function.or(self.post_process.as_ref().map(|_| "--post-process"));
         if let (Some(name), ModeChoice::Input) = (in_memory_only, self.mode) {
             let advice = "Leave out one of the two.";
             bail!("{name} is for mutation in memory, which --mode input does not do\n{advice}");
+        }
+        if !self.changed_since.is_empty()
+            && matches!(self.mode, ModeChoice::InPlace | ModeChoice::Restore)
+        {
+            bail!(
+                "--changed-since aims whole inputs, which this --mode does not mutate\nLeave out --mode."
+            );
         }
         let sharing = self.sharing.sharing()?;
         let mut campaign = match &self.stored.setup {
@@ -337,7 +373,12 @@ impl Options {
             ModeChoice::InPlace => Mode::InPlace,
             ModeChoice::Restore => Mode::Restore,
         };
-        campaign.function = self.program.function_to_mutate();
+        campaign.function = functions.first().cloned();
+        campaign.more_functions = functions.iter().skip(1).cloned().collect();
+        campaign.changed_since.clone_from(&self.changed_since);
+        campaign.mutators =
+            if self.mutator.is_empty() { afl::mutators() } else { self.mutator.clone() };
+        campaign.only_custom_mutators = afl::is_set("AFL_CUSTOM_MUTATOR_ONLY");
         campaign.delta = self.delta;
         campaign.post_process = self.post_process.clone();
         let is_on = |detector| !self.no_detector.contains(&detector);

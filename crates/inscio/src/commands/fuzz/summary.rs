@@ -2,14 +2,18 @@
 
 use std::path::Path;
 
-use inscio_campaign::{Cluster, Progress, Summary};
+use inscio_campaign::{AimedFunction, Cluster, Progress, Summary};
 use inscio_findings::{Finding, Status};
 use inscio_report::units::{clock, counted, short};
 use inscio_triage::reproduce;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::status::probe_kind;
-use crate::output::{escape, quote};
+use crate::output::{Table, escape, quote};
+
+/// How many of the functions that a campaign was aimed at are listed for a person.
+const MAX_AIMED: usize = 40;
 
 /// A finding's kind and place, not escaped.
 pub fn describe(finding: &Finding) -> String {
@@ -41,11 +45,37 @@ pub fn text(summary: &Summary, output: &Path) -> String {
         let (packs, digest) = (counted(holdings.packs, "pack"), holdings.digest);
         text += &format!("The shared corpus has {packs}, with the digest {digest:032x}.\n");
     }
+    text += &aimed(summary);
     text += &confirmed(summary);
     if findings.unconfirmed + findings.refuted > 0 {
         let others = format!("{} unconfirmed, {} refuted", findings.unconfirmed, findings.refuted);
         let command = format!("inscio findings {}", quote(output));
         text += &format!("\nOther crashes: {others}. See them with: {command}\n");
+    }
+    text
+}
+
+/// How far inputs have come into the functions that the campaign was aimed at, the missed ones first.
+fn aimed(Summary { aimed, progress, .. }: &Summary) -> String {
+    if aimed.is_empty() {
+        return String::new();
+    }
+    let mut table = Table::new(&["", "reached", ">blocks", "address", "function"]);
+    for function in aimed.iter().sorted_by_key(|it| it.is_reached).take(MAX_AIMED) {
+        let AimedFunction { label, location, is_reached, blocks, blocks_reached, .. } = function;
+        let (answer, share) =
+            (if *is_reached { "yes" } else { "no" }, format!("{blocks_reached} of {blocks}"));
+        table.row(["", answer, &share, &location.to_string(), label]);
+    }
+    let reached = aimed.iter().filter(|it| it.is_reached).count();
+    let all = counted(aimed.len(), "function");
+    let mut text =
+        format!("Inputs reached {reached} of the {all} that it was aimed at:\n{}", table.render());
+    if aimed.len() > MAX_AIMED {
+        text += &format!("  and {} more, which --json lists\n", aimed.len() - MAX_AIMED);
+    }
+    if progress.aim_checked < progress.queue {
+        text += &format!("That is known of only {} of the queue's inputs.\n", progress.aim_checked);
     }
     text
 }
@@ -110,6 +140,16 @@ pub fn json(summary: &Summary) -> Value {
             "command": input.and_then(|_| reproduce::finding(&summary.target, finding)),
         })
     });
+    let aimed = summary.aimed.iter().map(|function| {
+        json!({
+            "name": function.label,
+            "module": function.location.module,
+            "address": function.location.address,
+            "reached": function.is_reached,
+            "blocks": function.blocks,
+            "blocks_reached": function.blocks_reached,
+        })
+    });
     json!({
         "executor": progress.executor,
         "seconds": progress.elapsed.as_secs_f64(),
@@ -130,6 +170,7 @@ pub fn json(summary: &Summary) -> Value {
             json!({"packs": holdings.packs, "digest": format!("{:032x}", holdings.digest)})
         }),
         "stages": stages.collect::<Vec<_>>(),
+        "aimed": aimed.collect::<Vec<_>>(),
         "findings": findings.collect::<Vec<_>>(),
     })
 }

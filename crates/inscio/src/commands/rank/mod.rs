@@ -93,6 +93,7 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         .iter()
         .find_map(|(target, _)| target.unpacked.as_ref().filter(|_| is_program(target)));
     let bar = Bar::new(&format!("analysing {}", options.binary.display()));
+    crate::debuginfod::fetch([&*options.binary]);
     let mut binary = open(unpacked.map_or(&options.binary, Path::new), &options)?;
     if let Some(sample) = &sample {
         bar.show("following the sample's bytes", 0, 0);
@@ -103,30 +104,32 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
         output::warn(&format!("{}: {warning}; the result is partial", options.binary.display()));
     }
 
-    let wanted =
-        options.program.function.as_deref().map(|wanted| binary.find(wanted)).transpose()?;
+    let wanted = options.program.function.iter().map(|name| binary.find(name));
+    let wanted = wanted.collect::<Result<Vec<_>, _>>()?;
     let ranking = scorer.rank(&binary);
     let rows = ranking.iter().zip(1..).map(|(ranked, place)| (place, ranked));
     let rows: Vec<_> = rows
-        .filter(|(_, ranked)| wanted.is_none_or(|wanted| wanted.address == ranked.function.address))
+        .filter(|(_, ranked)| {
+            wanted.is_empty() || wanted.iter().any(|it| it.address == ranked.function.address)
+        })
         .take(options.top.map_or(usize::MAX, NonZeroUsize::get))
         .map(|(place, ranked)| Row::new(place, ranked, &scorer, options.input.is_some()))
         .collect();
 
-    match (wanted, options.dot, options.export) {
-        (Some(function), Some(graph), _) => {
+    match (&wanted[..], options.dot, options.export) {
+        ([_, ..], Some(graph), _) => {
             let drawing = match graph {
                 Graph::Flow => Drawing::FlowGraph,
                 Graph::Dominators => Drawing::DominatorTree,
             };
-            output::print(&binary.dot(function, drawing)?)?;
+            wanted.iter().try_for_each(|it| output::print(&binary.dot(it, drawing)?))?;
         }
         (_, _, Some(tool)) => output::print(&export::script(tool, binary.base(), &rows))?,
         _ if options.json => report::print_json(&rows, binary.warnings())?,
-        (Some(_), ..) => {
+        ([_, ..], ..) => {
             rows.iter().try_for_each(|row| report::print_details(row, ranking.len(), &scorer))?;
         }
-        (None, ..) => report::print_table(&rows)?,
+        ([], ..) => report::print_table(&rows)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -7,6 +7,7 @@ mod panels;
 mod screen;
 
 use inscio_campaign::Progress;
+use inscio_report::Outlook;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -14,6 +15,7 @@ use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 pub use self::screen::Screen;
 use super::history::History;
+use super::prospects::Obstacle;
 use super::status;
 use crate::output;
 
@@ -23,6 +25,7 @@ const MIN_HEIGHT: u16 = 18;
 const MEMORY_ROWS: u16 = 4;
 const MIN_PLOT_ROWS: u16 = 4;
 const MIN_LIST_ROWS: u16 = 10;
+const ROWS_PER_OBSTACLE: u16 = 5;
 
 /// All that the view shows.
 #[derive(Default)]
@@ -34,6 +37,8 @@ pub struct Scene {
     pub history: History,
     /// The confirmed crashes, escaped, the oldest first.
     pub findings: Vec<String>,
+    pub outlook: Outlook,
+    pub obstacles: Vec<Obstacle>,
     pub messages: Vec<Message>,
 }
 
@@ -61,7 +66,10 @@ impl Widget for &Scene {
             let line = status::line(&self.progress, self.history.speed());
             return Paragraph::new(line).wrap(Wrap { trim: true }).render(area, buffer);
         }
-        let rows = area.height - 2;
+        // The outlook has a title, and on a larger terminal more of the obstacles.
+        let for_outlook =
+            1 + (self.obstacles.len() as u16).min((area.height - MIN_HEIGHT) / ROWS_PER_OBSTACLE);
+        let rows = area.height - 2 - for_outlook;
         let messages = panels::message_lines(self, area.width);
         // Warnings push the plots back, but never the stages.
         let for_messages = (messages.len() as u16 + 1).clamp(3, rows / 4 + 1);
@@ -71,11 +79,12 @@ impl Widget for &Scene {
         let for_plots = (rows / 4).max(MIN_PLOT_ROWS);
         let wanted = for_stages.max(for_findings).max(MIN_LIST_ROWS);
         let for_lists = wanted.min(rows - for_messages - for_plots);
-        let [head, counts, plots, lists, foot] = area.layout(&Layout::vertical([
+        let [head, counts, plots, lists, outlook, foot] = area.layout(&Layout::vertical([
             Length(1),
             Length(1),
             Fill(1),
             Length(for_lists),
+            Length(for_outlook),
             Length(for_messages),
         ]));
         let columns = Layout::horizontal([Fill(2), Fill(3)]).spacing(2);
@@ -90,6 +99,7 @@ impl Widget for &Scene {
         panels::stages(&self.progress, stages, buffer);
         panels::memory(&self.progress, memory, buffer);
         panels::findings(self, findings, buffer);
+        panels::outlook(self, outlook, buffer);
         panels::messages(messages, foot, buffer);
     }
 }
@@ -118,6 +128,7 @@ mod tests {
             scene.history.record(progress);
         }
         scene.findings.extend((0..40).map(|number| format!("abort at place{number}")));
+        scene.obstacles.push(Obstacle { blocks_behind: 70, why: "the option -x\x07".into() });
         scene.messages.push(Message::Warning("too slow\nUse smaller samples.".into()));
         scene.messages.extend((0..9).map(|_| Message::Note("a fact".into())));
         scene
@@ -140,6 +151,7 @@ mod tests {
             "2 of 9",
             "10.40%",
             "place39",
+            r"-x\x07",
             "Use small",
         ];
         parts.iter().for_each(|part| assert!(text.contains(part), "no {part} in {text}"));

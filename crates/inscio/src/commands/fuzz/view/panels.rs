@@ -128,6 +128,15 @@ pub fn findings(scene: &Scene, area: Rect, buffer: &mut Buffer) {
     list(others.into_iter().chain(crashes).collect(), area, buffer);
 }
 
+pub fn outlook(Scene { outlook, obstacles, .. }: &Scene, area: Rect, buffer: &mut Buffer) {
+    let figure = format!("{}; {} ", outlook.verdict, outlook.forecast());
+    let area = inside(panel("outlook", figure.into()), area, buffer);
+    let lines = obstacles.iter().map(|it| {
+        Line::from_iter([format!("{:>5} blocks: ", it.blocks_behind).dim(), escape(&it.why).into()])
+    });
+    Paragraph::new(Vec::from_iter(lines)).render(area, buffer);
+}
+
 /// Warnings and then notes, the newest of each first, broken into lines of `width`.
 pub fn message_lines(scene: &Scene, width: u16) -> Vec<Line<'static>> {
     let newest = scene.messages.iter().rev();

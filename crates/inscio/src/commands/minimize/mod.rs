@@ -1,5 +1,7 @@
 //! `inscio minimize`.
 
+mod loose;
+
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use inscio_findings::{Finding, Status};
-use inscio_triage::{Error, Idle, Pruned, Setup};
+use inscio_triage::{Error, Idle, Pruned, Setup, Shrunk};
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -17,12 +19,17 @@ use super::findings;
 use crate::bar::Bar;
 use crate::output::{self, quote};
 
+const USAGE: &str = "inscio minimize [OPTIONS] OUT [ID | --all]
+       inscio minimize [OPTIONS] -i FILE_OR_DIR -o PATH -- PROGRAM ARGS";
+const PROGRAM_HELP: &str = "With -i, the program and its arguments; @@ stands for the input";
+
 /// The options of `inscio minimize`.
 #[derive(clap::Args)]
-#[command(group = clap::ArgGroup::new("findings").args(["id", "all"]))]
+#[command(group = clap::ArgGroup::new("findings").args(["id", "all", "input"]))]
+#[command(override_usage = USAGE, mut_arg("command", |it| crate::program::behind_dashes(it).requires("input").help(PROGRAM_HELP)))]
 pub struct Options {
     /// A campaign's output folder
-    #[arg(value_name = "OUT")]
+    #[arg(value_name = "OUT", default_value = "inscio-out", conflicts_with = "input")]
     campaign: PathBuf,
 
     /// The finding; the start of its id will do [default: the queue]
@@ -32,6 +39,10 @@ pub struct Options {
     /// Every confirmed finding
     #[arg(long, conflicts_with = "output")]
     all: bool,
+
+    /// In place of a campaign's, a file to make smaller or a folder to choose from
+    #[arg(short, long, value_name = "FILE_OR_DIR", requires = "output")]
+    input: Option<PathBuf>,
 
     /// Write the input, or the queue, to this new path, and leave the campaign as it is
     #[arg(short, long, value_name = "PATH")]
@@ -45,6 +56,9 @@ pub struct Options {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+
+    #[command(flatten)]
+    program: crate::program::Options,
 }
 
 /// Where the result goes.
@@ -55,7 +69,12 @@ enum Destination<'a> {
 
 /// Makes a finding's input or the queue smaller.
 pub fn run(mut options: Options) -> anyhow::Result<ExitCode> {
-    if options.all {
+    if let Some((input, output)) = options.input.as_ref().zip(options.output.as_ref()) {
+        if is_in_use(output, input.is_dir()) {
+            return Err(Error::Occupied(output.clone()).into());
+        }
+        return loose::run(input, output, &options).map(|()| ExitCode::SUCCESS);
+    } else if options.all {
         return shrink_all(&options);
     }
     options.campaign = instance(&options)?;
@@ -70,8 +89,7 @@ pub fn run(mut options: Options) -> anyhow::Result<ExitCode> {
         Some(id) => {
             let finding = findings::one(&options.campaign, id)?;
             stop_on_signals()?;
-            let (text, json) = shrink_finding(&options.campaign, &finding, destination, &options)?;
-            if options.json { output::json(&json) } else { output::print(&text) }?;
+            print(shrink_finding(&options.campaign, &finding, destination, &options)?, &options)?;
         }
         None => prune_queue(destination, &options)?,
     }
@@ -155,18 +173,29 @@ fn shrink_finding(
     let saved = finding.input.as_deref().unwrap_or(home);
     let (path, original) = match destination {
         Destination::Campaign(idle) => (saved, shrunk.replace(&idle, finding)?),
-        Destination::Elsewhere(path) => {
-            let written = File::create_new(path).and_then(|mut file| file.write_all(&shrunk.input));
-            written.with_context(|| format!("cannot write {}", path.display()))?;
-            (path, None)
-        }
+        Destination::Elsewhere(path) => write_new(path, &shrunk.input).map(|()| (path, None))?,
     };
+    let (text, mut json) = show_shrinking(&shrunk, path, original.as_deref());
+    json["id"] = json!(finding.id);
+    Ok((text, json))
+}
+
+fn write_new(path: &Path, input: &[u8]) -> anyhow::Result<()> {
+    let written = File::create_new(path).and_then(|mut file| file.write_all(input));
+    written.with_context(|| format!("cannot write {}", path.display()))
+}
+
+fn print((text, json): (String, Value), options: &Options) -> anyhow::Result<()> {
+    if options.json { output::json(&json) } else { output::print(&text) }
+}
+
+/// The result, which is now at `path`, as text and as JSON.
+fn show_shrinking(shrunk: &Shrunk, path: &Path, original: Option<&Path>) -> (String, Value) {
     if !shrunk.is_complete {
         output::warn("stopped with cuts still to try\nRun it again, or give it longer with -V.");
     }
     let (before, after, tries) = (shrunk.original_length, shrunk.input.len(), shrunk.tries);
     let json = json!({
-        "id": finding.id,
         "bytes_before": before,
         "bytes_after": after,
         "tries": tries,
@@ -174,15 +203,15 @@ fn shrink_finding(
         "complete": shrunk.is_complete,
         "repeats": shrunk.repeats,
         "input": path.to_string_lossy(),
-        "original": original.as_deref().map(Path::to_string_lossy),
+        "original": original.map(Path::to_string_lossy),
     });
     let repaired = if shrunk.is_repaired { ", with a checksum repaired" } else { "" };
     let text = format!(
         "From {before} bytes to {after} in {tries} tries{repaired}: {}\n{}",
         quote(path),
-        whereabouts("input", original.as_deref())
+        whereabouts("input", original)
     );
-    Ok((text, json))
+    (text, json)
 }
 
 fn prune_queue(destination: Destination, options: &Options) -> anyhow::Result<()> {
@@ -194,20 +223,28 @@ fn prune_queue(destination: Destination, options: &Options) -> anyhow::Result<()
         Destination::Campaign(idle) => pruned.replace(&idle)?,
         Destination::Elsewhere(folder) => pruned.write(folder).map(|()| None)?,
     };
-    let ((inputs_before, bytes_before), (inputs, bytes)) = (pruned.before(), pruned.after());
-    if options.json {
-        return output::json(&json!({
-            "inputs_before": inputs_before,
-            "inputs_after": inputs,
-            "bytes_before": bytes_before,
-            "bytes_after": bytes,
-            "original": original.as_deref().map(Path::to_string_lossy),
-        }));
-    }
-    output::print(&format!(
+    print(show_pruning(pruned.before(), pruned.after(), original.as_deref()), options)
+}
+
+/// The same for a choice of inputs. Each pair counts inputs, and their bytes.
+fn show_pruning(
+    before: (usize, u64),
+    after: (usize, u64),
+    original: Option<&Path>,
+) -> (String, Value) {
+    let ((inputs_before, bytes_before), (inputs, bytes)) = (before, after);
+    let json = json!({
+        "inputs_before": inputs_before,
+        "inputs_after": inputs,
+        "bytes_before": bytes_before,
+        "bytes_after": bytes,
+        "original": original.map(Path::to_string_lossy),
+    });
+    let text = format!(
         "Kept {inputs} of {inputs_before} inputs, and {bytes} of {bytes_before} bytes, with the same coverage.\n{}",
-        whereabouts("queue", original.as_deref())
-    ))
+        whereabouts("queue", original)
+    );
+    (text, json)
 }
 
 fn whereabouts(thing: &str, original: Option<&Path>) -> String {

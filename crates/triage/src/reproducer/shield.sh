@@ -1,0 +1,17 @@
+#!/usr/bin/env bash
+# Runs a command that can read FOLDER, and whose changes to it vanish when it ends:
+#   shield.sh FOLDER COMMAND...
+# This needs user namespaces and Linux 5.11, and no root rights.
+set -eu
+if [ "$1" != --unshared ]; then
+    exec unshare --map-root-user --mount bash "$0" --unshared "$(id -u)" "$(id -g)" "$@"
+fi
+user=$2 group=$3 folder=$4
+shift 4
+
+# The changes are kept in memory. That needs a place only until the overlay has hold of it.
+mount -t tmpfs none /sys
+mkdir /sys/changes /sys/work
+(cd -- "$folder" && mount -t overlay -o lowerdir=.,upperdir=/sys/changes,workdir=/sys/work none "$PWD")
+umount --lazy /sys
+exec unshare --map-user="$user" --map-group="$group" "$@"
