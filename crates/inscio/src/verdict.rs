@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use inscio_findings::Finding;
 use inscio_report::units::counted;
-use inscio_triage::Known;
+use inscio_triage::{Known, Match};
 
 use crate::output;
 
@@ -44,9 +44,19 @@ impl Options {
     ) -> anyhow::Result<HashSet<String>> {
         let (mut known, mut ids) = (self.known(output)?, HashSet::new());
         for finding in findings {
-            let is_known = match self.fail_on_finding && finding.is_confirmed_crash() {
-                true => known.has(&inscio_triage::home(output, finding), finding)?,
-                false => known.has_id_of(finding),
+            let is_known = if self.fail_on_finding && finding.is_confirmed_crash() {
+                let found = known.find(&inscio_triage::home(output, finding), finding)?;
+                if let Some(Match::ByInput(path)) = &found {
+                    output::note(&format!(
+                        "{} counts as known because {} shows it; with no names of functions, it could be another {}",
+                        finding.id,
+                        output::quote(path),
+                        finding.kind
+                    ));
+                }
+                found.is_some()
+            } else {
+                known.has_id_of(finding)
             };
             ids.extend(is_known.then(|| finding.id.clone()));
         }

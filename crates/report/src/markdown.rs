@@ -8,7 +8,7 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use inscio_findings::{ConfirmedBy, Repeats};
 use inscio_triage::text::{escape, quote};
-use inscio_triage::{Build, Explanation, ModuleBuild};
+use inscio_triage::{Assessment, Build, Explanation, ModuleBuild};
 
 use crate::report::{Case, Report};
 use crate::units::counted;
@@ -75,6 +75,10 @@ fn facts(case: &Case, build: Option<&Build>) -> Vec<String> {
         facts.extend(known.cause.as_ref().map(|cause| ("Cause", span(&cause.description))));
         facts.extend(known.influences.iter().map(|it| ("Input", span(&it.to_string()))));
         facts.extend(known.gaps.iter().map(|gap| ("Not known", span(gap))));
+    } else {
+        let guess = |it: &Assessment| span(&format!("{} ({})", it.level, it.class));
+        facts.extend(case.severity.iter().map(|it| ("Severity", guess(it) + ", a first guess")));
+        facts.push(("Not known", "its cause, since it was not run again for this report".into()));
     }
     if let Some(Build { distribution, modules, .. }) = build.map(|it| it.part_for(finding)) {
         facts.extend(distribution.map(|name| ("System", span(&name))));

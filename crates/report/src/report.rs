@@ -148,6 +148,11 @@ impl Report {
             }
             case.explanation = Some(explanation);
         }
+        if self.cases.len() > total {
+            self.notices.push(format!(
+                "only the first {total} findings are explained\nFor another, give its id after the folder."
+            ));
+        }
         self.sort();
     }
 

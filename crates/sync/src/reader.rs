@@ -31,8 +31,11 @@ pub fn read(
             listings.clone_from(bundle.pages());
         }
         ahead.pop_front();
-        let names = listings.remove(&page).map_or_else(|| log.list(store, page), Ok)?;
-        let mut names = Vec::from_iter(names);
+        // A pack that the bundle lists and lacks may since have been deleted.
+        if listings.remove(&page).is_some_and(|names| names.iter().all(|it| taken.contains(it))) {
+            continue;
+        }
+        let mut names = Vec::from_iter(log.list(store, page)?);
         names.retain(|name| !taken.contains(name));
         for names in names.chunks(PARALLEL_REQUESTS) {
             for (object, &name) in log.fetch(store, page, names)?.into_iter().zip(names) {

@@ -39,7 +39,7 @@ pub use explain::{
 };
 pub use gdb::{Debuggee, Standing};
 pub use instances::{Explainers, home};
-pub use known::Known;
+pub use known::{Known, Match};
 pub use minimize::{Idle, Pruned, Shrunk, shrink};
 #[doc(hidden)]
 pub use minimize::{needed_inputs, shrink_keeping_blocks};

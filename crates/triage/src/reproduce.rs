@@ -33,7 +33,7 @@ pub(crate) fn tool_for(finding: &Finding) -> Option<&'static str> {
 /// A line that shows `finding`, if it has an input: under valgrind if it crashes nothing.
 pub fn finding(target: &Target, finding: &Finding) -> Option<String> {
     let tool = tool_for(finding);
-    finding.input.as_ref().map(|input| under(tool, target, input))
+    finding.input.as_ref().map(|input| under(tool, target, input, input))
 }
 
 /// For someone who has a copy of `finding`'s input: the name to give that, and the line that shows the finding.
@@ -41,7 +41,7 @@ pub fn portable(target: &Target, finding: &Finding) -> (PathBuf, String) {
     let name = PathBuf::from(input_name(target.extension.as_deref()));
     let mut target = target.clone();
     target.folder = None;
-    let line = under(tool_for(finding), &target, &name);
+    let line = under(tool_for(finding), &target, &name, finding.input.as_ref().unwrap_or(&name));
     (name, line)
 }
 
@@ -54,10 +54,11 @@ pub(crate) fn input_name(extension: Option<&OsStr>) -> OsString {
 
 /// A line that gives the file at `input` to `target` as the campaign gave its inputs.
 pub fn command(target: &Target, input: &Path) -> String {
-    under(None, target, input)
+    under(None, target, input, input)
 }
 
-fn under(tool: Option<&str>, target: &Target, input: &Path) -> String {
+/// `input` is the path that the line names, and `saved` one that has its bytes now.
+fn under(tool: Option<&str>, target: &Target, input: &Path, saved: &Path) -> String {
     // The program's relative paths start from the campaign's working folder.
     let is_elsewhere =
         |folder: &&OsString| std::env::current_dir().is_ok_and(|own| own != **folder);
@@ -69,7 +70,7 @@ fn under(tool: Option<&str>, target: &Target, input: &Path) -> String {
     let mut words = Vec::from_iter(folder.map(|folder| format!("(cd {} &&", operand(folder))));
     let filler = match target.source {
         // `$(cat …)` drops final newlines, and goes on after a zero byte.
-        Source::Argv if fs::read(input).is_ok_and(|it| it.contains(&0) || it.ends_with(b"\n")) => {
+        Source::Argv if fs::read(saved).is_ok_and(|it| it.contains(&0) || it.ends_with(b"\n")) => {
             words.push(format!(r"a=$(head -z -n 1 {path} | tr -d '\0'; echo .) &&"));
             r#""${a%.}""#.into()
         }
@@ -190,6 +191,21 @@ mod tests {
         };
         assert_eq!(line("heap-check"), format!("{VALGRIND} cat a"));
         assert_eq!(line("plain-run"), "cat a");
+    }
+
+    #[test]
+    fn a_line_for_a_copy_keeps_the_final_newline_of_an_argument() {
+        let (folder, words) = (tempfile::tempdir().unwrap(), ["printf", "<%s>", "@@"]);
+        let target = Target::new(words.map(Into::into).into(), Some(Source::Argv)).unwrap();
+        let record = serde_json::json!({
+            "id": "0", "status": "confirmed", "kind": "abort", "count": 1,
+            "input": folder.path().join("input"), "frames": [],
+        });
+        fs::write(folder.path().join("input"), "a\n").unwrap();
+        let (_, line) = portable(&target, &serde_json::from_value(record).unwrap());
+        let mut shell = std::process::Command::new("sh");
+        let ran = shell.args(["-c", &line]).current_dir(&folder).output().unwrap();
+        assert_eq!(ran.stdout, b"<a\n>");
     }
 
     #[test]

@@ -30,6 +30,11 @@ fn a_file_keeps_its_crash_its_silent_bug_or_else_its_blocks() {
     minimize(&case, "-i in/01 -o in/02").exits(2).says("in use already");
     minimize(&case, "-i missing -o new").exits(2).says("missing");
     minimize(&case, "-i in/01").exits(2).says("--output");
+    minimize(&case, "-i in/01 -o no/where").exits(2).says("there is no folder no");
+    Ran::of(case.inscio().arg("minimize")).exits(2).says("<OUT>");
+    Ran::of(case.inscio().args(["minimize", "out", "-t", "5"]))
+        .exits(2)
+        .says("cannot be used with");
     assert_eq!(fs::read(case.path("in/02")).unwrap(), samples[1]);
 }
 

@@ -48,7 +48,17 @@ fn none_changes_the_users_folder_and_one_for_memory_sets_a_limit() {
     let crash = case.finding(b"C");
     Ran::of(&mut crash.script()).exits(ABRT);
     let hog = case.run("findings", &["--json"]).json()["out_of_memory"][0]["reproducer"].take();
-    Ran::of(&mut Command::new(format!("{}/reproduce.sh", hog.as_str().unwrap()))).exits(7);
+    let hog = || Command::new(format!("{}/reproduce.sh", hog.as_str().unwrap()));
+    Ran::of(&mut hog()).exits(7);
+    let (source, sanitized) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/untidy.c"), case.path("sanitized"));
+    let mut compile = Command::new("cc");
+    compile.args(["-fsanitize=address", source, "-o"]).arg(&sanitized);
+    if compile.status().unwrap().success() {
+        Ran::of(hog().env("PROGRAM", sanitized)).says("allocation-size-too-big");
+    } else {
+        inscio_testkit::skip("`cc` has no sanitizers");
+    }
     assert!(is_untouched());
 
     let without_namespaces = || {
@@ -56,6 +66,15 @@ fn none_changes_the_users_folder_and_one_for_memory_sets_a_limit() {
         Ran::of(&mut crash.script()).exits(1).says("IN_FOLDER=1")
     };
     std::thread::scope(|scope| scope.spawn(without_namespaces).join()).unwrap();
+    assert!(is_untouched());
+
+    fs::remove_dir_all(case.out()).unwrap();
+    case.fuzz(&[], &["./untidy".as_ref(), "--settings=old".as_ref(), "@@".as_ref()]);
+    let with_a_copy = || {
+        inscio_testkit::refuse_namespaces();
+        Ran::of(&mut crash.script()).exits(ABRT).says("IN_FOLDER=1")
+    };
+    std::thread::scope(|scope| scope.spawn(with_a_copy).join()).unwrap();
     assert!(is_untouched());
     Ran::of(crash.script().env("IN_FOLDER", "1")).exits(ABRT);
     assert!(!is_untouched());

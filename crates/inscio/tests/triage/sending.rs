@@ -77,6 +77,22 @@ fn a_known_finding_fails_no_check_in_this_build_or_the_next_but_a_new_one_does()
 }
 
 #[test]
+fn a_new_bug_that_a_marked_input_shows_is_new_if_names_tell_and_else_the_user_is_told() {
+    let old = Case::new(program!("moved.c"), &[b"X"]);
+    old.fuzz(&[], &["./moved".as_ref(), "@@".as_ref()]);
+    let known = old.path("known");
+    old.run("findings", &[&old.finding(b"X").id, "--mark-known", "--known", text_of(&known)])
+        .exits(0);
+    let check = |option| {
+        let new = Case::new(program!("moved.c", "-DMOVED", option), &[b"X"]);
+        new.fuzz(&[], &["./moved".as_ref(), "@@".as_ref()]);
+        new.run("findings", &["--fail-on-finding", "--known", text_of(&known)])
+    };
+    check("-g").exits(1);
+    check("-s").exits(0).says("it could be another segmentation-fault");
+}
+
+#[test]
 fn the_text_for_a_tracker_reproduces_the_finding() {
     let case = Case::faults(&[POKE, ZERO]);
     let all = case.run("report", &["--markdown", "-"]).exits(0).stdout;

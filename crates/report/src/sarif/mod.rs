@@ -28,7 +28,7 @@ pub(crate) fn log(report: &Report, with_unconfirmed: bool) -> Value {
     });
     let rule = |kind| {
         let own = cases.clone().filter(|case| case.finding.kind == kind);
-        let levels = own.filter_map(|case| Some(case.explanation.as_ref()?.severity.level));
+        let levels = own.filter_map(|case| Some(case.severity.as_ref()?.level));
         rules::rule(kind, levels.min())
     };
     let kinds: BTreeSet<_> = cases.clone().map(|case| case.finding.kind).collect();
@@ -89,7 +89,10 @@ fn result(case: &Case, program: &str) -> Value {
         "properties": {
             "status": finding.status,
             "confirmedBy": finding.confirmed_by,
-            "severity": case.explanation.as_ref().map(|known| &known.severity),
+            "severity": match &case.explanation {
+                Some(known) => json!(known.severity),
+                None => json!(case.severity),
+            },
             "command": case.command,
             "note": finding.note.as_ref().map(escape),
         },

@@ -116,6 +116,18 @@ fn a_new_node_gets_a_long_history_in_few_requests() {
     let (packs, requests) = newcomer(&cluster, "second");
     assert!(packs == 1601 && requests < 4 * 33 + 20, "{packs} {requests}");
     assert!(bundles(&cluster).len() > 1);
+
+    // The bundle lists the largest pack, and does not hold it.
+    let pages = fs::read_dir(cluster.path("store/corpus")).unwrap();
+    let packs = pages.flat_map(|page| inscio_folder::list(&page.unwrap().path()).unwrap());
+    fs::remove_file(packs.max_by_key(|path| path.metadata().unwrap().len()).unwrap()).unwrap();
+    let mut read = 0;
+    let mut count = |_| {
+        read += 1;
+        std::ops::ControlFlow::Continue(())
+    };
+    crate::read(&writer.store, Log::Corpus, &mut count).unwrap();
+    assert_eq!(read, 1600);
 }
 
 #[test]

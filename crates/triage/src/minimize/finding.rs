@@ -174,13 +174,12 @@ impl<'a> Minimizer<'a> {
 
     fn run(&mut self) -> Result<()> {
         let original = self.best.clone();
-        self.cut()?;
-        if std::mem::take(&mut self.is_hasty) && self.shows_same_bug(&self.best.clone())?.is_none()
-        {
-            (self.best, self.is_repaired) = (original.clone(), false);
+        let cut = self.cut();
+        if std::mem::take(&mut self.is_hasty) && !self.confirm_best(&original)? && cut.is_ok() {
             self.learn_checksums()?;
             self.cut()?;
         }
+        cut?;
         let Some(before) = self.original_repeats.filter(|_| self.best != original) else {
             return Ok(());
         };
@@ -197,6 +196,17 @@ impl<'a> Minimizer<'a> {
         // Some cut has made a steady crash flaky.
         self.learn_checksums()?;
         self.run()
+    }
+
+    /// Puts `original` back unless the best input is confirmed. A Ctrl-C that has ended the cutting does not end this.
+    fn confirm_best(&mut self, original: &[u8]) -> Result<bool> {
+        let was_interrupted = interrupt_flag().swap(false, Ordering::Relaxed);
+        let shown = self.shows_same_bug(&self.best.clone());
+        interrupt_flag().fetch_or(was_interrupted, Ordering::Relaxed);
+        if !matches!(shown, Ok(Some(_))) {
+            (self.best, self.is_repaired) = (original.into(), false);
+        }
+        Ok(shown?.is_some())
     }
 
     fn cut(&mut self) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use bstr::ByteSlice;
 use inscio_engine::Source;
@@ -26,6 +26,14 @@ const PUT_BACK: &str = r#" "$input"; mv -- "$yours/file" "$input" 2>/dev/null; r
 
 /// What a program gets beyond the campaign's limit, which counts only from the first use of the input.
 const START_UP_MEMORY: u64 = 64 << 20;
+
+/// Unlike `-v`, `-d` leaves out the addresses that a runtime only reserves, but for AddressSanitizer's. That
+/// has a limit of its own, which it also takes from a variable that a campaign does not set.
+const LIMIT_MEMORY: &str = r#"if grep -qs __asan_init -- "$program"; then
+    export LSAN_OPTIONS=hard_rss_limit_mb=$((memory / 1024)):max_allocation_size_mb=$((memory / 1024))
+else
+    ulimit -d "$memory" || exit 2
+fi"#;
 
 /// A campaign keeps a sanitizer from naming functions, which takes it a second or more.
 const NO_SYMBOLS: &str = ":symbolize=0";
@@ -62,7 +70,7 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
         }
         None => (
             folder.clone(),
-            "shield.sh fails here, so the program starts in an empty folder; IN_FOLDER=1 starts it in its own",
+            "shield.sh fails here, so the program starts in a folder with only the files on its command line; IN_FOLDER=1 starts it in its own",
         ),
     };
     let (place, clean_up) = match &setup.input_path {
@@ -75,7 +83,7 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
         r#"#!/usr/bin/env bash
 # Reproduces finding {id}: {kind}.
 # {expectation}
-# What it writes to its working folder is thrown away. Elsewhere, it can do all that you can.
+# What it, or a tool, writes to its working folder is thrown away. Elsewhere, it can do all that you can.
 #
 #   ./reproduce.sh                run it
 #   ./reproduce.sh gdb --args     run it under a tool
@@ -108,6 +116,12 @@ fi
 {{ [ -n "$in_folder" ] && cd -- {folder} 2>/dev/null; }} || cd -- "$work" || exit 2
 "#
     )];
+    let files = Vec::from_iter(relative_files(setup).map(quote)).join(" ");
+    if !files.is_empty() {
+        lines.push(format!(
+            r#"[ -n "$in_folder" ] || (cd -- {folder} && cp --parents -- {files} "$work") 2>/dev/null"#
+        ));
+    }
     if !setup.companions.is_empty() {
         lines.push(format!(r#"cp -R -- "$here"/{COMPANIONS}/. "$work" || exit 2"#));
     }
@@ -118,9 +132,8 @@ fi
     }
     let mut run = Vec::from_iter(preparation(setup, &root));
     if finding.kind == Kind::OutOfMemory {
-        // Unlike -v, this leaves out the addresses that a runtime only reserves.
         let kilobytes = setup.limits.memory.saturating_add(START_UP_MEMORY) >> 10;
-        run.push(format!(r#"ulimit -d "${{MEMORY:-{kilobytes}}}" || exit 2"#));
+        run.push(format!("memory=${{MEMORY:-{kilobytes}}}\n{LIMIT_MEMORY}"));
     }
     run.push(command(setup, &name, is_windows));
     match finding.repeats.filter(|repeats| repeats.is_flaky()) {
@@ -128,6 +141,16 @@ fi
         None => lines.extend(run),
     }
     lines.join("\n") + "\n"
+}
+
+/// The files within the working folder that the program's arguments name, as in `-c a.ini` or `--config=a.ini`.
+fn relative_files(setup: &Setup) -> impl Iterator<Item = &Path> {
+    let words = setup.command.iter().skip(1).filter(|_| setup.root.is_none());
+    let values = words.filter_map(|word| word.as_bytes().splitn_str(2, "=").last());
+    values.map(|value| Path::new(OsStr::from_bytes(value))).filter(|path| {
+        path.components().all(|it| matches!(it, Component::CurDir | Component::Normal(_)))
+            && setup.folder.join(path).is_file()
+    })
 }
 
 /// A loop around the lines of one `run`, for a finding that does not show in each.

@@ -108,7 +108,9 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             fetched.is_none() || verdict.names_folder(),
             "a store has no folder for known findings\nName one with --known."
         );
-        let path = verdict.known(&folder)?.mark(&one(&folder, id)?)?;
+        let finding = one(&folder, id)?;
+        let path =
+            verdict.known(&folder)?.mark(&inscio_triage::home(&folder, &finding), &finding)?;
         output::print(&format!(
             "Marked as known; removing {} undoes that.\n",
             output::quote(path)

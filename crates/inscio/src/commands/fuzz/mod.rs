@@ -207,11 +207,11 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
             let counts = options.stop_on_finding && finding.kind.is_crash();
             unjudged.extend(counts.then(|| finding.clone()));
         }
-        unjudged.retain(|finding| match known.has(&instance, finding) {
+        unjudged.retain(|finding| match known.find(&instance, finding) {
             // The campaign is about to write that.
             Err(inscio_triage::Error::NoSetup(_)) => true,
             answer => {
-                stop.fetch_or(!answer.unwrap_or(false), Ordering::Relaxed);
+                stop.fetch_or(!matches!(answer, Ok(Some(_))), Ordering::Relaxed);
                 false
             }
         });

@@ -27,10 +27,11 @@ const PROGRAM_HELP: &str = "With -i, the program and its arguments; @@ stands fo
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("findings").args(["id", "all", "input"]))]
 #[command(override_usage = USAGE, mut_arg("command", |it| crate::program::behind_dashes(it).requires("input").help(PROGRAM_HELP)))]
+#[command(mut_args = only_with_loose_files)]
 pub struct Options {
     /// A campaign's output folder
-    #[arg(value_name = "OUT", default_value = "inscio-out", conflicts_with = "input")]
-    campaign: PathBuf,
+    #[arg(value_name = "OUT", required_unless_present = "input", conflicts_with = "input")]
+    campaign: Option<PathBuf>,
 
     /// The finding; the start of its id will do [default: the queue]
     #[arg(value_name = "ID")]
@@ -61,6 +62,13 @@ pub struct Options {
     program: crate::program::Options,
 }
 
+/// A campaign knows how to run its program, so the options for that would do nothing there.
+fn only_with_loose_files(argument: clap::Arg) -> clap::Arg {
+    let program = <crate::program::Options as clap::Args>::augment_args(clap::Command::new(""));
+    let is_for_program = program.get_arguments().any(|it| it.get_id() == argument.get_id());
+    if is_for_program { argument.conflicts_with("campaign") } else { argument }
+}
+
 /// Where the result goes.
 enum Destination<'a> {
     Campaign(Idle),
@@ -68,39 +76,45 @@ enum Destination<'a> {
 }
 
 /// Makes a finding's input or the queue smaller.
-pub fn run(mut options: Options) -> anyhow::Result<ExitCode> {
+pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     if let Some((input, output)) = options.input.as_ref().zip(options.output.as_ref()) {
         if is_in_use(output, input.is_dir()) {
             return Err(Error::Occupied(output.clone()).into());
         }
+        let parent = output.parent().filter(|it| !input.is_dir() && *it != Path::new(""));
+        if let Some(parent) = parent.filter(|it| !it.is_dir()) {
+            anyhow::bail!("there is no folder {}\nMake it, or change -o.", parent.display());
+        }
         return loose::run(input, output, &options).map(|()| ExitCode::SUCCESS);
-    } else if options.all {
-        return shrink_all(&options);
     }
-    options.campaign = instance(&options)?;
+    let output = options.campaign.as_deref().context("no output folder is named")?;
+    if options.all {
+        return shrink_all(output, &options);
+    }
+    let home = instance(output, &options)?;
     let destination = match &options.output {
         Some(path) if is_in_use(path, options.id.is_none()) => {
             return Err(Error::Occupied(path.clone()).into());
         }
         Some(path) => Destination::Elsewhere(path),
-        None => Destination::Campaign(Idle::lock(&options.campaign)?),
+        None => Destination::Campaign(Idle::lock(&home)?),
     };
     match &options.id {
         Some(id) => {
-            let finding = findings::one(&options.campaign, id)?;
+            let finding = findings::one(&home, id)?;
             stop_on_signals()?;
-            print(shrink_finding(&options.campaign, &finding, destination, &options)?, &options)?;
+            print(shrink_finding(&home, &finding, destination, &options)?, &options)?;
         }
-        None => prune_queue(destination, &options)?,
+        None => prune_queue(&home, destination, &options)?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
 /// In an output folder with several instances, the one that has the finding. A queue must be named.
-fn instance(options: &Options) -> anyhow::Result<PathBuf> {
-    let (output, instances) = (&options.campaign, Setup::instances(&options.campaign));
+fn instance(output: &Path, options: &Options) -> anyhow::Result<PathBuf> {
+    let instances = Setup::instances(output);
     match &options.id {
-        _ if instances.len() <= 1 => Ok(output.clone()),
+        _ if instances.len() <= 1 => Ok(output.into()),
         Some(id) => Ok(inscio_triage::home(output, &findings::one(output, id)?)),
         None => anyhow::bail!(
             "{} has {} instances, each with a queue of its own\nName one, as in: inscio minimize {}",
@@ -124,8 +138,8 @@ fn stop_on_signals() -> anyhow::Result<()> {
 }
 
 /// A finding that cannot be made smaller does not keep the rest from it, but makes the command fail.
-fn shrink_all(options: &Options) -> anyhow::Result<ExitCode> {
-    let mut findings = inscio_findings::read(&options.campaign)?;
+fn shrink_all(campaign: &Path, options: &Options) -> anyhow::Result<ExitCode> {
+    let mut findings = inscio_findings::read(campaign)?;
     findings.retain(|finding| finding.status == Status::Confirmed);
     stop_on_signals()?;
     let mut results = Vec::new();
@@ -133,7 +147,7 @@ fn shrink_all(options: &Options) -> anyhow::Result<ExitCode> {
         if inscio_engine::interrupt_flag().load(Ordering::Relaxed) {
             break;
         }
-        let home = inscio_triage::home(&options.campaign, finding);
+        let home = inscio_triage::home(campaign, finding);
         match shrink_finding(&home, finding, Destination::Campaign(Idle::lock(&home)?), options) {
             Ok((text, json)) => {
                 if !options.json {
@@ -214,10 +228,10 @@ fn show_shrinking(shrunk: &Shrunk, path: &Path, original: Option<&Path>) -> (Str
     (text, json)
 }
 
-fn prune_queue(destination: Destination, options: &Options) -> anyhow::Result<()> {
+fn prune_queue(home: &Path, destination: Destination, options: &Options) -> anyhow::Result<()> {
     let bar = Bar::new("starting");
     let mut progress = |done, total| bar.show("running the queue", done, total);
-    let pruned = Pruned::choose(&options.campaign, &mut progress)?;
+    let pruned = Pruned::choose(home, &mut progress)?;
     drop(bar);
     let original = match destination {
         Destination::Campaign(idle) => pruned.replace(&idle)?,

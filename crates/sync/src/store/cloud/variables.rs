@@ -11,6 +11,14 @@ const ALIASES: [(&str, &str); 4] = [
     ("AZURE_STORAGE_KEY", "AZURE_STORAGE_ACCOUNT_KEY"),
     ("AZURE_STORAGE_SERVICE_ENDPOINT", "AZURE_STORAGE_ENDPOINT"),
 ];
+const AZURE_CHOICES: [&str; 6] = [
+    "AZURE_CLIENT_ID",
+    "AZURE_STORAGE_ACCOUNT_NAME",
+    "AZURE_STORAGE_SAS_KEY",
+    "AZURE_STORAGE_SAS_TOKEN",
+    "AZURE_STORAGE_TOKEN",
+    "AZURE_USE_AZURE_CLI",
+];
 const S3_ENDPOINTS: [&str; 3] = ["AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"];
 const VIRTUAL_HOSTS: &str = "AWS_VIRTUAL_HOSTED_STYLE_REQUEST";
 const DEFAULT_REGION: &str = "us-east-1";
@@ -24,6 +32,10 @@ pub(super) fn translate(
 ) -> Variables {
     let mut all = Variables::from_iter(variables);
     all.retain(|_, value| !value.is_empty());
+    // The Azure CLI's key is for its own account, and must not displace a credential that the user has chosen.
+    if AZURE_CHOICES.iter().any(|&name| all.contains_key(name)) {
+        all.remove("AZURE_STORAGE_KEY");
+    }
     for (alias, name) in ALIASES {
         if let Some(value) = all.remove(alias) {
             all.entry(name.into()).or_insert(value);
@@ -109,5 +121,9 @@ mod tests {
             account("AZURE_STORAGE_ACCOUNT=a AZURE_STORAGE_ACCOUNT_NAME=b").as_deref(),
             Some("b")
         );
+        let key = |words| translated("az://box", words, "AZURE_STORAGE_ACCOUNT_KEY");
+        assert_eq!(key("AZURE_STORAGE_ACCOUNT=a AZURE_STORAGE_KEY=k").as_deref(), Some("k"));
+        assert_eq!(key("AZURE_STORAGE_ACCOUNT_NAME=b AZURE_STORAGE_KEY=k"), None);
+        assert_eq!(key("AZURE_STORAGE_ACCOUNT=a AZURE_STORAGE_KEY=k AZURE_CLIENT_ID=c"), None);
     }
 }
