@@ -92,8 +92,19 @@ impl<'a> Listing<'a> {
         // The bytes of a pointer may all be letters.
         let holds_pointer = image.is_fixed
             && image.pointer(address).is_some_and(|it| (image.base..image.end).contains(&it));
-        let text = self.string(address, MAX_COMPARED_STRING);
+        let text = self.string(address, MAX_COMPARED_STRING).or_else(|| self.mostly_text(address));
         text.filter(|_| image.is_constant(address) && !holds_pointer)
+    }
+
+    /// A text with a few other bytes in it, such as a magic number or a terminal's escape. A table of
+    /// addresses, which differs in every build, has more of those.
+    fn mostly_text(&self, address: u64) -> Option<&'a [u8]> {
+        let bytes = self.image.bytes_at(address);
+        let string =
+            bytes[..bytes.len().min(MAX_COMPARED_STRING)].split(|&byte| byte == 0).next()?;
+        let others = string.iter().filter(|byte| !is_text(byte)).count();
+        let is_data = self.image.code_at(address).is_empty();
+        (is_data && others > 0 && others <= string.len() / 4).then_some(string)
     }
 
     /// The address that `instruction` puts in a register or in memory.
@@ -107,7 +118,10 @@ impl<'a> Listing<'a> {
     fn string(&self, address: u64, length: usize) -> Option<&'a [u8]> {
         let bytes = self.image.bytes_at(address);
         let string = bytes[..bytes.len().min(length)].split(|&byte| byte == 0).next()?;
-        let is_text = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
         (!string.is_empty() && string.iter().all(is_text)).then_some(string)
     }
+}
+
+fn is_text(byte: &u8) -> bool {
+    byte.is_ascii_graphic() || byte.is_ascii_whitespace()
 }

@@ -11,6 +11,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::ptr;
+use std::time::{Duration, Instant};
 
 use libloading::os::unix::{Library, RTLD_NOW};
 use nix::sys::signal::Signal;
@@ -21,6 +22,9 @@ use crate::protocol::{Abilities, Greeting, Outputs, Request, receive, send};
 const STATE_SIZE: usize = 16 << 20;
 /// AFL++'s buffers are larger than what they hold, and some mutators count on that.
 const SPARE_BYTES: usize = 4096;
+
+/// A slow library gets no more of a request's inputs after this long, so that the campaign goes on.
+const MAX_REQUEST_TIME: Duration = Duration::from_secs(1);
 
 /// What `afl_custom_init` has returned.
 type Data = *mut c_void;
@@ -142,7 +146,7 @@ impl Loaded {
                         fuzz(data, bytes, input.len(), out, other, other_length, max_length)
                     })
                 };
-                send(socket, &Outputs::from_iter((0..count).map(call)))
+                send(socket, &in_time(0..count, call))
             }
             Request::HavocMutation { inputs, max_length } => {
                 let havoc = self.function::<Havoc>(name);
@@ -151,7 +155,7 @@ impl Loaded {
                     // SAFETY: this is the function's type, and `bytes` has that length.
                     output(|out| unsafe { havoc(data, bytes, input.len(), out, max_length) })
                 };
-                send(socket, &Outputs::from_iter(inputs.into_iter().map(call)))
+                send(socket, &in_time(inputs, call))
             }
             Request::PostProcess(inputs) => {
                 let process = self.function::<PostProcess>(name);
@@ -160,7 +164,7 @@ impl Loaded {
                     // SAFETY: this is the function's type, and `bytes` has that length.
                     output(|out| unsafe { process(data, bytes, input.len(), out) })
                 };
-                send(socket, &Outputs::from_iter(inputs.into_iter().map(call)))
+                send(socket, &in_time(inputs, call))
             }
             Request::InitTrim(input) => {
                 self.trimmed = input;
@@ -195,6 +199,16 @@ impl Loaded {
         let call = |function: WithPaths| unsafe { function(self.data, path.as_ptr(), other) } != 0;
         Ok(self.function(name).is_none_or(call))
     }
+}
+
+/// What `call` makes of each of `inputs`; `None` for those that there was no time for.
+fn in_time<T>(
+    inputs: impl IntoIterator<Item = T>,
+    mut call: impl FnMut(T) -> Option<Vec<u8>>,
+) -> Outputs {
+    let started = Instant::now();
+    let is_in_time = |at| at == 0 || started.elapsed() < MAX_REQUEST_TIME;
+    (0..).zip(inputs).map(|(at, input)| is_in_time(at).then(|| call(input))?).collect()
 }
 
 /// A copy of the bytes whose address `call` stores, and whose length it gives.

@@ -18,6 +18,8 @@ const HOUR: f64 = 3600.0;
 const MIN_SECONDS: u32 = 60;
 /// Coverage is still growing if another hour is likely to add this share to it.
 const MIN_GROWTH: f64 = 0.01;
+/// A queue that is run again on the same build may reach this share less than it did.
+const MAX_RESUMED_LOSS: f64 = 0.02;
 
 /// Whether to go on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,14 +66,15 @@ pub struct Outlook {
 impl Outlook {
     /// That of the campaign in `output`. It runs nothing.
     pub fn of(output: &Path) -> Self {
-        Totals::without_queue(output).outlook()
+        Totals::without_queue(output).outlook
     }
 
     pub(crate) fn from_rows(rows: &[PlotRow], unit: &'static str) -> Self {
-        let seconds = rows.last().map_or(0, |row| row.seconds);
+        let (start, rows) = since_lasting_drop(rows);
+        let seconds = rows.last().map_or(0, |row| row.seconds.saturating_sub(start));
         // A resumed campaign counts from zero while it runs its queue again.
         let reached_by = |time: u32| {
-            let earlier = rows.iter().take_while(|row| row.seconds <= time);
+            let earlier = rows.iter().take_while(|row| row.seconds <= start + time);
             earlier.map(|row| row.probes).max().map_or(0.0, f64::from)
         };
         let [all, at_half, at_quarter] = [1, 2, 4].map(|part| reached_by(seconds / part));
@@ -119,9 +122,21 @@ impl Outlook {
         match self.verdict {
             Verdict::Starting | Verdict::Growing => "Let it run.",
             Verdict::Slowing | Verdict::Stalled => {
-                "Removing an obstacle will reach more code than waiting. Code that has run may still hide bugs."
+                "Another sample or option may reach more code than waiting. Code that has run may still hide bugs."
             }
         }
+    }
+}
+
+/// All `rows`, unless the campaign has been resumed with less coverage than it had, as on a smaller build. Then
+/// they are those since then, and come with the second at which they start.
+fn since_lasting_drop(rows: &[PlotRow]) -> (u32, &[PlotRow]) {
+    let highest = |rows: &[PlotRow]| rows.iter().map(|row| row.probes).max().map_or(0.0, f64::from);
+    match rows.windows(2).rposition(|pair| pair[1].probes < pair[0].probes) {
+        Some(last) if highest(&rows[last + 1..]) < (1.0 - MAX_RESUMED_LOSS) * highest(rows) => {
+            (rows[last].seconds, &rows[last + 1..])
+        }
+        _ => (0, rows),
     }
 }
 
@@ -171,5 +186,7 @@ mod tests {
         let resumed =
             |time: f64| if (280.0..320.0).contains(&time) { 0.0 } else { time.min(200.0) };
         assert_eq!(outlook(600, resumed).verdict, Verdict::Stalled);
+        let on_smaller_build = |time: f64| if time < 200.0 { 9000.0 } else { time };
+        assert_eq!(outlook(600, on_smaller_build).verdict, Verdict::Growing);
     }
 }

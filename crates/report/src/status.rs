@@ -29,6 +29,8 @@ pub struct CampaignStatus {
     pub outlook: Outlook,
     /// Those with the most code behind them come first.
     pub obstacles: Vec<Obstacle>,
+    /// Whether every input was run for them. Otherwise the campaign may have passed some.
+    pub is_complete: bool,
     /// What makes it less than whole. A notice may have a second line, and is not escaped.
     pub notices: Vec<String>,
 }
@@ -40,12 +42,12 @@ impl CampaignStatus {
         let (mut findings, damaged) = inscio_findings::read_intact(output)?;
         findings.retain(|finding| finding.is_confirmed_crash());
         let mut notices = Vec::from_iter(damaged.iter().map(ToString::to_string));
-        let (totals, mut obstacles) = (Totals::read(output), Vec::new());
+        let (totals, mut obstacles, mut is_complete) = (Totals::read(output), Vec::new(), false);
         if !time.is_zero() {
             let crashes = findings.iter().filter_map(|finding| finding.input.clone());
             let survey = |it| Survey::of(&it, &totals.queue, crashes, time, watcher, &mut notices);
             match Setup::load(output).map_err(Into::into).and_then(survey) {
-                Ok(survey) => obstacles = survey.obstacles,
+                Ok(survey) => (obstacles, is_complete) = (survey.obstacles, survey.is_complete),
                 Err(error) => notices.push(format!("the obstacles cannot be found: {error}")),
             }
         }
@@ -56,8 +58,9 @@ impl CampaignStatus {
             probes: totals.highest("edges_found"),
             probe_kind: totals.probe_kind(),
             crashes: findings.len(),
-            outlook: totals.outlook(),
+            outlook: totals.outlook.clone(),
             obstacles,
+            is_complete,
             notices,
         })
     }

@@ -19,6 +19,8 @@ pub(crate) struct Totals {
     pub queue: Vec<SavedInput>,
     /// Whether a campaign is at work in any of them.
     pub is_running: bool,
+    /// That of an instance which is running, or else of any: the one with the longest history.
+    pub outlook: Outlook,
 }
 
 impl Totals {
@@ -39,18 +41,16 @@ impl Totals {
 
     pub fn without_queue(output: &Path) -> Self {
         let instances = instances(output);
-        let (stats, rows) =
-            (instances.iter().map(Instance::stats).collect(), instances[0].plot_rows());
-        Self {
-            stats,
-            rows,
-            queue: Vec::new(),
-            is_running: instances.iter().any(Instance::is_locked),
-        }
-    }
-
-    pub fn outlook(&self) -> Outlook {
-        Outlook::from_rows(&self.rows, self.probe_kind())
+        let stats: Vec<_> = instances.iter().map(Instance::stats).collect();
+        let mut histories =
+            Vec::from_iter(instances.iter().map(|it| (it.is_locked(), it.plot_rows())));
+        let is_running = histories.iter().any(|&(is_running, _)| is_running);
+        let longest = histories.iter().zip(&stats).rev();
+        let longest = longest
+            .max_by_key(|((is_running, rows), _)| (is_running, rows.last().map(|it| it.seconds)));
+        let outlook = longest.map(|((_, rows), stats)| Outlook::from_rows(rows, probe_kind(stats)));
+        let (rows, outlook) = (histories.swap_remove(0).1, outlook.unwrap_or_default());
+        Self { stats, rows, queue: Vec::new(), is_running, outlook }
     }
 
     /// A value in the first instance's `fuzzer_stats`.
@@ -84,8 +84,12 @@ impl Totals {
 
     /// What its coverage counts.
     pub fn probe_kind(&self) -> &'static str {
-        if self.stat("target_mode") == Some("debugger") { "blocks" } else { "edges" }
+        probe_kind(&self.stats[0])
     }
+}
+
+fn probe_kind(stats: &HashMap<String, String>) -> &'static str {
+    if stats.get("target_mode").is_some_and(|it| it == "debugger") { "blocks" } else { "edges" }
 }
 
 /// At least one.

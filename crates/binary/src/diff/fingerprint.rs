@@ -11,9 +11,10 @@ use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use inscio_address::FileAddress;
 use rustc_hash::{FxHashMap, FxHasher};
 
+use super::line_numbers::{self, Loaded};
 use crate::{Function, Listing};
 
-/// A block that names a file with such an ending is taken to pass a line number too.
+/// A call that names a file with such an ending is taken to pass a line number too.
 const SOURCE_ENDINGS: [&str; 7] = [".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".y"];
 /// In 32-bit code, a larger offset from any register is taken for one from the global offset table.
 const MIN_TABLE_OFFSET: u32 = 0x400;
@@ -29,6 +30,8 @@ pub(super) struct Fingerprint<'a> {
     shapes: Vec<u64>,
     /// The other functions that it calls or names, in the order of its code.
     pub references: Vec<FileAddress>,
+    /// Its uses of data that says nothing of itself, in the order of its code.
+    pub data: Vec<DataUse>,
     /// In 32-bit code, the register that it has pointed at the global offset table.
     table_register: Option<Register>,
 }
@@ -40,20 +43,30 @@ pub(super) struct BlockHashes {
     pub shape: u64,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct DataUse {
+    address: u64,
+    /// An address that is only taken may be the end of the variable before.
+    pub is_accessed: bool,
+}
+
 /// An operand, or a part of one.
 #[derive(Hash)]
 enum Value<'a> {
     Number(u64),
     Bytes(&'a [u8]),
     Name(&'a str),
-    /// That of a function, of a block, or of data that says nothing of itself.
+    /// The address of data that says nothing of itself.
+    Data(u64),
+    /// Any address, which is left out.
     Address,
 }
 
 impl<'a> Fingerprint<'a> {
     pub fn new(function: &'a Function, listing: &Listing) -> Self {
-        let (blocks, shapes, references, table_register) = Default::default();
-        let mut print = Self { function, hash: 0, blocks, shapes, references, table_register };
+        let (blocks, shapes, references, data, table_register) = Default::default();
+        let mut print =
+            Self { function, hash: 0, blocks, shapes, references, data, table_register };
         let starts: FxHashMap<_, _> = function.blocks().map(|it| it.start.0).zip(0_u32..).collect();
         let mut whole = FxHasher::default();
         for block in function.blocks() {
@@ -74,10 +87,17 @@ impl<'a> Fingerprint<'a> {
         let is_padding = |it: &Instruction| it.mnemonic() == Mnemonic::Nop;
         let code = Vec::from_iter(listing.instructions(block).filter(|it| !is_padding(it)));
         let is_source = |text: &[u8]| SOURCE_ENDINGS.iter().any(|it| text.ends_with(it.as_bytes()));
-        let text = |it: &Instruction| text_of(it, self.uses_table(it), listing);
-        let passes_line = code.iter().filter_map(text).any(is_source);
+        let loaded_by = |it: &Instruction| match text_of(it, self.uses_table(it), listing) {
+            Some(text) if is_source(text) => Loaded::FileName,
+            _ if last_immediate(it).is_some_and(|n| !is_fixed_address(n, listing)) => {
+                Loaded::Number
+            }
+            _ => Loaded::Other,
+        };
+        let lines =
+            line_numbers::find(&code, listing.image.format, listing.image.bitness, loaded_by);
         let mut hashes = BlockHashes::default();
-        for instruction in &code {
+        for (at, instruction) in code.iter().enumerate() {
             let called = listing.referent(instruction).filter(|it| !it.is_stub);
             let called = called.map(|it| it.address).filter(|&it| it != self.function.address);
             self.references.extend(called);
@@ -86,8 +106,13 @@ impl<'a> Fingerprint<'a> {
                 self.table_register = Some(instruction.op0_register());
             }
             let uses_table = self.uses_table(instruction);
-            let BlockHashes { exact, shape } =
-                hash_instruction(instruction, passes_line, uses_table, listing);
+            let BlockHashes { exact, shape } = hash_instruction(
+                instruction,
+                lines.contains(&at),
+                uses_table,
+                listing,
+                &mut self.data,
+            );
             hashes.exact = hash_of((hashes.exact, exact));
             hashes.shape = hash_of((hashes.shape, shape));
             self.shapes.push(shape);
@@ -118,12 +143,26 @@ fn hash_of(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+fn last_immediate(it: &Instruction) -> Option<u64> {
+    it.try_immediate(it.op_count().checked_sub(1)?).ok()
+}
+
+/// The addresses that it takes out are added to `data`, unless they are of code.
 fn hash_instruction(
     it: &Instruction,
     passes_line: bool,
     uses_table: bool,
     listing: &Listing,
+    data: &mut Vec<DataUse>,
 ) -> BlockHashes {
+    let mut without_address = |value, is_accessed| match value {
+        Value::Data(address) => {
+            let is_data = listing.image.code_at(address).is_empty();
+            data.extend(is_data.then_some(DataUse { address, is_accessed }));
+            Value::Address
+        }
+        value => value,
+    };
     let [mut exact, mut shape] = [(); 2].map(|()| FxHasher::default());
     (it.mnemonic(), it.has_rep_prefix(), it.has_lock_prefix()).hash(&mut shape);
     for operand in 0..it.op_count() {
@@ -136,21 +175,21 @@ fn hash_instruction(
                 (it.memory_size(), it.memory_index_scale()).hash(&mut shape);
                 (it.segment_prefix(), it.memory_base(), it.memory_index()).hash(&mut exact);
                 let is_in_frame = it.memory_base().full_register() == Register::RSP;
-                displacement(it, uses_table, listing).hash(if is_in_frame {
-                    &mut exact
-                } else {
-                    &mut shape
-                });
+                let is_accessed =
+                    it.mnemonic() != Mnemonic::Lea && it.memory_index() == Register::None;
+                without_address(displacement(it, uses_table, listing), is_accessed)
+                    .hash(if is_in_frame { &mut exact } else { &mut shape });
             }
             OpKind::NearBranch16 | OpKind::NearBranch32 | OpKind::NearBranch64 => {
                 let import = listing.referent(it).filter(|function| function.is_stub);
                 let name = import.and_then(|function| function.name.as_deref());
                 name.map_or(Value::Address, Value::Name).hash(&mut shape);
             }
-            _ if passes_line && [Mnemonic::Mov, Mnemonic::Push].contains(&it.mnemonic()) => {
-                text_of(it, uses_table, listing).hash(&mut shape);
+            _ if passes_line => {}
+            _ => {
+                let number = it.try_immediate(operand).ok();
+                number.map(|n| without_address(immediate(it, n, listing), false)).hash(&mut shape);
             }
-            _ => it.try_immediate(operand).ok().map(|n| immediate(it, n, listing)).hash(&mut shape),
         }
     }
     let shape = shape.finish();
@@ -172,7 +211,7 @@ fn displacement<'a>(it: &Instruction, uses_table: bool, listing: &Listing<'a>) -
     let loads_constant = it.op0_register().is_xmm() && it.is_ip_rel_memory_operand();
     let constant = image.bytes_at(address).get(..it.memory_size().size());
     let constant = constant.filter(|_| loads_constant && image.is_constant(address));
-    text_of(it, uses_table, listing).or(constant).map_or(Value::Address, Value::Bytes)
+    text_of(it, uses_table, listing).or(constant).map_or(Value::Data(address), Value::Bytes)
 }
 
 /// The address of a memory operand that 32-bit code reckons from the global offset table.
@@ -195,8 +234,10 @@ fn text_of<'a>(it: &Instruction, uses_table: bool, listing: &Listing<'a>) -> Opt
 }
 
 fn immediate<'a>(it: &Instruction, number: u64, listing: &Listing<'a>) -> Value<'a> {
-    if leads_to_table(it, number, listing) || is_fixed_address(number, listing) {
-        text_of(it, false, listing).map_or(Value::Address, Value::Bytes)
+    if leads_to_table(it, number, listing) {
+        Value::Address
+    } else if is_fixed_address(number, listing) {
+        text_of(it, false, listing).map_or(Value::Data(number), Value::Bytes)
     } else {
         Value::Number(number)
     }

@@ -6,9 +6,10 @@
 
 use std::hash::Hash;
 
-use rustc_hash::FxHashMap;
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::fingerprint::Fingerprint;
+use super::fingerprint::{DataUse, Fingerprint};
 
 /// How alike two functions must be to be paired: if pairs around them have left few to choose from, and if not.
 const MIN_SIMILARITY_NEARBY: f64 = 0.4;
@@ -144,6 +145,30 @@ impl<'a> Matching<'a> {
         };
         let mut calls = references(self.old, old).into_iter().zip(references(self.new, new));
         self.old[old].hash != self.new[new].hash || calls.any(is_other)
+    }
+
+    /// The new functions that have their old code, but use another variable.
+    ///
+    /// Equal functions show where each variable has gone. One differs if as many others have that elsewhere, or
+    /// have another variable in the new place.
+    pub fn with_other_data(&self) -> FxHashSet<usize> {
+        let mut users = FxHashMap::<(DataUse, DataUse), FxHashSet<usize>>::default();
+        for (at, (new, old)) in self.new.iter().zip(&self.old_of_new).enumerate() {
+            let old = old.map(|old| &self.old[old]).filter(|old| old.hash == new.hash);
+            for (&from, &to) in old.iter().flat_map(|old| old.data.iter().zip(&new.data)) {
+                users.entry((from, to)).or_default().insert(at);
+            }
+        }
+        let by_old = users.keys().into_group_map_by(|&&(from, _)| from);
+        let by_new = users.keys().into_group_map_by(|&&(_, to)| to);
+        let is_outvoted = |pair: &(DataUse, DataUse)| {
+            let is_rival = |rival: &&_| *rival != pair && users[*rival].len() >= users[pair].len();
+            let [has_gone_elsewhere, is_taken] =
+                [&by_old[&pair.0], &by_new[&pair.1]].map(|pairs| pairs.iter().any(is_rival));
+            // One variable's end and the next one's start may be the same address in only one build.
+            has_gone_elsewhere && is_taken || (has_gone_elsewhere || is_taken) && pair.0.is_accessed
+        };
+        users.iter().filter(|(pair, _)| is_outvoted(pair)).flat_map(|(_, it)| it).copied().collect()
     }
 }
 

@@ -4,6 +4,7 @@
 //! functions with the new. Only code is compared, with the texts and constants that it names.
 
 mod fingerprint;
+mod line_numbers;
 mod matching;
 
 use std::fmt;
@@ -78,9 +79,9 @@ impl Binary {
     pub fn changes_since<'a>(&'a self, old: &'a Self) -> Result<Vec<Difference<'a>>, Error> {
         let (old, new) = (old.fingerprints()?, self.fingerprints()?);
         let matching = Matching::new(&old, &new);
-        let mut differences = Vec::new();
+        let (mut differences, with_other_data) = (Vec::new(), matching.with_other_data());
         for (at, (print, &partner)) in new.iter().zip(&matching.old_of_new).enumerate() {
-            if partner.is_none_or(|partner| matching.differs(partner, at)) {
+            if partner.is_none_or(|it| matching.differs(it, at)) || with_other_data.contains(&at) {
                 let earlier = partner.map(|partner| &old[partner]);
                 let new_blocks = new_blocks(print, earlier.map_or(&[], |it| &it.blocks));
                 let (old, new) = (earlier.map(|it| it.function), Some(print.function));

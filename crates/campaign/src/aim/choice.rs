@@ -76,8 +76,10 @@ fn later_build(old: &Path, target: &Target, modules: &ModuleMap) -> Result<PathB
     // Either name may have more behind its stem, such as a version or "-old".
     let shared_length = |module: &&Module| {
         let own = library_stem(&module.name).unwrap_or_default();
-        let is_kin = own.starts_with(&stem) || stem.starts_with(&own);
-        is_kin.then(|| (own == stem, own.len().min(stem.len())))
+        let is_akin = own.starts_with(&stem) || stem.starts_with(&own);
+        // Many a name starts with "libc" or "libm".
+        let fits = own == stem || is_akin && !module.is_runtime();
+        fits.then(|| (own == stem, own.len().min(stem.len())))
     };
     let namesake = libraries().filter(|it| shared_length(it).is_some()).max_by_key(shared_length);
     let own = Vec::from_iter(libraries().filter(|module| !module.is_runtime()));

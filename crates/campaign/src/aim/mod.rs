@@ -34,7 +34,7 @@ pub struct AimedFunction {
     pub label: String,
     /// Its entry.
     pub location: Location,
-    /// Whether an input of the queue or of a new finding has entered it.
+    /// Whether an input of the queue or of a finding has entered it.
     pub is_reached: bool,
     /// How many of its blocks are aimed at: the new ones of a changed function, and all of any other.
     pub blocks: usize,

@@ -47,18 +47,22 @@ impl Evaluator {
     }
 
     /// `batch` after post-processing, if that is of the kind which leaves `parent` as it is.
-    pub(super) fn mended(&mut self, batch: &Batch, parent: &Testcase) -> Result<Option<Batch>> {
+    pub fn mended(&mut self, batch: &Batch, parent: &Testcase) -> Result<Option<Batch>> {
         if !self.has_mutator_that(|it| it.post_processes) || parent.layer().is_some() {
             return Ok(None);
         }
-        let known = lock(&parent.learnt).is_mended;
-        let is_mended = known.map_or_else(|| self.leaves_unchanged(&parent.bytes()?), Ok)?;
-        lock(&parent.learnt).is_mended = Some(is_mended);
-        if !is_mended {
+        if !self.is_mended(parent)? {
             return Ok(None);
         }
         let outputs = self.post_process(batch.iter().map(Vec::from).collect())?;
         Ok(Some(outputs.into_iter().flatten().collect()))
+    }
+
+    fn is_mended(&mut self, testcase: &Testcase) -> Result<bool> {
+        let known = lock(&testcase.learnt).is_mended;
+        let is_mended = known.map_or_else(|| self.leaves_unchanged(&testcase.bytes()?), Ok)?;
+        lock(&testcase.learnt).is_mended = Some(is_mended);
+        Ok(is_mended)
     }
 
     fn leaves_unchanged(&mut self, input: &[u8]) -> Result<bool> {
@@ -76,14 +80,23 @@ impl Evaluator {
     }
 
     /// What the mutators take `testcase` for, and the name by which they can open a file with those bytes.
-    pub fn unprocessed(&self, testcase: &Testcase) -> Result<(Arc<[u8]>, PathBuf)> {
-        let (instance, input) = (self.shared.queue.instance(), testcase.bytes()?);
-        let path =
-            self.has_mutator_that(|it| it.post_processes).then(|| self.unprocessed_path(&input));
-        Ok(match path.filter(|path| path.is_file()) {
-            Some(path) => (inscio_folder::read(&path)?.into(), instance.present_path(&path)),
-            None => (input, instance.present_path(testcase.entry.path())),
-        })
+    ///
+    /// `None` if another stage has made it from encoded bytes, which are not in the mutators' format.
+    pub fn unprocessed(&mut self, testcase: &Testcase) -> Result<Option<(Arc<[u8]>, PathBuf)>> {
+        let (shared, input) = (self.shared.clone(), testcase.bytes()?);
+        let instance = shared.queue.instance();
+        if self.has_mutator_that(|it| it.post_processes) {
+            let path = self.unprocessed_path(&input);
+            if path.is_file() {
+                return Ok(Some((
+                    inscio_folder::read(&path)?.into(),
+                    instance.present_path(&path),
+                )));
+            } else if !testcase.entry.is_sample() && !self.is_mended(testcase)? {
+                return Ok(None);
+            }
+        }
+        Ok(Some((input, instance.present_path(testcase.entry.path()))))
     }
 
     /// It is named by content, since `inscio minimize` numbers the queue anew.

@@ -345,6 +345,12 @@ impl Evaluator {
         self.tally.gain += if finding.kind.is_crash() { FINDING_GAIN } else { 0.0 };
         self.shared.note_modules(self.executor.unmetered().modules());
         self.assess(&finding);
+        self.note_reach(&finding);
+        self.shared.announce(finding);
+    }
+
+    /// Tells the campaign's aim, if it has one, which blocks the input of `finding` hits.
+    pub fn note_reach(&mut self, finding: &Finding) {
         if let Some(aim) = self.shared.aim.get()
             && let Some(Ok(input)) = finding.input.as_ref().map(std::fs::read)
             && finding.kind.is_crash()
@@ -352,7 +358,6 @@ impl Evaluator {
             // A failure of the executor shows again at its next run.
             let _ = aim.observe(self.executor.real(), &input, None);
         }
-        self.shared.announce(finding);
     }
 
     /// Records the severity of `finding`, if that takes a run. One that fails is left to the next start.

@@ -19,15 +19,16 @@ use crate::mutator::Mutator;
 use crate::time_shares::Weight;
 use crate::{Mode, Result};
 
-const NAME: &str = "aim";
+pub(super) const NAME: &str = "aim";
 /// It gets its share whatever it finds, as code elsewhere is not what the user has asked for.
 const WEIGHT: Weight = Weight { max: 8.0, min: 8.0 };
 /// A visit's edits get so many times the effort of its trace, and at least the second.
 const EDITS_PER_TRACE: Effort = 3;
 const MIN_VISIT: Effort = 20 * MILLISECOND;
 
-#[derive(Default)]
 pub(super) struct Aimed {
+    /// False where it only finds out what the testcases reach.
+    edits: bool,
     /// The place of the function that was visited last.
     function: usize,
     current: Option<Visit>,
@@ -41,6 +42,10 @@ struct Visit {
 }
 
 impl Aimed {
+    pub fn new(edits: bool) -> Self {
+        Self { edits, function: 0, current: None }
+    }
+
     pub fn turn(
         &mut self,
         evaluator: &mut Evaluator,
@@ -52,6 +57,8 @@ impl Aimed {
         let Some(Visit { analysis, focuses, budget }) = &mut self.current else {
             if !observe_new(aim, evaluator)? {
                 return Ok(Turn::Worked(WEIGHT));
+            } else if !self.edits {
+                return Ok(Turn::Idle);
             }
             let approach = (0..aim.len()).find_map(|_| {
                 self.function = (self.function + 1) % aim.len();

@@ -62,6 +62,9 @@ impl Custom {
             if evaluate(evaluator, mutants, &visit.testcase)? {
                 self.announce(evaluator, Some(&visit.testcase))?;
             }
+            if evaluator.shared.should_stop() {
+                break;
+            }
         }
         let Tally { effort, gain, .. } = evaluator.tally() - started;
         visit.tally.effort += effort;
@@ -80,8 +83,15 @@ impl Custom {
     fn begin_visit(&mut self, evaluator: &mut Evaluator) -> Result<Option<Visit>> {
         let cost = |it: &Testcase| evaluator.executor.shortened_cost(it);
         let Some(testcase) = self.scheduler.next(&evaluator.corpus, cost) else { return Ok(None) };
-        let (input, path) = evaluator.unprocessed(&testcase)?;
         effort::spend(CALL_EFFORT);
+        let Some((input, path)) = evaluator.unprocessed(&testcase)? else {
+            return Ok(Some(Visit {
+                testcase,
+                input: [].into(),
+                left: 0,
+                tally: Tally::default(),
+            }));
+        };
         let mut is_wanted = true;
         for mutator in &mut evaluator.mutators {
             is_wanted &= mutator.queue_get(&path)?;
@@ -106,8 +116,9 @@ impl Custom {
         let takes_havoc = abilities.joins_havoc || abilities.post_processes;
         let is_alone = evaluator.shared.options.only_custom_mutators;
         if abilities.fuzzes && (is_alone || !takes_havoc || mutator.random.one_in(2)) {
-            let (donor, _) = evaluator.unprocessed(&mutator.best_of(1))?;
-            return Ok(evaluator.mutators[self.maker].fuzz(input, &donor, max_length, count)?);
+            let donor = evaluator.unprocessed(&mutator.best_of(1))?;
+            let donor = donor.as_ref().map_or(input, |(donor, _)| donor);
+            return Ok(evaluator.mutators[self.maker].fuzz(input, donor, max_length, count)?);
         }
         let mut mutants = vec![input.to_vec(); count];
         for mutant in &mut mutants {
@@ -128,14 +139,15 @@ impl Custom {
             return Ok(());
         }
         for testcase in evaluator.corpus.testcases_from(self.announced) {
-            let (_, path) = evaluator.unprocessed(&testcase)?;
+            self.announced += 1;
+            let Some((_, path)) = evaluator.unprocessed(&testcase)? else { continue };
             let parent = parent.filter(|it| testcase.entry.parent == Some(it.entry.index));
-            let parent = parent.map(|it| evaluator.unprocessed(it)).transpose()?.map(|it| it.1);
+            let parent = parent.map(|it| evaluator.unprocessed(it)).transpose()?;
+            let parent = parent.flatten().map(|(_, path)| path);
             for (place, mutator) in evaluator.mutators.iter_mut().enumerate() {
                 mutator
                     .queue_new_entry(&path, parent.as_deref().filter(|_| place == self.maker))?;
             }
-            self.announced += 1;
         }
         Ok(())
     }
@@ -166,7 +178,7 @@ fn trim_next(evaluator: &mut Evaluator) -> Result<()> {
     let original = evaluator.executor.select(&testcase)?;
     let mut kept = evaluator.executor.run(&original)?;
     evaluator.judge(&original, &kept, &testcase)?;
-    let (unprocessed, path) = evaluator.unprocessed(&testcase)?;
+    let Some((unprocessed, path)) = evaluator.unprocessed(&testcase)? else { return Ok(()) };
     let (mut unprocessed, mut input) = (unprocessed.to_vec(), original.to_vec());
     for place in 0..evaluator.mutators.len() {
         let mutator = &mut evaluator.mutators[place];

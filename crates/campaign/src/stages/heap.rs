@@ -199,6 +199,9 @@ impl Heap {
         evaluator: &mut Evaluator,
         analyser: &mut Analyser,
     ) -> Result<Option<Visit>> {
+        if evaluator.shared.options.only_custom_mutators {
+            return Ok(None);
+        }
         let Some(testcase) = self.rotation.next(&evaluator.corpus, "heap mutants") else {
             return Ok(None);
         };
@@ -255,6 +258,7 @@ impl Heap {
             mutator.mutate_lightly(&analysis.input, focus, resizes, mutant).map(|()| true)
         })?;
         self.current = (!is_last).then_some(visit);
+        let batch = evaluator.mended(&batch, &parent)?.unwrap_or(batch);
         let inputs = Inputs::Mutants { batch, parent, pushes_overrun: false };
         Ok(Work { inputs, purpose: Purpose::Whole, rest })
     }

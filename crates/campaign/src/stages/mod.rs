@@ -92,19 +92,20 @@ pub(crate) fn for_mode(evaluator: &mut Evaluator) -> Vec<Stage> {
     let (options, mut stages) = (&shared.options, Vec::new());
     if matches!(options.mode, Mode::Auto | Mode::Input) {
         stages = for_any_bytes(evaluator);
-        if shared.aim.get().is_some() {
-            let aim = Stage::new("aim", 0, aim::Aimed::default(), |it, p| {
-                it.turn(p.evaluator, p.mutator, p.analyser)
-            });
-            stages.insert(0, aim);
-        }
+    }
+    if shared.aim.get().is_some() {
+        let edits = !stages.is_empty() && !options.only_custom_mutators;
+        let aim = Stage::new(aim::NAME, 0, aim::Aimed::new(edits), |it, p| {
+            it.turn(p.evaluator, p.mutator, p.analyser)
+        });
+        stages.insert(0, aim);
     }
     if !evaluator.mutators.is_empty() {
         stages.push(Stage::new(custom::NAME, 0, custom::Custom::default(), |it, p| {
             it.turn(p.evaluator, p.mutator)
         }));
         if options.only_custom_mutators {
-            stages.retain(|stage| ["trim", "heap", custom::NAME].contains(&stage.name));
+            stages.retain(|stage| ["trim", "heap", aim::NAME, custom::NAME].contains(&stage.name));
             return stages;
         }
     }

@@ -62,6 +62,8 @@ pub(crate) fn lead(shared: Arc<Shared>, samples: &[PathBuf]) -> Result<()> {
         && let Some(aim) = Aim::new(&shared, evaluator.executor.unmetered().modules())?
     {
         shared.aim.get_or_init(|| aim);
+        let findings = shared.findings.list().into_iter().take_while(|_| !shared.should_stop());
+        findings.for_each(|finding| evaluator.note_reach(&finding));
     }
     shared.send(Message::Measured(evaluator.executor.limits));
     while let Some(restarted) = fuzz(evaluator, WorkerId::default())? {

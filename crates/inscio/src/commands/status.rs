@@ -85,5 +85,6 @@ fn to_json(status: &CampaignStatus) -> Value {
         "recent_edges": status.outlook.recent_gain,
         "edges_in_next_hour": status.outlook.next_hour,
         "obstacles": obstacles.collect::<Vec<_>>(),
+        "complete": status.is_complete,
     })
 }

@@ -40,6 +40,19 @@ fn what_is_saved_is_post_processed_and_reproduces_without_the_mutator() {
 }
 
 #[test]
+fn one_that_encodes_never_gets_what_is_encoded() {
+    let bench = bench(&["-DENCODE", r#"-DFUZZ="abc""#]);
+    bench.fuzz("-i in -E 300000 --mode input --mutator mutator.so").exits(0);
+    assert!(bench.contents("queue").iter().any(|input| input.starts_with(b"open sesame?")));
+}
+
+#[test]
+fn a_slow_one_is_not_taken_to_hang() {
+    let bench = bench(&[r#"-DFUZZ="open sesame!""#, "-DSLOW", "-DCOUNT=128"]);
+    bench.finds_a_crash("--mode input --mutator mutator.so", &["@@"]);
+}
+
+#[test]
 fn it_trims_the_queue() {
     let bench = bench(&[r#"-DFUZZ="open sesame? and then much that is of no use""#, "-DTRIM"]);
     bench.fuzz("-i in -E 20000 --mode input --mutator mutator.so").exits(0);

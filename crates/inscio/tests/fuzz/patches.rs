@@ -76,6 +76,35 @@ fn diff_takes_32_bit_builds() {
 }
 
 #[test]
+fn diff_sees_a_size_beside_a_line_number_a_magic_number_and_another_variable() {
+    let source = source().replace("patched.c", "slight.c");
+    for flags in [&[][..], &["-O0"], &["-no-pie", "-fno-pie"]] {
+        let wide = |more: &[&str]| Some(Program::compile(&source, &[flags, more].concat()));
+        let narrow = |more: &[&str]| Program::for_32_bit(&source, &[flags, more].concat());
+        for bench in [builds(wide), builds(narrow)].into_iter().flatten() {
+            let names = Vec::from_iter(differences(&bench).iter().map(|it| it["name"].clone()));
+            assert_eq!(names, ["other_size", "other_magic", "other_variable"], "{flags:?}");
+        }
+    }
+}
+
+#[test]
+fn a_library_whose_name_starts_like_the_c_librarys_is_not_taken_for_that() {
+    let library =
+        |more: &[&str]| Program::compile(source(), &[&["-shared", "-fPIC"], more].concat());
+    let (old, new) = (library(&[]), library(&["-DPATCHED"]));
+    let loaded = new.folder().join("libcodec-2.so");
+    std::fs::copy(new.path(), &loaded).unwrap();
+    let program = program!("secret.c", "-Wl,--no-as-needed", loaded.to_str().unwrap());
+    let bench = Bench::new(program, &[("sample", b"a")]);
+    std::fs::copy(old.path(), bench.path("libcodec-1.so")).unwrap();
+    bench
+        .fuzz("-i in -E 100 --changed-since libcodec-1.so")
+        .exits(0)
+        .says("libcodec-2.so has changed");
+}
+
+#[test]
 fn diff_says_when_nothing_differs_and_refuses_what_is_no_binary() {
     let bench = with_flags(&[]);
     assert_eq!(bench.inscio("diff old old").exits(0).stdout, "no function differs\n");
@@ -120,6 +149,8 @@ fn several_functions_can_be_named() {
         reached(&ran.exits(0)),
         json!({"first": true, "second": true, "checks_more": false})
     );
+    let in_place = bench.fuzz("-E 20000 --json --function first --mode in-place").exits(0);
+    assert_eq!(reached(&in_place), json!({"first": true}));
     bench.fuzz("-E 9000 --function first --function none").exits(2).says("none");
     let ranked = bench.inscio("rank patched --json --function first --function second").exits(0);
     assert_eq!(parse(&ranked)["functions"].as_array().unwrap().len(), 2);

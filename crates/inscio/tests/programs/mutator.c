@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 typedef unsigned char byte;
 
@@ -18,13 +19,23 @@ void afl_custom_deinit(void *data) {
     if (data == buffer && log != NULL) fclose(log);
 }
 
+#ifndef COUNT
+#define COUNT 3
+#endif
+
 #ifdef FUZZ
-unsigned afl_custom_fuzz_count(void *data, const byte *input, size_t size) { return 3; }
+unsigned afl_custom_fuzz_count(void *data, const byte *input, size_t size) { return COUNT; }
 
 /* Only the third mutant of a visit is of use, so the count must be followed. */
 size_t afl_custom_fuzz(void *data, byte *input, size_t size, byte **out, byte *other, size_t other_size,
                        size_t max_size) {
     static unsigned calls;
+#ifdef SLOW
+    usleep(400000);
+#endif
+#ifdef ENCODE
+    if (size >= 11 && memcmp(input, "open sesame", 11) == 0) abort();
+#endif
 #ifdef CRASH
     if (calls == 50) {
         fputs("last words", stderr);

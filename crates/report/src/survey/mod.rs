@@ -54,6 +54,8 @@ pub(crate) struct Survey {
     /// For the comparisons of the gates that are named, what flows into each.
     pub flows: HashMap<Location, GateBytes>,
     pub sample: Option<Sample>,
+    /// Whether every input has run. Otherwise one that has not may pass a gate.
+    pub is_complete: bool,
 }
 
 /// How many of some blocks or functions were reached.
@@ -119,7 +121,8 @@ impl Survey {
         if counts.len() < inputs.len() {
             let part = format!("{} of {} inputs", counts.len(), inputs.len());
             let notice = format!("there was time to measure the coverage of only {part}");
-            notices.push(notice + "\nRaise --budget.");
+            notices
+                .push(notice + "\nOthers may have passed some of the obstacles. Raise --budget.");
         }
 
         watcher("following a sample's bytes", 0, 0);
@@ -141,8 +144,10 @@ impl Survey {
         let mut survey = Self::ranked(&ranked, main)?;
         survey.modules = code.iter().map(ModuleCode::coverage).collect();
         survey.modules.sort_by_key(|module| Reverse(module.blocks.hit));
-        survey.sample = sample;
-        survey.follow_gates(&mut *executor, &inputs, time, watcher);
+        (survey.sample, survey.is_complete) = (sample, counts.len() == inputs.len());
+        if !survey.follow_gates(&mut *executor, &inputs, time, watcher) {
+            notices.push("there was no time to trace every comparison\nRaise --budget.".into());
+        }
         drop(executor);
         survey.obstacles =
             Trials::obstacles(&survey, setup, &code, &inputs, (time, watcher), notices)?;
@@ -188,20 +193,23 @@ impl Survey {
         })
     }
 
-    /// Traces an input that comes to each gate, until `time` is spent.
+    /// Traces an input that comes to each gate, until `time` is spent. False if that was too soon.
     fn follow_gates(
         &mut self,
         executor: &mut dyn Executor,
         inputs: &[SavedInput],
         time: Duration,
         watcher: Watcher,
-    ) {
+    ) -> bool {
         let blocking = self.blocked.iter().map(|(_, way)| &way.gate);
         let mut gates: Vec<_> = blocking.chain(&self.gates).collect();
         gates.sort_by_key(|gate| gate.input);
         let groups: Vec<_> = gates.chunk_by(|a, b| a.input == b.input).collect();
         let started = Instant::now();
-        for (done, gates) in groups.iter().enumerate().take_while(|_| started.elapsed() < time) {
+        for (done, gates) in groups.iter().enumerate() {
+            if started.elapsed() >= time {
+                return false;
+            }
             watcher("following bytes to comparisons", done, groups.len());
             let entry = &inputs[gates[0].input];
             let Some(TracedInput { taint, modules, is_cut, .. }) = follow(executor, entry) else {
@@ -214,6 +222,7 @@ impl Survey {
                 self.flows.extend(flow.map(|flow| (gate.location.clone(), flow)));
             }
         }
+        true
     }
 }
 

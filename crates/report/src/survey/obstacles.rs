@@ -103,8 +103,8 @@ impl<'a> Trials<'a> {
         };
         let obstacle = |gate: &Gate| {
             let (kind, why) = match (files.get(&gate.location), options.get(&gate.location)) {
-                (Some(path), _) => (ObstacleKind::MissingFile, of_file(path)),
                 (_, Some(options)) => (ObstacleKind::Option, of_options(options)),
+                (Some(path), _) => (ObstacleKind::MissingFile, of_file(path)),
                 _ => of_flow(gate, flow(gate)),
             };
             let (location, function) = (gate.location.clone(), gate.function.clone());
@@ -205,7 +205,7 @@ fn place_for_option(target: &Target) -> usize {
 }
 
 fn of_file(path: &Path) -> String {
-    format!("the file {} is missing: put one there", path.display())
+    format!("the file {} is missing, which may be the cause: try with one there", path.display())
 }
 
 fn of_options(options: &[String]) -> String {

@@ -27,6 +27,7 @@ pub struct Obstacle {
 #[derive(Deserialize)]
 struct Answer {
     obstacles: Vec<Obstacle>,
+    complete: bool,
 }
 
 /// Keeps the outlook and the obstacles of one instance up to date.
@@ -85,7 +86,9 @@ impl Search {
 
     fn obstacles(&mut self) -> anyhow::Result<Vec<Obstacle>> {
         std::io::Seek::rewind(&mut self.answer)?;
-        Ok(serde_json::from_reader::<_, Answer>(std::io::BufReader::new(&self.answer))?.obstacles)
+        let answer: Answer = serde_json::from_reader(std::io::BufReader::new(&self.answer))?;
+        // The view has no room to say that the campaign may have passed some.
+        Ok(if answer.complete { answer.obstacles } else { Vec::new() })
     }
 }
 

@@ -171,6 +171,7 @@ pub fn json(summary: &Summary) -> Value {
         }),
         "stages": stages.collect::<Vec<_>>(),
         "aimed": aimed.collect::<Vec<_>>(),
+        "aim_checked": progress.aim_checked,
         "findings": findings.collect::<Vec<_>>(),
     })
 }
