@@ -1,4 +1,4 @@
-//! The blocks of a module from which control can come to a goal, by branches and direct calls.
+//! The blocks of a module from which control can come to a goal, by branches, direct calls and functions' addresses.
 
 use std::collections::VecDeque;
 

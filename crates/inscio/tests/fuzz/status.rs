@@ -39,6 +39,7 @@ fn each_kind_of_obstacle_is_named_here_and_in_the_page() {
         assert!(obstacle["blocks_behind"].as_u64() > Some(12) && obstacle["module"] == "obstacles");
         assert!(text.contains(why) && page.contains(why), "no {why} in {text}");
     }
+    assert!(!text.contains("register_tm_clones"), "{text}");
     assert!(bench.path("precious").exists());
 }
 

@@ -36,6 +36,8 @@ const TRACE_BUDGET: usize = 64 << 20;
 const MAX_RANKED: usize = 200;
 const MAX_UNREACHED: usize = 25;
 const MAX_GATES: usize = 20;
+/// An unexplained gate with fewer blocks behind it is left out. Every program's start-up code has such.
+const MIN_UNEXPLAINED_BLOCKS: usize = 4;
 
 /// What the queue reaches of a program, and what keeps it from the rest.
 #[derive(Default)]
@@ -149,8 +151,13 @@ impl Survey {
             notices.push("there was no time to trace every comparison\nRaise --budget.".into());
         }
         drop(executor);
-        survey.obstacles =
+        let obstacles =
             Trials::obstacles(&survey, setup, &code, &inputs, (time, watcher), notices)?;
+        let matters = |it: &Obstacle| {
+            it.kind != ObstacleKind::Other || it.blocks_behind >= MIN_UNEXPLAINED_BLOCKS
+        };
+        (survey.gates, survey.obstacles) =
+            survey.gates.into_iter().zip(obstacles).filter(|(_, it)| matters(it)).unzip();
         Ok(survey)
     }
 

@@ -19,6 +19,7 @@ use inscio_triage::Setup;
 
 use super::{Gate, GateBytes, ModuleCode, Survey};
 use crate::Watcher;
+use crate::units::counted;
 
 /// How many of the options that open one gate are named.
 const MAX_NAMED_OPTIONS: usize = 3;
@@ -211,7 +212,7 @@ fn of_file(path: &Path) -> String {
 fn of_options(options: &[String]) -> String {
     let named = options[..options.len().min(MAX_NAMED_OPTIONS)].join(" or ");
     let more = options.len().checked_sub(MAX_NAMED_OPTIONS).filter(|&count| count > 0);
-    let more = more.map(|count| format!(" (or one of {count} more)")).unwrap_or_default();
+    let more = more.map(|count| format!(" (or {})", counted(count, "other"))).unwrap_or_default();
     format!("the option {named}{more} is not given: fuzz with it too")
 }
 
