@@ -132,12 +132,13 @@ impl Outlook {
 /// they are those since then, and come with the second at which they start.
 fn since_lasting_drop(rows: &[PlotRow]) -> (u32, &[PlotRow]) {
     let highest = |rows: &[PlotRow]| rows.iter().map(|row| row.probes).max().map_or(0.0, f64::from);
-    match rows.windows(2).rposition(|pair| pair[1].probes < pair[0].probes) {
-        Some(last) if highest(&rows[last + 1..]) < (1.0 - MAX_RESUMED_LOSS) * highest(rows) => {
-            (rows[last].seconds, &rows[last + 1..])
+    let (mut second, mut first) = (0, 0);
+    for next in (1..rows.len()).filter(|&at| rows[at].probes < rows[at - 1].probes) {
+        if highest(&rows[next..]) < (1.0 - MAX_RESUMED_LOSS) * highest(&rows[first..next]) {
+            (second, first) = (rows[next - 1].seconds, next);
         }
-        _ => (0, rows),
     }
+    (second, &rows[first..])
 }
 
 /// `count` to two digits.
@@ -188,5 +189,11 @@ mod tests {
         assert_eq!(outlook(600, resumed).verdict, Verdict::Stalled);
         let on_smaller_build = |time: f64| if time < 200.0 { 9000.0 } else { time };
         assert_eq!(outlook(600, on_smaller_build).verdict, Verdict::Growing);
+        let resumed_again = |time: f64| match time {
+            ..200.0 => 9000.0,
+            580.0..590.0 => 0.0,
+            _ => 5000.0,
+        };
+        assert_eq!(outlook(600, resumed_again).verdict, Verdict::Stalled);
     }
 }

@@ -18,7 +18,8 @@ use crate::{Error, Result, Setup, Symbolizer};
 
 const SITE_EXTENSION: &str = "json";
 /// What compilers add to the names of a function's parts and copies.
-const COPY_SUFFIXES: [&str; 6] = [".cold", ".constprop", ".isra", ".llvm.", ".lto_priv", ".part."];
+const COPY_SUFFIXES: [&str; 7] =
+    [" [clone ", ".cold", ".constprop", ".isra", ".llvm.", ".lto_priv", ".part."];
 
 /// A folder of known findings. It must stay on the thread that first used it.
 pub struct Known {
@@ -52,7 +53,7 @@ struct Mark {
 struct Site {
     /// The hashes of the program and of the modules on its stack.
     build: Vec<String>,
-    /// The names of its function, and of one that is inlined there.
+    /// The names of its function, and then of one that is inlined there.
     functions: Vec<String>,
 }
 
@@ -80,9 +81,13 @@ impl Known {
     pub fn mark(self, home: &Path, finding: &Finding) -> Result<PathBuf> {
         let input =
             finding.input.as_ref().ok_or_else(|| Error::OnlyInMemory(finding.id.clone()))?;
-        let (input, program) = (inscio_folder::read(input)?, Program::of(home)?);
-        let site = Site { build: program.build(finding), functions: program.functions(finding) };
-        let site = format!("{:#}\n", serde_json::json!(site));
+        let input = inscio_folder::read(input)?;
+        // A store's finding may come with no program.
+        let site = Program::of(home).map(|program| Site {
+            build: program.build(finding),
+            functions: program.functions(finding),
+        });
+        let site = format!("{:#}\n", serde_json::json!(site.unwrap_or_default()));
         let path = self.folder.join(format!("{}-{}", finding.id, finding.kind));
         let write = |path: &Path, bytes| {
             inscio_folder::write_whole(path, bytes, &self.folder, Flush::Later)
@@ -115,10 +120,12 @@ impl Known {
             return Ok(Some(Match::Sure));
         }
         let functions = program.functions(finding);
-        let is_same_function = |Mark { site, .. }: &Mark| {
-            let are_named = !site.functions.is_empty() && !functions.is_empty();
-            are_named.then(|| site.functions.iter().any(|name| functions.contains(name)))
-        };
+        let is_same_function =
+            |Mark { site, .. }: &Mark| match (&site.functions[..], &functions[..]) {
+                ([], _) | (_, []) => None,
+                ([_, old], [_, new]) => Some(old == new),
+                (old, new) => Some(old.iter().any(|name| new.contains(name))),
+            };
         marks.retain(|mark| {
             mark.endings.get(home) != Some(&Retry::Passes) && is_same_function(mark) != Some(false)
         });

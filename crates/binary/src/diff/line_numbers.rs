@@ -48,6 +48,7 @@ pub(super) fn find(
         let place = match (it.mnemonic(), it.op0_kind()) {
             (Mnemonic::Call, _) => {
                 lines.extend(line_among(&std::mem::take(&mut arguments)));
+                holders.retain(|holder| *holder != Register::RAX && !registers.contains(holder));
                 None
             }
             (Mnemonic::Push, _) => Some(Place::Stack(-(at as i64))),

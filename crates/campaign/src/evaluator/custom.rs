@@ -81,7 +81,7 @@ impl Evaluator {
 
     /// What the mutators take `testcase` for, and the name by which they can open a file with those bytes.
     ///
-    /// `None` if another stage has made it from encoded bytes, which are not in the mutators' format.
+    /// `None` if it is imported or another stage has made it, and its bytes are encoded ones.
     pub fn unprocessed(&mut self, testcase: &Testcase) -> Result<Option<(Arc<[u8]>, PathBuf)>> {
         let (shared, input) = (self.shared.clone(), testcase.bytes()?);
         let instance = shared.queue.instance();

@@ -83,7 +83,11 @@ fn diff_sees_a_size_beside_a_line_number_a_magic_number_and_another_variable() {
         let narrow = |more: &[&str]| Program::for_32_bit(&source, &[flags, more].concat());
         for bench in [builds(wide), builds(narrow)].into_iter().flatten() {
             let names = Vec::from_iter(differences(&bench).iter().map(|it| it["name"].clone()));
-            assert_eq!(names, ["other_size", "other_magic", "other_variable"], "{flags:?}");
+            assert_eq!(
+                names,
+                ["other_size", "other_length", "other_magic", "other_variable"],
+                "{flags:?}"
+            );
         }
     }
 }

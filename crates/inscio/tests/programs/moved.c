@@ -3,13 +3,13 @@
 
 int *volatile nowhere;
 
-__attribute__((noipa)) void old_bug(int byte) {
+static inline void old_bug(int byte) {
 #ifndef MOVED
     if (byte == 'X') *nowhere = 1;
 #endif
 }
 
-__attribute__((noipa)) int new_bug(int byte) {
+static inline int new_bug(int byte) {
 #ifdef MOVED
     if (byte == 'X') return *nowhere;
 #endif

@@ -78,7 +78,7 @@ fn a_known_finding_fails_no_check_in_this_build_or_the_next_but_a_new_one_does()
 
 #[test]
 fn a_new_bug_that_a_marked_input_shows_is_new_if_names_tell_and_else_the_user_is_told() {
-    let old = Case::new(program!("moved.c"), &[b"X"]);
+    let old = Case::new(program!("moved.c", "-g"), &[b"X"]);
     old.fuzz(&[], &["./moved".as_ref(), "@@".as_ref()]);
     let known = old.path("known");
     old.run("findings", &[&old.finding(b"X").id, "--mark-known", "--known", text_of(&known)])
