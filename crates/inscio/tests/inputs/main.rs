@@ -120,6 +120,8 @@ impl Case {
         let mut script = Command::new(self.path(reproducer).join("reproduce.sh"));
         script.env_clear().envs(std::env::vars().filter(|(name, _)| name == "PATH"));
         let ran = Ran::of(script.current_dir("/")).exits(status);
-        assert!(!ran.stderr.contains("warning"), "{ran:#?}");
+        // Some tests refuse namespaces, and the script then says that it cannot shield the folder.
+        let is_unexpected = |line: &str| line.contains("warning") && !line.contains("shield.sh");
+        assert!(!ran.stderr.lines().any(is_unexpected), "{ran:#?}");
     }
 }
