@@ -99,9 +99,7 @@ impl<'a> Listing<'a> {
     /// A text with a few other bytes in it, such as a magic number or a terminal's escape. A table of
     /// addresses, which differs in every build, has more of those.
     fn mostly_text(&self, address: u64) -> Option<&'a [u8]> {
-        let bytes = self.image.bytes_at(address);
-        let string =
-            bytes[..bytes.len().min(MAX_COMPARED_STRING)].split(|&byte| byte == 0).next()?;
+        let string = self.up_to_zero(address, MAX_COMPARED_STRING);
         let others = string.iter().filter(|byte| !is_text(byte)).count();
         let is_data = self.image.code_at(address).is_empty();
         (is_data && others > 0 && others <= string.len() / 4).then_some(string)
@@ -116,9 +114,14 @@ impl<'a> Listing<'a> {
 
     /// Up to `length` bytes of the text at `address`.
     fn string(&self, address: u64, length: usize) -> Option<&'a [u8]> {
-        let bytes = self.image.bytes_at(address);
-        let string = bytes[..bytes.len().min(length)].split(|&byte| byte == 0).next()?;
+        let string = self.up_to_zero(address, length);
         (!string.is_empty() && string.iter().all(is_text)).then_some(string)
+    }
+
+    /// Up to `length` of the bytes from `address` to the next zero.
+    fn up_to_zero(&self, address: u64, length: usize) -> &'a [u8] {
+        let bytes = self.image.bytes_at(address);
+        bytes[..bytes.len().min(length)].split(|&byte| byte == 0).next().unwrap_or_default()
     }
 }
 

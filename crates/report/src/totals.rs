@@ -36,11 +36,14 @@ impl Totals {
             let mut known: HashSet<_> = queue.iter().map(hash).collect();
             queue.extend(others.iter().flat_map(inputs).filter(|input| known.insert(hash(input))));
         }
-        Self { queue, ..Self::without_queue(output) }
+        Self { queue, ..Self::of_instances(&instances) }
     }
 
     pub fn without_queue(output: &Path) -> Self {
-        let instances = instances(output);
+        Self::of_instances(&instances(output))
+    }
+
+    fn of_instances(instances: &[Instance]) -> Self {
         let stats: Vec<_> = instances.iter().map(Instance::stats).collect();
         let mut histories =
             Vec::from_iter(instances.iter().map(|it| (it.is_locked(), it.plot_rows())));

@@ -7,7 +7,7 @@ use super::ranking::{table, test};
 use crate::Report;
 
 pub(super) fn section(report: &Report) -> Markup {
-    let outlook = report.totals.outlook.clone();
+    let outlook = &report.totals.outlook;
     let survey = report.survey.as_ref().filter(|survey| !survey.gates.is_empty());
     html! {
         p { span.tag { (outlook.verdict) } " " (outlook.pace()) "; " (outlook.forecast()) ". " (outlook.advice()) }
