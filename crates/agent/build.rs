@@ -7,28 +7,43 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
-use syscalls::Errno;
-use syscalls::x86_64::Sysno;
+use syscalls::{Errno, x86, x86_64};
 
 /// The kernel's error numbers end here. Those above are its own, and never reach a program.
 const MAX_ERRNO: i32 = 255;
 
-fn numbers() -> String {
-    let calls = (0..Sysno::table_size())
-        .filter_map(Sysno::new)
-        .map(|call| format!("pub const {}: u64 = {};\n", call.name().to_uppercase(), call.id()));
-    let errors = (1..=MAX_ERRNO).filter_map(|number| {
+/// A module with the number of each of these `calls`.
+fn call_numbers(module: &str, calls: impl Iterator<Item = (&'static str, i32)>) -> String {
+    let constants = calls.map(|(name, id)| {
+        format!(
+            "pub const {}: u64 = {id};\n",
+            name.trim_start_matches("r#").trim_start_matches('_').to_uppercase()
+        )
+    });
+    format!("pub mod {module} {{\n{}}}\n", constants.collect::<String>())
+}
+
+fn calls() -> String {
+    let usual = (0..x86_64::Sysno::table_size()).filter_map(x86_64::Sysno::new);
+    let narrow = (0..x86::Sysno::table_size()).filter_map(x86::Sysno::new);
+    call_numbers("nr", usual.map(|call| (call.name(), call.id())))
+        + &call_numbers("nr32", narrow.map(|call| (call.name(), call.id())))
+}
+
+fn errors() -> String {
+    let constants = (1..=MAX_ERRNO).filter_map(|number| {
         Some(format!("pub const {}: Errno = Errno({number});\n", Errno::new(number).name()?))
     });
-    let (calls, errors) = (calls.collect::<String>(), errors.collect::<String>());
-    format!("pub mod nr {{\n{calls}}}\npub mod errno {{\nuse super::super::Errno;\n{errors}}}\n")
+    constants.collect()
 }
 
 fn main() {
     println!("cargo::rerun-if-changed=src");
     println!("cargo::rustc-check-cfg=cfg(inscio_guest)");
     let folder = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets OUT_DIR"));
-    fs::write(folder.join("numbers.rs"), numbers()).expect("OUT_DIR can be written");
+    for (name, source) in [("calls.rs", calls()), ("errors.rs", errors())] {
+        fs::write(folder.join(name), source).expect("OUT_DIR can be written");
+    }
     let status = Command::new(env::var_os("RUSTC").expect("cargo sets RUSTC"))
         .args(["src/lib.rs", "--crate-name=inscio_agent", "--crate-type=bin", "--edition=2024"])
         .args(["--target=x86_64-unknown-linux-gnu", "--cfg=inscio_guest"])

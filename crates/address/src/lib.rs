@@ -5,6 +5,7 @@
 mod cache;
 mod modules;
 mod runtime;
+mod width;
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -14,6 +15,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub use cache::cache_folder;
 pub use modules::{Format, Location, Module, ModuleMap};
 pub use runtime::{is_windows_runtime, own_frame, own_frames};
+pub use width::Width;
 
 macro_rules! address_type {
     ($(#[$doc:meta])* $name:ident) => {

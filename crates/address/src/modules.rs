@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::runtime::{is_linux_runtime, is_windows_runtime};
-use crate::{Address, FileAddress};
+use crate::{Address, FileAddress, Width};
 
 /// An executable file as one process has it mapped.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -114,6 +114,11 @@ impl ModuleMap {
     /// Whether some are of `format`.
     pub fn has(&self, format: Format) -> bool {
         self.modules.iter().any(|module| module.format == format)
+    }
+
+    /// That of the program. Wine runs a 32-bit Windows program in a 32-bit Linux one.
+    pub fn width(&self) -> Width {
+        if self.has(Format::Elf32) { Width::Bits32 } else { Width::Bits64 }
     }
 
     /// Every module.

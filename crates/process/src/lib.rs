@@ -65,6 +65,6 @@ pub use root::Root;
 pub use scope::Scope;
 pub use target::{Companion, Invocation, Limits, Source, Target};
 #[doc(hidden)]
-pub use trace::{Breakpoint, INT3, KEPT_FREE, SYSCALL_LENGTH};
+pub use trace::{Breakpoint, INT3, SYSCALL_LENGTH, auxiliary_vector};
 pub use trace::{Call, End, Event, MAX_TASKS, Run, Signal, Stopped, Thread, Usage, touched_memory};
 pub use wine::{Wine, image_at};

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
-use inscio_address::Address;
+use inscio_address::{Address, Width};
 
 /// The memory of a process until its next `exec`. Page protections do not apply to it.
 #[derive(Debug)]
@@ -31,6 +31,20 @@ impl Memory {
         let mut bytes = [0; 8];
         self.read(address, &mut bytes)?;
         Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// The word there, of a program with this `width`.
+    #[doc(hidden)]
+    pub fn read_word(&self, address: Address, width: Width) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes[..width.word_size() as usize])?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    /// Puts such a word there.
+    #[doc(hidden)]
+    pub fn write_word(&self, address: Address, width: Width, word: u64) -> io::Result<()> {
+        self.write(address, &word.to_le_bytes()[..width.word_size() as usize])
     }
 
     /// Puts `bytes` at `address`.

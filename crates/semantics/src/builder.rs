@@ -7,7 +7,7 @@
 
 use std::cell::{OnceCell, RefCell};
 
-use iced_x86::{Instruction, Mnemonic};
+use iced_x86::{CodeSize, Instruction, Mnemonic};
 
 use crate::term::Term;
 use crate::{
@@ -29,6 +29,11 @@ impl Builder {
 
     pub fn mnemonic(&self) -> Mnemonic {
         self.instruction.mnemonic()
+    }
+
+    /// The width of the program's addresses, and of the words on its stack.
+    pub fn word_bits(&self) -> u8 {
+        if self.instruction.code_size() == CodeSize::Code32 { 32 } else { 64 }
     }
 
     pub fn emit(&self, action: Action, bits: u8) -> Term<'_> {

@@ -1,4 +1,4 @@
-//! What an x86-64 instruction does, as a small intermediate form.
+//! What an x86 instruction does, in 64-bit or in 32-bit code, as a small intermediate form.
 //!
 //! [`lift`] turns one instruction into straight-line [`Op`]s on values of at most 64 bits. Vector
 //! instructions are taken lane by lane, and each flag is a value of its own. What cannot be worked
@@ -13,6 +13,7 @@ mod approximate;
 mod builder;
 mod cell;
 mod form;
+mod global;
 mod operands;
 mod operator;
 mod scalar;
@@ -23,6 +24,8 @@ use iced_x86::{Instruction, InstructionInfoFactory};
 
 pub use cell::{Cell, CellKind, Flag, Place};
 pub use form::{Access, Action, Lifted, Op, Output, Relation, Transfer, Value};
+#[doc(hidden)]
+pub use global::{global_operand, is_through_import};
 pub use operator::{Operator, mask, sign_extend};
 
 use builder::Builder;

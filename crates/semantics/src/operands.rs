@@ -80,11 +80,12 @@ impl Builder {
 
     /// Adds the base of `segment` to an effective address.
     pub fn linear<'a>(&'a self, segment: Register, address: Term<'a>) -> Term<'a> {
-        match segment {
-            Register::FS => address + self.get(Cell::FS_BASE, 64),
-            Register::GS => address + self.get(Cell::GS_BASE, 64),
-            _ => address,
-        }
+        let base = match segment {
+            Register::FS => Cell::FS_BASE,
+            Register::GS => Cell::GS_BASE,
+            _ => return address,
+        };
+        (address + self.get(base, 64)).unsigned(self.word_bits()).unsigned(64)
     }
 
     /// Has the trace record `operand`. Call it before any register that it uses is written.

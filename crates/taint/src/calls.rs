@@ -10,7 +10,7 @@ use std::mem;
 
 use iced_x86::Instruction;
 use inscio_address::Address;
-use inscio_semantics::{Cell, Transfer};
+use inscio_semantics::{Cell, Transfer, is_through_import};
 use inscio_trace::Moment;
 use rustc_hash::FxHashMap;
 
@@ -152,12 +152,11 @@ impl<'a> Calls<'a> {
         let ask = || known.is_some_and(|is_function| is_function(target));
         let mut is_function = || *self.is_function.entry(target).or_insert_with(ask);
         // A jump to its own start is a loop.
-        if target == top.function || !(from.is_ip_rel_memory_operand() || is_function()) {
+        if target == top.function || !(is_through_import(from) || is_function()) {
             return;
         }
         // A PLT entry is a jump, perhaps after an `endbr64`, and no function of its own.
-        let is_stub =
-            from.is_ip_rel_memory_operand() && Address(from.ip()) - top.function <= ENDBR_LENGTH;
+        let is_stub = is_through_import(from) && Address(from.ip()) - top.function <= ENDBR_LENGTH;
         let return_address = top.return_address;
         if is_stub || self.stack.frames.iter().rev().take_while(is_level).count() >= MAX_TAIL_CALLS
         {

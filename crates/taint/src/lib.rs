@@ -25,6 +25,7 @@ mod transfer;
 mod word;
 
 pub use arguments::BufferArgument;
+pub use convention::first_arguments;
 pub use data::{Data, MarkedByte, Storage};
 #[allow(deprecated)]
 pub use deprecated::Standstill;

@@ -37,8 +37,13 @@ impl Provenance {
     /// For a `trace` that ends with a fault of the instruction at `place`, on `address`.
     pub fn of(trace: &Trace, place: Option<&Location>, address: Address) -> Option<Self> {
         let faulting = place.and_then(|place| instruction_at(trace, trace.modules.find(place)?));
-        let mut follower =
-            Follower { modules: &trace.modules, faulting, address, state: Default::default() };
+        let mut follower = Follower {
+            word_bits: trace.modules.width().bits() as u8,
+            modules: &trace.modules,
+            faulting,
+            address,
+            state: Default::default(),
+        };
         let is_whole = !replay(trace, &mut follower).out_of_room && !trace.cut;
         let Progress { hijack, last_jump, operand, sites, .. } = follower.state;
         let wild = last_jump.filter(|jump| is_whole && jump.target == address.0);
@@ -57,7 +62,10 @@ fn instruction_at(trace: &Trace, address: Address) -> Option<Instruction> {
     let holds = |start: Address, length| address.0.wrapping_sub(start.0) < length as u64;
     let block = trace.blocks.iter().rfind(|block| holds(block.address, block.code.len()))?;
     let code = &block.code[(address.0 - block.address.0) as usize..];
-    Some(Decoder::with_ip(64, code, address.0, DecoderOptions::NONE).decode())
+    Some(
+        Decoder::with_ip(trace.modules.width().bits(), code, address.0, DecoderOptions::NONE)
+            .decode(),
+    )
 }
 
 fn is_offset(value: u64, bits: u8) -> bool {
@@ -119,6 +127,8 @@ struct Progress {
 
 struct Follower<'a> {
     modules: &'a ModuleMap,
+    /// The width of the program's pointers.
+    word_bits: u8,
     faulting: Option<Instruction>,
     address: Address,
     state: Progress,
@@ -155,10 +165,12 @@ impl Follower<'_> {
             .iter()
             .min_by_key(|it| distance(it.base()))?;
         let (base, index) = (held(used.base()), held(used.index()));
-        let is_rest_small =
-            is_offset(used.displacement(), 64) && index.is_none_or(|(_, it)| is_offset(it, 64));
+        let is_rest_small = is_offset(used.displacement(), self.word_bits)
+            && index.is_none_or(|(_, it)| is_offset(it, self.word_bits));
         match base {
-            Some((value, pointer)) if is_rest_small && !is_offset(pointer, 64) => Some(value),
+            Some((value, pointer)) if is_rest_small && !is_offset(pointer, self.word_bits) => {
+                Some(value)
+            }
             _ if is_rest_small => base.or(index).map(as_number),
             _ => index.into_iter().chain(base).max_by_key(|it| it.0.is_from_input).map(as_number),
         }
@@ -186,11 +198,11 @@ impl Domain for Follower<'_> {
     ) -> Option<Value> {
         // An overrun comes from below.
         let first = *bytes.iter().flatten().next()?;
-        let is_word = bits == 64 && matches!(origin, Origin::Memory(_));
+        let is_word = bits >= self.word_bits && matches!(origin, Origin::Memory(_));
         let is_mixed =
             || first.is_raw || bytes.iter().any(|it| it.is_none_or(|it| it.serial != first.serial));
         Some(Value {
-            is_assembled: bits == 64 && first.is_assembled || is_word && is_mixed(),
+            is_assembled: bits >= self.word_bits && first.is_assembled || is_word && is_mixed(),
             ..first
         })
     }
@@ -219,21 +231,25 @@ impl Domain for Follower<'_> {
             (Select, ..) => operands[if operands[0].value != 0 { 1 } else { 2 }].shadow.copied(),
             (Extract(_) | ZeroExtend | SignExtend | Concat, ..) => marked.next(),
             (Add | Subtract | And | Or, Some(&Datum { shadow: Some(moved), .. }), None)
-                if bits == 64 =>
+                if bits >= self.word_bits =>
             {
                 Some(Value { is_raw: false, ..*moved })
             }
-            (Add | Subtract | And | Or, None, _) if bits == 64 => marked.next().map(as_number),
+            (Add | Subtract | And | Or, None, _) if bits >= self.word_bits => {
+                marked.next().map(as_number)
+            }
             // Scaling an index and adding it to an array's address only pass a bad index on.
             (Add, ..)
-                if bits == 64
+                if bits >= self.word_bits
                     && let Ok(index) =
                         marked.clone().filter(|it| it.is_from_input).exactly_one() =>
             {
                 Some(as_number(index))
             }
             (Multiply | ShiftLeft, ..)
-                if bits == 64 && operands[1].value <= MAX_SCALE && operands[1].shadow.is_none() =>
+                if bits >= self.word_bits
+                    && operands[1].value <= MAX_SCALE
+                    && operands[1].shadow.is_none() =>
             {
                 marked.next().map(as_number)
             }
@@ -250,17 +266,20 @@ impl Domain for Follower<'_> {
         if site.address != instruction.ip() {
             let place = self.modules.locate(Address(instruction.ip()));
             let is_own = own_frames(place.as_slice()).next().is_some();
-            let is_in_frame = [Register::RSP, Register::RBP].contains(&instruction.memory_base())
+            let is_in_frame = [Register::RSP, Register::RBP]
+                .contains(&instruction.memory_base().full_register())
                 && instruction.memory_index() == Register::None;
+            let spill = if self.word_bits == 32 { Code::Mov_rm32_r32 } else { Code::Mov_rm64_r64 };
             let may_spill = instruction.mnemonic() == Mnemonic::Push
-                || instruction.code() == Code::Mov_rm64_r64 && is_in_frame;
+                || instruction.code() == spill && is_in_frame;
             *site = Site { address: instruction.ip(), is_own, may_spill };
         }
         // A stub only leads on to a library.
-        let is_landing = instruction.mnemonic() == Mnemonic::Endbr64;
+        let is_landing = matches!(instruction.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64);
         let is_stub = state.has_just_arrived
             && (is_landing
-                || instruction.is_jmp_near_indirect() && instruction.is_ip_rel_memory_operand());
+                || instruction.is_jmp_near_indirect()
+                    && inscio_semantics::is_through_import(instruction));
         state.has_just_arrived =
             is_landing || instruction.is_call_near() || instruction.is_jmp_near();
         if site.is_own && !is_stub {

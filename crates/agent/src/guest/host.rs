@@ -36,6 +36,16 @@ static COMPLETED: AtomicU32 = AtomicU32::new(0);
 /// Our own copy of `Shared::job`, for the same reason.
 static mut JOB: Job = pod::zeroed();
 
+/// And of `Setup::arenas`.
+static mut ARENAS: Arenas = Arenas::WIDE;
+
+/// The addresses of an arena.
+#[inline]
+pub fn arena(which: Arena) -> Range<u64> {
+    // SAFETY: as in `job`.
+    unsafe { ARENAS }.get(which)
+}
+
 // SAFETY: it is a C structure of integers, with no padding.
 unsafe impl Pod for Job {}
 // SAFETY: it is a packed structure of integers.
@@ -49,6 +59,12 @@ pub fn job() -> Job {
 }
 
 impl Host {
+    /// Takes the arenas from the setup, before the program can overwrite that.
+    pub fn adopt_arenas(&self) {
+        // SAFETY: as in `job`.
+        unsafe { ARENAS = self.setup.arenas };
+    }
+
     /// Gives the host the turn until it has the next [`job`].
     pub fn wait_for_job(&mut self) {
         self.ask(Request::Idle, []);

@@ -5,7 +5,7 @@ pub use core::ops::Range;
 
 pub use super::base::pod::Pod;
 pub(crate) use super::base::*;
-pub use super::host::{Host, job};
+pub use super::host::{Host, arena, job};
 pub use super::linux::abi::*;
 pub use super::linux::sys;
 pub use crate::layout::*;

@@ -27,11 +27,7 @@ impl Detector {
     }
 }
 
-/// Where checked blocks lie. All its addresses have the same sixth byte, which code can test
-/// without touching the flags.
-pub const HEAP_ARENA: Range<u64> = 0x3600_0000_0000..0x3700_0000_0000;
-
-/// A byte for each of the arena's: all ones where an access is known to be good. At a zero the
+/// A byte for each of `Arena::CheckedHeap`: all ones where an access is known to be good. At a zero the
 /// agent decides, so a large block costs nothing until it is used.
 pub const HEAP_SHADOW: Range<u64> = 0x3800_0000_0000..0x3900_0000_0000;
 

@@ -237,6 +237,8 @@ coded! {
         ProcessSwitch,
         /// More processes are alive at once than the agent has room for.
         ManyProcesses,
+        /// A 32-bit program loads a segment that is neither flat nor its thread's own.
+        Segment,
     }
 }
 
@@ -384,7 +386,8 @@ pub struct SiteLayout {
     pub undo_at_return: u32,
     /// Whether to end the run when it reads more input.
     pub stop_at_input: u32,
-    /// The register that points to the buffer which is replaced.
+    /// The register that points to the buffer which is replaced. In a 32-bit program, here and
+    /// below, those from `r8` on stand for the arguments on the stack.
     pub pointer_in: u32,
     /// The register that holds its length.
     pub length_in: u32,

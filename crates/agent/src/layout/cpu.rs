@@ -19,7 +19,28 @@ pub mod reg {
     pub const R11: usize = 11;
     /// Those that hold a system call's arguments.
     pub const CALL_ARGUMENTS: [usize; 6] = [RDI, RSI, RDX, R10, R8, R9];
+    /// The same in a 32-bit program.
+    pub const CALL_ARGUMENTS_32: [usize; 6] = [RBX, RCX, RDX, RSI, RDI, RBP];
 }
+
+/// Indexes into [`Context::selectors`], and the selectors that Linux gives every program.
+#[allow(missing_docs)]
+pub mod segment {
+    pub const ES: usize = 0;
+    pub const CS: usize = 1;
+    pub const SS: usize = 2;
+    pub const DS: usize = 3;
+    pub const FS: usize = 4;
+    pub const GS: usize = 5;
+    pub const CODE_32: u16 = 0x23;
+    pub const DATA: u16 = 0x2b;
+    pub const CODE_64: u16 = 0x33;
+    /// The first of the descriptors that each thread has for itself.
+    pub const FIRST_OF_THREAD: u32 = 12;
+}
+
+/// The segments of a 32-bit thread's own, each as a `struct user_desc`.
+pub type ThreadAreas = [[u32; 4]; 3];
 
 /// How many counters the fuel is kept in. The first also pays for what is no branch.
 pub const FUEL_COUNTERS: usize = 16;
@@ -38,6 +59,23 @@ pub struct Context {
     pub fs_base: u64,
     /// The base of `gs`.
     pub gs_base: u64,
+    /// The segment registers, in the processor's order. Only a 32-bit program is shown these: the
+    /// real ones stay as a 64-bit program has them.
+    pub selectors: [u16; 8],
+}
+
+impl Context {
+    /// Whether the thread runs 32-bit code.
+    #[inline]
+    pub fn is_32_bit(&self) -> bool {
+        self.selectors[segment::CS] == segment::CODE_32
+    }
+
+    /// The bytes of its pointers.
+    #[inline]
+    pub fn word_size(&self) -> u64 {
+        if self.is_32_bit() { 4 } else { 8 }
+    }
 }
 
 /// An `xsave` area in the standard format, large enough for AVX-512.
@@ -106,7 +144,7 @@ coded! {
         UnknownReturn,
         /// An indirect jump or call to `Cpu::target`, which is not in the table.
         UnknownJump,
-        /// `syscall`; `rip` is the next instruction.
+        /// `syscall`, or `int 0x80` in 32-bit code; `rip` is the next instruction.
         Syscall,
         /// The agent has sent the thread to `Cpu::target`, which is not in the table.
         UnknownResumption,
@@ -131,7 +169,7 @@ coded! {
         Routine,
         /// It is the first of the `WindowsRoutine` in `detail`.
         WindowsRoutine,
-        /// It is an `iretq`, with which Wine goes on after an exception.
+        /// It is an `iret`, with which Wine goes on after an exception.
         InterruptReturn,
         /// It accesses `Checks::address`, which may be bad; `detail` has the size and the way.
         Access,
@@ -157,6 +195,8 @@ coded! {
         Timestamp,
         /// `rdrand` or `rdseed`; `detail` is the register's index, plus 256 times its size.
         Random,
+        /// The selector in `r8` is to be loaded into the segment register `detail`.
+        LoadSegment,
         /// The instruction raises the signal `detail`.
         Raise,
         /// The instruction cannot be translated.

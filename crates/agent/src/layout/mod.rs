@@ -6,10 +6,12 @@
 //! The tested program can overwrite whatever the agent can, so the shared types hold plain
 //! integers only, and the host checks each before it uses it.
 
+mod arenas;
 mod checks;
 mod control;
 mod cpu;
 mod delivery;
+pub mod i386;
 mod intercept;
 mod ring;
 mod setup;
@@ -17,10 +19,12 @@ mod windows;
 
 use core::ops::Range;
 
+pub use arenas::*;
 pub use checks::*;
 pub use control::*;
 pub use cpu::*;
 pub use delivery::*;
+pub use generated::nr;
 pub use intercept::*;
 pub use ring::*;
 pub use setup::*;
@@ -61,24 +65,14 @@ pub const AGENT: u64 = ZONE + 0x3000_0000;
 /// Where the agent keeps its page tables, saved pages and the contents of files in memory.
 pub const STORAGE: u64 = ZONE + (1 << 40);
 
-/// Anonymous memory that a run maps.
-pub const ANONYMOUS_ARENA: Range<u64> = 0x3000_0000_0000..0x3100_0000_0000;
-
-/// The same, for what it shares with its children.
-pub const SHARED_ARENA: Range<u64> = 0x3100_0000_0000..0x3200_0000_0000;
-
-/// Real files that a run maps.
-pub const FILE_ARENA: Range<u64> = 0x3200_0000_0000..0x3300_0000_0000;
-
 /// The heap and the stack of a program that a run starts.
 pub const PROGRAM_ARENA: Range<u64> = 0x3300_0000_0000..0x3400_0000_0000;
 
-/// Programs and libraries that a run loads. Each file has its place for good, so it is translated
-/// only once.
-pub const LIBRARY_ARENA: Range<u64> = 0x3400_0000_0000..0x3500_0000_0000;
-
-/// Anonymous mappings of many gibibytes, which are mostly only reserved.
-pub const HUGE_ARENA: Range<u64> = 0x4000_0000_0000..0x5400_0000_0000;
+/// Every system call's number, on x86-64 and on i386, which `build.rs` takes from the `syscalls` crate.
+#[allow(dead_code, missing_docs)]
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/calls.rs"));
+}
 
 /// Declares an enum that crosses the shared memory as a `u32`.
 macro_rules! coded {

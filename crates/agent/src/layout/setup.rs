@@ -1,6 +1,6 @@
 //! What the host tells the agent about the process that it takes over.
 
-use super::{Context, MAX_RINGS, RingSetup, VectorState, coded};
+use super::{Arenas, Context, MAX_RINGS, RingSetup, ThreadAreas, VectorState, coded};
 
 /// The most mappings, at the snapshot and in a run.
 pub const MAX_REGIONS: usize = 8192;
@@ -31,6 +31,12 @@ pub const MAX_ID_RANGES: usize = 340;
 pub struct Setup {
     /// The input file's absolute path, with a terminator.
     pub input_path: [u8; MAX_PATH],
+    /// The same of the program, if the process has had to start another to take the agent in.
+    pub program_path: [u8; MAX_PATH],
+    /// Where runs get their memory.
+    pub arenas: Arenas,
+    /// The longest stretch of addresses that is free.
+    pub max_gap: u64,
     /// The argument or variable that holds the input.
     pub input_word: InputWord,
     /// The code that a packed program has unpacked. It lasts like a file's.
@@ -62,6 +68,8 @@ pub struct Setup {
     pub resident: u64,
     /// Where its heap starts.
     pub lowest_break: u64,
+    /// Where that ends.
+    pub program_break: u64,
     /// Which of `threads` runs first.
     pub first_thread: u32,
     /// How many of `threads` are in use.
@@ -104,8 +112,17 @@ impl Setup {
 
     /// The input file's path, without its terminator.
     pub fn input_path(&self) -> &[u8] {
-        self.input_path.split(|&byte| byte == 0).next().unwrap_or_default()
+        without_terminator(&self.input_path)
     }
+
+    /// The same for the program's, which is mostly empty.
+    pub fn program_path(&self) -> &[u8] {
+        without_terminator(&self.program_path)
+    }
+}
+
+fn without_terminator(path: &[u8]) -> &[u8] {
+    path.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
 /// An argument or a variable that the input goes into. At the snapshot it has only its other bytes.
@@ -152,6 +169,8 @@ pub struct ThreadSetup {
     pub vectors: VectorState,
     /// Its other registers.
     pub context: Context,
+    /// Its own segments.
+    pub areas: ThreadAreas,
     /// Its id, as the program knows it.
     pub id: u64,
     /// Its name, with a terminator.
@@ -220,6 +239,8 @@ pub struct TimerSetup {
     pub thread: u32,
     /// The value that goes with the signal.
     pub value: u64,
+    /// Its `itimerspec`.
+    pub setting: [[u64; 2]; 2],
 }
 
 coded! {

@@ -7,7 +7,7 @@ use std::cell::OnceCell;
 use std::path::Path;
 use std::sync::Arc;
 
-use inscio_address::{Address, FileAddress, Location, Module, ModuleMap};
+use inscio_address::{Address, FileAddress, Location, Module, ModuleMap, Width};
 use inscio_binary::{Binary, Function, Scorer};
 use inscio_taint::Taint;
 
@@ -38,18 +38,38 @@ pub(super) struct ReachedFunction {
 pub(super) struct LoadedCode {
     shared: Arc<Shared>,
     modules: Vec<(Module, OnceCell<Option<Arc<Binary>>>)>,
+    pub width: Width,
 }
 
 impl LoadedCode {
     fn new(shared: Arc<Shared>, modules: &ModuleMap) -> Self {
         let covered =
             modules.iter().filter(|module| shared.options.target.scope.covers(&module.name));
-        Self { modules: covered.map(|module| (module.clone(), OnceCell::new())).collect(), shared }
+        Self {
+            modules: covered.map(|module| (module.clone(), OnceCell::new())).collect(),
+            shared,
+            width: modules.width(),
+        }
     }
 
     fn slot(&self, address: Address) -> Option<&(Module, OnceCell<Option<Arc<Binary>>>)> {
         let after = self.modules.partition_point(|(module, _)| module.range.end <= address);
         self.modules.get(after).filter(|(module, _)| module.range.contains(&address))
+    }
+
+    /// Whether `value` lies where the heap, the stack and libraries do. A 32-bit program has those all
+    /// over, so there it must be near a module or the top.
+    pub fn looks_like_address(&self, value: u64) -> bool {
+        const POINTERS: std::ops::Range<u64> = 1 << 44..1 << 47;
+        const NEAR: u64 = 16 << 20;
+        const STACK: std::ops::Range<u64> = (1 << 32) - NEAR..(1 << 32) - (8 << 10);
+        let is_near = |(module, _): &(Module, _)| {
+            (module.range.start.0..module.range.end.0 + NEAR).contains(&value)
+        };
+        match self.width {
+            Width::Bits32 => STACK.contains(&value) || self.modules.iter().any(is_near),
+            Width::Bits64 => POINTERS.contains(&value),
+        }
     }
 
     /// Where `place` lies in this run.

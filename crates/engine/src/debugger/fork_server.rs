@@ -59,7 +59,6 @@ pub(super) fn file_offsets(session: &Session) -> Option<Vec<(u64, u64)>> {
     let (reader, id) = (session.reader, session.reader.id());
     let is_alone = session.run.threads().count() == 1 && session.run.first_end().is_none();
     if !is_alone
-        || reader.is_32_bit()
         || !session.run.target().source.is_file()
         || inscio_process::maps(id).ok()?.iter().any(|mapping| mapping.shared && mapping.writable)
     {

@@ -6,7 +6,7 @@ use inscio_agent::layout::{CheckEvent, FURTHEST, LOCAL_OVERRUNS, THROWS};
 use super::detection::is_misuse_of_heap;
 use super::{Detection, Detectors, HeapError, Misuse, UnsetUse};
 use crate::snapshot::{Reported, RunWithReports, Snapshot, Start, Watch};
-use crate::{Batch, Error, Limits, Platform, Result, Source, Status, Target};
+use crate::{Batch, Error, Limits, Result, Source, Status, Target};
 
 /// Start-up is run under the detectors, so that its blocks are checked too. Where no snapshot can be taken
 /// behind it, it is repeated in every run if it takes less than this.
@@ -89,7 +89,7 @@ impl HeapChecker {
                 fallback: None,
             })
         };
-        if target.platform != Platform::Linux {
+        if target.platform.wine().is_some() {
             return Err(Error::NoHeapChecker);
         } else if target.scope.snapshot_at.is_some() || target.unpacked.is_some() {
             return at_input(start);

@@ -7,13 +7,13 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 
-use iced_x86::{Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 use inscio_address::{FileAddress, Module, ModuleMap};
 use inscio_agent::layout::MAX_GLOBALS;
 use itertools::Itertools;
 use object::{Object, ObjectKind, ObjectSection, ReadCache, SectionKind};
 
-use super::routines::Elf;
+use super::file::ModuleFile;
 
 /// GCC aligns an array of at least this size to it.
 const ALIGNMENT: u64 = 32;
@@ -29,11 +29,11 @@ pub(crate) fn find(modules: &ModuleMap) -> Vec<[u64; 2]> {
 
 fn arrays_of(module: &Module) -> Option<Vec<[u64; 2]>> {
     let data = ReadCache::new(File::open(&module.path).ok()?);
-    let file = Elf::parse(&data).ok()?;
+    let file = ModuleFile::parse(&data)?;
     let text = file.section_by_name(".text").filter(|text| text.size() <= MAX_CODE)?;
-    let code = Decoder::with_ip(64, text.data().ok()?, text.address(), DecoderOptions::NONE);
+    let code = file.decode(text.data().ok()?, text.address());
     let is_fixed = file.kind() == ObjectKind::Executable;
-    let taken = code.into_iter().filter_map(|it| address_taken(&it, is_fixed));
+    let taken = code.filter_map(|it| address_taken(&file, &it, is_fixed));
     let starts: BTreeSet<_> = taken.filter(|address| address.is_multiple_of(ALIGNMENT)).collect();
     let is_variable = |kind| matches!(kind, SectionKind::Data | SectionKind::UninitializedData);
     let arrays = file.sections().filter(|it| is_variable(it.kind())).flat_map(|section| {
@@ -46,14 +46,14 @@ fn arrays_of(module: &Module) -> Option<Vec<[u64; 2]>> {
 }
 
 /// In a program that `is_fixed` at its addresses, those are plain numbers.
-fn address_taken(instruction: &Instruction, is_fixed: bool) -> Option<u64> {
+fn address_taken(file: &ModuleFile<'_>, instruction: &Instruction, is_fixed: bool) -> Option<u64> {
     let is_indexed =
-        instruction.memory_index() != Register::None || instruction.memory_base().is_gpr64();
+        instruction.memory_index() != Register::None || instruction.memory_base().is_gpr();
     match instruction.mnemonic() {
-        Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
-            Some(instruction.ip_rel_memory_address())
-        }
-        _ if !is_fixed => None,
+        Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => file.global_of(instruction),
+        mnemonic if !is_fixed => file
+            .global_of(instruction)
+            .filter(|_| mnemonic == Mnemonic::Lea || instruction.memory_index() != Register::None),
         Mnemonic::Mov if instruction.op1_kind() == OpKind::Immediate32 => {
             Some(instruction.immediate(1))
         }

@@ -6,6 +6,7 @@
 mod checker;
 mod detection;
 mod error;
+mod file;
 pub(crate) mod globals;
 mod routines;
 mod stripped;

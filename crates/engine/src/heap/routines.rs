@@ -3,18 +3,15 @@
 use std::fs::File;
 use std::ops::Range;
 
-use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-use inscio_address::{Address, FileAddress, Module, ModuleMap};
+use iced_x86::{Instruction, Mnemonic};
+use inscio_address::{Address, FileAddress, Module, ModuleMap, Width};
 use inscio_agent::layout::Routine;
 use inscio_process::Memory;
-use object::read::elf::{ElfFile64, ElfSymbol64};
-use object::{Endianness, Object, ObjectSection, ObjectSymbol, ReadCache, RelocationFlags, elf};
+use object::{Object, ObjectSection, ObjectSymbol, ReadCache, RelocationFlags, SymbolFlags, elf};
 use rustc_hash::FxHashMap;
 
+use super::file::{ModuleFile, Symbol};
 use super::stripped::Stripped;
-
-pub(super) type Elf<'a> = ElfFile64<'a, Endianness, &'a ReadCache<File>>;
-type Symbol<'a> = ElfSymbol64<'a, 'a, Endianness, &'a ReadCache<File>>;
 
 /// Only glibc has this. Another allocator has entries of its own, which would get our blocks.
 const GLIBC_MARK: &str = "__libc_memalign";
@@ -60,7 +57,7 @@ impl Routines {
 
     fn search(&mut self, module: &Module, memory: &Memory) -> Result<(), OwnAllocator> {
         let Ok(data) = File::open(&module.path).map(ReadCache::new) else { return Ok(()) };
-        let Ok(file) = Elf::parse(&data) else { return Ok(()) };
+        let Some(file) = ModuleFile::parse(&data) else { return Ok(()) };
         let range = module.range.start.0..module.range.end.0;
         let exports = |name| defines(file.dynamic_symbols(), name);
         let mut symbols =
@@ -134,21 +131,32 @@ impl Routines {
 
     /// A string routine's symbol is a function that chooses among its variants. For those that the library
     /// calls itself, the loader has put the choice in a slot.
-    fn add_shared(&mut self, file: &Elf<'_>, module: &Module, memory: &Memory) {
+    fn add_shared(&mut self, file: &ModuleFile<'_>, module: &Module, memory: &Memory) {
         for symbol in file.dynamic_symbols().filter(|symbol| !symbol.is_undefined()) {
             let name = symbol.name().unwrap_or_default();
-            if symbol.elf_symbol().st_type() != elf::STT_GNU_IFUNC {
-                self.add(module, symbol.address(), allocator_routine(name));
+            if !matches!(symbol.flags(), SymbolFlags::Elf { st_info, .. } if st_info & 0xf == elf::STT_GNU_IFUNC)
+            {
+                self.add(
+                    module,
+                    symbol.address(),
+                    allocator_routine(name).or(string_routine(name)),
+                );
             } else if let routine @ Some(_) = string_routine(name) {
                 variants(file, &symbol)
                     .into_iter()
                     .for_each(|variant| self.add(module, variant, routine));
             }
         }
-        let chosen = RelocationFlags::Elf { r_type: elf::R_X86_64_IRELATIVE };
+        let r_type = if file.width == Width::Bits32 {
+            elf::R_386_IRELATIVE
+        } else {
+            elf::R_X86_64_IRELATIVE
+        };
+        let chosen = RelocationFlags::Elf { r_type };
         for (slot, relocation) in file.dynamic_relocations().into_iter().flatten() {
             if relocation.flags() == chosen
-                && let Ok(entry) = memory.read_u64(module.to_process(FileAddress(slot)))
+                && let Ok(entry) =
+                    memory.read_word(module.to_process(FileAddress(slot)), file.width)
                 && module.range.contains(&Address(entry))
             {
                 self.entries.entry(entry).or_insert(Routine::Other);
@@ -157,8 +165,9 @@ impl Routines {
     }
 
     /// Every variant has a symbol, such as `__strlen_avx2`.
-    fn add_static(&mut self, file: &Elf<'_>, module: &Module) {
-        const VARIANTS: [&str; 6] = ["_sse", "_ssse", "_avx", "_evex", "_erms", "_generic"];
+    fn add_static(&mut self, file: &ModuleFile<'_>, module: &Module) {
+        const VARIANTS: [&str; 7] =
+            ["_ia32", "_sse", "_ssse", "_avx", "_evex", "_erms", "_generic"];
         for symbol in file.symbols().filter(ObjectSymbol::is_definition) {
             let name = symbol.name().unwrap_or_default();
             self.add(module, symbol.address(), allocator_routine(name));
@@ -178,15 +187,13 @@ impl Routines {
 }
 
 /// The addresses that `chooser` takes.
-fn variants(file: &Elf<'_>, chooser: &Symbol<'_>) -> Vec<u64> {
+fn variants(file: &ModuleFile<'_>, chooser: &Symbol<'_>) -> Vec<u64> {
     let section = chooser.section_index().and_then(|index| file.section_by_index(index).ok());
     let code = section.and_then(|it| it.data_range(chooser.address(), chooser.size()).ok()?);
-    let code =
-        Decoder::with_ip(64, code.unwrap_or_default(), chooser.address(), DecoderOptions::NONE);
-    let taken = code
-        .into_iter()
-        .filter(|it| it.mnemonic() == Mnemonic::Lea && it.is_ip_rel_memory_operand());
-    taken.map(|it| it.ip_rel_memory_address()).collect()
+    let code = file.decode(code.unwrap_or_default(), chooser.address());
+    code.filter(|it: &Instruction| it.mnemonic() == Mnemonic::Lea)
+        .filter_map(|it| file.global_of(&it))
+        .collect()
 }
 
 fn defines<'a>(mut symbols: impl Iterator<Item = Symbol<'a>>, name: &str) -> bool {
@@ -210,7 +217,7 @@ fn allocator_routine(name: &str) -> Option<Routine> {
 fn other_allocators_routine(name: &str) -> Option<Routine> {
     let plain = ["tc_", "mi_"].iter().find_map(|start| name.strip_prefix(start)).unwrap_or(name);
     Some(match plain {
-        "_Znwm" | "_Znam" => Routine::Malloc,
+        "_Znwm" | "_Znam" | "_Znwj" | "_Znaj" => Routine::Malloc,
         "cfree" | "dallocx" | "sdallocx" | "free_sized" | "free_size" | "free_aligned" => {
             Routine::Free
         }

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bstr::ByteSlice;
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
-use inscio_address::{Address, FileAddress, Module};
+use iced_x86::{FlowControl, Instruction, Mnemonic, OpKind, Register};
+use inscio_address::{Address, FileAddress, Module, Width};
 use inscio_agent::layout::Routine;
 use itertools::Itertools;
 use object::{Object, ObjectSection};
 
-use super::routines::Elf;
+use super::file::ModuleFile;
 use crate::Unwinder;
 
 /// The text that only one function refers to. All kinds of aligned allocation end in the last.
@@ -38,6 +38,7 @@ pub(super) struct Stripped {
 }
 
 struct Search<'a> {
+    file: &'a ModuleFile<'a>,
     module: &'a Module,
     code: Vec<Instruction>,
     texts: (u64, &'a [u8]),
@@ -45,15 +46,15 @@ struct Search<'a> {
 }
 
 impl Stripped {
-    pub fn find(file: &Elf<'_>, module: &Module) -> Option<Self> {
+    pub fn find(file: &ModuleFile<'_>, module: &Module) -> Option<Self> {
         let section = |name| {
             let found = file.section_by_name(name)?;
             Some((module.to_process(FileAddress(found.address())).0, found.data().ok()?))
         };
         let texts = section(".rodata").filter(|(_, bytes)| bytes.contains_str(UNMAP))?;
         let (start, bytes) = section(".text")?;
-        let code = Vec::from_iter(Decoder::with_ip(64, bytes, start, DecoderOptions::NONE));
-        let mut search = Search { module, code, texts, unwinder: Unwinder::default() };
+        let code = file.decode(bytes, start).collect();
+        let mut search = Search { file, module, code, texts, unwinder: Unwinder::default() };
 
         let named = NAMED.iter().map(|&(text, routine)| Some((search.user_of(text)?, routine)));
         let mut entries: Vec<_> = named.collect::<Option<_>>()?;
@@ -87,8 +88,13 @@ impl Search<'_> {
 
     fn user_of(&mut self, text: &str) -> Option<u64> {
         let address = self.texts.0 + self.texts.1.find([text, "\0"].concat())? as u64;
+        let (file, in_file) = (self.file, self.module.to_file(Address(address)).0);
         let refers = |it: &Instruction| match it.op1_kind() {
+            OpKind::Memory if file.width == Width::Bits32 => file.global_of(it) == Some(in_file),
             OpKind::Memory => it.memory_displacement64() == address,
+            _ if it.mnemonic() == Mnemonic::Push => {
+                it.try_immediate(0).is_ok_and(|number| number == address)
+            }
             _ => it.try_immediate(1).is_ok_and(|number| number == address),
         };
         self.functions_with(refers).into_iter().exactly_one().ok()
@@ -100,10 +106,11 @@ impl Search<'_> {
 
     /// It alone calls nothing, and starts by reading the size in front of the block that it is given.
     fn usable_size(&mut self, calloc: u64) -> Option<u64> {
+        let width = self.file.width;
         let reads_size = |it: &Instruction| {
-            (it.memory_base(), it.memory_index(), it.op1_kind())
-                == (Register::RDI, Register::None, OpKind::Memory)
-                && it.memory_displacement64() as i64 == -8
+            (it.memory_index(), it.op1_kind()) == (Register::None, OpKind::Memory)
+                && (it.memory_base() == Register::RDI || it.memory_base().is_gpr32())
+                && it.memory_displacement64() == width.to_word(width.word_size().wrapping_neg())
         };
         let near =
             self.functions_with(|it| it.ip().wrapping_sub(calloc) < MAX_DISTANCE && reads_size(it));

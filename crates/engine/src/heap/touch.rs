@@ -48,7 +48,11 @@ pub(crate) fn touches(instruction: &Instruction, info: &InstructionInfo) -> Vec<
         };
         let size = operand.memory_size().size();
         let has_size = extent == Extent::Repeated || (1..=HEAP_GAP as usize).contains(&size);
-        (has_size && is_computed(&operand)).then_some(Touch { operand, writes, extent })
+        (has_size && is_computed(&operand, instruction.code_size())).then_some(Touch {
+            operand,
+            writes,
+            extent,
+        })
     };
     info.used_memory().iter().filter_map(touch).collect()
 }
@@ -103,13 +107,14 @@ fn opmask_extent(instruction: &Instruction) -> Option<Extent> {
     }
 }
 
-/// Whether the address is a plain sum of 64-bit registers, and so no fixed stack slot, global, thread-local
+/// Whether the address is a plain sum of whole registers, and so no fixed stack slot, global, thread-local
 /// variable or vector of addresses.
-fn is_computed(operand: &UsedMemory) -> bool {
-    let registers = [operand.base(), operand.index()];
-    operand.address_size() == CodeSize::Code64
+fn is_computed(operand: &UsedMemory, code_size: CodeSize) -> bool {
+    let registers = [operand.base(), operand.index()]
+        .map(|it| if it.is_gpr32() { it.full_register() } else { it });
+    operand.address_size() == code_size
         && !matches!(operand.segment(), Register::FS | Register::GS)
-        && (operand.base(), operand.index()) != (Register::RSP, Register::None)
+        && registers != [Register::RSP, Register::None]
         && registers.iter().any(|register| register.is_gpr64())
         && registers.iter().all(|&register| register.is_gpr64() || register == Register::None)
 }

@@ -1,8 +1,10 @@
 //! Saying what made the agent hand a run over, and what the user can do about it.
 
 use inscio_address::{Address, ModuleMap};
+use inscio_agent::layout::i386::NO_COUNTERPART;
 use inscio_agent::layout::{AGENT, Handover, Unmodelled};
 use itertools::Itertools;
+use syscalls::x86;
 use syscalls::x86_64::Sysno;
 
 /// Names a system call, and the path that it was about.
@@ -25,6 +27,9 @@ pub fn describe_call(number: u32, handover: &Handover, is_windows: bool) -> Stri
             format!("the system call {call} with the option {option} of level {level}")
         }
         Some(call) => format!("the system call {call}"),
+        None if let Some(call) = x86::Sysno::new((u64::from(number) ^ NO_COUNTERPART) as usize) => {
+            format!("the 32-bit system call {call}")
+        }
         None => format!("a system call with the unknown number {number}"),
     };
     let path = String::from_utf8_lossy(handover.subject());
@@ -39,7 +44,9 @@ pub fn describe_call(number: u32, handover: &Handover, is_windows: bool) -> Stri
 pub fn describe_instruction(handover: &Handover, modules: &ModuleMap) -> String {
     let (address, bytes) = (Address(handover.arguments[0]), handover.subject());
     let place = modules.locate(address).map_or(address.to_string(), |place| place.to_string());
-    let instruction = iced_x86::Decoder::new(64, bytes, iced_x86::DecoderOptions::NONE).decode();
+    let instruction =
+        iced_x86::Decoder::new(modules.width().bits(), bytes, iced_x86::DecoderOptions::NONE)
+            .decode();
     if instruction.is_invalid() {
         let bytes = bytes.iter().format(" ");
         format!("an instruction that inscio's decoder does not know, at {place}: {bytes:02x}")
@@ -62,6 +69,7 @@ pub fn describe_event(event: Unmodelled) -> &'static str {
         Unmodelled::ProcessorLimit => "a limit on processor time that has run out",
         Unmodelled::ProcessSwitch => "a switch between processes that have written too much memory",
         Unmodelled::ManyProcesses => "more than 32 processes at once",
+        Unmodelled::Segment => "the use of a segment of its own making",
         Unmodelled::FileChange => "a change to a file while inotify is watching",
         Unmodelled::ChangedMapping => "using the mapping of a file that the run has changed",
         Unmodelled::OtherProcess => "waiting for another process to write to a pipe or a socket",

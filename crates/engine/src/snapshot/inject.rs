@@ -6,17 +6,17 @@
 
 use std::fs::File;
 use std::io;
-use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use inscio_address::{Address, Format};
 use inscio_agent::IMAGE;
 use inscio_agent::layout::{
-    AGENT, CACHE, Context, HUGE_ARENA, INPUTS, Inheritance, PAGE, RegionSetup, SHARED, Shared,
-    TABLES, ThreadSetup, VectorState, WINDOW, WINDOW_SLACK, ZONE, ZONE_SIZE,
+    AGENT, Arenas, CACHE, INPUTS, Inheritance, PAGE, RegionSetup, SHARED, Setup, TABLES, WINDOW,
+    WINDOW_SLACK, ZONE, ZONE_SIZE,
 };
-use inscio_process::{KEPT_FREE, Mapping, Stopped, Thread, procfs};
+use inscio_process::{Mapping, Stopped, Thread, auxiliary_vector, procfs};
 use libc::{
     MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_PRIVATE, MAP_SHARED, PROT_EXEC, PROT_READ, PROT_WRITE,
 };
@@ -25,46 +25,132 @@ use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, RelocationFlags};
 use syscalls::x86_64::Sysno;
 
+use super::image::is_kernels;
 use super::input_word::input_word;
 use super::remote::{Remote, field};
 use super::zone::Zone;
-use super::{descriptors, rings, status};
+use super::{arenas, descriptors, rings, status, threads, widen};
 use crate::{Error, Result, Source, Target};
-
-/// Where calls made for us leave their results.
-const SCRATCH: u64 = SHARED.start + offset_of!(Shared, arguments) as u64;
-
-const _: () = assert!(KEPT_FREE.start == ZONE && KEPT_FREE.end == HUGE_ARENA.end);
 
 const HWCAP2_FSGSBASE: u64 = 2;
 
-/// Why a 32-bit program has no snapshot.
-pub const NOT_64_BIT: &str =
-    "it is a 32-bit program, so it has no snapshots, taint or in-memory fuzzing";
+/// The address of memory in the process for the arguments and the results of calls that are made for us.
+pub struct Scratch(pub u64);
+
+impl Scratch {
+    const SIZE: u64 = 2 * PAGE;
+
+    pub fn map(process: &mut Stopped) -> Result<Self> {
+        let (protection, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS);
+        let arguments = [0, Self::SIZE, protection as u64, flags as u64, u64::MAX, 0];
+        call(process, process.reader(), libc::SYS_mmap, &arguments).map(Self)
+    }
+
+    /// Has the process open for reading what we call `path`.
+    pub fn open(&self, process: &mut Stopped, path: &Path) -> Result<u64> {
+        let path = process.target().root.inside(path).unwrap_or(path.into());
+        process.memory().write(Address(self.0), &[path.as_os_str().as_bytes(), b"\0"].concat())?;
+        call(process, process.reader(), libc::SYS_open, &[self.0, libc::O_RDONLY as u64])
+    }
+
+    fn unmap(self, process: &mut Stopped) -> Result<()> {
+        call(process, process.reader(), libc::SYS_munmap, &[self.0, Self::SIZE]).map(drop)
+    }
+}
 
 /// Loads the agent and describes the process to it. It starts once the process is detached.
 pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     if !is_x86_feature_detected!("xsave") {
         return Err(Error::NoSnapshot("this processor lacks XSAVE".into()));
     }
-    if process.reader().is_32_bit() {
-        return Err(Error::NoSnapshot(NOT_64_BIT.into()));
-    }
     if let Some(reason) = inscio_process::ulimits::against_snapshot(process.pid(), ZONE_SIZE) {
         return Err(Error::NoSnapshot(reason));
     }
     let rings = rings::take_over(process)?;
     let mappings = process.maps()?;
-    let details = procfs::read(process.reader().id(), "smaps");
     let is_windows = target.platform.wine().is_some();
+    let regions = regions(process, &mappings, is_windows)?;
     let open = descriptors::describe(process, &rings, is_windows)?;
-    let entry = load_agent(process)?;
-    let zone = map_zone(process)?;
-    let threads = process.threads().to_vec();
-    let adopted =
-        threads.iter().map(|&thread| adopt(process, thread)).collect::<Result<Vec<_>>>()?;
+    let unpacked = process.unpacked_code()?.unwrap_or_default();
+    let mut scratch = Scratch::map(process)?;
+    // The scratch memory starts with zeroes, which give the file no name.
+    let shared_file = call(process, process.reader(), libc::SYS_memfd_create, &[scratch.0, 0])?;
+    let path = process.reader().descriptor_path(shared_file as i32);
+    let zone = Zone::map(&File::options().read(true).write(true).open(path)?)?;
 
     let setup = field!(zone.shared(), setup);
+    status::describe_process(process, setup)?;
+    describe_room(process, &mappings, setup)?;
+    field!(setup, is_windows).set(is_windows.into());
+    field!(setup, region_count).set(fill(field!(setup, regions), &regions, "mappings")?);
+    let adopted = threads::adopt_all(process, &scratch)?;
+    field!(setup, thread_count).set(fill(field!(setup, threads), &adopted, "threads")?);
+    let first = process.threads().iter().position(|&it| it == process.reader());
+    field!(setup, first_thread).set(first.unwrap_or(0) as u32);
+    let count = fill(field!(setup, descriptors), &open.descriptors, "open files")?;
+    field!(setup, descriptor_count).set(count);
+    let count = fill(field!(setup, watches), &open.watches, "files watched by epoll")?;
+    field!(setup, watch_count).set(count);
+    let rings: Vec<_> = rings.iter().map(|ring| ring.setup).collect();
+    fill(field!(setup, rings), &rings, "io_uring rings")?;
+    let mut timers = status::timers(process);
+    for timer in &mut timers {
+        call(process, process.reader(), libc::SYS_timer_gettime, &[timer.id.into(), scratch.0])?;
+        let setting = object::bytes_of_slice_mut(timer.setting.as_flattened_mut());
+        process.memory().read(Address(scratch.0), setting)?;
+    }
+    field!(setup, timer_count).set(fill(field!(setup, timers), &timers, "timers")?);
+    let vector = auxiliary_vector(process.reader())?;
+    fill(field!(setup, auxiliary), &vector, "entries in its auxiliary vector")?;
+    field!(setup, lock_count).set(fill(field!(setup, locks), &open.locks, "locks on files")?);
+    fill_path(field!(setup, input_path), process.input_path())?;
+    if target.source == Source::Argv {
+        field!(setup, input_word).set(input_word(process, target)?);
+    }
+    field!(setup, unpacked_code).set([unpacked.start.0, unpacked.end.0]);
+    field!(setup, has_avx2).set(is_x86_feature_detected!("avx2").into());
+    // SAFETY: it only reads this process's auxiliary vector.
+    let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP2) };
+    field!(setup, has_fsgsbase).set((capabilities & HWCAP2_FSGSBASE != 0).into());
+
+    // The first kernel thread runs the agent, which has the contexts of all.
+    process.end_other_threads()?;
+    let thread = process.reader();
+    if thread.is_32_bit() {
+        let program = procfs::path(thread.id(), "exe").read_link()?;
+        fill_path(field!(setup, program_path), &target.root.inside(&program).unwrap_or(program))?;
+        scratch = widen::widen(process, scratch, &mappings, &open.descriptors)?;
+    }
+    scratch.unmap(process)?;
+    let rip = load_agent(process)?;
+    map_zone(process, shared_file)?;
+    thread.set_registers(&libc::user_regs_struct {
+        rip,
+        orig_rax: u64::MAX,
+        ..thread.registers()?
+    })?;
+    Ok(zone)
+}
+
+/// Fills in where runs can get memory.
+fn describe_room(
+    process: &mut Stopped,
+    mappings: &[Mapping],
+    setup: Remote<'_, Setup>,
+) -> Result<()> {
+    let program_break = call(process, process.reader(), libc::SYS_brk, &[0])?;
+    let (arenas, max_gap) = match process.reader().is_32_bit() {
+        true => (arenas::find(mappings, program_break)?, arenas::max_gap(mappings)),
+        false => (Arenas::WIDE, u64::MAX),
+    };
+    field!(setup, program_break).set(program_break);
+    field!(setup, arenas).set(arenas);
+    field!(setup, max_gap).set(max_gap);
+    Ok(())
+}
+
+fn regions(process: &Stopped, mappings: &[Mapping], is_windows: bool) -> Result<Vec<RegionSetup>> {
+    let details = procfs::read(process.reader().id(), "smaps");
     let flags = details.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
     let flags = flags.chain(std::iter::repeat(""));
     let mut regions: Vec<_> = mappings.iter().zip(flags).filter_map(region).collect();
@@ -74,44 +160,11 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         let is_image = |start| modules.at(Address(start)).is_some_and(|it| it.format == Format::Pe);
         regions.iter_mut().for_each(|region| region.has_file |= u32::from(is_image(region.start)));
     }
-    status::describe_process(process, setup)?;
-    field!(setup, is_windows).set(is_windows.into());
-    field!(setup, region_count).set(fill(field!(setup, regions), &regions, "mappings")?);
-    field!(setup, thread_count).set(fill(field!(setup, threads), &adopted, "threads")?);
-    let count = fill(field!(setup, descriptors), &open.descriptors, "open files")?;
-    field!(setup, descriptor_count).set(count);
-    let count = fill(field!(setup, watches), &open.watches, "files watched by epoll")?;
-    field!(setup, watch_count).set(count);
-    let rings: Vec<_> = rings.iter().map(|ring| ring.setup).collect();
-    fill(field!(setup, rings), &rings, "io_uring rings")?;
-    let timers = status::timers(process);
-    field!(setup, timer_count).set(fill(field!(setup, timers), &timers, "timers")?);
-    let vector = status::auxiliary_vector(process)?;
-    fill(field!(setup, auxiliary), &vector, "entries in its auxiliary vector")?;
-    field!(setup, lock_count).set(fill(field!(setup, locks), &open.locks, "locks on files")?);
-    let path = process.input_path().as_os_str().as_bytes();
-    fill(field!(setup, input_path), path, "bytes in a path")?;
-    field!(setup, first_thread)
-        .set(threads.iter().position(|&t| t == process.reader()).unwrap_or(0) as u32);
-    if target.source == Source::Argv {
-        field!(setup, input_word).set(input_word(process, target)?);
-    }
-    let unpacked = process.unpacked_code()?.unwrap_or_default();
-    field!(setup, unpacked_code).set([unpacked.start.0, unpacked.end.0]);
-    field!(setup, has_avx2).set(is_x86_feature_detected!("avx2").into());
-    // SAFETY: it only reads this process's auxiliary vector.
-    let capabilities = unsafe { libc::getauxval(libc::AT_HWCAP2) };
-    field!(setup, has_fsgsbase).set((capabilities & HWCAP2_FSGSBASE != 0).into());
+    Ok(regions)
+}
 
-    // The first kernel thread runs the agent, and the others exit: the agent has their contexts.
-    for (index, thread) in threads.into_iter().enumerate() {
-        let rip = if index == 0 { entry } else { process.syscall_address() };
-        let (rax, orig_rax) = (libc::SYS_exit as u64, u64::MAX);
-        let registers = libc::user_regs_struct { rip, rax, orig_rax, ..thread.registers()? };
-        thread.set_registers(&registers)?;
-        thread.set_signal_mask(u64::MAX)?;
-    }
-    Ok(zone)
+fn fill_path<const N: usize>(room: Remote<'_, [u8; N]>, path: &Path) -> Result<()> {
+    fill(room, path.as_os_str().as_bytes(), "bytes in a path").map(drop)
 }
 
 fn fill<T: Copy, const N: usize>(
@@ -186,12 +239,8 @@ fn load_agent(process: &mut Stopped) -> Result<u64> {
     Ok(AGENT + elf.entry())
 }
 
-/// Has the process make the shared file, and maps it on both sides.
-fn map_zone(process: &mut Stopped) -> Result<Zone> {
-    // The ELF header is the one string that is sure to be there.
-    let descriptor = call(process, process.reader(), libc::SYS_memfd_create, &[AGENT + 1, 0])?;
-    let path = process.reader().descriptor_path(descriptor as i32);
-    let zone = Zone::map(&File::options().read(true).write(true).open(path)?)?;
+/// Maps the shared file, which the process has open as `descriptor`.
+fn map_zone(process: &mut Stopped, descriptor: u64) -> Result<()> {
     for (range, protection) in [
         (WINDOW.start..WINDOW.end + WINDOW_SLACK, PROT_READ | PROT_WRITE),
         (SHARED, PROT_READ | PROT_WRITE),
@@ -201,14 +250,20 @@ fn map_zone(process: &mut Stopped) -> Result<Zone> {
     ] {
         map(process, range, protection, Some(descriptor))?;
     }
-    call(process, process.reader(), libc::SYS_close, &[descriptor])?;
-    Ok(zone)
+    call(process, process.reader(), libc::SYS_close, &[descriptor]).map(drop)
+}
+
+/// Its `PROT_` bits.
+pub fn protection_of(mapping: &Mapping) -> u32 {
+    let bit = |is_set: bool, bit: i32| if is_set { bit as u32 } else { 0 };
+    bit(mapping.readable, PROT_READ)
+        | bit(mapping.writable, PROT_WRITE)
+        | bit(mapping.executable, PROT_EXEC)
 }
 
 /// The `flags` are those that `smaps` has for it.
 fn region((mapping, flags): (&Mapping, &str)) -> Option<RegionSetup> {
     let name = mapping.name.as_os_str().as_bytes();
-    let bit = |is_set: bool, bit: i32| if is_set { bit as u32 } else { 0 };
     let has = |flag| flags.split_whitespace().any(|it| it == flag);
     let inheritance = match (has("dc"), has("wf")) {
         (true, _) => Inheritance::Nothing,
@@ -217,12 +272,10 @@ fn region((mapping, flags): (&Mapping, &str)) -> Option<RegionSetup> {
     };
     // The kernel keeps shared anonymous memory in a file that has no name.
     let has_file = mapping.name.is_absolute() && name != b"/dev/zero (deleted)";
-    (name != b"[vsyscall]" && !name.starts_with(b"[vvar")).then(|| RegionSetup {
+    (!is_kernels(mapping)).then(|| RegionSetup {
         start: mapping.range.start.0,
         end: mapping.range.end.0,
-        protection: bit(mapping.readable, PROT_READ)
-            | bit(mapping.writable, PROT_WRITE)
-            | bit(mapping.executable, PROT_EXEC),
+        protection: protection_of(mapping),
         has_file: has_file.into(),
         is_stack: (name == b"[stack]").into(),
         is_shared: mapping.shared.into(),
@@ -230,62 +283,4 @@ fn region((mapping, flags): (&Mapping, &str)) -> Option<RegionSetup> {
         inheritance: inheritance as u32,
         offset: mapping.offset,
     })
-}
-
-/// Takes over what the kernel knows of a thread, and stops the kernel from writing its memory.
-fn adopt(process: &mut Stopped, thread: Thread) -> Result<ThreadSetup> {
-    let (rip, general) = thread.general_registers()?;
-    let libc::user_regs_struct { eflags: flags, fs_base, gs_base, .. } = thread.registers()?;
-    let context = Context { general, flags, rip, fs_base, gs_base };
-    let mut vectors = VectorState::ZERO;
-    vectors.0.iter_mut().zip(thread.xsave()?).for_each(|(byte, saved)| *byte = saved);
-
-    call(process, thread, libc::SYS_sigaltstack, &[0, SCRATCH])?;
-    let mut signal_stack = [0; 3];
-    for (index, word) in (0..).zip(&mut signal_stack) {
-        *word = process.memory().read_u64(Address(SCRATCH + 8 * index))?;
-    }
-    // A kernel built without this call can still run a program that has one thread.
-    let asked = call(process, thread, libc::SYS_prctl, &[libc::PR_GET_TID_ADDRESS as u64, SCRATCH]);
-    let clear_on_exit = match asked {
-        Ok(_) => process.memory().read_u64(Address(SCRATCH))?,
-        Err(_) if process.threads().len() == 1 => 0,
-        Err(error) => return Err(error),
-    };
-    let id = call(process, thread, libc::SYS_set_tid_address, &[0])?;
-    call(process, thread, libc::SYS_prctl, &[libc::PR_GET_NAME as u64, SCRATCH])?;
-    let mut name = [0; 16];
-    process.memory().read(Address(SCRATCH), &mut name)?;
-    // Some containers forbid this question. A thread is then taken to hold no robust mutex.
-    let asked = call(process, thread, libc::SYS_get_robust_list, &[0, SCRATCH, SCRATCH + 8]);
-    let robust_list = asked.map_or(Ok(0), |_| process.memory().read_u64(Address(SCRATCH)))?;
-    process.syscall(thread, libc::SYS_set_robust_list, &[0, 24])?;
-    leave_restartable_sequences(process, thread)?;
-    Ok(ThreadSetup {
-        vectors,
-        context,
-        id,
-        name,
-        clear_on_exit,
-        robust_list,
-        pending: procfs::number(&procfs::read(thread.id(), "status"), "SigPnd:", 16).unwrap_or(0),
-        blocked: thread.signal_mask()?,
-        signal_stack,
-    })
-}
-
-/// The kernel writes a registered thread's area at each preemption, and kills it if that is protected.
-fn leave_restartable_sequences(process: &mut Stopped, thread: Thread) -> Result<()> {
-    const GET_CONFIGURATION: libc::c_uint = 0x420f;
-    const UNREGISTER: u64 = 1;
-    // The area, its size and signature, and flags.
-    let mut words = [0_u64; 3];
-    // SAFETY: the kernel writes no more than the size that it is given.
-    unsafe {
-        libc::ptrace(GET_CONFIGURATION, thread.id(), size_of_val(&words), words.as_mut_ptr())
-    };
-    if let [area @ 1..=u64::MAX, rest, _] = words {
-        call(process, thread, libc::SYS_rseq, &[area, rest & 0xffff_ffff, UNREGISTER, rest >> 32])?;
-    }
-    Ok(())
 }

@@ -12,20 +12,19 @@ use itertools::Itertools;
 
 use crate::{Error, Result, Target};
 
-const WORD: u64 = 8;
-
 pub fn input_word(process: &Stopped, target: &Target) -> Result<InputWord> {
     let (thread, stack) = (process.reader(), process.reader().registers()?.rsp);
-    let arguments_end = stack + WORD * (1 + thread.read_word(stack).unwrap_or(0));
+    let (word, read_word) =
+        (thread.width().word_size(), |at| thread.read_pointers(at).map(|[it]| it));
+    let arguments_end = stack + word * (1 + read_word(stack).unwrap_or(0));
     // An interpreter puts words of its own in front of the user's.
     let arguments = (1..).zip(target.command[1..].iter().rev());
     let arguments = arguments
-        .map(|(from_end, word)| (Some(arguments_end - WORD * from_end), word.as_bytes().to_vec()));
+        .map(|(from_end, text)| (Some(arguments_end - word * from_end), text.as_bytes().to_vec()));
     let variables = target.environment.iter().map(|(name, value)| {
         let start = [name.as_bytes(), b"="].concat();
-        let places = (1..).map(|index| arguments_end + WORD * index);
-        let mut all =
-            places.map_while(|at| Some((at, thread.read_word(at).filter(|&it| it != 0)?)));
+        let places = (1..).map(|index| arguments_end + word * index);
+        let mut all = places.map_while(|at| Some((at, read_word(at).filter(|&it| it != 0)?)));
         let found = all.find(|&(_, text)| thread.read_bytes(text, start.len()) == start);
         (found.map(|(at, _)| at), [&start, value.as_bytes()].concat())
     });

@@ -7,8 +7,9 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use inscio_address::{Address, Module};
-use inscio_agent::layout::{Context, Interception, MAX_CALL_NUMBER, REFUSE_CALL, reg};
+use inscio_address::{Address, Module, Width};
+use inscio_agent::layout::i386::SystemCall;
+use inscio_agent::layout::{Context, Interception, MAX_CALL_NUMBER, REFUSE_CALL};
 use inscio_process::{Call, Memory};
 use itertools::Itertools;
 
@@ -57,6 +58,8 @@ pub(super) struct Interceptor {
     log: Vec<CallRecord>,
     /// The call that was entered last, until it returns.
     entered: Option<CallRecord>,
+    /// That of the times which it takes, if it reads a clock.
+    time_width: Width,
     #[cfg(debug_assertions)]
     wrong: super::wrong::WrongCall,
 }
@@ -79,8 +82,11 @@ impl Interceptor {
 
     /// Takes note of the call that `context` is about to make, and gives the number to serve.
     pub fn on_entry(&mut self, context: &Context, is_first_process: bool, memory: &Memory) -> u64 {
-        let number = context.general[reg::RAX] as i64;
-        let arguments = reg::CALL_ARGUMENTS.map(|index| context.general[index]);
+        let read =
+            |address| memory.read_word(Address(address), Width::Bits32).ok().map(|it| it as u32);
+        let SystemCall { number, arguments, changes } = SystemCall::of(context, read);
+        let number = number as i64;
+        self.time_width = if changes.is_empty() { Width::Bits64 } else { Width::Bits32 };
         let call = Call { number, arguments };
         let memory = (self.logging == Logging::Everything).then_some(memory);
         self.entered =
@@ -112,7 +118,7 @@ impl Interceptor {
     /// bytes, so they are restored after the run.
     fn advance_clock(&mut self, call: &Call, result: &mut i64, memory: &Memory) {
         const SECOND: u64 = 1_000_000_000;
-        let offset = self.variation.clock_offset;
+        let (offset, width) = (self.variation.clock_offset, self.time_width);
         self.variation.clock_offset += self.variation.clock_step;
         let (address, unit) = match call.number {
             libc::SYS_clock_gettime => (Address(call.arguments[1]), 1),
@@ -120,15 +126,17 @@ impl Interceptor {
             _ => {
                 *result = result.wrapping_add(offset.as_secs() as i64);
                 // The pointer is optional, and a write to a null one fails.
-                let _ = memory.write(Address(call.arguments[0]), &result.to_le_bytes());
+                let _ = memory.write_word(Address(call.arguments[0]), width, *result as u64);
                 return;
             }
         };
-        if let (Ok(seconds), Ok(part)) = (memory.read_u64(address), memory.read_u64(address + 8)) {
+        let places = [address, address + width.word_size()];
+        if let [Ok(seconds), Ok(part)] = places.map(|place| memory.read_word(place, width)) {
             let nanoseconds = part.wrapping_mul(unit) % SECOND + u64::from(offset.subsec_nanos());
             let seconds = seconds.wrapping_add(offset.as_secs() + nanoseconds / SECOND);
-            let words = [seconds, nanoseconds % SECOND / unit].map(u64::to_le_bytes);
-            let _ = memory.write(address, words.as_flattened());
+            for (place, word) in places.into_iter().zip([seconds, nanoseconds % SECOND / unit]) {
+                let _ = memory.write_word(place, width, word);
+            }
         }
     }
 }

@@ -3,11 +3,13 @@
 //! The program runs natively until it first touches its input. There the agent is injected, and
 //! from then on runs the program from a code cache that this side fills.
 
+mod arenas;
 mod checks;
 mod copies;
 mod descriptors;
 mod first_use;
 mod handover;
+mod image;
 mod inject;
 mod input_word;
 mod inspect;
@@ -22,8 +24,10 @@ mod rings;
 mod session;
 mod shortened;
 mod status;
+mod threads;
 mod translate;
 mod watchdog;
+mod widen;
 #[cfg(debug_assertions)]
 mod wrong;
 mod zone;
@@ -40,8 +44,8 @@ use inscio_trace::SnapshotMemory;
 use crate::debugger::Debugger;
 use crate::{
     Batch, BlockMap, BlocksHit, EdgeTable, Error, Executor, Inspector, Layout, Limits,
-    ModuleBlocks, Novelty, Observation, Outcome, Platform, Result, RunCounts, Shortcuts, Site,
-    Source, Status, Target, effort,
+    ModuleBlocks, Novelty, Observation, Outcome, Result, RunCounts, Shortcuts, Site, Source,
+    Status, Target, effort,
 };
 pub(crate) use checks::{RunWithReports, Watch};
 use copies::Copies;
@@ -103,9 +107,7 @@ impl Snapshot {
     }
 
     pub(crate) fn starting(target: &Target, limits: Limits, start: Start) -> Result<Self> {
-        if target.platform == Platform::Linux32 {
-            return Err(Error::NoSnapshot(inject::NOT_64_BIT.into()));
-        } else if target.platform.wine().is_some() && target.source == Source::Argv {
+        if target.platform.wine().is_some() && target.source == Source::Argv {
             return Err(Error::NoSnapshot("Windows passes arguments as one line of text".into()));
         }
         let mut snapshot = Self::unstarted(target, limits, start, None)?;

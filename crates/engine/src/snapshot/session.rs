@@ -143,8 +143,7 @@ impl Session {
     ) -> Result<Self> {
         effort::spend(START_EFFORT);
         let printed = [process.stdout(), process.stderr()];
-        let leader = process.threads()[0].id();
-        let code = Code::new(leader, Memory::open(leader)?, process.modules()?);
+        let (leader, modules) = (process.threads()[0].id(), process.modules()?);
         let zone = inject(&mut process, launcher.target()).map_err(|error| match error {
             // Such as a seccomp filter of the program's own that forbids the calls made for us.
             Error::Process(inscio_process::Error::Io(cause)) | Error::Io(cause) => {
@@ -153,6 +152,8 @@ impl Session {
             other => other,
         })?;
         let shared = zone.shared();
+        let code =
+            Code::new(leader, Memory::open(leader)?, modules, field!(shared, setup.arenas).get());
         probes.share(field!(shared, coverage));
         field!(shared, setup.date).set(launcher.date().unwrap_or(0));
         field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
@@ -377,7 +378,8 @@ impl Session {
         let point = self.cache.locate(at)?;
         let mut context = Context { rip: point.address, ..self.context() };
         let stack = &mut context.general[reg::RSP];
-        *stack = stack.wrapping_add(8 * u64::from(point.has_pushed));
+        *stack =
+            stack.wrapping_add(self.cache.code.width.word_size() * u64::from(point.has_pushed));
         for (register, value) in
             point.spilled.into_iter().zip(field!(self.shared(), cpu.spill).get())
         {

@@ -35,7 +35,7 @@ pub fn describe_process(process: &Stopped, setup: Remote<'_, Setup>) -> io::Resu
     Ok(())
 }
 
-/// Its POSIX timers.
+/// Its POSIX timers, without their settings.
 pub fn timers(process: &Stopped) -> Vec<TimerSetup> {
     let text = procfs::read(process.pid(), "timers");
     let words: Vec<_> = text.split_terminator([' ', '\n', '/', '.']).collect();
@@ -46,6 +46,7 @@ pub fn timers(process: &Stopped) -> Vec<TimerSetup> {
             signal: if how == "none" { 0 } else { signal.parse().ok()? },
             thread: if whom == "tid" { own_id(receiver)? } else { 0 },
             value: u64::from_str_radix(value, 16).ok()?,
+            setting: Default::default(),
         })
     };
     words.as_chunks().0.iter().filter_map(timer).collect()
@@ -56,13 +57,6 @@ fn own_id(our_id: &str) -> Option<u32> {
     let status = procfs::read(our_id, "status");
     let ids = status.lines().find_map(|line| line.strip_prefix("NSpid:"));
     ids.unwrap_or(our_id).split_whitespace().last()?.parse().ok()
-}
-
-/// What the kernel has told its program, as keys and values.
-pub fn auxiliary_vector(process: &Stopped) -> io::Result<Vec<[u64; 2]>> {
-    let bytes = std::fs::read(procfs::path(process.reader().id(), "auxv"))?;
-    let words: Vec<_> = bytes.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
-    Ok(words.as_chunks().0.iter().copied().take_while(|[key, _]| *key != libc::AT_NULL).collect())
 }
 
 /// The ids that exist in a process's user namespace.

@@ -79,21 +79,28 @@ impl Table {
         let mut rows = entry.rows(&section, &self.bases, &mut context).ok()?;
         let (mut is_entered, mut saved) = (None, 0);
         while let Ok(Some(row)) = rows.next_row() {
-            let on_entry = CfaRule::RegisterAndOffset { register: gimli::X86_64::RSP, offset: 8 };
-            is_entered.get_or_insert(*row.cfa() == on_entry);
-            let numbers = row.registers().filter_map(|(it, _)| ENCODING.get(usize::from(it.0)));
+            is_entered.get_or_insert(
+                matches!(*row.cfa(), CfaRule::RegisterAndOffset { register, offset }
+                if self.number_of(register) == RSP && offset == i64::from(self.word_size)),
+            );
+            let numbers = row.registers().filter_map(|&(it, _)| ENCODING.get(self.number_of(it)));
             saved = numbers.fold(saved, |bits, number| bits | 1 << number);
         }
         let code = entry.initial_address()..entry.end_address();
         Some(Extent { code, pushes: if is_entered? { saved } else { 0 } })
     }
 
-    pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
-        let section = section(&self.bytes, self.word_size);
-        let number = |register: gimli::Register| match usize::from(register.0) {
+    /// The DWARF number that `register` has on x86-64.
+    fn number_of(&self, register: gimli::Register) -> usize {
+        match usize::from(register.0) {
             number if self.word_size == 4 => FROM_32_BIT.get(number).copied().unwrap_or(usize::MAX),
             number => number,
-        };
+        }
+    }
+
+    pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
+        let section = section(&self.bytes, self.word_size);
+        let number = |register| self.number_of(register);
         let entry = self.entry_at(address)?;
         let mut context = UnwindContext::new();
         let row =

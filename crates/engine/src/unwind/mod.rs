@@ -15,7 +15,7 @@ mod pdata;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use inscio_address::{Address, FileAddress, Format, Location, Module, ModuleMap};
+use inscio_address::{Address, FileAddress, Format, Location, Module, ModuleMap, Width};
 use inscio_process::Thread;
 use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
@@ -129,12 +129,11 @@ impl Unwinder {
         let mut frames =
             vec![StackFrame { address: Address(rip), interrupted: false, stack: registers[RSP] }];
         let mut after_call = false;
-        let is_32_bit = modules.has(Format::Elf32);
-        let mask = if is_32_bit { u32::MAX.into() } else { u64::MAX };
-        let read = &mut |address| read(address).map(|word| word & mask);
+        let width = modules.width();
+        let (is_32_bit, word) = (width == Width::Bits32, width.word_size());
+        let read = &mut |address| read(address).map(|word| width.to_word(word));
         while frames.len() < depth {
             let special = is_32_bit.then(|| i386::step_out_of_stub(&registers, read)).flatten();
-            let word = if is_32_bit { 4 } else { 8 };
             let step = special.or_else(|| self.step(&registers, after_call, word, read, modules));
             let Some((caller, interrupted)) = step else { break };
             let address = Address(caller[RIP]);
@@ -142,8 +141,8 @@ impl Unwinder {
                 || is_32_bit && i386::step_out_of_stub(&caller, read).is_some();
             // Wine's Linux side has a stack of its own.
             let formats = [Address(registers[RIP]), address].map(|it| Some(modules.at(it)?.format));
-            let is_above =
-                caller[RSP] > registers[RSP] || formats == [Some(Format::Elf), Some(Format::Pe)];
+            let is_above = caller[RSP] > registers[RSP]
+                || matches!(formats, [Some(Format::Elf | Format::Elf32), Some(Format::Pe)]);
             if !(interrupted || is_above && is_code) {
                 break;
             }

@@ -5,6 +5,7 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
 use landlock::{
     ABI, Access, AccessFs, Ruleset, RulesetAttr, RulesetCreatedAttr, Scope, path_beneath_rules,
 };
@@ -70,8 +71,8 @@ fn for_32_bit(calls: impl Iterator<Item = i64>) -> BpfProgram {
     let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
     let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, offset, 0);
     let mut body = vec![load(NUMBER)];
-    for number in calls.flat_map(i386::numbers) {
-        body.push(step(BPF_JMP | BPF_JEQ, number, 1));
+    for number in calls.flat_map(|call| i386::numbers(call as u64)).unique() {
+        body.push(step(BPF_JMP | BPF_JEQ, number as u32, 1));
         body.push(step(BPF_RET, libc::SECCOMP_RET_TRACE, 0));
     }
     body.push(step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0));

@@ -26,7 +26,7 @@ pub(crate) use dumpable::USER_CHANGES;
 pub(crate) use event::WATCHED_CALLS;
 pub use event::{Call, End, Event, Signal};
 #[doc(hidden)]
-pub use exec::KEPT_FREE;
+pub use exec::auxiliary_vector;
 pub(crate) use exec::repeat_answer;
 pub use footprint::{MAX_TASKS, touched_memory};
 pub use run::Run;

@@ -34,8 +34,8 @@ pub(super) struct Task {
     pub(super) thread: Thread,
     /// The call that it is in, if we saw it enter.
     pub(super) call: Option<Call>,
-    /// The number of its last call but `restart_syscall`.
-    pub(super) last_call: i64,
+    /// The number that it has given for its last call but `restart_syscall`.
+    pub(super) last_call: u64,
 }
 
 /// A running program with its threads and children, all of which end when this is dropped.
@@ -306,11 +306,11 @@ impl Run {
         let Some(task) = self.tasks.get_mut(&thread.id) else { return Ok(None) };
         match thread.call_stop()? {
             // The filter stops a call whose entry we have just seen.
-            CallStop::Entry(_) if status != WaitStatus::Call && task.call.is_some() => Ok(None),
-            CallStop::Entry(call) => {
+            CallStop::Entry(..) if status != WaitStatus::Call && task.call.is_some() => Ok(None),
+            CallStop::Entry(call, own_number) => {
                 task.call = Some(call);
                 if call.number != libc::SYS_restart_syscall {
-                    task.last_call = call.number;
+                    task.last_call = own_number;
                 }
                 if self.options.instrumented
                     && self.watch.is_some()

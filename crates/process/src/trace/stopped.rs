@@ -11,16 +11,19 @@ use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
 use inscio_address::ModuleMap;
+use inscio_agent::layout::segment;
 use libc::user_regs_struct;
 use nix::sys::ptrace;
 
-use super::thread::{CallStop, NO_CALL};
+use super::thread::{CallStop, NO_CALL, with_arguments};
 use super::wait::{self, Ticker, WaitStatus};
-use super::{Run, SYSCALL_LENGTH, Thread};
+use super::{Run, SYSCALL_LENGTH, Thread, i386};
 use crate::files::FileId;
 use crate::{InputSocket, Mapping, Memory, Result, Target, maps, modules, procfs};
 
+/// `syscall`, and `int 0x80` for 32-bit code.
 const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
+const SYSCALL_INSTRUCTION_32: [u8; 2] = [0xcd, 0x80];
 
 /// What an interrupted call returns inside the kernel: `EINTR` and the `ERESTART` family.
 const INTERRUPTED: [i64; 5] = [-4, -512, -513, -514, -516];
@@ -180,16 +183,66 @@ impl Stopped {
     }
 
     /// Makes `thread` do a system call, and puts its registers back. An error is `-errno`.
+    /// A 32-bit thread makes the call that is most like that one on x86-64.
     pub fn syscall(&mut self, thread: Thread, number: i64, arguments: &[u64]) -> Result<i64> {
-        let saved = thread.registers()?;
-        let [rdi, rsi, rdx, r10, r8, r9] =
-            std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-        let (rip, rax, orig_rax) = (self.syscall_address, number as u64, NO_CALL);
-        let call = user_regs_struct { rip, rax, orig_rax, rdi, rsi, rdx, r10, r8, r9, ..saved };
-        thread.set_registers(&call)?;
+        let saved = self.prepare_call(thread, number, arguments)?;
         let result = self.finish_call(thread)?;
         thread.set_registers(&saved)?;
         Ok(result)
+    }
+
+    /// Has `thread` make a call when it next runs. Returns the registers that it had.
+    fn prepare_call(
+        &self,
+        thread: Thread,
+        number: i64,
+        arguments: &[u64],
+    ) -> io::Result<user_regs_struct> {
+        let saved = thread.registers()?;
+        let rax = match saved.cs == segment::CODE_32.into() {
+            true => i386::numbers(number as u64).next().unwrap_or(NO_CALL),
+            false => number as u64,
+        };
+        let arguments = std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
+        let call = user_regs_struct { rip: self.syscall_address, rax, orig_rax: NO_CALL, ..saved };
+        thread.set_registers(&with_arguments(call, arguments)).map(|()| saved)
+    }
+
+    /// Ends all its threads but the first, which becomes the reader. No signal is let in.
+    #[doc(hidden)]
+    pub fn end_other_threads(&mut self) -> Result<()> {
+        self.threads.iter().try_for_each(|thread| thread.set_signal_mask(u64::MAX))?;
+        for thread in self.threads.split_off(1) {
+            self.prepare_call(thread, libc::SYS_exit, &[])?;
+            loop {
+                thread.resume(false, 0);
+                // It never gets there if a seccomp filter of the program's refuses the call.
+                match self.wait_for(thread)? {
+                    WaitStatus::Ended(_) => break,
+                    WaitStatus::Signal(libc::SIGSEGV | libc::SIGILL | libc::SIGSYS) => {
+                        return Err(
+                            io::Error::other("a thread of the program cannot be ended").into()
+                        );
+                    }
+                    _ => {}
+                }
+            }
+        }
+        self.reader = self.threads[0];
+        self.deferred.iter_mut().for_each(|deferred| deferred.0 = self.threads[0]);
+        Ok(())
+    }
+
+    /// Has its only thread make `execveat`, for a program that starts with a `syscall` instruction.
+    #[doc(hidden)]
+    pub fn replace_program(&mut self, arguments: &[u64]) -> Result<()> {
+        self.prepare_call(self.reader, libc::SYS_execveat, arguments)?;
+        match self.finish_call(self.reader)? {
+            0 => self.memory = Memory::open(self.reader.id)?,
+            error => return Err(io::Error::from_raw_os_error(-error as i32).into()),
+        }
+        self.syscall_address = self.reader.registers()?.rip;
+        Ok(())
     }
 
     /// Starts a copy of the process, as [`fork`](libc::fork) makes it, about to use the input.
@@ -265,7 +318,7 @@ impl Stopped {
         match status {
             WaitStatus::Ended(_) => return Ok(false),
             WaitStatus::Call | WaitStatus::Event(libc::PTRACE_EVENT_SECCOMP) => {
-                if let CallStop::Entry(_) = thread.call_stop()? {
+                if let CallStop::Entry(..) = thread.call_stop()? {
                     self.back_out(thread)?;
                     return Ok(true);
                 }
@@ -295,11 +348,12 @@ impl Stopped {
     }
 
     fn rewind(&self, thread: Thread, registers: user_regs_struct) -> io::Result<()> {
-        let number = match (registers.orig_rax as i64, self.run.tasks.get(&thread.id)) {
-            (libc::SYS_restart_syscall, Some(task)) => task.last_call,
-            (number, _) => number,
-        };
-        let (rip, rax) = (registers.rip - SYSCALL_LENGTH, number as u64);
+        let restart = libc::SYS_restart_syscall as u64;
+        let restart =
+            if thread.is_32_bit() { i386::numbers(restart).next() } else { Some(restart) };
+        let task = self.run.tasks.get(&thread.id).filter(|_| restart == Some(registers.orig_rax));
+        let (rip, rax) =
+            (registers.rip - SYSCALL_LENGTH, task.map_or(registers.orig_rax, |it| it.last_call));
         thread.set_registers(&user_regs_struct { rip, rax, orig_rax: NO_CALL, ..registers })
     }
 
@@ -330,16 +384,21 @@ impl Stopped {
     }
 
     fn next_stop(&mut self, thread: Thread) -> io::Result<WaitStatus> {
+        match self.wait_for(thread)? {
+            WaitStatus::Ended(end) => {
+                Err(io::Error::other(format!("the program {end} while it was stopped")))
+            }
+            status => Ok(status),
+        }
+    }
+
+    fn wait_for(&mut self, thread: Thread) -> io::Result<WaitStatus> {
         loop {
-            match wait::next(|id| id == thread.id)? {
-                Some((_, WaitStatus::Ended(end))) => {
+            if let Some((_, status)) = wait::next(|id| id == thread.id)? {
+                if let WaitStatus::Ended(_) = status {
                     self.run.remove(thread.id);
-                    return Err(io::Error::other(format!(
-                        "the program {end} while it was stopped"
-                    )));
                 }
-                Some((_, status)) => return Ok(status),
-                None => {}
+                return Ok(status);
             }
         }
     }
@@ -347,11 +406,12 @@ impl Stopped {
 
 /// The address of any `syscall` instruction.
 fn find_syscall(thread: Thread, memory: &Memory) -> io::Result<u64> {
+    let instruction = if thread.is_32_bit() { SYSCALL_INSTRUCTION_32 } else { SYSCALL_INSTRUCTION };
     let mut code = maps(thread.id)?.into_iter().filter(|mapping| mapping.executable);
     let found = code.find_map(|Mapping { range, .. }| {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         memory.read(range.start, &mut bytes).ok()?;
-        Some(range.start.0 + bytes.find(SYSCALL_INSTRUCTION)? as u64)
+        Some(range.start.0 + bytes.find(instruction)? as u64)
     });
     found.ok_or_else(|| io::Error::other("the program has no instruction that makes a system call"))
 }

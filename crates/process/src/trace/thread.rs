@@ -4,7 +4,9 @@ use std::ffi::c_void;
 use std::io::{self, IoSlice, IoSliceMut};
 use std::path::{Path, PathBuf};
 
-use inscio_address::ModuleMap;
+use inscio_address::{ModuleMap, Width};
+use inscio_agent::layout::{ThreadAreas, segment};
+use itertools::Itertools;
 use libc::user_regs_struct;
 use nix::errno::Errno;
 use nix::sys::ptrace;
@@ -34,7 +36,8 @@ pub struct Thread {
 
 /// Which side of a system call a thread is stopped at.
 pub(super) enum CallStop {
-    Entry(Call),
+    /// With the number that the thread itself has given.
+    Entry(Call, u64),
     Exit(i64),
 }
 
@@ -71,8 +74,25 @@ impl Thread {
 
     /// Whether it is running 32-bit code.
     pub fn is_32_bit(self) -> bool {
-        const CODE_SEGMENT_32: u64 = 0x23;
-        self.registers().is_ok_and(|registers| registers.cs == CODE_SEGMENT_32)
+        self.registers().is_ok_and(|registers| registers.cs == segment::CODE_32.into())
+    }
+
+    /// The same as a width.
+    #[doc(hidden)]
+    pub fn width(self) -> Width {
+        if self.is_32_bit() { Width::Bits32 } else { Width::Bits64 }
+    }
+
+    /// The segments that it has set for itself.
+    #[doc(hidden)]
+    pub fn areas(self) -> io::Result<ThreadAreas> {
+        const GET_THREAD_AREA: libc::c_uint = 25;
+        let mut areas = ThreadAreas::default();
+        for (entry, area) in (segment::FIRST_OF_THREAD as usize..).zip(&mut areas) {
+            // SAFETY: the kernel writes one `user_desc`, which has this size.
+            unsafe { self.request(GET_THREAD_AREA, entry, area.as_mut_ptr().cast()) }?;
+        }
+        Ok(areas)
     }
 
     /// Its floating-point and vector registers, as `xsave` lays them out.
@@ -120,6 +140,13 @@ impl Thread {
     #[doc(hidden)]
     pub fn read_word(self, address: u64) -> Option<u64> {
         self.read_bytes(address, size_of::<u64>()).try_into().ok().map(u64::from_le_bytes)
+    }
+
+    /// So many words from there, each as wide as its pointers.
+    #[doc(hidden)]
+    pub fn read_pointers<const N: usize>(self, address: u64) -> Option<[u64; N]> {
+        let width = self.width();
+        width.words(&self.read_bytes(address, N * width.word_size() as usize)).collect_array()
     }
 
     /// The modules that its process has loaded; none if it is gone.
@@ -229,8 +256,8 @@ impl Thread {
         Ok(match kind as u8 {
             libc::PTRACE_SYSCALL_INFO_EXIT if is_32_bit => CallStop::Exit(i386::result(value)),
             libc::PTRACE_SYSCALL_INFO_EXIT => CallStop::Exit(value as i64),
-            _ if is_32_bit => CallStop::Entry(i386::call(value, arguments)),
-            _ => CallStop::Entry(Call { number: value as i64, arguments }),
+            _ if is_32_bit => CallStop::Entry(i386::call(self, value, arguments), value),
+            _ => CallStop::Entry(Call { number: value as i64, arguments }, value),
         })
     }
 
@@ -240,13 +267,17 @@ impl Thread {
         self.set_registers(&user_regs_struct { orig_rax: NO_CALL, rax: result as u64, ..registers })
     }
 
-    /// Changes the registers that hold a call's arguments.
-    pub fn set_arguments(self, [rdi, rsi, rdx, r10, r8, r9]: [u64; 6]) -> io::Result<()> {
-        let registers = self.registers()?;
-        self.set_registers(&if self.is_32_bit() {
-            user_regs_struct { rbx: rdi, rcx: rsi, rdx, rsi: r10, rdi: r8, ..registers }
-        } else {
-            user_regs_struct { rdi, rsi, rdx, r10, r8, r9, ..registers }
+    /// Changes the arguments of the call that it is in.
+    pub fn set_arguments(self, arguments: [u64; 6]) -> io::Result<()> {
+        let registers @ user_regs_struct { orig_rax, rbx, rcx: array, .. } = self.registers()?;
+        if !(self.is_32_bit() && i386::is_indirect(orig_rax)) {
+            return self.set_registers(&with_arguments(registers, arguments));
+        }
+        // The array has room only for those that the call takes.
+        let old = i386::call(self, orig_rax, [rbx, array, 0, 0, 0, 0]).arguments;
+        let mut changed = (0..old.len()).filter(|&at| old[at] != arguments[at]);
+        changed.try_for_each(|at| {
+            self.write_bytes(array + 4 * at as u64, &(arguments[at] as u32).to_le_bytes())
         })
     }
 
@@ -269,4 +300,14 @@ impl Thread {
         Errno::result(unsafe { libc::ptrace(request, self.id, address, data) })?;
         Ok(())
     }
+}
+
+/// Puts a call's arguments where a thread with these `registers` has them.
+pub(super) fn with_arguments(registers: user_regs_struct, arguments: [u64; 6]) -> user_regs_struct {
+    if registers.cs == segment::CODE_32.into() {
+        let [rbx, rcx, rdx, rsi, rdi, rbp] = arguments;
+        return user_regs_struct { rbx, rcx, rdx, rsi, rdi, rbp, ..registers };
+    }
+    let [rdi, rsi, rdx, r10, r8, r9] = arguments;
+    user_regs_struct { rdi, rsi, rdx, r10, r8, r9, ..registers }
 }

@@ -25,7 +25,7 @@ pub(crate) fn lift(b: &Builder) -> Option<()> {
         b.instruction.op_kind(operand) != OpKind::Register || b.register_of(operand).is_gpr()
     };
     if !(0..b.instruction.op_count()).all(is_general) {
-        return None;
+        return moves::load_segment(b);
     }
     moves::lift(b)
         .or_else(|| arithmetic::lift(b))

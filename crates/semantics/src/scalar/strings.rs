@@ -13,7 +13,11 @@ use crate::{Action, Flag, Relation};
 pub(super) fn lift(b: &Builder) -> Option<()> {
     let instruction = &b.instruction;
     let has = |kind| instruction.op_kinds().any(|operand| operand == kind);
-    let pointers = [(RSI, has(OpKind::MemorySegRSI)), (RDI, has(OpKind::MemoryESRDI))];
+    let (source, target) = match b.word_bits() {
+        32 => (OpKind::MemorySegESI, OpKind::MemoryESEDI),
+        _ => (OpKind::MemorySegRSI, OpKind::MemoryESRDI),
+    };
+    let pointers = [(RSI, has(source)), (RDI, has(target))];
     let is_flat = !matches!(instruction.segment_prefix(), Register::FS | Register::GS);
     if !is_flat || pointers.iter().all(|&(_, is_used)| !is_used) {
         return None;
@@ -37,7 +41,7 @@ pub(super) fn lift(b: &Builder) -> Option<()> {
         Movsb | Movsw | Movsd | Movsq | Stosb | Stosw | Stosd | Stosq if repeats => {
             let rounds = b.register(RCX);
             let (to, count, down) = (b.register(RDI).value, rounds.value, down.value);
-            let action = if has(OpKind::MemorySegRSI) {
+            let action = if has(source) {
                 Action::Copy { to, from: b.register(RSI).value, count, down }
             } else {
                 Action::Fill { to, value: accumulator().value, count, down }
@@ -48,12 +52,12 @@ pub(super) fn lift(b: &Builder) -> Option<()> {
             return Some(());
         }
         Movsb | Movsw | Movsd | Movsq | Stosb | Stosw | Stosd | Stosq => {
-            let value = if has(OpKind::MemorySegRSI) { load(RSI) } else { accumulator() };
+            let value = if has(source) { load(RSI) } else { accumulator() };
             b.access_at(RDI, 0, element, OpAccess::Write).store(0, value);
         }
         Lodsb | Lodsw | Lodsd | Lodsq => b.set_register(RAX, load(RSI)),
         Cmpsb | Cmpsw | Cmpsd | Cmpsq | Scasb | Scasw | Scasd | Scasq => {
-            let left = if has(OpKind::MemorySegRSI) { load(RSI) } else { accumulator() };
+            let left = if has(source) { load(RSI) } else { accumulator() };
             let right = load(RDI);
             b.compare(Relation::Order, left, right);
             equal = Some(subtract(left, right, None).equals(0));

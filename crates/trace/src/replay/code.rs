@@ -8,10 +8,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use iced_x86::{Decoder, DecoderOptions, Instruction, InstructionInfoFactory};
+use inscio_address::Width;
 use inscio_semantics::{Action, Cell, CellKind, Flag, Lifted, Place, Value, lift};
 use rustc_hash::FxHashMap;
 
-use crate::Block;
+use crate::{Block, Trace};
 
 /// For each instruction.
 const COMPILING_EFFORT: u64 = 1500;
@@ -80,6 +81,7 @@ struct Prepared {
 /// The blocks of one trace.
 pub(super) struct Code<'a> {
     blocks: &'a [Arc<Block>],
+    width: Width,
     prepared: Vec<Option<Prepared>>,
     factory: InstructionInfoFactory,
     tables: SharedTables,
@@ -95,29 +97,35 @@ pub(super) struct SharedTables {
 }
 
 impl<'a> Code<'a> {
-    pub fn new(blocks: &'a [Arc<Block>]) -> Self {
+    pub fn new(trace: &'a Trace) -> Self {
+        let (blocks, width) = (&trace.blocks, trace.modules.width());
         let prepared = blocks.iter().map(|_| None).collect();
         let factory = InstructionInfoFactory::new();
-        Self { blocks, prepared, factory, tables: SharedTables::default() }
+        Self { blocks, width, prepared, factory, tables: SharedTables::default() }
     }
 
     /// `None` if there is no such block.
     #[inline]
     pub fn outline(&mut self, id: usize) -> Option<BlockOutline> {
         let prepared = self.prepared.get_mut(id)?;
-        Some(prepared.get_or_insert_with(|| prepare(&self.blocks[id], &mut self.factory)).outline)
+        Some(
+            prepared
+                .get_or_insert_with(|| prepare(&self.blocks[id], self.width, &mut self.factory))
+                .outline,
+        )
     }
 
     /// The block `id`, which must exist, for when only the flags in `live` are read after it.
     #[inline]
     pub fn variant(&mut self, id: usize, live: Flags) -> (&Variant, &mut SharedTables) {
         let block = &self.blocks[id];
-        let prepared = self.prepared[id].get_or_insert_with(|| prepare(block, &mut self.factory));
+        let prepared =
+            self.prepared[id].get_or_insert_with(|| prepare(block, self.width, &mut self.factory));
         let index = prepared.variants.iter().position(|variant| variant.live == live);
         let index = index.unwrap_or_else(|| {
             let mut lifted = std::mem::take(&mut prepared.lifted);
             if lifted.is_empty() {
-                lifted = lift_block(block, &mut self.factory);
+                lifted = lift_block(block, self.width, &mut self.factory);
             }
             inscio_effort::spend(lifted.len() as u64 * COMPILING_EFFORT);
             prepared.variants.push(self.tables.compile(lifted, live));
@@ -127,8 +135,13 @@ impl<'a> Code<'a> {
     }
 }
 
-fn lift_block(block: &Block, factory: &mut InstructionInfoFactory) -> Vec<(Instruction, Lifted)> {
-    let decoder = Decoder::with_ip(64, &block.code, block.address.0, DecoderOptions::NONE);
+fn lift_block(
+    block: &Block,
+    width: Width,
+    factory: &mut InstructionInfoFactory,
+) -> Vec<(Instruction, Lifted)> {
+    let decoder =
+        Decoder::with_ip(width.bits(), &block.code, block.address.0, DecoderOptions::NONE);
     decoder.into_iter().map(|instruction| (instruction, lift(&instruction, factory))).collect()
 }
 
@@ -140,8 +153,8 @@ fn flag_at(place: Place) -> Flags {
 }
 
 #[cold]
-fn prepare(block: &Block, factory: &mut InstructionInfoFactory) -> Prepared {
-    let lifted = lift_block(block, factory);
+fn prepare(block: &Block, width: Width, factory: &mut InstructionInfoFactory) -> Prepared {
+    let lifted = lift_block(block, width, factory);
     let mut outline = BlockOutline { size: BLOCK_ID_SIZE, ..BlockOutline::default() };
     for (_, form) in &lifted {
         outline.size += field_sizes(form).sum::<usize>();
@@ -223,7 +236,8 @@ impl SharedTables {
                 }
                 Action::Address { access, .. } => {
                     let register = form.accesses[usize::from(access)].operand.base();
-                    base = register.is_gpr64().then(|| Cell::general(register.number() as u8));
+                    base = (register.is_gpr64() || register.is_gpr32())
+                        .then(|| Cell::general(register.number() as u8));
                     field(access.into())
                 }
                 Action::Load { access, offset, .. } => {

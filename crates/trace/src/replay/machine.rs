@@ -3,9 +3,10 @@
 //! Each step computes a concrete value into its slot. The domain is asked for a shadow only if an
 //! operand has one, so code that never touches the input costs it nothing.
 
-use inscio_address::Address;
-use inscio_semantics::{Action, Cell, Place, Value, mask};
+use inscio_address::{Address, Width};
+use inscio_semantics::{Action, Cell, Place, Transfer, Value, mask};
 
+use super::arguments::RecentStores;
 use super::code::{FIRST_CONSTANT, Step};
 use super::memory::Memory;
 use super::registers::RegisterFile;
@@ -47,6 +48,8 @@ pub(super) struct Machine<'a, D: Domain> {
     pub slots: Slots<D::Word>,
     /// Where the last branch should not lead, given its condition.
     pub wrong_way: Option<u64>,
+    /// Only a 32-bit program needs them.
+    pub recent_stores: Option<Box<RecentStores>>,
 }
 
 /// The `bits` that lie `at` some offset in `record`.
@@ -66,10 +69,11 @@ fn size(bits: u8) -> usize {
 }
 
 impl<'a, D: Domain> Machine<'a, D> {
-    pub fn new(domain: &'a mut D) -> Self {
+    pub fn new(domain: &'a mut D, width: Width) -> Self {
         let slots = Slots { values: vec![0; FIRST_CONSTANT], shadows: vec![None; FIRST_CONSTANT] };
         let (registers, memory) = (RegisterFile::new(), Memory::new());
-        Self { domain, registers, memory, slots, wrong_way: None }
+        let recent_stores = (width == Width::Bits32).then(RecentStores::new);
+        Self { domain, registers, memory, slots, wrong_way: None, recent_stores }
     }
 
     /// Runs an instruction that ends at `next`, in the block whose record starts `record`.
@@ -136,6 +140,9 @@ impl<'a, D: Domain> Machine<'a, D> {
                     self.domain.branch(condition, Address(target));
                 }
                 Action::Jump(transfer, target) => {
+                    if transfer != Transfer::Return {
+                        self.show_stack_arguments();
+                    }
                     self.domain.jump(transfer, self.slots.datum(target, 64))
                 }
             }
@@ -222,6 +229,14 @@ impl<'a, D: Domain> Machine<'a, D> {
     fn store(&mut self, address: Address, value: Value, bits: u8) {
         let datum = self.slots.datum(value, bits);
         self.domain.stored(address, datum.value, bits);
+        if let Some(stores) = &mut self.recent_stores {
+            stores.add(
+                address.0,
+                datum.value,
+                bits,
+                self.registers.values[Cell::STACK_POINTER.index()],
+            );
+        }
         let made = datum.shadow.is_none().then(|| self.domain.unmarked()).flatten();
         let Some(word) = datum.shadow.or(made.as_ref()) else {
             return self.memory.clear_word(address.0, size(bits));

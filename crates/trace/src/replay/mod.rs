@@ -8,6 +8,7 @@
 //! Most flags that instructions write are never read. The trace already says which blocks come
 //! next, so the loop looks ahead, and runs a variant of the block that leaves those flags out.
 
+mod arguments;
 mod code;
 mod domain;
 mod events;
@@ -56,7 +57,7 @@ impl Summary {
 /// The tested process can write over its trace, so no record is trusted: after one that makes no
 /// sense, the replay goes on from the next event.
 pub fn replay<D: Domain>(trace: &Trace, domain: &mut D) -> Summary {
-    let mut machine = Machine::new(domain);
+    let mut machine = Machine::new(domain, trace.modules.width());
     let summary = run(trace, &mut machine);
     machine.domain.finish(&State { registers: &machine.registers, memory: &machine.memory });
     inscio_effort::spend(summary.instructions * INSTRUCTION_EFFORT);
@@ -65,7 +66,7 @@ pub fn replay<D: Domain>(trace: &Trace, domain: &mut D) -> Summary {
 
 fn run<D: Domain>(trace: &Trace, machine: &mut Machine<'_, D>) -> Summary {
     let mut summary = Summary::default();
-    let mut code = Code::new(&trace.blocks);
+    let mut code = Code::new(trace);
     let mut threads = Threads::new();
     let mut events = trace.events.iter().peekable();
     let (mut position, mut last_address) = (0, 0);
@@ -125,7 +126,7 @@ impl Trace {
     /// Those of its blocks that the run has entered.
     #[doc(hidden)]
     pub fn entered_blocks(&self) -> impl Iterator<Item = &Block> {
-        let (mut code, mut is_entered) = (Code::new(&self.blocks), vec![false; self.blocks.len()]);
+        let (mut code, mut is_entered) = (Code::new(self), vec![false; self.blocks.len()]);
         let (mut position, ends) = (0, self.events.iter().map(|(at, _)| *at));
         for end in ends.chain([self.records.len()]) {
             while let Some((id, outline)) =

@@ -10,16 +10,17 @@ use inscio_address::{Address, Location};
 use inscio_engine::heap::{HeapAccess, HeapBlock, HeapError, Misuse};
 use inscio_findings::Finding;
 use inscio_semantics::Cell;
+use inscio_taint::first_arguments;
 use inscio_trace::{Moment, Trace};
 use serde::Serialize;
 
 use super::code;
-use super::state::{Access, AccessKind, CpuState, RAX, RDI, RDX, RSI, RSP, ValueSource};
+use super::state::{Access, AccessKind, CpuState, RAX, RSP, ValueSource};
 use super::visit::visit;
 use crate::{Frame, Symbolizer};
 
-/// The registers whose product may be the size that an allocator's routine is asked for.
-const SIZE_ARGUMENTS: [&[usize]; 3] = [&[RDI], &[RDI, RSI], &[RSI]];
+/// The arguments whose product may be the size that an allocator's routine is asked for.
+const SIZE_ARGUMENTS: [&[usize]; 3] = [&[0], &[0, 1], &[1]];
 
 /// What the heap checker says, with its stacks named.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -97,7 +98,7 @@ pub(crate) struct BadExecution {
 #[derive(Clone, Debug)]
 pub(super) struct Allocation {
     pub execution: (Address, u64),
-    pub size_in: &'static [usize],
+    pub size_in: Vec<usize>,
     is_freed: bool,
 }
 
@@ -116,6 +117,8 @@ impl BadExecution {
             caller: find(&finding.frames, 1),
             allocator: block.and_then(|block| find(&block.allocated, 0)),
             freer: block.and_then(|block| find(&block.freed, 0)),
+            arguments: first_arguments(&trace.modules),
+            word_size: trace.modules.width().word_size(),
             returns_to: Address(0),
             pending: None,
             blocks: BTreeMap::new(),
@@ -137,6 +140,9 @@ struct MisuseSearch<'a> {
     caller: Option<Address>,
     allocator: Option<Address>,
     freer: Option<Address>,
+    /// The registers of a routine's first arguments.
+    arguments: [usize; 3],
+    word_size: u64,
     /// Where the latest call returns to.
     returns_to: Address,
     /// The stack pointer that the allocator's running call returns with, and what it was asked.
@@ -167,17 +173,22 @@ impl MisuseSearch<'_> {
             self.found = self.judge((address, moment.occurrence));
         }
         if Some(address) == self.freer {
-            self.blocks.entry(register(RDI)).and_modify(|block| block.is_freed = true);
+            self.blocks
+                .entry(register(self.arguments[0]))
+                .and_modify(|block| block.is_freed = true);
         }
         if Some(address) == self.allocator && self.pending.is_none() {
             let size = self.block.map(|block| block.size);
             let product =
                 |of: &[usize]| of.iter().try_fold(1, |all: u64, &it| all.checked_mul(register(it)));
-            let size_in = SIZE_ARGUMENTS.into_iter().find(|arguments| product(arguments) == size);
+            let size_in = SIZE_ARGUMENTS
+                .into_iter()
+                .map(|of| of.iter().map(|&it| self.arguments[it]).collect::<Vec<_>>())
+                .find(|arguments| product(arguments) == size);
             let execution = (address, moment.occurrence);
             let allocation =
                 size_in.map(|size_in| Allocation { execution, size_in, is_freed: false });
-            self.pending = Some((register(RSP).wrapping_add(8), allocation));
+            self.pending = Some((register(RSP).wrapping_add(self.word_size), allocation));
         }
         if moment.instruction.is_call_near() || moment.instruction.is_call_near_indirect() {
             self.returns_to = Address(moment.instruction.next_ip());
@@ -189,11 +200,13 @@ impl MisuseSearch<'_> {
         let (wanted, general) = (self.access.as_ref(), &self.state.general);
         let (kind, length) = (wanted.map(|it| it.kind), wanted.and_then(|it| it.length));
         let mut pointers: Vec<(u64, ValueSource)> = (self.state.accesses().into_iter())
-            .filter(|used| !used.covers(Address(general[RSP].wrapping_sub(8))))
+            .filter(|used| !used.covers(Address(general[RSP].wrapping_sub(self.word_size))))
             .filter_map(|used| Some((used.access.address?.0, used.source)))
             .collect();
         if self.is_entry {
-            let order = if kind == Some(AccessKind::Read) { [RSI, RDI] } else { [RDI, RSI] };
+            let [first, second, _] = self.arguments;
+            let order =
+                if kind == Some(AccessKind::Read) { [second, first] } else { [first, second] };
             let arguments =
                 order.into_iter().take(if kind == Some(AccessKind::Free) { 1 } else { 2 });
             pointers.extend(
@@ -215,7 +228,7 @@ impl MisuseSearch<'_> {
                 .or(pointers.first().map(|pointer| &pointer.1))
                 .cloned()
                 .unwrap_or(ValueSource::Registers(Vec::new())),
-            is_sized_call: self.is_entry && Some(general[RDX]) == length,
+            is_sized_call: self.is_entry && Some(general[self.arguments[2]]) == length,
             allocation: hit.map(|hit| hit.1.clone()),
         })
     }

@@ -7,9 +7,10 @@ use std::fmt;
 use std::ops::Range;
 
 use iced_x86::Mnemonic;
-use inscio_address::{Address, Location};
+use inscio_address::{Address, Location, Width};
 use inscio_engine::Fault;
 use inscio_findings::Finding;
+use inscio_taint::first_arguments;
 use inscio_taint::{Input, TaintState};
 use inscio_trace::Trace;
 use itertools::Itertools;
@@ -17,7 +18,7 @@ use serde::Serialize;
 
 use super::code;
 use super::heap::BadExecution;
-use super::state::{AccessKind, CpuState, RCX, RDX, ValueSource};
+use super::state::{AccessKind, CpuState, RCX, ValueSource};
 use super::visit::last_execution;
 use crate::Symbolizer;
 
@@ -150,7 +151,9 @@ impl TracedRun<'_> {
     pub fn at_misuse(&self, bad: &BadExecution) -> (CpuState, Vec<Influence>) {
         let taint = TaintState::at(self.trace, self.input, Some(bad.execution));
         let state = CpuState { general: taint.general, ..bad.state.clone() };
-        let size = bad.is_sized_call.then(|| Influence::of_size(RDX, &taint));
+        let size = bad
+            .is_sized_call
+            .then(|| Influence::of_size(first_arguments(&self.trace.modules)[2], &taint));
         let address = Influence::of(Quantity::Address, &bad.source, WORD_SIZE, &taint);
         let size = size.or_else(|| count(&state, &taint));
         (state, [address].into_iter().chain(size).collect())
@@ -160,7 +163,7 @@ impl TracedRun<'_> {
     pub fn at_allocation(&self, bad: &BadExecution) -> Option<Influence> {
         let allocation = bad.allocation.as_ref()?;
         let taint = TaintState::at(self.trace, self.input, Some(allocation.execution));
-        let source = ValueSource::Registers(allocation.size_in.into());
+        let source = ValueSource::Registers(allocation.size_in.clone());
         Some(Influence::of(Quantity::BlockSize, &source, WORD_SIZE, &taint))
     }
 
@@ -169,10 +172,15 @@ impl TracedRun<'_> {
         let caller = caller.filter(|&caller| frames.first() != Some(caller))?;
         let (call, name) = code::call_before(self.symbolizer, caller)?;
         name.filter(|name| SIZED_ROUTINES.iter().any(|routine| name.contains(routine)))?;
-        let address = Address(self.trace.modules.find(caller)?.0 - call.len() as u64);
+        let returns_to = self.trace.modules.find(caller)?;
+        // Arguments on the stack show only once the call has been made.
+        let address = match self.trace.modules.width() {
+            Width::Bits32 => returns_to + call.near_branch_target().wrapping_sub(call.next_ip()),
+            Width::Bits64 => Address(returns_to.0 - call.len() as u64),
+        };
         let last = last_execution(self.trace, address)?;
         let taint = TaintState::at(self.trace, self.input, Some((address, last)));
-        Some(Influence::of_size(RDX, &taint))
+        Some(Influence::of_size(first_arguments(&self.trace.modules)[2], &taint))
     }
 }
 
@@ -186,7 +194,8 @@ impl CpuState {
             instruction
                 .set_memory_displacement64(instruction.memory_displacement64().wrapping_add(bias));
         }
-        Some(Self { rip, instruction: Some(instruction), ..Self::default() })
+        let is_32_bit = trace.modules.width() == Width::Bits32;
+        Some(Self { rip, is_32_bit, instruction: Some(instruction), ..Self::default() })
     }
 }
 

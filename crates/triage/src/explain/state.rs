@@ -22,10 +22,7 @@ const NAMES: [&str; 16] = [
 ];
 pub(super) const RAX: usize = 0;
 pub(super) const RCX: usize = 1;
-pub(super) const RDX: usize = 2;
 pub(super) const RSP: usize = 4;
-pub(super) const RSI: usize = 6;
-pub(super) const RDI: usize = 7;
 
 /// A register's value at the fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]

@@ -84,7 +84,7 @@ impl Agent {
                 let routine = Routine::from_code(detail).unwrap_or(Routine::Other);
                 let (process, fuel) = (&mut kernel.process, &mut *kernel.clock.fuel);
                 if let Some(result) = kernel.detectors.on_routine(process, fuel, routine)? {
-                    return Ok(process.memory.return_with(result));
+                    return Ok(process.memory.return_with(result, 0));
                 }
             }
             ExitKind::Access => kernel.detectors.on_instruction(&mut kernel.process, detail)?,
@@ -101,6 +101,11 @@ impl Agent {
             ExitKind::Hook => self.site.on_hook(kernel, rip)?,
             ExitKind::WindowFull => trace::drain_window()?,
             ExitKind::Call => log_arguments(&mut kernel.process.memory, detail)?,
+            ExitKind::LoadSegment => {
+                let loaded =
+                    kernel.process.load_segment(detail as usize, cpu::register(reg::R8) as u16);
+                loaded.map_err(|_| End::unmodelled(Unmodelled::Segment))?;
+            }
             ExitKind::Cpuid => self.cpuid.emulate(),
             ExitKind::Xgetbv => emulate::xgetbv(),
             ExitKind::Timestamp => emulate::timestamp(&mut kernel.clock, detail == 1),
@@ -196,12 +201,13 @@ fn on_fault(kernel: &mut Kernel, mut fault: Fault) -> Result<Next, End> {
 
 /// Logs what a call's first two arguments point to, if both are pointers; or all arguments, if the job says so.
 fn log_arguments(memory: &mut Memory, id: u32) -> Result<(), End> {
-    let registers: &[_] = match memory.is_windows {
-        true => &[[reg::RCX, reg::RDX], [reg::R8, reg::R9]],
-        false => &[[reg::RDI, reg::RSI], [reg::RDX, reg::RCX], [reg::R8, reg::R9]],
-    };
-    let pairs = if job().logs_all_arguments != 0 { registers } else { &registers[..1] };
-    pairs.iter().try_for_each(|pair| log_pointers(memory, id, pair.map(cpu::register)))
+    let stack = cpu::stack_pointer();
+    if job().logs_all_arguments == 0 {
+        let pair = memory.arguments_from(stack);
+        return log_pointers(memory, id, pair);
+    }
+    let all = memory.arguments_from::<6>(stack);
+    all.as_chunks().0.iter().try_for_each(|&pair| log_pointers(memory, id, pair))
 }
 
 fn log_pointers(memory: &mut Memory, id: u32, pointers: [u64; 2]) -> Result<(), End> {

@@ -51,6 +51,7 @@ pub extern "C" fn main() -> ! {
     let agent = unsafe { &mut *(&raw mut AGENT).cast::<Agent>() };
     Host.exit_routine = cpu::exit_routine as *const () as u64;
     cpu::detect_features();
+    Host.adopt_arenas();
     agent.kernel.take_over();
     loop {
         Host.wait_for_job();

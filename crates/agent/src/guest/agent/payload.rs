@@ -10,11 +10,6 @@ use crate::guest::process::Memory;
 use crate::guest::run::input::BatchItem;
 use crate::guest::run::trace;
 
-/// Where the new buffers go.
-const BUFFER_ARENA: Range<u64> = STORAGE + (2 << 40)..STORAGE + (2 << 40) + (64 << 30);
-/// Every buffer ends at the same page, whose neighbour no run has ever been given.
-const BUFFER_END: u64 = BUFFER_ARENA.start.midpoint(BUFFER_ARENA.end);
-
 pub struct Payload {
     item: BatchItem,
     /// What the slots held before it.
@@ -23,9 +18,17 @@ pub struct Payload {
     buffers: (u64, u64),
 }
 
+/// Where on the stack the argument lies that a `SiteLayout` names by the register `index`, if it does.
+fn stack_slot(index: u32) -> Option<u64> {
+    let position =
+        u64::from(index % 16).checked_sub(reg::R8 as u64).filter(|_| cpu::is_32_bit())?;
+    Some(cpu::stack_pointer() + (1 + position) * cpu::word_size())
+}
+
 /// Where the program's own buffer is, if the site has one.
-pub fn buffer_pointer() -> Option<u64> {
-    Host.cpu.context.general.get(Host.site.pointer_in as usize).copied()
+pub fn buffer_pointer(memory: &mut Memory) -> Option<u64> {
+    let in_register = *Host.cpu.context.general.get(Host.site.pointer_in as usize)?;
+    stack_slot(Host.site.pointer_in).map_or(Some(in_register), |slot| memory.read_word(slot).ok())
 }
 
 /// Calls `visit` with each slot that `length` bytes cover, and the slot's place among those bytes.
@@ -78,7 +81,7 @@ impl Payload {
             trace::record(event, [slot.address, offset, slot.length.into()]);
             Ok(())
         })?;
-        if let Some(old) = buffer_pointer() {
+        if let Some(old) = buffer_pointer(memory) {
             let new = make_buffer(memory, &bytes[rest..], first_offset + rest as u64)?;
             self.buffers = (old, new);
         }
@@ -132,7 +135,7 @@ fn fill_slot(memory: &mut Memory, slot: PayloadSlot, bytes: &[u8]) -> Result<Eve
         Some(SlotPlace::General) => {
             let mut all = cpu::register(register).to_le_bytes();
             (first..).zip(bytes).for_each(|(at, &byte)| all[at % 8] = byte);
-            Host.cpu.context.general[register] = u64::from_le_bytes(all);
+            Host.cpu.context.general[register] = cpu::to_word(u64::from_le_bytes(all));
             Ok(EventKind::InputInGeneral)
         }
         Some(SlotPlace::Vector) => {
@@ -160,13 +163,19 @@ fn make_buffer(memory: &mut Memory, bytes: &[u8], offset: u64) -> Result<u64> {
     let &SiteLayout { pointer_in, length_in, end_in, terminated, .. } = &Host.site;
     let length = bytes.len() as u64;
     let size = length + u64::from(terminated != 0);
-    memory.add_zeroes(BUFFER_END - page_up(size.max(1))..BUFFER_END, READ_WRITE)?;
-    let new = BUFFER_END - size;
+    // Every buffer ends at the same page, whose neighbour no run has ever been given.
+    let arena = arena(Arena::Buffers);
+    let end = arena.start.midpoint(arena.end);
+    unsupported_if(size > end - arena.start)?;
+    memory.add_zeroes(end - page_up(size.max(1))..end, READ_WRITE)?;
+    let new = end - size;
     memory.write_bytes(new, bytes)?;
     trace::record(EventKind::Input, [new, offset, length]);
     for (index, value) in [(pointer_in, new), (length_in, length), (end_in, new + length)] {
-        if index != NO_REGISTER {
-            trace::set_register(index as usize % 16, value);
+        match stack_slot(index) {
+            _ if index == NO_REGISTER => {}
+            Some(slot) => memory.write_word(slot, value)?,
+            None => trace::set_register(index as usize % 16, value),
         }
     }
     Ok(new)

@@ -49,7 +49,7 @@ impl Site {
     /// Tells the host where the function returns to, which payload changes nothing, and which pages are hot.
     pub fn describe(&mut self, memory: &mut Memory) -> Result {
         let slots = self.payloads[self.depth].read_original(memory)?;
-        let buffer = match buffer_pointer() {
+        let buffer = match buffer_pointer(memory) {
             Some(pointer) => memory.bytes(pointer, Host.site.length.into())?,
             None => &[],
         };

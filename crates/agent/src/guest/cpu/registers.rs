@@ -33,6 +33,30 @@ pub fn register(index: usize) -> u64 {
     Host.cpu.context.general[index]
 }
 
+/// Whether the running thread is in a 32-bit program.
+#[inline]
+pub fn is_32_bit() -> bool {
+    Host.cpu.context.is_32_bit()
+}
+
+/// The bytes of its pointers.
+#[inline]
+pub fn word_size() -> u64 {
+    Host.cpu.context.word_size()
+}
+
+/// As much of `value` as its registers hold.
+#[inline]
+pub fn to_word(value: u64) -> u64 {
+    if is_32_bit() { (value as u32).into() } else { value }
+}
+
+/// Where its addresses end.
+pub fn user_end() -> u64 {
+    const END_OF_32_BIT: u64 = 0xffff_e000;
+    if is_32_bit() { END_OF_32_BIT } else { USER_END }
+}
+
 pub fn stack_pointer() -> u64 {
     register(reg::RSP)
 }

@@ -19,7 +19,7 @@ use core::ops::Range;
 
 use crate::guest::cpu::{self, DIRECTION_FLAG, Fuel};
 use crate::guest::prelude::*;
-use crate::guest::process::{Memory, Process};
+use crate::guest::process::{Buffers, Memory, Process};
 use access::Access;
 use heap::Heap;
 use locals::Locals;
@@ -103,7 +103,7 @@ impl Detectors {
         if self.has_any() {
             self.heaps[space].reset();
             // They hold what they did at the snapshot, which may be another program's blocks.
-            for range in [HEAP_ARENA, HEAP_SHADOW, FRAME_SHADOW, ARRAY_SHADOW] {
+            for range in [arena(Arena::CheckedHeap), HEAP_SHADOW, FRAME_SHADOW, ARRAY_SHADOW] {
                 memory.pages.zero(range);
             }
         }
@@ -128,7 +128,7 @@ impl Detectors {
     ) -> Result<Option<u64>, End> {
         const ROUTINE_FUEL: i64 = 20;
         fuel.consume(ROUTINE_FUEL);
-        let arguments = [reg::RDI, reg::RSI, reg::RDX].map(cpu::register);
+        let arguments = process.memory.arguments();
         if routine == Routine::Throw {
             if Host.checks.watched == THROWS && unset::filling() == 0 {
                 Host.report(Report { event: CheckEvent::Thrown as u32, ..Report::default() });
@@ -202,13 +202,14 @@ impl Detectors {
         if !self.has_any() {
             return Ok(());
         }
-        let [number, address, length] = [reg::RAX, reg::RSI, reg::RDX].map(cpu::register);
-        match number {
+        let call = process.memory.system_call(&Host.cpu.context);
+        let [_, address, length, ..] = call.arguments;
+        match call.number {
             nr::WRITE | nr::PWRITE64 | nr::SENDTO => self.on_output(process, address, length),
             nr::WRITEV | nr::PWRITEV => (0..length.min(MAX_BUFFERS)).try_for_each(|index| {
-                match process.memory.read::<[u64; 2]>(address.wrapping_add(16 * index)) {
-                    Ok([address, length]) => self.on_output(process, address, length),
-                    Err(_) => Ok(()),
+                match Buffers::Many(address, length).get(&mut process.memory, index) {
+                    Ok(Some([address, length])) => self.on_output(process, address, length),
+                    _ => Ok(()),
                 }
             }),
             _ => Ok(()),

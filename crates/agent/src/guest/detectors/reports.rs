@@ -35,7 +35,7 @@ impl Reporter {
     pub fn is_in_string_routine(&mut self, process: &mut Process) -> bool {
         let (stack, return_address) = *self.routine_frame(process);
         stack.wrapping_sub(cpu::stack_pointer()) < MAX_FRAME
-            && process.memory.read::<u64>(stack).is_ok_and(|word| word == return_address)
+            && process.memory.read_word(stack).is_ok_and(|word| word == return_address)
     }
 
     /// Whether the instruction with this `detail` is one of a string routine, which reads past the end on purpose.

@@ -12,8 +12,6 @@ use crate::guest::cpu;
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
 
-const WORD: u64 = 8;
-
 /// A stack pointer that drops further than this has gone to another stack.
 pub const MAX_FRAME: u64 = 64 << 20;
 
@@ -40,7 +38,7 @@ pub fn forget_guards(memory: &mut Memory, range: Range<u64>) {
 pub fn frames(process: &Process) -> Range<u64> {
     let (bottom, first) = (cpu::stack_pointer(), process.memory.bounds.stack());
     // The C library puts a further thread's own variables right above its stack.
-    let own = Host.cpu.context.fs_base;
+    let own = if cpu::is_32_bit() { Host.cpu.context.gs_base } else { Host.cpu.context.fs_base };
     let holds_own =
         || process.memory.regions.at(bottom).is_some_and(|it| (bottom..it.end).contains(&own));
     match () {
@@ -57,7 +55,9 @@ pub fn check_instruction(process: &mut Process, reporter: &mut Reporter, access:
     match first_guard(process, access) {
         // That is how unwinders, garbage collectors and `setjmp` work.
         Some((_, guard))
-            if is_aligned && length == WORD && (way == READS || guard != Guard::Canary) => {}
+            if is_aligned
+                && length == cpu::word_size()
+                && (way == READS || guard != Guard::Canary) => {}
         // Such a load cannot fault, so compilers make it and drop what lies behind the variable.
         Some((at, _)) if is_aligned && way == READS && at > address => {}
         Some(found) => report(process, reporter, access, found),
@@ -68,7 +68,8 @@ pub fn check_instruction(process: &mut Process, reporter: &mut Reporter, access:
 /// Tells the host if an access of which every byte is used reaches a guard.
 pub fn check(process: &mut Process, reporter: &mut Reporter, access: Access) {
     // An unwinder copies registers with `memcpy`.
-    let is_one_word = access.length == WORD && access.address.is_multiple_of(WORD);
+    let is_one_word =
+        access.length == cpu::word_size() && access.address.is_multiple_of(cpu::word_size());
     if let Some(found) = first_guard(process, access).filter(|_| !is_one_word) {
         report(process, reporter, access, found);
     }
@@ -93,5 +94,5 @@ fn report(
 ) {
     let event = CheckEvent::FrameOverrun as u32;
     let report = Report { event, object: guard as u64, offset: at as i64, ..Report::default() };
-    reporter.send(process, access, Some(at / WORD * WORD), report);
+    reporter.send(process, access, Some(at / cpu::word_size() * cpu::word_size()), report);
 }

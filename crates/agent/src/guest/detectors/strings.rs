@@ -23,7 +23,9 @@ impl Detectors {
             matches!(routine, Routine::CopyString | Routine::Append | Routine::BoundedAppend);
         let fills_global = fills_array && globals::size_at(first).is_some();
         if !fills_global
-            && ![first, second].iter().any(|it| HEAP_ARENA.contains(it) || frames.contains(it))
+            && ![first, second]
+                .iter()
+                .any(|it| arena(Arena::CheckedHeap).contains(it) || frames.contains(it))
         {
             return Ok(());
         }

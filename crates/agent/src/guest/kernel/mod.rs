@@ -23,7 +23,7 @@ mod windows;
 
 use crate::guest::detectors::Detectors;
 use crate::guest::detectors::access::Access;
-use crate::guest::linux::{InputSocket, RealFiles};
+use crate::guest::linux::{InputSocket, RealFile, RealFiles};
 use crate::guest::prelude::*;
 use crate::guest::process::{NewMapping, Process};
 use crate::guest::run::input::{self, BatchItem, Input};
@@ -69,6 +69,8 @@ struct Machine {
     input_path: List<u8, MAX_PATH>,
     /// A real descriptor of that, which answers for other files in memory too.
     input_descriptor: u32,
+    /// The program's file, if the real `/proc` would name another.
+    program: Option<RealFile>,
     /// Standard output and standard error.
     outputs: [Option<Stat>; 2],
     input_socket: InputSocket,
@@ -165,10 +167,10 @@ impl Kernel {
         let whole = (before + length + after).min(MAX_ARGUMENT_LENGTH as u64);
         let wanted = NewMapping { place: None, length: page_up(whole + 1), protection: READ_WRITE };
         let memory = &mut self.process.memory;
-        let (old, new) = (memory.read::<u64>(pointer)?, memory.map_zeroes(wanted)?);
+        let (old, new) = (memory.read_word(pointer)?, memory.map_zeroes(wanted)?);
         memory.copy_out(old, new, before)?;
         memory.copy_out(old + before, new + before + length, whole - before - length)?;
-        memory.write(pointer, new)?;
+        memory.write_word(pointer, new)?;
         self.copy_input(0, new + before, length)
     }
 

@@ -55,11 +55,11 @@ impl Kernel {
             }
         }
         for index in 0..Host.setup.timer_count as usize {
-            let TimerSetup { id, clock, signal, thread, value } = Host.setup.timers[index];
+            let TimerSetup { id, clock, signal, thread, value, setting } = Host.setup.timers[index];
             let clock = self.process.clock_id(&self.clock, clock as u64)?;
             let timer = Timer::stopped(TimerId::Posix(id), clock, signal);
             let timer = Timer { thread: thread.into(), value, ..timer };
-            self.adopt_timer(timer, sys::fetch(nr::TIMER_GETTIME, [id.into()])?, 1)?;
+            self.adopt_timer(timer, setting, 1)?;
             self.process.signals.next_timer = self.process.signals.next_timer.max(id + 1);
         }
         Ok(())

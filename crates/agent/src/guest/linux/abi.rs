@@ -13,7 +13,9 @@ macro_rules! constants {
     ($type:ty: $($name:ident = $value:expr),* $(,)?) => { $(pub const $name: $type = $value;)* };
 }
 
-pub use generated::{errno::*, nr};
+pub use errors::*;
+
+pub use crate::layout::nr;
 
 constants!(u8: PROT_NONE = 0, PROT_READ = 1, PROT_WRITE = 2, PROT_EXEC = 4, READ_WRITE = 3);
 constants!(u64:
@@ -93,10 +95,11 @@ pub const SYSCALL_LENGTH: u64 = 2;
 /// Where a program's half of the address space ends.
 pub const USER_END: u64 = (1 << 47) - PAGE;
 
-/// Every system call's number and every error, which `build.rs` takes from the `syscalls` crate.
+/// Every error, which `build.rs` takes from the `syscalls` crate.
 #[allow(dead_code)]
-mod generated {
-    include!(concat!(env!("OUT_DIR"), "/numbers.rs"));
+mod errors {
+    use super::Errno;
+    include!(concat!(env!("OUT_DIR"), "/errors.rs"));
 }
 
 /// A system call's arguments.

@@ -6,7 +6,7 @@
 
 use super::Process;
 use super::signals::{CRASH_SIGNALS, DEFAULT, DUMPING, FIRST_QUEUED, Queued, Signals, bit};
-use super::threads::{Attempt, CrashHandler, Thread, Threads, Wait};
+use super::threads::{Attempt, Thread, Threads, Wait};
 use super::timers::TimerId;
 use crate::guest::cpu::{Fault, Fuel, Next};
 use crate::guest::prelude::*;
@@ -188,9 +188,9 @@ impl Process {
             let ending = if is_crash || !is_first { Ending::Crashed } else { Ending::Killed };
             return Err(End(ending, signal));
         }
-        let frame = self.enter_handler(fault);
-        let Ok(frame) = frame else {
-            if let Err(Stop::Unsupported) = frame {
+        let entered = self.enter_handler(fault);
+        let Ok(handler) = entered else {
+            if let Err(Stop::Unsupported) = entered {
                 return Err(End::unmodelled(Unmodelled::SmallSignalStack));
             }
             if !is_crash && is_first {
@@ -199,7 +199,7 @@ impl Process {
             return Err(End(Ending::Crashed, SIGSEGV));
         };
         if is_crash && is_first {
-            self.thread().crash_handler = CrashHandler { frame, signal };
+            self.thread().crash_handler = handler;
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ mod descriptors;
 mod handlers;
 mod memory;
 mod others;
+mod segments;
 mod signals;
 mod start;
 mod threads;

@@ -41,6 +41,7 @@ impl Process {
 
         for given in &setup.threads[..setup.thread_count as usize] {
             let thread = Thread {
+                areas: given.areas,
                 clear_on_exit: given.clear_on_exit,
                 robust_list: given.robust_list,
                 pending: given.pending,
@@ -53,6 +54,7 @@ impl Process {
             self.common.last_id = self.common.last_id.max(given.id);
         }
         self.threads.current = setup.first_thread as usize;
+        Host.cpu.context = self.thread().context;
         // New ids must not be those of the program's other real processes.
         self.common.last_id += if self.is_alone { 0 } else { MAX_OTHER_IDS };
         self.adopt_queue()

@@ -60,6 +60,8 @@ pub enum Attempt {
 pub struct CrashHandler {
     /// The address of its signal frame; 0 if there is none.
     pub frame: u64,
+    /// Where that has room for a mark, which tells later whether it is still there.
+    pub mark: u64,
     pub signal: u32,
 }
 
@@ -67,6 +69,7 @@ pub struct CrashHandler {
 pub struct Thread {
     /// Stale while the thread runs.
     pub context: Context,
+    pub areas: ThreadAreas,
     pub id: u64,
     /// What a trace calls it. That changes when it starts another program.
     pub id_in_trace: u64,
@@ -99,6 +102,7 @@ impl Thread {
     pub fn new(context: Context, id: u64, name: [u8; 16], blocked: u64) -> Self {
         Self {
             context,
+            areas: ThreadAreas::default(),
             id,
             id_in_trace: id,
             name,

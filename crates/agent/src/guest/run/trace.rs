@@ -34,6 +34,7 @@ pub fn record_registers() {
 /// Gives a register of the running thread a value that does not come from the input.
 #[inline]
 pub fn set_register(index: usize, value: u64) {
+    let value = cpu::to_word(value);
     Host.cpu.context.general[index] = value;
     record(EventKind::Register, [index as u64, value, 0]);
 }

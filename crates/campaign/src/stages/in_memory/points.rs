@@ -5,7 +5,7 @@ use inscio_taint::{BufferArgument, Call, Data, MarkedByte, Storage};
 
 use crate::Mode;
 use crate::random::Random;
-use crate::stages::reach::{Reach, ReachedFunction};
+use crate::stages::reach::{LoadedCode, Reach, ReachedFunction};
 
 /// What the points need of a taint.
 pub(super) const TAINT: inscio_taint::Options<'static> =
@@ -15,8 +15,6 @@ pub(super) const TAINT: inscio_taint::Options<'static> =
 const INNER_POINTS: usize = 2;
 /// Every run pays for each slot.
 const MAX_SLOTS: usize = 64;
-/// Where the heap, the stack and libraries lie.
-const POINTERS: std::ops::Range<u64> = 1 << 44..1 << 47;
 
 /// A moment in a run, and the data to change there.
 pub(super) struct Point {
@@ -58,7 +56,7 @@ pub(super) fn of(
     }
     if mode != Mode::Restore {
         for call in choose_calls(calls().collect(), random) {
-            add(entry(call), Layout { slots: slots(&call.data), ..Layout::default() });
+            add(entry(call), Layout { slots: slots(&call.data, &reach.code), ..Layout::default() });
         }
         let inside = |address| reach.code.lies_in(address, function.entry);
         let marked = reach.taint.instructions.iter().filter(|marked| inside(marked.address()));
@@ -68,7 +66,7 @@ pub(super) fn of(
         for _ in 0..INNER_POINTS.min(readings.len()) {
             let (address, reading) = readings.swap_remove(random.below(readings.len()));
             let site = Site { address, occurrence: reading.occurrence };
-            add(site, Layout { slots: slots(&reading.data), ..Layout::default() });
+            add(site, Layout { slots: slots(&reading.data, &reach.code), ..Layout::default() });
         }
     }
     points
@@ -107,7 +105,8 @@ fn string_length(call: &Call, pointer: u8) -> Option<u32> {
 }
 
 /// The slots for `data`, without pointers that the input only moved: a random one always crashes.
-fn slots(data: &[Data]) -> Vec<Slot> {
+fn slots(data: &[Data], code: &LoadedCode) -> Vec<Slot> {
+    let (word, is_pointer) = (code.width.word_size() as usize, |bytes| is_pointer(bytes, code));
     let mut slots = Vec::new();
     for Data { storage, bytes } in data {
         let length = bytes.len() as u8;
@@ -119,13 +118,13 @@ fn slots(data: &[Data]) -> Vec<Slot> {
             Storage::Vector { index, offset } => slots.push(Slot::Vector { index, offset, length }),
             Storage::Memory(start) => {
                 let mut from = 0;
-                let words = (start.0.wrapping_neg() as usize % 8..bytes.len()).step_by(8);
+                let words = (start.0.wrapping_neg() as usize % word..bytes.len()).step_by(word);
                 for to in words.filter(|&at| is_pointer(&bytes[at..])).chain([bytes.len()]) {
                     if from < to {
                         let length = (to - from) as u32;
                         slots.push(Slot::Memory { address: start + from as u64, length });
                     }
-                    from = to + 8;
+                    from = to + word;
                 }
             }
         }
@@ -136,9 +135,9 @@ fn slots(data: &[Data]) -> Vec<Slot> {
 }
 
 /// Whether `bytes` start with a computed value that looks like an address.
-fn is_pointer(bytes: &[MarkedByte]) -> bool {
-    bytes.first_chunk::<8>().is_some_and(|word| {
-        let value = u64::from_le_bytes(word.map(|byte| byte.value));
-        POINTERS.contains(&value) && !word.iter().all(|byte| byte.is_copy)
+fn is_pointer(bytes: &[MarkedByte], code: &LoadedCode) -> bool {
+    bytes.get(..code.width.word_size() as usize).is_some_and(|word| {
+        let value = word.iter().rfold(0, |all, byte| all << 8 | u64::from(byte.value));
+        code.looks_like_address(value) && !word.iter().all(|byte| byte.is_copy)
     })
 }

@@ -4,6 +4,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 
 use iced_x86::{Code, ConditionCode, Encoder, IcedError, Instruction, MemoryOperand, Register};
+use inscio_address::Width;
 use inscio_agent::layout::{Cpu, ExitKind, SHARED, Shared};
 
 use crate::snapshot::zone::Zone;
@@ -14,6 +15,7 @@ pub const SPILL: [u64; 2] =
 pub const TARGET: u64 = CPU + offset_of!(Cpu, target) as u64;
 pub const FUEL: u64 = CPU + offset_of!(Cpu, fuel) as u64;
 pub const CURSOR: u64 = CPU + offset_of!(Cpu, cursor) as u64;
+pub const SELECTORS: u64 = CPU + offset_of!(Cpu, context.selectors) as u64;
 const SAVED_RAX: u64 = CPU + offset_of!(Cpu, context.general) as u64;
 const EXIT_ROUTINE: u64 = SHARED.start + offset_of!(Shared, exit_routine) as u64;
 
@@ -51,6 +53,8 @@ pub struct Skip(u64);
 
 pub struct Assembler {
     pub zone: Zone,
+    /// That of the program's code. What is written is always 64-bit code.
+    pub width: Width,
     encoder: Encoder,
     areas: [Range<u64>; 5],
     cursors: [u64; 5],
@@ -72,14 +76,14 @@ pub fn sum(base: Register, index: Register, scale: u32, displacement: i64) -> Me
 }
 
 impl Assembler {
-    pub fn new(zone: Zone, cache: Range<u64>) -> Self {
+    pub fn new(zone: Zone, cache: Range<u64>, width: Width) -> Self {
         let eighth = (cache.end - cache.start) / 8;
         // Where each area starts, in the order of `Area`.
         let edges = [0, 4 * eighth, 5 * eighth, 7 * eighth, 8 * eighth - MARGIN, 8 * eighth]
             .map(|edge| cache.start + edge);
         let areas = std::array::from_fn(|index| edges[index]..edges[index + 1]);
         let cursors = std::array::from_fn(|index| edges[index]);
-        Self { zone, encoder: Encoder::new(64), areas, cursors, area: Area::Hot }
+        Self { zone, width, encoder: Encoder::new(64), areas, cursors, area: Area::Hot }
     }
 
     pub fn is_nearly_full(&self) -> bool {
@@ -162,9 +166,55 @@ impl Assembler {
         });
     }
 
-    /// Takes a word off the stack.
+    /// Moves the stack pointer up by so many bytes.
+    pub fn raise_stack(&mut self, bytes: i64) {
+        let code = if self.width == Width::Bits32 { Code::Lea_r32_m } else { Code::Lea_r64_m };
+        self.emit(Instruction::with2(code, self.as_word(Register::RSP), at(Register::RSP, bytes)));
+    }
+
+    /// Takes one of the program's words off the stack.
     pub fn drop_word(&mut self) {
-        self.lea(Register::RSP, at(Register::RSP, 8));
+        self.raise_stack(self.width.word_size() as i64);
+    }
+
+    /// Takes off what a `call` of ours has pushed.
+    pub fn drop_own_return(&mut self) {
+        self.raise_stack(size_of::<u64>() as i64);
+    }
+
+    /// Pushes one of the program's words.
+    pub fn push_constant(&mut self, value: u64) {
+        if self.width == Width::Bits32 {
+            self.emit(Instruction::with2(
+                Code::Mov_rm32_imm32,
+                at(Register::RSP, -4),
+                value as u32,
+            ));
+            return self.raise_stack(-4);
+        }
+        let value = self.literal(value);
+        self.emit(Instruction::with1(Code::Push_rm64, value));
+    }
+
+    /// As much of a general register as the program has.
+    fn as_word(&self, register: Register) -> Register {
+        if self.width == Width::Bits32 { register.full_register32() } else { register }
+    }
+
+    /// Loads one of the program's words, zero-extended.
+    pub fn load_word(&mut self, register: Register, from: MemoryOperand) {
+        let code =
+            if self.width == Width::Bits32 { Code::Mov_r32_rm32 } else { Code::Mov_r64_rm64 };
+        self.emit(Instruction::with2(code, self.as_word(register), from));
+    }
+
+    /// Compares such a word with `value`, for which it may use `rcx`.
+    pub fn compare_word(&mut self, word: MemoryOperand, value: u64) {
+        if self.width == Width::Bits32 {
+            return self.emit(Instruction::with2(Code::Cmp_rm32_imm32, word, value as u32));
+        }
+        self.constant(Register::RCX, value);
+        self.emit(Instruction::with2(Code::Cmp_r64_rm64, Register::RCX, word));
     }
 
     /// Puts `value` where it is out of the way, and gives it as an operand.

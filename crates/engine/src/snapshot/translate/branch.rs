@@ -3,14 +3,15 @@
 //! Only these cannot simply be copied: their targets have to become places in the cache, while the
 //! addresses that the program can see stay its own. Probes and fuel go in with them.
 
-use iced_x86::{Code, ConditionCode, Instruction, OpKind, Register};
+use iced_x86::{Code, ConditionCode, Instruction, Register};
+use inscio_address::Width;
 use inscio_agent::layout::ExitKind;
 
-use super::Cache;
 use super::asm::{Area, SPILL, TARGET, at, cell};
-use super::code::{Decoded, Region};
+use super::code::{Decoded, Region, is_direct};
 use super::links::{CALLED, Landing, Table};
 use super::work::Work;
+use super::{Cache, Level, i386};
 use crate::edges::EdgeKind;
 use crate::snapshot::probes::Probes;
 
@@ -22,7 +23,7 @@ impl Cache {
     fn fuel_of(&mut self, branch: &Instruction) -> Option<u32> {
         const USUAL_INSTRUCTION: u64 = 4;
         const MAX_FUEL: u64 = 64;
-        let distance = branch.ip().checked_sub(branch.near_branch64())?;
+        let distance = branch.ip().checked_sub(branch.near_branch_target())?;
         let fuel = (distance / USUAL_INSTRUCTION + 1).min(MAX_FUEL);
         self.code.may_come_back(branch).then_some(fuel as u32)
     }
@@ -35,18 +36,21 @@ impl Cache {
     /// Goes to a direct branch's target.
     pub(super) fn follow(&mut self, branch: &Instruction) {
         match self.fuel_of(branch) {
-            Some(fuel) => self.go_for_fuel(branch.near_branch64(), fuel),
-            None => self.go_to(branch.near_branch64()),
+            Some(fuel) => self.go_for_fuel(branch.near_branch_target(), fuel),
+            None => self.go_to(branch.near_branch_target()),
         }
     }
 
     pub(super) fn conditional(&mut self, decoded: &Decoded, work: &mut Work<'_>) {
         let branch = &decoded.instruction;
-        let (target, can_change) = (branch.near_branch64(), work.region.can_change);
+        let (target, can_change) = (branch.near_branch_target(), work.region.can_change);
         let taken = self.probe_of((EdgeKind::Taken, branch.ip()), can_change, work.probes);
         let not_taken = self.probe_of((EdgeKind::NotTaken, branch.ip()), can_change, work.probes);
         if !branch.is_jcc_short_or_near() {
             // `loop` and `jrcxz` have only a short form, and no opposite.
+            if self.code.width == Width::Bits32 {
+                self.asm.bytes(&[i386::SHORT_ADDRESS]);
+            }
             let is_taken = self.asm.skip(&decoded.bytes()[..branch.len() - 1]);
             let is_not = self.asm.skip_always();
             self.asm.land(is_taken);
@@ -102,8 +106,8 @@ impl Cache {
         if let Some(target) = self.code.imported_by(jump) {
             self.asm.store(cell(SPILL[0]), Register::RAX);
             self.add_fault_point(jump, [Some(Register::RAX), None], work);
-            self.asm.constant(Register::RAX, jump.ip_rel_memory_address());
-            self.asm.load(Register::RAX, at(Register::RAX, 0));
+            self.asm.constant(Register::RAX, jump.memory_displacement64());
+            self.asm.load_word(Register::RAX, at(Register::RAX, 0));
             let usual = self.asm.literal(target);
             self.asm.emit(Instruction::with2(Code::Cmp_r64_rm64, Register::RAX, usual));
             self.asm.load(Register::RAX, cell(SPILL[0]));
@@ -121,12 +125,25 @@ impl Cache {
     /// lies behind it. The program's own return address is pushed first, and the function's entry
     /// for calls drops ours.
     pub(super) fn call(&mut self, call: &Instruction, work: &mut Work<'_>) {
-        let return_address = self.asm.literal(call.next_ip());
-        self.asm.emit(Instruction::with1(Code::Push_rm64, return_address));
+        let target = call.near_branch_target();
+        // Where no block and no trace tells of the function, its result is enough.
+        let is_seen = matches!(self.level, Level::Blocks | Level::Trace);
+        if let Some(register) = self.code.gives_return_address(target).filter(|_| !is_seen) {
+            return self.asm.emit(Instruction::with2(
+                Code::Mov_r32_imm32,
+                register,
+                call.next_ip() as u32,
+            ));
+        }
+        self.asm.push_constant(call.next_ip());
+        // Such a call has no return. It is another way for code to find out where it lies.
+        if target == call.next_ip() {
+            return;
+        }
         self.add_fault_point(call, [None; 2], work);
         self.fault_points.last_mut().into_iter().for_each(|point| point.has_pushed = true);
         let (links, asm) = self.links();
-        links.link(asm.call(), call.near_branch64() | CALLED, asm);
+        links.link(asm.call(), target | CALLED, asm);
         work.unit.landings.push(self.add_landing(Table::Returns, call.next_ip()));
     }
 
@@ -135,10 +152,10 @@ impl Cache {
     pub(super) fn add_call_entry(&mut self, address: u64) -> u64 {
         let (links, asm) = self.links();
         links.add_entry(address | CALLED, asm);
-        asm.drop_word();
+        asm.drop_own_return();
         let arrival = asm.here();
-        // A stub's jump takes fuel itself.
-        if !self.code.is_stub(address) {
+        // A stub's jump takes fuel itself, and a call that some levels leave out takes none in any.
+        if !self.code.is_stub(address) && self.code.gives_return_address(address).is_none() {
             self.take_fuel(address, USUAL_FUEL);
         }
         arrival
@@ -152,9 +169,8 @@ impl Cache {
 
         self.asm.switch(Area::Side);
         self.asm.aim(jump, self.asm.here());
-        self.asm.drop_word();
-        let return_address = self.asm.literal(call.next_ip());
-        self.asm.emit(Instruction::with1(Code::Push_rm64, return_address));
+        self.asm.drop_own_return();
+        self.asm.push_constant(call.next_ip());
         self.jump_through_table();
         self.asm.switch(Area::Hot);
     }
@@ -163,11 +179,11 @@ impl Cache {
     pub(super) fn return_(&mut self, instruction: &Instruction, work: &Work<'_>) {
         const RETURN: u8 = 0xc3;
         self.begin_look_up(instruction, work);
-        if instruction.code() == Code::Retnq_imm16 {
+        if instruction.op_count() > 0 {
             let above = at(Register::RSP, instruction.immediate16().into());
-            self.asm.load(Register::RCX, at(Register::RSP, 0));
-            self.asm.store(above, Register::RCX);
-            self.asm.lea(Register::RSP, above);
+            self.asm.load_word(Register::RCX, at(Register::RSP, 0));
+            self.asm.store_rcx(self.code.width.word_size() as usize, above);
+            self.asm.raise_stack(instruction.immediate16().into());
         }
         let (links, asm) = self.links();
         let landing = links.look_up(Table::Returns, asm);
@@ -198,7 +214,12 @@ impl Cache {
 
 /// How an instruction enters the agent, if it does: the kind, its detail, and whether it completes.
 pub fn exit_of(instruction: &Instruction) -> Option<(ExitKind, u32, bool)> {
-    use iced_x86::{FlowControl, Mnemonic};
+    use iced_x86::{CodeSize, FlowControl, Mnemonic};
+    if instruction.code_size() == CodeSize::Code32
+        && let exit @ Some(_) = i386::exit_of(instruction)
+    {
+        return exit;
+    }
     Some(match instruction.mnemonic() {
         // The processor may know it, so only a real run can tell.
         Mnemonic::INVALID => (ExitKind::Untranslatable, 0, false),
@@ -221,11 +242,12 @@ pub fn exit_of(instruction: &Instruction) -> Option<(ExitKind, u32, bool)> {
         _ => match (instruction.flow_control(), instruction.code()) {
             (FlowControl::Exception, _) => (ExitKind::Raise, libc::SIGILL as u32, false),
             (FlowControl::Next, _)
-            | (_, Code::Retnq | Code::Retnq_imm16 | Code::Jmp_rm64 | Code::Call_rm64) => {
+            | (_, Code::Retnq | Code::Retnq_imm16 | Code::Jmp_rm64 | Code::Call_rm64)
+            | (_, Code::Retnd | Code::Retnd_imm16 | Code::Jmp_rm32 | Code::Call_rm32) => {
                 return None;
             }
             (FlowControl::XbeginXabortXend, _) => (ExitKind::Untranslatable, 0, false),
-            _ if instruction.op0_kind() == OpKind::NearBranch64 => return None,
+            _ if is_direct(instruction) => return None,
             _ => (ExitKind::Untranslatable, 0, false),
         },
     })

@@ -4,15 +4,17 @@
 //! each access in the heap's arena whose two ends the shadow does not mark as valid.
 
 use std::mem::offset_of;
+use std::ops::Range;
 
 use iced_x86::{Code, FlowControl, IcedError, Instruction, MemoryOperand, Register};
+use inscio_address::Width;
 use inscio_agent::layout::{
-    BY_BIT, BY_FIRST_LANES, BY_LANES, Detector, ExitKind, HEAP_ARENA, HEAP_SHADOW, IN_LIBRARY,
+    Arena, BY_BIT, BY_FIRST_LANES, BY_LANES, Detector, ExitKind, HEAP_SHADOW, IN_LIBRARY,
     LANE_SHIFT, READS, SHARED, Shared, WRITES,
 };
 
 use super::Cache;
-use super::asm::{SPILL, at, cell, sum};
+use super::asm::{Assembler, SPILL, at, cell, sum};
 use super::work::{SPILLED, Work};
 use crate::heap::{Extent, Touch, touches};
 
@@ -55,7 +57,7 @@ impl Cache {
                 continue;
             }
             let detail = way_of(&touch) | place;
-            if touch.operand.base() != Register::RSP && self.has(Detector::Heap) {
+            if touch.operand.base().full_register() != Register::RSP && self.has(Detector::Heap) {
                 self.check_access(instruction, touch, detail, work);
             }
             let may_use_array = place == 0 && touch.extent == Extent::Whole;
@@ -89,17 +91,16 @@ impl Cache {
         let displacement = i64::from(operand.displacement() as i32);
         self.asm.spill();
         self.add_fault_point(instruction, SPILLED, work);
-        let asm = &mut self.asm;
+        let (asm, arena) = (&mut self.asm, self.code.arenas.get(Arena::CheckedHeap));
         asm.lea(Register::RAX, sum(operand.base(), operand.index(), operand.scale(), displacement));
         asm.store(cell(ADDRESS), Register::RAX);
-        asm.load_rcx(1, cell(ADDRESS + 5));
-        asm.lea(Register::RCX, at(Register::RCX, -((HEAP_ARENA.start >> 40) as i64)));
+        test_arena(asm, &arena);
         let is_in_arena = asm.skip_if_rcx_is_zero();
         let is_elsewhere = asm.skip_always();
         asm.land(is_in_arena);
         // A bit may lie far from its operand, whose shadow then tells nothing.
         let is_good = (!matches!(extent, Extent::Bit(_))).then(|| {
-            asm.constant(Register::RCX, HEAP_SHADOW.start - HEAP_ARENA.start);
+            asm.constant(Register::RCX, HEAP_SHADOW.start - arena.start);
             asm.lea(Register::RAX, MemoryOperand::with_base_index(Register::RAX, Register::RCX));
             // Each end's shadow is -1 if it is good.
             for (register, offset) in [(Register::RCX, 0), (Register::RAX, size as i64 - 1)] {
@@ -140,9 +141,14 @@ impl Cache {
         if displacement > MAX_OFFSET {
             parts
                 .push((sum(none, none, 1, displacement), sum(base, index, scale, size as i64 - 1)));
-        } else if ![none, RSP].contains(&base) && index != none && displacement < MAX_FIELD {
+        } else if [none, RSP].contains(&base.full_register()) || index == none {
+            return;
+        } else if displacement < MAX_FIELD {
             parts.push((at(base, 0), sum(none, index, scale, last)));
             parts.extend((scale == 1).then(|| (at(index, 0), at(base, last))));
+        } else if self.code.width == Width::Bits32 {
+            // Movable code has the address of its global table in the base.
+            parts.push((at(base, displacement), sum(none, index, scale, size as i64 - 1)));
         }
         for (start, offset) in parts {
             self.asm.spill();
@@ -186,11 +192,34 @@ impl Cache {
         self.asm.spill();
         self.add_fault_point(instruction, SPILLED, work);
         self.asm.constant(Register::RAX, instruction.ip());
-        self.asm.load(Register::RCX, at(Register::RSP, 0));
+        self.asm.load_word(Register::RCX, at(Register::RSP, 0));
         self.asm.store(cell(LAST_RETURN), Register::RAX);
         self.asm.store(cell(LAST_RETURN + 8), Register::RCX);
         self.asm.unspill();
     }
+}
+
+/// Leaves zero in `rcx` if the address, which is in `rax` and in its cell, lies in `arena`.
+fn test_arena(asm: &mut Assembler, arena: &Range<u64>) {
+    use Register::{ECX, RAX, RCX};
+    if asm.width == Width::Bits64 {
+        asm.load_rcx(1, cell(ADDRESS + 5));
+        return asm.lea(RCX, at(RCX, -((arena.start >> 40) as i64)));
+    }
+    // The offset is scaled until the arena's size is the first that has an upper half.
+    asm.emit(Instruction::with2(
+        Code::Lea_r32_m,
+        ECX,
+        at(RAX, (arena.start as i32).wrapping_neg().into()),
+    ));
+    let mut factor = (1 << 32) / (arena.end - arena.start).max(1);
+    while factor > 1 {
+        let scale = factor.min(8);
+        asm.lea(RCX, MemoryOperand { displ_size: 8, ..sum(Register::None, RCX, scale as u32, 0) });
+        factor /= scale;
+    }
+    asm.store(cell(SELECTOR), RCX);
+    asm.load_rcx(4, cell(SELECTOR + 4));
 }
 
 fn way_of(touch: &Touch) -> u32 {

@@ -6,12 +6,13 @@ use std::path::PathBuf;
 use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits,
 };
-use inscio_address::{Address, Module, ModuleMap};
-use inscio_agent::layout::PAGE;
+use inscio_address::{Address, Module, ModuleMap, Width};
+use inscio_agent::layout::{Arenas, PAGE};
 use inscio_process::{Memory, procfs};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::layers::Layers;
+use inscio_semantics::{global_operand, is_through_import};
 
 const MAX_INSTRUCTION: usize = 15;
 const ARITHMETIC_FLAGS: u32 = RflagsBits::OF
@@ -20,6 +21,16 @@ const ARITHMETIC_FLAGS: u32 = RflagsBits::OF
     | RflagsBits::AF
     | RflagsBits::CF
     | RflagsBits::PF;
+
+/// Whether it is a branch with its target in it, which is as wide as any address.
+pub(super) fn is_direct(instruction: &Instruction) -> bool {
+    matches!(instruction.op0_kind(), OpKind::NearBranch32 | OpKind::NearBranch64)
+}
+
+/// Whether it only marks a place that an indirect branch may go to.
+pub(super) fn is_landing_mark(instruction: &Instruction) -> bool {
+    matches!(instruction.mnemonic(), Mnemonic::Endbr32 | Mnemonic::Endbr64)
+}
 
 /// The executable memory that a translation may read.
 #[derive(Clone, Copy, Debug)]
@@ -48,6 +59,9 @@ pub struct Code {
     pub layers: Layers,
     /// That of the process whose code is wanted.
     pub(super) layer: usize,
+    /// The width of that.
+    pub width: Width,
+    pub(super) arenas: Arenas,
     /// Pages of code that cannot change, by their layer and address.
     pages: FxHashMap<(usize, u64), Box<[u8; PAGE as usize]>>,
     /// Code of files that some run has made writable.
@@ -55,9 +69,10 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn new(process: i32, memory: Memory, modules: ModuleMap) -> Self {
+    pub fn new(process: i32, memory: Memory, modules: ModuleMap, arenas: Arenas) -> Self {
+        let width = modules.width();
         let (layers, pages) = (Layers::new(modules), FxHashMap::default());
-        Self { process, memory, layers, layer: 0, pages, changing: Vec::new() }
+        Self { process, memory, layers, layer: 0, width, arenas, pages, changing: Vec::new() }
     }
 
     pub fn modules(&self) -> &ModuleMap {
@@ -132,7 +147,8 @@ impl Code {
             length += more;
         }
         let instruction =
-            Decoder::with_ip(64, &bytes[..length], address, DecoderOptions::NONE).decode();
+            Decoder::with_ip(self.width.bits(), &bytes[..length], address, DecoderOptions::NONE)
+                .decode();
         Decoded { instruction, bytes }
     }
 
@@ -147,7 +163,7 @@ impl Code {
     /// indirect jump on the way. Many branches back only join a rare path to the usual one.
     pub(super) fn may_come_back(&mut self, branch: &Instruction) -> bool {
         const MAX_LOOK_AHEAD: usize = 200;
-        let (mut waiting, mut seen) = (vec![branch.near_branch64()], FxHashSet::default());
+        let (mut waiting, mut seen) = (vec![branch.near_branch_target()], FxHashSet::default());
         while let Some(address) = waiting.pop() {
             if !seen.insert(address) {
                 continue;
@@ -155,9 +171,9 @@ impl Code {
             let is_open = address != branch.ip() && seen.len() <= MAX_LOOK_AHEAD;
             let Some(next) = self.constant_at(address).filter(|_| is_open) else { return true };
             match next.flow_control() {
-                FlowControl::UnconditionalBranch => waiting.push(next.near_branch64()),
+                FlowControl::UnconditionalBranch => waiting.push(next.near_branch_target()),
                 FlowControl::ConditionalBranch => {
-                    waiting.extend([next.near_branch64(), next.next_ip()])
+                    waiting.extend([next.near_branch_target(), next.next_ip()])
                 }
                 FlowControl::Return | FlowControl::IndirectBranch | FlowControl::IndirectCall => {}
                 _ if next.is_call_near() => {}
@@ -170,16 +186,34 @@ impl Code {
     /// Whether the function at `address` only jumps on through a pointer, as one in the PLT does.
     pub(super) fn is_stub(&mut self, address: u64) -> bool {
         match self.constant_at(address) {
-            Some(first) if first.mnemonic() == Mnemonic::Endbr64 => self.is_stub(first.next_ip()),
+            Some(first) if is_landing_mark(&first) => self.is_stub(first.next_ip()),
             first => first.is_some_and(|first| first.is_jmp_near_indirect()),
         }
     }
 
+    /// The register in which the function at `address` returns its own return address, if it does
+    /// nothing else. That is how 32-bit code finds out where it lies.
+    pub(super) fn gives_return_address(&mut self, address: u64) -> Option<Register> {
+        let load =
+            self.constant_at(address).filter(|it| it.code() == iced_x86::Code::Mov_r32_rm32)?;
+        let source = (
+            load.memory_base(),
+            load.memory_index(),
+            load.memory_displacement32(),
+            load.segment_prefix(),
+        );
+        let returns = self.constant_at(load.next_ip())?.code() == iced_x86::Code::Retnd;
+        (returns
+            && source == (Register::ESP, Register::None, 0, Register::None)
+            && load.op0_register() != Register::ESP)
+            .then(|| load.op0_register())
+    }
+
     /// The function that a jump through a global pointer leads to now, and likely always.
     pub(super) fn imported_by(&mut self, jump: &Instruction) -> Option<u64> {
-        let slot = jump.is_ip_rel_memory_operand().then(|| jump.ip_rel_memory_address())?;
+        let slot = global_operand(jump)?;
         self.constant_at(jump.ip())?;
-        let target = self.memory.read_u64(Address(slot)).ok()?;
+        let target = self.memory.read_word(Address(slot), self.width).ok()?;
         self.are_flags_dead(target).then_some(target)
     }
 
@@ -204,9 +238,11 @@ impl Code {
             address = match instruction.flow_control() {
                 FlowControl::Next => instruction.next_ip(),
                 FlowControl::IndirectCall => return true,
-                FlowControl::IndirectBranch => return instruction.is_ip_rel_memory_operand(),
-                _ if instruction.op0_kind() != OpKind::NearBranch64 => return false,
-                FlowControl::UnconditionalBranch | FlowControl::Call => instruction.near_branch64(),
+                FlowControl::IndirectBranch => return is_through_import(&instruction),
+                _ if !is_direct(&instruction) => return false,
+                FlowControl::UnconditionalBranch | FlowControl::Call => {
+                    instruction.near_branch_target()
+                }
                 _ => return false,
             };
             if !is_counted {

@@ -6,9 +6,7 @@
 use std::mem::offset_of;
 
 use iced_x86::Register::{EAX, ECX, RAX, RBP, RCX, RSP};
-use iced_x86::{
-    Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
-};
+use iced_x86::{Code, ConditionCode, Instruction, MemoryOperand, Mnemonic, OpAccess, Register};
 use inscio_agent::layout::{Detector, ExitKind, FRAME_SHADOW, Guard, SHARED, Shared};
 
 use super::Cache;
@@ -23,7 +21,8 @@ const PATH: u64 = SHARED.start + offset_of!(Shared, checks.path) as u64;
 const PATH_LEFT: u64 = SHARED.start + offset_of!(Shared, checks.path_left) as u64;
 const COMPARES_PATH: u64 = SHARED.start + offset_of!(Shared, checks.compares_path) as u64;
 
-const WORD: i64 = 8;
+/// The most bytes of a shadow that are loaded at once.
+const MAX_LOAD: usize = 8;
 
 impl Cache {
     /// Writes what goes in front of `instruction`, but for the checks of its accesses.
@@ -43,14 +42,16 @@ impl Cache {
             self.note_branch(instruction);
         }
         let guard = function.map_or(Guard::Absent, |it| it.guard_at(instruction.ip()));
+        let word = self.code.width.word_size() as i64;
         let (place, guard) = match instruction.mnemonic() {
             _ if !self.has(Detector::Stack) => return,
-            Mnemonic::Call if function.is_some() => (at(RSP, -WORD), Guard::ReturnAddress),
-            _ if guard == Guard::Canary => {
-                (at(instruction.memory_base(), instruction.memory_displacement64() as i64), guard)
-            }
-            _ if i64::from(instruction.stack_pointer_increment()) == -WORD => {
-                (at(RSP, -WORD), guard)
+            Mnemonic::Call if function.is_some() => (at(RSP, -word), Guard::ReturnAddress),
+            _ if guard == Guard::Canary => (
+                at(instruction.memory_base(), (instruction.memory_displacement32() as i32).into()),
+                guard,
+            ),
+            _ if i64::from(instruction.stack_pointer_increment()) == -word => {
+                (at(RSP, -word), guard)
             }
             _ => return,
         };
@@ -58,7 +59,7 @@ impl Cache {
         self.add_fault_point(instruction, SPILLED, work);
         self.find_shadow(place);
         self.asm.constant(RCX, u64::from_le_bytes([guard as u8; 8]));
-        self.asm.store(at(RAX, 0), RCX);
+        self.asm.store_rcx(word as usize, at(RAX, 0));
         self.asm.unspill();
     }
 
@@ -79,16 +80,15 @@ impl Cache {
     fn may_lower_stack(&mut self, instruction: &Instruction) -> bool {
         let is_needed =
             [Detector::Stack, Detector::Unset, Detector::Locals].iter().any(|&it| self.has(it));
-        let is_constant =
-            matches!(instruction.op1_kind(), OpKind::Immediate8to64 | OpKind::Immediate32to64);
+        let is_constant = instruction.try_immediate(1).is_ok();
         let raises = match instruction.mnemonic() {
-            Mnemonic::Add => is_constant && instruction.immediate(1).cast_signed() >= 0,
-            Mnemonic::Sub => is_constant && instruction.immediate(1).cast_signed() <= 0,
+            Mnemonic::Add => is_constant && instruction.immediate(1) as i32 >= 0,
+            Mnemonic::Sub => is_constant && instruction.immediate(1) as i32 <= 0,
             Mnemonic::Enter => return is_needed,
             _ => false,
         };
         is_needed
-            && instruction.op0_register() == RSP
+            && instruction.op0_register().full_register() == RSP
             && !raises
             && self.factory.info(instruction).op0_access() != OpAccess::Read
     }
@@ -108,7 +108,8 @@ impl Cache {
         detail: u32,
         work: &Work<'_>,
     ) {
-        let is_variable = (operand.base(), operand.index()) == (RBP, Register::None)
+        let is_variable = (operand.base().full_register(), operand.index())
+            == (RBP, Register::None)
             && function.is_some_and(|it| it.has_frame_pointer);
         // Code with no unwind table may well be such a search too.
         let may_search = !writes && function.is_none_or(|it| it.scans);
@@ -118,13 +119,13 @@ impl Cache {
         let (size, displacement) = (operand.memory_size().size(), operand.displacement() as i32);
         let place = sum(operand.base(), operand.index(), operand.scale(), displacement.into());
         // The bytes at both ends.
-        let width = 1 << size.min(WORD as usize).ilog2();
+        let width = 1 << size.min(MAX_LOAD).ilog2();
         self.asm.spill();
         self.add_fault_point(instruction, SPILLED, work);
         self.find_shadow(place);
         self.asm.load_rcx(width, at(RAX, 0));
         if size > width {
-            self.asm.load(RAX, at(RAX, size as i64 - WORD));
+            self.asm.load(RAX, at(RAX, (size - MAX_LOAD) as i64));
             self.asm.lea(RCX, MemoryOperand::with_base_index(RCX, RAX));
         }
         let is_clear = self.asm.skip_if_rcx_is_zero();

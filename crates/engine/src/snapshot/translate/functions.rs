@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use iced_x86::{Code as Form, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{CodeSize, Decoder, DecoderOptions, Instruction, Mnemonic, OpKind, Register};
 use inscio_address::Address;
 use inscio_agent::layout::Guard;
 
@@ -12,8 +12,8 @@ use super::Code;
 use super::arrays::{self, Arrays};
 use crate::Unwinder;
 
-/// Where the C library keeps the stack protector's secret, behind `fs`.
-const SECRET: u64 = 0x28;
+/// Where the C library keeps the stack protector's secret, in a 64-bit and in a 32-bit program.
+const SECRETS: [(Register, u64); 2] = [(Register::FS, 0x28), (Register::GS, 0x14)];
 /// The store of a canary follows the load of that within so many instructions.
 const MAX_CANARY_DISTANCE: usize = 8;
 
@@ -49,8 +49,7 @@ impl Function {
                     function.guards.push((it.ip(), Guard::SavedRegister));
                 }
                 Mnemonic::Mov
-                    if it.segment_prefix() == Register::FS
-                        && it.memory_displacement64() == SECRET =>
+                    if SECRETS.contains(&(it.segment_prefix(), it.memory_displacement64())) =>
                 {
                     let mut next = instructions[index + 1..].iter().take(MAX_CANARY_DISTANCE);
                     let store = next.find(|it| {
@@ -59,7 +58,7 @@ impl Function {
                             .any(|it| it.full_register() == first)
                     });
                     let is_to_frame = |it: &&Instruction| {
-                        it.code() == Form::Mov_rm64_r64
+                        (it.mnemonic(), it.op0_kind()) == (Mnemonic::Mov, OpKind::Memory)
                             && [Register::RSP, Register::RBP].contains(&it.memory_base())
                     };
                     function
@@ -94,6 +93,32 @@ impl Function {
     pub fn guard_at(&self, address: u64) -> Guard {
         self.guards.iter().find(|it| it.0 == address).map_or(Guard::Absent, |it| it.1)
     }
+}
+
+/// A 32-bit instruction with the registers and the signed numbers that it would have in 64-bit code,
+/// so that one analysis serves both. It may have no encoding any more.
+fn with_whole_registers(mut instruction: Instruction) -> Instruction {
+    if instruction.code_size() != CodeSize::Code32 {
+        return instruction;
+    }
+    let whole =
+        |register: Register| if register.is_gpr32() { register.full_register() } else { register };
+    for operand in 0..instruction.op_count() {
+        match instruction.op_kind(operand) {
+            OpKind::Register => {
+                instruction.set_op_register(operand, whole(instruction.op_register(operand)))
+            }
+            OpKind::Immediate32 => instruction.set_op_kind(operand, OpKind::Immediate32to64),
+            OpKind::Memory => {
+                instruction.set_memory_base(whole(instruction.memory_base()));
+                instruction.set_memory_index(whole(instruction.memory_index()));
+                instruction
+                    .set_memory_displacement64(instruction.memory_displacement32() as i32 as u64);
+            }
+            _ => {}
+        }
+    }
+    instruction
 }
 
 fn is_search(mnemonic: Mnemonic) -> bool {
@@ -131,8 +156,10 @@ impl Functions {
         let (start, end) = (extent.code.start, extent.code.end);
         let mut bytes = vec![0; end.checked_sub(start).filter(|&size| size <= MAX_SIZE)? as usize];
         code.memory.read(Address(start), &mut bytes).ok()?;
-        let instructions =
-            Vec::from_iter(Decoder::with_ip(64, &bytes, start, DecoderOptions::NONE));
+        let instructions = Decoder::with_ip(code.width.bits(), &bytes, start, DecoderOptions::NONE)
+            .into_iter()
+            .map(with_whole_registers)
+            .collect::<Vec<_>>();
         let function = Arc::new(Function { end, ..Function::new(&instructions, extent.pushes) });
         self.known.insert((code.layer, start), function.clone());
         Some(function)

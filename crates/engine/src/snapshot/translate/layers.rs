@@ -9,12 +9,12 @@ use std::hash::BuildHasher;
 use std::ops::Range;
 use std::path::PathBuf;
 
-use inscio_address::{Address, Module, ModuleMap};
-use inscio_agent::layout::{LIBRARY_ARENA, MAX_LAYERS};
+use inscio_address::{Address, Format, Module, ModuleMap, Width};
+use inscio_agent::layout::MAX_LAYERS;
 use rustc_hash::FxBuildHasher;
 
-/// Movable files start at multiples of this.
-const STRIDE: u64 = 256 << 20;
+/// At how many places in their arena movable files can start.
+const PLACES: u64 = 4096;
 
 /// The modules of each layer. There is always the first.
 #[derive(Clone, Debug)]
@@ -45,6 +45,7 @@ impl Layers {
         path: PathBuf,
         own: Range<u64>,
         is_fixed: bool,
+        arena: Range<u64>,
     ) -> Option<(Module, usize)> {
         let length = own.end.checked_sub(own.start)?;
         let is_it = |it: &&Module| it.path == path && it.range.end - it.range.start == length;
@@ -59,18 +60,20 @@ impl Layers {
             true => own.start,
             false => {
                 // By its name, so that all workers mostly agree, whatever their runs load first.
-                let count = (LIBRARY_ARENA.end - LIBRARY_ARENA.start) / STRIDE;
-                let first = FxBuildHasher.hash_one(&path) % count;
+                let (first, stride) =
+                    (FxBuildHasher.hash_one(&path) % PLACES, (arena.end - arena.start) / PLACES);
                 let mut starts =
-                    (first..count).chain(0..first).map(|it| LIBRARY_ARENA.start + it * STRIDE);
-                starts.find(|&it| {
-                    length <= LIBRARY_ARENA.end - it && !overlaps(&self.0[0], &at(it))
-                })?
+                    (first..PLACES).chain(0..first).map(|it| arena.start + it * stride);
+                starts.find(|&it| length <= arena.end - it && !overlaps(&self.0[0], &at(it)))?
             }
         };
         let is_wines = self.0[0].iter().any(|module| module.is_wines);
-        let module =
-            Module { is_wines, ..Module::new(path, start.wrapping_sub(own.start), at(start)) };
+        let format = if self.0[0].width() == Width::Bits32 { Format::Elf32 } else { Format::Elf };
+        let module = Module {
+            is_wines,
+            format,
+            ..Module::new(path, start.wrapping_sub(own.start), at(start))
+        };
         if self.0.iter().all(|layer| !overlaps(layer, &module.range)) {
             self.insert(&module);
             return Some((module, 0));

@@ -111,7 +111,7 @@ impl Links {
         asm.emit(Instruction::with1(Code::Jmp_rm64, landing));
         let misses = TABLES_OF_LEVEL.map(|table| {
             let miss = asm.here();
-            asm.load(Register::RCX, table.target());
+            asm.load_word(Register::RCX, table.target());
             asm.store(cell(TARGET), Register::RCX);
             table.finish(asm);
             let kind = match table {
@@ -163,13 +163,12 @@ impl Links {
         slot.copy_from_slice(&start.to_le_bytes());
         let is_last = self.permanent.is_some_and(|(_, misses)| misses[table as usize] == next);
         if are_flags_dead && is_last && table != Table::Resumptions {
-            asm.constant(Register::RCX, address);
-            asm.emit(Instruction::with2(Code::Cmp_r64_rm64, Register::RCX, table.target()));
+            asm.compare_word(table.target(), address);
             let is_other = asm.jump_if(ConditionCode::ne);
             asm.aim(is_other, next);
         } else {
             asm.store(cell(SPILL[0]), Register::RAX);
-            asm.load(Register::RCX, table.target());
+            asm.load_word(Register::RCX, table.target());
             asm.constant(Register::RAX, address.wrapping_neg());
             asm.lea(Register::RCX, MemoryOperand::with_base_index(Register::RCX, Register::RAX));
             asm.load(Register::RAX, cell(SPILL[0]));
@@ -238,7 +237,7 @@ impl Branches {
             if address & CALLED == 0 {
                 asm.exit(ExitKind::Untranslated, 0, address);
             } else {
-                asm.drop_word();
+                asm.drop_own_return();
                 asm.exit(ExitKind::UntranslatedCall, 0, address - CALLED);
             }
             asm.switch(area);

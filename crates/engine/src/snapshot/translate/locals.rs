@@ -64,7 +64,8 @@ impl Cache {
         } else if index == Register::None {
             return;
         }
-        let is_frame = base == RSP || function.arrays.as_ref().is_some_and(|it| it.base == base);
+        let whole = base.full_register();
+        let is_frame = whole == RSP || function.arrays.as_ref().is_some_and(|it| it.base == whole);
         // A small displacement belongs to the index, as in `array[i + 1]`, and a large one leads to a member.
         let member = if is_frame || displacement >= ARRAY_ALIGNMENT { displacement } else { 0 };
         let detail = detail | scale.max(size as u32) << LANE_SHIFT;

@@ -1,7 +1,8 @@
 //! The code cache: the program's code, copied with probes and linked to itself.
 //!
 //! The copy keeps the program's registers, flags, stack and red zone as they would be. Return
-//! addresses on the stack are the program's own, and indirect targets are looked up in a table.
+//! addresses on the stack are the program's own, and indirect targets are looked up in a table. The
+//! cache holds 64-bit code whatever the program's width; `i386` has what that takes for 32-bit code.
 
 mod arrays;
 mod asm;
@@ -11,6 +12,7 @@ mod checks;
 mod code;
 mod frames;
 mod functions;
+mod i386;
 mod layers;
 mod level;
 mod links;
@@ -25,7 +27,7 @@ use std::sync::Arc;
 
 use iced_x86::{InstructionInfoFactory, Register};
 use inscio_address::{Address, Location, Module};
-use inscio_agent::layout::{CACHE, ExitKind, MAX_LAYERS};
+use inscio_agent::layout::{Arena, CACHE, ExitKind, MAX_LAYERS};
 use inscio_trace::Block;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -112,7 +114,7 @@ impl Cache {
             exit_at: exit_at.map(|address| address.0),
             scope,
             windows: Entries::find(code.modules()),
-            asm: Assembler::new(zone, CACHE),
+            asm: Assembler::new(zone, CACHE, code.width),
             code,
             factory: InstructionInfoFactory::new(),
             level: Level::Edges,
@@ -170,7 +172,8 @@ impl Cache {
         let path = self.code.path_of(descriptor)?;
         let is_known =
             self.code.layers.all().iter().flat_map(|it| it.iter()).any(|it| it.path == path);
-        let (module, layer) = self.code.layers.place(path, own, is_fixed)?;
+        let (module, layer) =
+            self.code.layers.place(path, own, is_fixed, self.code.arenas.get(Arena::Libraries))?;
         let answer = module.range.start.0 + layer as u64;
         if !is_known && !self.routines.is_empty() {
             if layer == self.routines.len() {

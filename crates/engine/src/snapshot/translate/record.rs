@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use iced_x86::{Code, CodeSize, ConditionCode, Instruction, MemoryOperand, Mnemonic, Register};
-use inscio_address::Address;
+use inscio_address::{Address, Width};
 use inscio_agent::layout::{ComparisonRecord, ExitKind};
 use inscio_trace::{Access, Block, Output, Plan};
 
@@ -131,6 +131,14 @@ impl Cache {
             }
             let size = usize::from(access.loaded).min(8);
             let segment_prefix = based_segment(operand.segment());
+            // See `Assembler::operand_of`.
+            if self.code.width == Width::Bits32 && segment_prefix != Register::None {
+                self.asm.emit(Instruction::with2(
+                    Code::Movsxd_r64_rm32,
+                    Register::RCX,
+                    Register::ECX,
+                ));
+            }
             let part = MemoryOperand { segment_prefix, ..at(Register::RCX, start as i64) };
             self.asm.load_rcx(size, part);
             self.asm.store_rcx(size, at(Register::RAX, record.next_slot(size)));
@@ -229,11 +237,15 @@ impl Cache {
     }
 }
 
-/// Whether `instruction` may compare two integers. Compilers make a short `memcmp` of a `xor` for each word.
+/// Whether `instruction` may compare two integers. Compilers make a short `memcmp` of a `xor` for each word,
+/// and in 32-bit code also a comparison of 64 bits.
 fn is_comparison(instruction: &Instruction) -> bool {
     let first = instruction.op0_register();
     match instruction.mnemonic() {
-        Mnemonic::Cmp | Mnemonic::Sub => first != Register::RSP,
+        Mnemonic::Cmp | Mnemonic::Sub => first.full_register() != Register::RSP,
+        Mnemonic::Xor if instruction.code_size() == CodeSize::Code32 => {
+            first.is_gpr32() && first != instruction.op1_register()
+        }
         Mnemonic::Xor => {
             first.is_gpr64()
                 && first != instruction.op1_register()

@@ -7,11 +7,12 @@
 use iced_x86::{
     Code, FlowControl, Instruction, MemoryOperand, Mnemonic, OpAccess, OpKind, Register,
 };
+use inscio_address::Width;
 use inscio_agent::layout::{CACHE, ExitKind};
 
-use super::asm::{SPILL, at, cell, sum};
+use super::asm::{SPILL, at, cell};
 use super::branch::exit_of;
-use super::code::{Decoded, Region};
+use super::code::{Decoded, Region, is_landing_mark};
 use super::links::Unit;
 use super::work::{Work, based_segment, repeats_with_record};
 use super::{Cache, FaultPoint, Level};
@@ -158,11 +159,21 @@ impl Cache {
         let instruction = &decoded.instruction;
         if let Some((kind, detail, completes)) = exit_of(instruction) {
             let rip = if completes { instruction.next_ip() } else { instruction.ip() };
+            if kind == ExitKind::LoadSegment {
+                self.add_fault_point(instruction, [None; 2], work);
+                self.asm.take_selector(instruction);
+            }
             self.asm.exit(kind, detail, rip);
             return completes && kind != ExitKind::Raise;
         }
         if can_fault(instruction) {
             self.add_fault_point(instruction, [None; 2], work);
+        }
+        if instruction.has_rep_prefix()
+            && instruction.is_string_instruction()
+            && !repeats_with_record(instruction)
+        {
+            self.take_fuel_for_repeat(instruction.ip());
         }
         match instruction.flow_control() {
             FlowControl::ConditionalBranch => self.conditional(decoded, work),
@@ -171,19 +182,16 @@ impl Cache {
             FlowControl::UnconditionalBranch => self.follow(instruction),
             FlowControl::IndirectBranch => self.indirect_jump(instruction, work),
             FlowControl::Return => self.return_(instruction, work),
-            _ if matches!(instruction.mnemonic(), Mnemonic::Nop | Mnemonic::Endbr64) => {}
+            _ if instruction.mnemonic() == Mnemonic::Nop || is_landing_mark(instruction) => {}
+            _ if self.code.width == Width::Bits32 => {
+                if self.asm.translate_32_bit(decoded).is_err() {
+                    self.asm.exit(ExitKind::Untranslatable, 0, instruction.ip());
+                }
+            }
             _ if instruction.is_ip_rel_memory_operand() => self.relocate(instruction, work),
             // Threads take turns, so nothing can come between a load and its store.
             _ if decoded.bytes()[0] == LOCK => self.asm.bytes(&decoded.bytes()[1..]),
-            _ => {
-                if instruction.has_rep_prefix()
-                    && instruction.is_string_instruction()
-                    && !repeats_with_record(instruction)
-                {
-                    self.take_fuel_for_repeat(instruction.ip());
-                }
-                self.asm.bytes(decoded.bytes());
-            }
+            _ => self.asm.bytes(decoded.bytes()),
         }
         use FlowControl::{IndirectBranch, Return, UnconditionalBranch};
         !matches!(instruction.flow_control(), UnconditionalBranch | IndirectBranch | Return)
@@ -252,16 +260,13 @@ impl Cache {
                 });
             }
             OpKind::Memory => {
-                let mut operand = if instruction.is_ip_rel_memory_operand() {
+                let operand = if instruction.is_ip_rel_memory_operand() {
                     self.asm.constant(Register::RCX, instruction.ip_rel_memory_address());
-                    at(Register::RCX, 0)
+                    let segment_prefix = based_segment(instruction.memory_segment());
+                    MemoryOperand { segment_prefix, ..at(Register::RCX, 0) }
                 } else {
-                    let displacement = instruction.memory_displacement64() as i64;
-                    let (base, index) = (instruction.memory_base(), instruction.memory_index());
-                    let operand = sum(base, index, instruction.memory_index_scale(), displacement);
-                    MemoryOperand { displ_size: instruction.memory_displ_size(), ..operand }
+                    self.asm.operand_of(instruction)
                 };
-                operand.segment_prefix = based_segment(instruction.memory_segment());
                 self.asm.load_rcx(instruction.memory_size().size(), operand);
             }
             _ => self.asm.constant(Register::RCX, instruction.immediate(index)),

@@ -158,6 +158,8 @@ impl Rows<'_> {
                 .set_memory_displacement64(instruction.memory_displacement64().wrapping_sub(bias));
         } else if instruction.op0_kind() == OpKind::NearBranch64 {
             instruction.set_near_branch64(instruction.near_branch64().wrapping_sub(bias));
+        } else if instruction.op0_kind() == OpKind::NearBranch32 {
+            instruction.set_near_branch32(instruction.near_branch32().wrapping_sub(bias as u32));
         }
         let mut text = String::new();
         self.formatter.format(&instruction, &mut text);

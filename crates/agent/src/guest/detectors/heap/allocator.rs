@@ -4,7 +4,7 @@
 //! before the snapshot, those too large for the memory limit, and all once the budget is spent.
 
 use super::{Block, Heap, last_number, mark_valid, set_last_number, unmark};
-use crate::guest::cpu::Fuel;
+use crate::guest::cpu::{self, Fuel};
 use crate::guest::detectors::access::Access;
 use crate::guest::detectors::reports::Reporter;
 use crate::guest::detectors::unset;
@@ -38,10 +38,10 @@ impl Heap {
             Routine::Calloc if self.footprint > BUDGET => None,
             Routine::Calloc => self.add_block(process, first.saturating_mul(second), ALIGNMENT),
             Routine::Memalign => self.allocate(process, second, first),
-            Routine::PosixMemalign if second < 8 => None,
+            Routine::PosixMemalign if second < cpu::word_size() => None,
             Routine::PosixMemalign => self
                 .allocate(process, third, second)
-                .and_then(|block| process.memory.write(first, block).ok().map(|()| 0)),
+                .and_then(|block| process.memory.write_word(first, block).ok().map(|()| 0)),
             Routine::Realloc if first == 0 => self.allocate(process, second, ALIGNMENT),
             Routine::Realloc | Routine::Free if is_c_librarys(&process.memory, first) => None,
             Routine::Realloc => Some(self.reallocate(process, reporter, fuel, first, second)?),
@@ -51,7 +51,7 @@ impl Heap {
                 }
                 Some(0)
             }
-            _ => HEAP_ARENA.contains(&first).then(|| self.room_at(first)),
+            _ => arena(Arena::CheckedHeap).contains(&first).then(|| self.room_at(first)),
         })
     }
 
@@ -77,7 +77,7 @@ impl Heap {
             && alignment <= LARGE;
         let start = is_possible.then(|| self.top.next_multiple_of(alignment.max(ALIGNMENT)))?;
         let top = start + size + HEAP_GAP + MAX_EXTRA_GAP.min(size / 2);
-        if top + PAGE >= HEAP_ARENA.end {
+        if top + PAGE >= arena(Arena::CheckedHeap).end {
             return None;
         }
         let number = last_number() + 1;
@@ -97,7 +97,7 @@ impl Heap {
         reporter: &mut Reporter,
         pointer: u64,
     ) -> Option<usize> {
-        let index = self.nearest(pointer).filter(|_| HEAP_ARENA.contains(&pointer));
+        let index = self.nearest(pointer).filter(|_| arena(Arena::CheckedHeap).contains(&pointer));
         let event = match index.map(|index| self.blocks[index]) {
             Some(block) if block.start == pointer && !block.is_freed => return index,
             Some(block) if block.start == pointer => CheckEvent::DoubleFree,
@@ -157,7 +157,7 @@ impl Heap {
 
 /// Whether `pointer` is null, or may be a block that the C library has made.
 fn is_c_librarys(memory: &Memory, pointer: u64) -> bool {
-    !HEAP_ARENA.contains(&pointer)
+    !arena(Arena::CheckedHeap).contains(&pointer)
         && pointer.is_multiple_of(MIN_ALIGNMENT)
         && !memory.bounds.stack().contains(&pointer)
         && memory.regions.at(pointer).is_none_or(|region| !region.has_file)

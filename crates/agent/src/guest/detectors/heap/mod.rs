@@ -10,13 +10,15 @@ use core::sync::atomic::{AtomicU32, Ordering};
 
 use super::access::Access;
 use super::reports::Reporter;
+use crate::guest::cpu;
 use crate::guest::prelude::*;
 use crate::guest::process::{Memory, Process};
 
-/// Blocks start in the arena's middle, so that a wild index of either sign stays within it.
-const FIRST_BLOCK: u64 = HEAP_ARENA.start.midpoint(HEAP_ARENA.end);
 /// An access in a gap counts against the block above only this close to it.
 const UNDERFLOW_REACH: u64 = 24;
+
+/// How far from all blocks an access of a 32-bit program still counts as having missed one.
+const MAX_32_BIT_MISS: u64 = 1 << 20;
 
 const MAX_FREED: usize = 4096;
 
@@ -35,6 +37,12 @@ impl Block {
     fn end(self) -> u64 {
         self.start + self.size
     }
+}
+
+/// Blocks start in the arena's middle, so that a wild index of either sign stays within it.
+fn first_block() -> u64 {
+    let arena = arena(Arena::CheckedHeap);
+    arena.start.midpoint(arena.end)
 }
 
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);
@@ -64,14 +72,14 @@ pub struct Heap {
 
 impl Heap {
     pub fn reserve(memory: &mut Memory) -> Result {
-        memory.add_agents_own(HEAP_ARENA, PROT_NONE, false)?;
+        memory.add_agents_own(arena(Arena::CheckedHeap), PROT_NONE, false)?;
         // Looking up a wild address then adds no page to the hot set.
         memory.add_agents_own(HEAP_SHADOW, PROT_READ, false)
     }
 
     pub fn reset(&mut self) {
         self.blocks.truncate(self.kept.1);
-        (self.first, self.top, self.footprint) = (self.blocks.len(), FIRST_BLOCK, 0);
+        (self.first, self.top, self.footprint) = (self.blocks.len(), first_block(), 0);
     }
 
     pub fn become_copy_of(&mut self, parent: &Self) {
@@ -136,7 +144,7 @@ impl Heap {
 
     /// How many bytes from `address` on may be used.
     pub fn room_at(&self, address: u64) -> u64 {
-        if !HEAP_ARENA.contains(&address) {
+        if !arena(Arena::CheckedHeap).contains(&address) {
             return u64::MAX;
         }
         let block = self.below(address).map(|index| self.blocks[index]);
@@ -185,6 +193,11 @@ impl Heap {
         if length <= room {
             return Ok(());
         }
+        // Any wild 32-bit address may lie in the arena. Only one near the blocks tells of them.
+        let reach = first_block() - MAX_32_BIT_MISS..self.top + MAX_32_BIT_MISS;
+        if cpu::is_32_bit() && !reach.contains(&address) {
+            return Err(End::FINISHED);
+        }
         let (bad, index) = (address + room, self.nearest(address));
         let event = match index.map(|index| self.blocks[index]) {
             Some(block) if block.is_freed && bad < block.end() + UNDERFLOW_REACH => {
@@ -195,7 +208,7 @@ impl Heap {
         };
         self.report(process, reporter, event, Access { address: bad, ..access }, index);
         let is_near =
-            address >= FIRST_BLOCK - PAGE && address.saturating_add(length) < self.top + PAGE;
+            address >= first_block() - PAGE && address.saturating_add(length) < self.top + PAGE;
         if is_near { Ok(()) } else { Err(End::FINISHED) }
     }
 
@@ -240,7 +253,7 @@ fn enabled_lanes(whole: Access, mask: u64, detail: u32) -> impl Iterator<Item = 
 }
 
 fn shadow(address: u64) -> u64 {
-    address - HEAP_ARENA.start + HEAP_SHADOW.start
+    address - arena(Arena::CheckedHeap).start + HEAP_SHADOW.start
 }
 
 /// Lets translated code use these bytes of a block without asking.

@@ -39,7 +39,8 @@ struct NewTask {
     id_for_child: u64,
     /// Where the parent gets a pidfd.
     descriptor: u64,
-    fs_base: u64,
+    /// The base of `fs`, or in a 32-bit program the address of a `user_desc`.
+    variables: u64,
 }
 
 impl NewTask {
@@ -62,7 +63,7 @@ impl Kernel {
                 id_for_parent: third,
                 id_for_child: fourth,
                 descriptor: third,
-                fs_base: fifth,
+                variables: fifth,
             }),
             nr::CLONE3 => self.read_task(first, second),
             _ => return None,
@@ -74,7 +75,7 @@ impl Kernel {
     fn read_task(&mut self, pointer: u64, length: u64) -> Result<NewTask> {
         let memory = &mut self.process.memory;
         let given: [u64; 8] = memory.read(pointer).map_err(Stop::unless_error)?;
-        let [flags, descriptor, id_for_child, id_for_parent, exit_signal, base, size, fs_base] =
+        let [flags, descriptor, id_for_child, id_for_parent, exit_signal, base, size, variables] =
             given;
         let known = size_of_val(&given) as u64;
         let rest = memory.bytes(pointer + known, length.wrapping_sub(known));
@@ -84,7 +85,15 @@ impl Kernel {
         unsupported_if(flags & (THREAD | SAME_PARENT) != 0 && exit_signal != 0)?;
         unsupported_if((base == 0) != (size == 0))?;
         let stack = base.wrapping_add(size);
-        Ok(NewTask { flags, exit_signal, stack, id_for_parent, id_for_child, descriptor, fs_base })
+        Ok(NewTask {
+            flags,
+            exit_signal,
+            stack,
+            id_for_parent,
+            id_for_child,
+            descriptor,
+            variables,
+        })
     }
 
     fn start_task(&mut self, new: &NewTask) -> Reply {
@@ -95,21 +104,27 @@ impl Kernel {
         unsupported_if(new.flags & NAMESPACES != 0 && who.has(Capability::Administer))?;
         // Root, and whoever has capabilities, may be exempt from the limit.
         fail_if(limit <= 1 && who.effective == 0 && who.user.real != 0, EAGAIN)?;
-        unsupported_if(limit < MIN_THREAD_LIMIT || new.has(SET_TLS) && new.fs_base >= USER_END)?;
+        unsupported_if(limit < MIN_THREAD_LIMIT || new.has(SET_TLS) && new.variables >= USER_END)?;
 
         let id = self.process.common.last_id + 1;
         let mut context = cpu::context();
         context.general[reg::RAX] = 0;
-        (context.general[reg::RCX], context.general[reg::R11]) = (context.rip, context.flags);
+        if !cpu::is_32_bit() {
+            (context.general[reg::RCX], context.general[reg::R11]) = (context.rip, context.flags);
+        }
         if new.stack != 0 {
             context.general[reg::RSP] = new.stack;
         }
-        if new.has(SET_TLS) {
-            context.fs_base = new.fs_base;
+        let &mut Thread { name, blocked, mut areas, .. } = self.process.thread();
+        if new.has(SET_TLS) && cpu::is_32_bit() {
+            self.process
+                .set_area(&mut context, &mut areas, new.variables)
+                .map_err(Stop::unless_error)?;
+        } else if new.has(SET_TLS) {
+            context.fs_base = new.variables;
         }
-        let &mut Thread { name, blocked, .. } = self.process.thread();
         let clear_on_exit = if new.has(CHILD_CLEAR_ID) { new.id_for_child } else { 0 };
-        let thread = Thread { clear_on_exit, ..Thread::new(context, id, name, blocked) };
+        let thread = Thread { clear_on_exit, areas, ..Thread::new(context, id, name, blocked) };
         if new.has(THREAD) {
             self.start_thread(new, thread)
         } else {

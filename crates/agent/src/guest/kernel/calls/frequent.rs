@@ -2,6 +2,7 @@
 //! input file, and writing output that nobody keeps. Each gives what its family would give, and
 //! returns `None` for anything out of the ordinary, which the family then deals with.
 
+use super::open::implied_flags;
 use super::transfer::BYTES_PER_FUEL;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{Backing, FileId, INPUT, Location, Object, OpenFile};
@@ -21,7 +22,9 @@ impl Kernel {
                 self.read_input_file(first, second, third)
             }
             nr::WRITE if third < MAX_USUAL_SIZE => self.drop_output(first, second, third),
-            nr::OPENAT if third as u32 & !O_CLOEXEC == 0 => self.open_input(second, third as u32),
+            nr::OPENAT if third as u32 & !(O_CLOEXEC | O_LARGEFILE) == 0 => {
+                self.open_input(second, third as u32)
+            }
             nr::FSTAT => self.stat_open_file(first, second),
             nr::NEWFSTATAT
                 if fourth == AT_EMPTY_PATH && self.process.memory.read::<u8>(second).ok()? == 0 =>
@@ -41,7 +44,7 @@ impl Kernel {
             && self.process.memory.c_string(path).ok()? == &*self.machine.input_path;
         let node = self.files.node(INPUT);
         let location = Some(Location { file: FileId::Node(INPUT), place: node.place });
-        let file = OpenFile::new(Object::Node(INPUT), node.real, flags | O_LARGEFILE);
+        let file = OpenFile::new(Object::Node(INPUT), node.real, flags | implied_flags());
         is_usual.then(|| self.add_file(OpenFile { location, ..file }))
     }
 

@@ -85,7 +85,7 @@ impl Process {
             }
             // A real file may have another address too, and a real process may wait there.
             Some(Region { has_file: false, .. })
-                if self.is_alone || SHARED_ARENA.contains(&address) =>
+                if self.is_alone || arena(Arena::Shared).contains(&address) =>
             {
                 shared(address)
             }

@@ -17,9 +17,9 @@ impl Kernel {
             if index == threads.current || !is_in_call || thread.held_file.is_some() {
                 continue;
             }
-            let [first, second, third, ..] =
-                reg::CALL_ARGUMENTS.map(|it| thread.context.general[it] as u32 == number as u32);
-            match thread.context.general[reg::RAX] {
+            let call = self.process.memory.system_call(&thread.context);
+            let [first, second, third, ..] = call.arguments.map(|it| it as u32 == number as u32);
+            match call.number {
                 nr::READ
                 | nr::READV
                 | nr::PREADV2
@@ -55,7 +55,7 @@ impl Kernel {
 
     /// Makes the running thread's call again, on the `file` that it holds.
     pub(super) fn perform_on_held(&mut self, file: u16) -> Result<Caller> {
-        let number = Host.cpu.context.general[reg::RDI] as u32;
+        let number = self.process.memory.system_call(&Host.cpu.context).arguments[0] as u32;
         let present = self.process.descriptors.get(number.into()).ok().copied();
         self.process
             .descriptors

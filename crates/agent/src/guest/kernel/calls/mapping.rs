@@ -1,5 +1,6 @@
 //! Calls that map, unmap and protect memory, and `sysinfo`, which tells how much there is.
 
+use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{Object, OpenFile};
 use crate::guest::prelude::*;
@@ -22,7 +23,7 @@ const MIN_ADDRESS: u64 = 64 << 10;
 pub fn pages(address: u64, length: u64) -> Result<Range<u64>> {
     fail_if(!address.is_multiple_of(PAGE), EINVAL)?;
     // Each call has an error of its own for a range that is out of bounds.
-    let end = address.checked_add(page_up(length)).filter(|&end| end <= USER_END);
+    let end = address.checked_add(page_up(length)).filter(|&end| end <= cpu::user_end());
     Ok(address..end.ok_or(Stop::Unsupported)?)
 }
 
@@ -38,9 +39,24 @@ impl Kernel {
                 pages(address, length).and_then(|range| self.change_protection(range, third as u8))
             }
             nr::MREMAP => self.remap(arguments),
-            nr::SYSINFO => self.process.memory.write(address, self.machine.info).map(|()| 0),
+            nr::SYSINFO => {
+                let info = self.system_info();
+                self.process.memory.write(address, info).map(|()| 0)
+            }
             _ => return None,
         })
+    }
+
+    /// For a 32-bit program, amounts that do not fit its words are counted in pages.
+    fn system_info(&self) -> [u64; 14] {
+        const MEMORY_AND_SWAP: Range<usize> = 4..10;
+        const UNIT: usize = 13;
+        let mut info = self.machine.info;
+        if info[MEMORY_AND_SWAP].iter().any(|&amount| amount != cpu::to_word(amount)) {
+            info[MEMORY_AND_SWAP].iter_mut().for_each(|amount| *amount /= PAGE);
+            info[UNIT] = PAGE;
+        }
+        info
     }
 
     fn map(&mut self, arguments: Arguments) -> Reply {
@@ -50,7 +66,7 @@ impl Kernel {
         fail_if(!offset.is_multiple_of(PAGE), EINVAL)?;
         let file = (flags & MAP_ANONYMOUS == 0).then(|| self.file(descriptor)).transpose()?;
         fail_if(length == 0, EINVAL)?;
-        fail_if(length > USER_END, ENOMEM)?;
+        fail_if(length > USER_END || !is_fixed && length > Host.setup.max_gap, ENOMEM)?;
         unsupported_if(flags & !KNOWN_FLAGS != 0 || flags & SHARING == 0)?;
         unsupported_if(
             flags & SHARING == SHARING && (file.is_none() || flags & MAP_FIXED_NOREPLACE != 0),
@@ -162,7 +178,7 @@ impl Kernel {
         let (current, bounds) = (memory.usage.program_break, *memory.bounds);
         let (old_end, new_end) = (page_up(current), page_up(wanted));
         let added = new_end.saturating_sub(old_end);
-        if wanted < bounds.lowest_break || added > memory.max_mapping || new_end > USER_END {
+        if wanted < bounds.lowest_break || added > memory.max_mapping || new_end > cpu::user_end() {
             return Ok(current);
         } else if new_end < old_end {
             memory.shrink_heap(new_end..old_end)?;
@@ -250,7 +266,7 @@ impl Kernel {
             self.charge(added)?;
         }
         let memory = &mut self.process.memory;
-        let has_room = ANONYMOUS_ARENA.contains(&address)
+        let has_room = arena(Arena::Anonymous).contains(&address)
             && memory.is_vacant(old.end..address + length + PAGE);
         let stays = place.is_none() && has_room;
         unsupported_if(!stays && flags & MAY_MOVE == 0)?;

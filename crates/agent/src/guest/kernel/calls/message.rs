@@ -1,13 +1,12 @@
 //! Calls that send and receive on a socket with flags, addresses and control messages.
 
-use core::mem::offset_of;
-
 use super::transfer::ADDRESSED;
+use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{MAX_PASSED_FILES, Object, OpenFile, Received};
 use crate::guest::linux::SocketAddress;
 use crate::guest::prelude::*;
-use crate::guest::process::{Buffers, Descriptor};
+use crate::guest::process::{Buffers, Descriptor, Memory};
 
 /// The flags of `recvmsg` and its kin that are modelled.
 const RECEIVING_FLAGS: u64 =
@@ -19,13 +18,16 @@ const MSG_MORE: u64 = 0x8000;
 const MSG_WAITFORONE: u64 = 0x1_0000;
 const MSG_CMSG_CLOEXEC: u64 = 0x4000_0000;
 
-/// The size of `struct cmsghdr`, and its level and type for passed descriptors.
-const CONTROL_HEADER: u64 = 16;
+/// The level and the type of a control message that passes descriptors.
 const RIGHTS: u64 = 1 << 32 | SOCKET_LEVEL as u64;
 
-/// `struct msghdr`.
+/// The size of `struct cmsghdr`: a word for the message's size, and then its level and type.
+fn control_header() -> u64 {
+    cpu::word_size() + 8
+}
+
+/// The first members of `struct msghdr`, which each take a word.
 #[derive(Clone, Copy)]
-#[repr(C)]
 struct MessageHeader {
     name: u64,
     name_length: u64,
@@ -33,11 +35,21 @@ struct MessageHeader {
     buffer_count: u64,
     control: u64,
     control_length: u64,
-    flags: u64,
 }
 
-// SAFETY: it is a C structure of integers, with no padding.
-unsafe impl Pod for MessageHeader {}
+impl MessageHeader {
+    /// The places of the words that the kernel writes. The last follows it in `struct mmsghdr`.
+    const NAME_LENGTH: u64 = 1;
+    const CONTROL_LENGTH: u64 = 5;
+    const FLAGS: u64 = 6;
+    const LENGTH: u64 = 7;
+
+    fn read(memory: &mut Memory, pointer: u64) -> Result<Self> {
+        let [name, name_length, buffers, buffer_count, control, control_length, _] =
+            memory.read_words(pointer)?;
+        Ok(Self { name, name_length, buffers, buffer_count, control, control_length })
+    }
+}
 
 impl Kernel {
     pub fn message_call(&mut self, number: u64, arguments: Arguments) -> Served {
@@ -85,9 +97,9 @@ impl Kernel {
     }
 
     fn receive_message(&mut self, [socket, pointer, flags, ..]: Arguments) -> Reply {
-        let field = |offset: usize| pointer + offset as u64;
+        let field = |place: u64| pointer + place * cpu::word_size();
         let (file, flags) = (self.file(socket)?, known_flags(flags, RECEIVING_FLAGS)?);
-        let message: MessageHeader = self.process.memory.read(pointer)?;
+        let message = MessageHeader::read(&mut self.process.memory, pointer)?;
         unsupported_if(
             file.object.is_input_socket() && self.machine.input_socket.has_other_control_messages,
         )?;
@@ -96,7 +108,7 @@ impl Kernel {
             Buffers::Many(message.buffers, message.buffer_count),
             flags,
         )?;
-        self.write_sender(file, message.name, field(offset_of!(MessageHeader, name_length)))?;
+        self.write_sender(file, message.name, field(MessageHeader::NAME_LENGTH))?;
         let control = match file.object {
             Object::Pair { from, .. } if passed > 0 => {
                 self.give_passed(from, passed, &message, flags)
@@ -108,10 +120,8 @@ impl Kernel {
         let result = flags & MSG_CMSG_CLOEXEC
             | if length < whole { MSG_TRUNC } else { 0 }
             | if is_complete { 0 } else { MSG_CTRUNC };
-        self.process
-            .memory
-            .write(field(offset_of!(MessageHeader, control_length)), control_length)?;
-        self.process.memory.write(field(offset_of!(MessageHeader, flags)), result as u32)?;
+        self.process.memory.write_word(field(MessageHeader::CONTROL_LENGTH), control_length)?;
+        self.process.memory.write(field(MessageHeader::FLAGS), result as u32)?;
         Ok(if flags & MSG_TRUNC != 0 { whole } else { length })
     }
 
@@ -119,6 +129,7 @@ impl Kernel {
     /// size, and whether it had room.
     fn give_destination(&mut self, message: &MessageHeader) -> Result<(u64, bool)> {
         let (words, size) = self.machine.input_socket.destination_message().unwrap_or_default();
+        unsupported_if(size > 0 && cpu::is_32_bit())?;
         if message.control_length < size {
             return unsupported_if(message.control_length > 0).map(|()| (0, false));
         }
@@ -137,7 +148,7 @@ impl Kernel {
         flags: u64,
     ) -> Result<(u64, bool)> {
         let room = if message.control == 0 { 0 } else { message.control_length };
-        let mut end = CONTROL_HEADER;
+        let mut end = control_header();
         for _ in 0..count {
             let file = self.files.take_passed(node).ok_or(Stop::Unsupported)?;
             if end + 4 <= room {
@@ -149,11 +160,15 @@ impl Kernel {
             }
             self.release_file(file)?;
         }
-        if end == CONTROL_HEADER {
+        if end == control_header() {
             return Ok((0, false));
         }
-        self.process.memory.write(message.control, [end, RIGHTS])?;
-        Ok((end.next_multiple_of(8).min(room), end == CONTROL_HEADER + 4 * u64::from(count)))
+        self.process.memory.write_word(message.control, end)?;
+        self.process.memory.write(message.control + cpu::word_size(), RIGHTS)?;
+        Ok((
+            end.next_multiple_of(cpu::word_size()).min(room),
+            end == control_header() + 4 * u64::from(count),
+        ))
     }
 
     /// Checks the flags and the destination of a call that sends.
@@ -181,7 +196,7 @@ impl Kernel {
     }
 
     fn send_message(&mut self, [socket, pointer, flags, ..]: Arguments) -> Reply {
-        let message: MessageHeader = self.process.memory.read(pointer)?;
+        let message = MessageHeader::read(&mut self.process.memory, pointer)?;
         let to = if message.name_length as u32 == 0 { 0 } else { message.name };
         let (file, flags) =
             (self.file(socket)?, self.sending_flags(socket, flags, to, message.name_length)?);
@@ -193,7 +208,9 @@ impl Kernel {
         } else if message.control_length != 0 {
             // A server may say which of its addresses to answer from; nothing else is modelled.
             let header = self.process.memory.read(message.control).map_err(Stop::unless_error)?;
-            unsupported_if(file.object != Object::Datagrams || flags & ADDRESSED == 0)?;
+            unsupported_if(
+                file.object != Object::Datagrams || flags & ADDRESSED == 0 || cpu::is_32_bit(),
+            )?;
             unsupported_if(
                 !self.machine.input_socket.is_source_message(header, message.control_length),
             )?;
@@ -207,17 +224,20 @@ impl Kernel {
         if message.control_length == 0 {
             return Ok(files);
         }
-        let [size, kind] =
-            self.process.memory.read::<[u64; 2]>(message.control).map_err(Stop::unless_error)?;
-        let is_whole = (CONTROL_HEADER..=message.control_length).contains(&size);
+        let memory = &mut self.process.memory;
+        let size = memory.read_word(message.control).map_err(Stop::unless_error)?;
+        let kind: u64 =
+            memory.read(message.control + cpu::word_size()).map_err(Stop::unless_error)?;
+        let is_whole = (control_header()..=message.control_length).contains(&size);
         unsupported_if(
             !is_whole
                 || kind != RIGHTS
-                || message.control_length >= size.next_multiple_of(8) + CONTROL_HEADER,
+                || message.control_length
+                    >= size.next_multiple_of(cpu::word_size()) + control_header(),
         )?;
-        for index in 0..(size - CONTROL_HEADER) / 4 {
+        for index in 0..(size - control_header()) / 4 {
             let number =
-                self.process.memory.read::<u32>(message.control + CONTROL_HEADER + 4 * index)?;
+                self.process.memory.read::<u32>(message.control + control_header() + 4 * index)?;
             files.push(self.process.descriptors.get(number.into())?.file)?;
         }
         Ok(files)
@@ -250,16 +270,14 @@ impl Kernel {
         transfer: fn(&mut Kernel, Arguments) -> Reply,
     ) -> Reply {
         const MAX_MESSAGES: u64 = 1024;
-        /// The size of `struct mmsghdr`.
-        const STRIDE: u64 = 64;
-        const LENGTH_OFFSET: u64 = size_of::<MessageHeader>() as u64;
+        let length_at = MessageHeader::LENGTH * cpu::word_size();
         let [socket, array, count, flags, ..] = given;
         let count = u64::from(count as u32).min(MAX_MESSAGES);
         for index in 0..count {
-            let message = array.wrapping_add(index * STRIDE);
+            let message = array.wrapping_add(index * (length_at + cpu::word_size()));
             let flags = if index == 0 { flags } else { flags | MSG_DONTWAIT };
             match transfer(self, [socket, message, flags, 0, 0, 0]) {
-                Ok(length) => self.process.memory.write(message + LENGTH_OFFSET, length as u32)?,
+                Ok(length) => self.process.memory.write(message + length_at, length as u32)?,
                 Err(Stop::Error(EAGAIN | ECONNREFUSED)) if index > 0 => return Ok(index),
                 Err(Stop::Error(_)) if index > 0 => return Err(Stop::Unsupported),
                 Err(stop) => return Err(stop),

@@ -22,6 +22,7 @@ mod extended_attributes;
 mod frequent;
 mod futex;
 mod held;
+mod i386;
 mod landlock;
 mod limit;
 mod lock;
@@ -46,6 +47,7 @@ mod timer;
 mod transfer;
 mod wait;
 
+pub use i386::CONVERTED;
 pub use seccomp::Filters;
 
 use super::{Kernel, Subject};
@@ -53,6 +55,7 @@ use crate::guest::cpu::{self, Next};
 use crate::guest::prelude::*;
 use crate::guest::process::{Attempt, Wait};
 use crate::guest::run::trace;
+use crate::layout::i386::SystemCall;
 
 /// What a system call costs in fuel, so that a loop of them is a hang like any other.
 const CALL_FUEL: i64 = 200;
@@ -151,8 +154,8 @@ impl Kernel {
 
     fn perform(&mut self) -> Result<Caller, End> {
         let Context { rip, flags, .. } = Host.cpu.context;
-        let (number, arguments) = (cpu::register(reg::RAX), reg::CALL_ARGUMENTS.map(cpu::register));
-        let (result, caller) = match self.dispatch_intercepted(number, arguments) {
+        let call = self.process.memory.system_call(&Host.cpu.context);
+        let (result, caller) = match self.dispatch_intercepted(call) {
             Ok(value) if self.process.thread().wait != Wait::Nothing => {
                 (Some(value), Caller::Suspended)
             }
@@ -163,28 +166,30 @@ impl Kernel {
             Err(Stop::Waiting) => return Ok(Caller::Waits),
             Err(Stop::ThreadGone) => return Ok(Caller::Gone),
             Err(Stop::End(end)) => return Err(end),
-            Err(Stop::Unsupported) => return Err(self.hand_over(number, arguments)),
+            Err(Stop::Unsupported) => return Err(self.hand_over(call.number, call.arguments)),
         };
         let thread = self.process.thread();
         (thread.attempt, thread.deadline) = (Attempt::First, u64::MAX);
         (thread.watched, thread.progress) = (0, 0);
         if let Some(result) = result {
             trace::set_register(reg::RAX, result);
-            trace::set_register(reg::RCX, rip);
-            trace::set_register(reg::R11, flags);
+            if !cpu::is_32_bit() {
+                trace::set_register(reg::RCX, rip);
+                trace::set_register(reg::R11, flags);
+            }
         }
         Ok(caller)
     }
 
     /// Serves a call, with the host looking on if it wants to. It may then change the outcome.
     #[inline]
-    fn dispatch_intercepted(&mut self, number: u64, arguments: Arguments) -> Reply {
-        if Host.interception.calls.get(number as usize).is_none_or(|&wanted| wanted == 0) {
-            return self.dispatch(number, arguments);
+    fn dispatch_intercepted(&mut self, call: SystemCall) -> Reply {
+        if Host.interception.calls.get(call.number as usize).is_none_or(|&wanted| wanted == 0) {
+            return self.dispatch_by_width(call);
         }
         let is_first = self.family.is_first(self.process.id());
-        let number = Host.ask(Request::CallEntered, [number, is_first.into()]);
-        let result = match self.dispatch(number, arguments) {
+        let number = Host.ask(Request::CallEntered, [call.number, is_first.into()]);
+        let result = match self.dispatch_by_width(SystemCall { number, ..call }) {
             Ok(value) => value,
             Err(Stop::Error(errno)) => errno.as_result(),
             unfinished => return unfinished,
@@ -192,8 +197,17 @@ impl Kernel {
         Ok(Host.ask(Request::CallReturned, [result]))
     }
 
-    fn dispatch(&mut self, number: u64, arguments: Arguments) -> Reply {
+    #[inline]
+    fn dispatch_by_width(&mut self, call: SystemCall) -> Reply {
         self.subject = Subject::Nothing;
+        if cpu::is_32_bit() {
+            self.dispatch_32_bit(call)
+        } else {
+            self.dispatch(call.number, call.arguments)
+        }
+    }
+
+    fn dispatch(&mut self, number: u64, arguments: Arguments) -> Reply {
         if let Some(filter) = self.process.attributes.filter
             && let Some(reply) = self.filter_call(filter, number, arguments)
         {

@@ -1,5 +1,6 @@
 //! Calls that open a file by its path, or make one as they do so.
 
+use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{FileId, Location, Lookup, Object, OpenFile, ResolvedPath};
 use crate::guest::linux::{Path, Template};
@@ -15,6 +16,11 @@ const FOR_PATH: u32 = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
 
 /// What a file was opened as, and the real descriptor that answers for it.
 type Opened = (Object, u32);
+
+/// What the kernel adds to the flags of every file that is opened.
+pub(super) fn implied_flags() -> u32 {
+    bit_if(!cpu::is_32_bit(), O_LARGEFILE)
+}
 
 impl Kernel {
     pub fn open_call(&mut self, number: u64, arguments: Arguments) -> Served {
@@ -53,8 +59,8 @@ impl Kernel {
         restrictions: u64,
     ) -> Reply {
         let flags = match flags & (O_PATH | O_SYNC) {
-            0 => flags | O_LARGEFILE,
-            O_SYNC => flags | O_LARGEFILE | O_DSYNC,
+            0 => flags | implied_flags(),
+            O_SYNC => flags | implied_flags() | O_DSYNC,
             _ => flags & FOR_PATH,
         };
         if let Some(waiting) = self.process.thread().progress.checked_sub(1) {

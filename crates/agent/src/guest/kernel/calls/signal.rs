@@ -17,7 +17,7 @@ impl Process {
             nr::RT_SIGACTION => self.set_action(first as u32, second, third),
             nr::RT_SIGPROCMASK => self.set_blocked(first as u32, second, third),
             nr::RT_SIGRETURN => {
-                self.leave_handler().map_err(Stop::unless_error).and(Err(Stop::Jumped))
+                self.leave_handler(first != 0).map_err(Stop::unless_error).and(Err(Stop::Jumped))
             }
             nr::SIGALTSTACK => self.set_signal_stack(first, second),
             nr::RT_SIGPENDING if second == SET_SIZE => {

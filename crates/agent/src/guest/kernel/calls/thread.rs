@@ -7,8 +7,8 @@ use crate::guest::prelude::*;
 use crate::guest::process::{ANY_BITS, Process};
 use crate::guest::run::trace;
 
-/// The size of the head of a list of robust mutexes.
-const ROBUST_LIST_SIZE: u64 = 24;
+/// The words in the head of a list of robust mutexes.
+const ROBUST_LIST_WORDS: usize = 3;
 
 impl Kernel {
     pub fn thread_call(&mut self, number: u64, arguments: Arguments) -> Served {
@@ -43,8 +43,12 @@ impl Process {
                 self.thread().clear_on_exit = first;
                 Ok(self.thread().id)
             }
+            nr::SET_THREAD_AREA if cpu::is_32_bit() => self.set_thread_area(first),
+            nr::GET_THREAD_AREA if cpu::is_32_bit() => self.get_thread_area(first),
             nr::ARCH_PRCTL => self.segment_base(first as u32, second),
-            nr::SET_ROBUST_LIST if second != ROBUST_LIST_SIZE => Err(EINVAL.into()),
+            nr::SET_ROBUST_LIST if second != ROBUST_LIST_WORDS as u64 * cpu::word_size() => {
+                Err(EINVAL.into())
+            }
             nr::SET_ROBUST_LIST => {
                 self.thread().robust_list = first;
                 Ok(0)
@@ -68,7 +72,8 @@ impl Process {
     /// wake their waiters.
     pub fn check_no_robust_mutex(&mut self, index: usize) -> Result {
         let list = self.threads.all[index].robust_list;
-        let head = self.memory.read_optional::<[u64; 3]>(list).map_err(Stop::unless_error)?;
+        let head = (list != 0).then(|| self.memory.read_words::<ROBUST_LIST_WORDS>(list));
+        let head = head.transpose().map_err(Stop::unless_error)?;
         unsupported_if(head.is_some_and(|[first, _, pending]| first != list || pending != 0))
     }
 
@@ -90,6 +95,7 @@ impl Process {
         const UNUSED: u32 = 0x3001;
         let mut context = cpu::context();
         match operation {
+            ARCH_SET_GS..=ARCH_GET_GS if cpu::is_32_bit() => return Err(Stop::Unsupported),
             ARCH_SET_GS if value < USER_END => context.gs_base = value,
             ARCH_SET_FS if value < USER_END => context.fs_base = value,
             ARCH_GET_FS => self.memory.write(value, context.fs_base)?,

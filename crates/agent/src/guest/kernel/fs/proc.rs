@@ -10,6 +10,7 @@ use super::listing::{Record, RecordWriter};
 use super::names::{Location, Place};
 use super::open_file::{Object, OpenFile};
 use super::proc_text::{OOM_ADJUSTMENT, TEXT_FILES};
+use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
 use crate::guest::linux::{Area, Path, RealFile};
 use crate::guest::prelude::*;
@@ -28,7 +29,7 @@ const TRUE_OF_PROGRAM: [&[u8]; 13] = [
     b"sessionid",
     b"setgroups",
     b"uid_map",
-    // These only until it starts another program.
+    // These only until it starts another program, as a 32-bit one has done to take the agent in.
     b"auxv",
     b"exe",
 ];
@@ -194,7 +195,7 @@ impl Kernel {
     }
 
     fn look_up_in_process(&mut self, folder: ProcFile, name: &[u8]) -> Result<Option<Location>> {
-        let is_later_program = self.process.attributes.program.is_some();
+        let is_later_program = self.process.attributes.program.is_some() || cpu::is_32_bit();
         if let Some(&(_, item)) = NAMED_ITEMS
             .iter()
             .find(|it| it.0 == name && (it.1 != Item::Program || is_later_program))
@@ -266,7 +267,12 @@ impl Kernel {
             Item::WorkingFolder => self.folder(self.process.settings.working_folder)?,
             Item::Root => self.folder(self.process.settings.root)?,
             Item::Program => {
-                let program = self.process.attributes.program.ok_or(Stop::Unsupported)?;
+                let program = self
+                    .process
+                    .attributes
+                    .program
+                    .or(self.machine.program)
+                    .ok_or(Stop::Unsupported)?;
                 let (folder, name) =
                     (self.real.folder_of(program), Path::new(self.real.name(program))?);
                 unsupported_if(self.files.node_for(self.real.stat(program).identity()).is_some())?;

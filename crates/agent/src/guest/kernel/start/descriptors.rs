@@ -55,6 +55,9 @@ impl Kernel {
         });
         self.process.settings.working_folder = working_folder.map_or(Folder::Unknown, Folder::Real);
         self.process.settings.root = Folder::Real(RealFile::ROOT);
+        let setup = &Host.setup;
+        let program = Some(setup.program_path()).filter(|path| !path.is_empty());
+        self.machine.program = program.and_then(|path| self.real.at_path(path));
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod descriptors;
 
 use super::Kernel;
+use super::calls::CONVERTED;
 use super::clock::PROCESS_TIME;
 use super::family::Member;
 use super::fs::CONTENTS;
@@ -64,6 +65,9 @@ impl Kernel {
         let stack_limit = self.process.soft_limit(RLIMIT_STACK);
         self.process.memory.adopt(stack_limit, total_memory + total_swap)?;
         self.process.memory.add_agents_own(CONTENTS, PROT_NONE, true)?;
+        if cpu::is_32_bit() {
+            self.process.memory.add_agents_own(CONVERTED, PROT_NONE, true)?;
+        }
         self.detectors.start(&mut self.process.memory)
     }
 }

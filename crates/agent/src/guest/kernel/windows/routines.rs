@@ -26,7 +26,7 @@ impl Kernel {
             // What to make of a bad pointer is left to Wine.
             _ => return Ok(Next::Cached(after)),
         };
-        Ok(self.process.memory.return_with(status.into()))
+        Ok(self.process.memory.return_with(status.into(), 0))
     }
 
     /// The routine's result, or `None` if it is to run itself.
@@ -78,7 +78,7 @@ impl Kernel {
                     self.process.memory.read::<[u64; 5]>(argument(6))?;
                 return self.map_view(third, offset, size, protection as u32).map(Some);
             }
-            WindowsRoutine::UnmapView if ANONYMOUS_ARENA.contains(&second) => {
+            WindowsRoutine::UnmapView if arena(Arena::Anonymous).contains(&second) => {
                 let view = self.process.memory.regions.at(second).ok_or(Stop::Unsupported)?;
                 self.process.memory.unmap(view.range())?;
                 return Ok(Some(SUCCESS));

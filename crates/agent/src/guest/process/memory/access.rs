@@ -9,6 +9,7 @@ use super::regions::{Absence, Region};
 use crate::guest::cpu::{self, Next};
 use crate::guest::prelude::*;
 use crate::guest::run::trace;
+use crate::layout::i386::SystemCall;
 
 /// Bytes of the program's that were found readable, for a caller that needs two slices at once.
 #[derive(Clone, Copy)]
@@ -41,7 +42,8 @@ impl Memory {
     #[inline]
     fn prepare(&mut self, address: u64, length: u64, write: bool) -> Result<Readable> {
         // The detectors come here at every call of a function, for memory that is never unmapped.
-        let stays = (HEAP_ARENA.start..ARRAY_SHADOW.end).contains(&address)
+        let stays = (HEAP_SHADOW.start..ARRAY_SHADOW.end).contains(&address)
+            || arena(Arena::CheckedHeap).contains(&address)
             || self.bounds.stack().contains(&address);
         if stays
             && length <= PAGE - address % PAGE
@@ -102,6 +104,22 @@ impl Memory {
         if address == 0 { Ok(None) } else { self.read(address).map(Some) }
     }
 
+    /// So many of the running program's words, which are as wide as its pointers.
+    pub fn read_words<const N: usize>(&mut self, address: u64) -> Result<[u64; N]> {
+        match cpu::is_32_bit() {
+            true => self.read::<[u32; N]>(address).map(|words| words.map(u64::from)),
+            false => self.read(address),
+        }
+    }
+
+    pub fn read_word(&mut self, address: u64) -> Reply {
+        self.read_words(address).map(|[word]| word)
+    }
+
+    pub fn write_word(&mut self, address: u64, word: u64) -> Result {
+        self.write_bytes(address, &word.to_le_bytes()[..cpu::word_size() as usize])
+    }
+
     pub fn write<T: Pod>(&mut self, address: u64, value: T) -> Result {
         self.write_bytes(address, pod::bytes_of(&value))
     }
@@ -130,16 +148,47 @@ impl Memory {
         Ok(sys::fill(nr::PREAD64, [real.into(), 0, 0, offset], self.bytes_mut(to, length)?)?)
     }
 
-    /// At a function's entry, where it returns to.
-    pub fn return_address(&mut self) -> u64 {
-        self.read(cpu::stack_pointer()).unwrap_or(0)
+    /// The system call that a thread with this `context` is making.
+    #[inline]
+    pub fn system_call(&mut self, context: &Context) -> SystemCall {
+        SystemCall::of(context, |address| self.read(address).ok())
     }
 
-    /// Makes the running thread return from the function that it is about to enter.
-    pub fn return_with(&mut self, result: u64) -> Next {
+    /// The first arguments of a function. Those that are not in registers lie from `stack` on.
+    pub fn arguments_from<const N: usize>(&mut self, stack: u64) -> [u64; N] {
+        use reg::{R8, R9, RCX, RDI, RDX, RSI};
+        // Windows leaves room on the stack for those in registers too.
+        let (registers, without_room): (&[usize], _) = match () {
+            () if cpu::is_32_bit() => (&[], 0),
+            () if self.is_windows => (&[RCX, RDX, R8, R9], 0),
+            () => (&[RDI, RSI, RDX, RCX, R8, R9], 6),
+        };
+        core::array::from_fn(|index| match registers.get(index) {
+            Some(&register) => cpu::register(register),
+            None => {
+                let offset = (index - without_room) as u64 * cpu::word_size();
+                self.read_word(stack.wrapping_add(offset)).unwrap_or(0)
+            }
+        })
+    }
+
+    /// The same at a function's entry.
+    pub fn arguments<const N: usize>(&mut self) -> [u64; N] {
+        self.arguments_from(cpu::stack_pointer().wrapping_add(cpu::word_size()))
+    }
+
+    /// At a function's entry, where it returns to.
+    pub fn return_address(&mut self) -> u64 {
+        self.read_word(cpu::stack_pointer()).unwrap_or(0)
+    }
+
+    /// Makes the running thread return from the function that it is about to enter. In a 32-bit
+    /// program, that takes so many `own_arguments` off the stack.
+    pub fn return_with(&mut self, result: u64, own_arguments: u64) -> Next {
+        let words = 1 + if cpu::is_32_bit() { own_arguments } else { 0 };
         Host.cpu.context.rip = self.return_address();
         trace::set_register(reg::RAX, result);
-        trace::set_register(reg::RSP, cpu::stack_pointer() + 8);
+        trace::set_register(reg::RSP, cpu::stack_pointer() + words * cpu::word_size());
         Next::Dispatch
     }
 

@@ -1,6 +1,7 @@
 //! The buffers of a call that reads or writes.
 
 use super::Memory;
+use crate::guest::cpu;
 use crate::guest::prelude::*;
 
 /// The most that one call moves.
@@ -21,7 +22,9 @@ impl Buffers {
         match self {
             Self::One(address, length) => Ok((index == 0).then_some([address, length])),
             Self::Many(_, count) if index >= count => Ok(None),
-            Self::Many(array, _) => memory.read(array.wrapping_add(index * 16)).map(Some),
+            Self::Many(array, _) => {
+                memory.read_words(array.wrapping_add(index * 2 * cpu::word_size())).map(Some)
+            }
         }
     }
 

@@ -10,13 +10,18 @@ use super::regions::{Absence, Region};
 use crate::guest::prelude::*;
 use crate::guest::run::trace;
 
-/// Anonymous mappings start this far apart, so that the size of one does not move the pages of the
-/// next.
-const STRIDE: u64 = 64 << 20;
-/// A larger one goes to `HUGE_ARENA`.
+/// A larger mapping goes to `Arena::Huge`.
 const MAX_USUAL_MAPPING: u64 = 64 << 30;
 /// How far behind a new mapping the pages that earlier runs had there are closed.
 const GUARD_SIZE: u64 = 64 * PAGE;
+
+/// How far apart the mappings in `arena` start, so that the size of one does not move the pages of the
+/// next.
+fn stride(arena: &Range<u64>) -> u64 {
+    const MAX_STRIDE: u64 = 64 << 20;
+    const MIN_MAPPINGS: u64 = 1024;
+    ((arena.end - arena.start) / MIN_MAPPINGS).next_power_of_two().clamp(2 * PAGE, MAX_STRIDE)
+}
 
 /// A mapping that the program asks for.
 #[derive(Clone, Copy)]
@@ -32,8 +37,9 @@ impl Memory {
     /// Maps zeroes that belong to the running process alone.
     pub fn map_zeroes(&mut self, wanted: NewMapping) -> Reply {
         let NewMapping { place, length, protection } = wanted;
-        let arena = if length > MAX_USUAL_MAPPING { HUGE_ARENA } else { ANONYMOUS_ARENA };
-        let start = place.or_else(|| self.regions.find_room(arena, length, STRIDE)).ok_or(Full)?;
+        let arena = arena(if length > MAX_USUAL_MAPPING { Arena::Huge } else { Arena::Anonymous });
+        let room = |stride| self.regions.find_room(arena.clone(), length, stride);
+        let start = place.or_else(|| room(stride(&arena))).or_else(|| room(PAGE)).ok_or(Full)?;
         self.add_zeroes(start..start + length, protection)?;
         self.guard_behind(start + length);
         Ok(start)
@@ -43,11 +49,12 @@ impl Memory {
     pub fn map_shared_zeroes(&mut self, wanted: NewMapping) -> Reply {
         // Another process may still have what was shared at that place.
         unsupported_if(wanted.place.is_some() && self.has_other_spaces())?;
-        let start = wanted.place.unwrap_or(SHARED_ARENA.start + self.spaces.shared_bytes);
+        let arena = arena(Arena::Shared);
+        let start = wanted.place.unwrap_or(arena.start + self.spaces.shared_bytes);
         let range = start..start + wanted.length;
         if wanted.place.is_none() {
-            unsupported_if(range.end > SHARED_ARENA.end)?;
-            self.spaces.shared_bytes += (wanted.length + PAGE).next_multiple_of(STRIDE);
+            unsupported_if(range.end > arena.end)?;
+            self.spaces.shared_bytes += (wanted.length + PAGE).next_multiple_of(stride(&arena));
             self.back_with_zeroes(range.clone(), true)?;
         }
         self.put_zeroes(Region { is_shared: true, ..Region::anonymous(range, wanted.protection) })?;
@@ -59,10 +66,11 @@ impl Memory {
     pub fn is_vacant(&self, range: Range<u64>) -> bool {
         let is_special = |it: &Backing| it.content != Content::Zeroes || it.is_shared;
         let is_in = |arena: Range<u64>| arena.start <= range.start && range.end <= arena.end;
-        let is_spoken_for = range.end > ZONE
-            && range.start < HUGE_ARENA.end
-            && !is_in(ANONYMOUS_ARENA)
-            && !is_in(HUGE_ARENA);
+        let overlaps = |other: Range<u64>| other.start < range.end && range.start < other.end;
+        let is_spoken_for = (overlaps(RESERVED)
+            || Arena::ALL.iter().any(|&it| overlaps(arena(it))))
+            && !is_in(arena(Arena::Anonymous))
+            && !is_in(arena(Arena::Huge));
         !is_spoken_for
             && self.regions.first_in(range.clone()).is_none()
             && !self.backings.any_in(range, is_special)
@@ -127,7 +135,10 @@ impl Memory {
 
     /// Tells the host if `region` is other code in the place of a library that was there before.
     fn note_new_code(&self, region: Region) {
-        if region.is_executable() && !region.is_constant && LIBRARY_ARENA.contains(&region.start) {
+        if region.is_executable()
+            && !region.is_constant
+            && arena(Arena::Libraries).contains(&region.start)
+        {
             Host.ask(Request::CodeChanged, [region.start, region.end]);
         }
     }

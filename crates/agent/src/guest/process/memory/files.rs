@@ -67,11 +67,10 @@ impl Memory {
         if let Some(slot) = self.file_slots.iter().filter(|it| it.key == key).find(is_free) {
             return Ok(slot.start);
         }
-        let last = self.file_slots.last();
-        let start = last.map_or(FILE_ARENA.start, |last| last.start + last.key.2 + GAP);
-        unsupported_if(key.2 > FILE_ARENA.end - FILE_ARENA.start)?;
-        if start + key.2 > FILE_ARENA.end || self.file_slots.push(FileSlot { key, start }).is_err()
-        {
+        let (last, arena) = (self.file_slots.last(), arena(Arena::Files));
+        let start = last.map_or(arena.start, |last| last.start + last.key.2 + GAP);
+        unsupported_if(key.2 > arena.end - arena.start)?;
+        if start + key.2 > arena.end || self.file_slots.push(FileSlot { key, start }).is_err() {
             Host.ask_for_new_process();
         }
         self.find_file_slot(key)

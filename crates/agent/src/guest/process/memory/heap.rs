@@ -45,7 +45,7 @@ impl Memory {
 
     /// Closes the pages that other processes have behind the running one's mappings, in the same runs.
     pub(super) fn guard_mappings(&mut self) {
-        let mut rest = if self.heap_guard.is_on { ANONYMOUS_ARENA } else { 0..0 };
+        let mut rest = if self.heap_guard.is_on { arena(Arena::Anonymous) } else { 0..0 };
         while let Some(region) = self.regions.next_in(&mut rest) {
             self.guard_behind(region.end);
         }

@@ -6,6 +6,7 @@
 
 use super::ranges::Ranged;
 use super::{Absence, MappedFile, Memory, NewMapping, Region};
+use crate::guest::cpu;
 use crate::guest::prelude::*;
 
 const MAX_SEGMENTS: usize = 12;
@@ -48,7 +49,36 @@ struct Segment {
 // SAFETY: it is a C structure of integers, with no padding.
 unsafe impl Pod for Segment {}
 
+/// Reads a file's `Elf64_Ehdr`, or makes one of its `Elf32_Ehdr` for a 32-bit program.
+fn read_header(read: impl Fn(u64, &mut [u8]) -> bool) -> Option<FileHeader> {
+    let mut bytes = [0; size_of::<FileHeader>()];
+    read(0, &mut bytes).then_some(())?;
+    let header: FileHeader = pod::from_bytes(&bytes);
+    if !cpu::is_32_bit() {
+        return Some(header);
+    }
+    let [entry, headers] = pod::from_bytes::<[u32; 2]>(&bytes[24..32]).map(u64::from);
+    let [header_size, header_count] = pod::from_bytes(&bytes[42..46]);
+    Some(FileHeader { entry, headers, header_size, header_count, ..header })
+}
+
 impl Segment {
+    /// The size of a program header in a file for the running program.
+    fn size_in_file() -> usize {
+        if cpu::is_32_bit() { size_of::<[u32; 8]>() } else { size_of::<Self>() }
+    }
+
+    /// From so many `bytes`.
+    fn parse(bytes: &[u8]) -> Self {
+        if !cpu::is_32_bit() {
+            return pod::from_bytes(bytes);
+        }
+        let words @ [kind, .., flags, _]: [u32; 8] = pod::from_bytes(bytes);
+        let [_, offset, address, physical_address, file_size, size, _, alignment] =
+            words.map(u64::from);
+        Self { kind, flags, offset, address, physical_address, file_size, size, alignment }
+    }
+
     fn protection(&self) -> u8 {
         let bits = [(1, PROT_EXEC), (2, PROT_WRITE), (4, PROT_READ)];
         bits.iter().filter(|bit| self.flags & bit.0 != 0).fold(0, |all, bit| all | bit.1)
@@ -84,9 +114,9 @@ impl Image {
     /// Reads the headers, and gives the image at the file's own addresses. The second value says
     /// whether it must stay there.
     fn read(MappedFile { real, stat }: MappedFile) -> Option<(Self, bool)> {
-        /// For 64 bits, with the low byte first.
-        const MAGIC: &[u8] = b"\x7fELF\x02\x01";
-        const X86_64: u16 = 62;
+        /// How a file starts that has the low byte first, and its number for the processor.
+        const X86_64: (&[u8], u16) = (b"\x7fELF\x02\x01", 62);
+        const I386: (&[u8], u16) = (b"\x7fELF\x01\x01", 3);
         const FIXED: u16 = 2;
         const MOVABLE: u16 = 3;
         const LOAD: u32 = 1;
@@ -96,18 +126,20 @@ impl Image {
         let read = |offset, into: &mut [u8]| {
             sys::fill(nr::PREAD64, [real.into(), 0, 0, offset], into) == Ok(into.len() as u64)
         };
-        let (mut header, mut all): (FileHeader, [Segment; MAX_HEADERS]) =
-            (pod::zeroed(), pod::zeroed());
-        let is_usual = read(0, pod::bytes_of_mut(&mut header))
-            && header.identification.starts_with(MAGIC)
-            && header.machine == X86_64
+        let (header, size) = (read_header(read)?, Segment::size_in_file());
+        let (magic, machine) = if cpu::is_32_bit() { I386 } else { X86_64 };
+        let is_usual = header.identification.starts_with(magic)
+            && header.machine == machine
             && matches!(header.kind, FIXED | MOVABLE)
-            && usize::from(header.header_size) == size_of::<Segment>();
-        let count = usize::from(header.header_count);
-        let bytes = pod::bytes_of_mut(&mut all).get_mut(..count * size_of::<Segment>())?;
+            && usize::from(header.header_size) == size;
+        let (count, mut room) =
+            (usize::from(header.header_count), [0; MAX_HEADERS * size_of::<Segment>()]);
+        let bytes = room.get_mut(..count * size).filter(|_| count <= MAX_HEADERS)?;
         if !is_usual || !read(header.headers, bytes) {
             return None;
         }
+        let mut all: [Segment; MAX_HEADERS] = pod::zeroed();
+        all.iter_mut().zip(bytes.chunks(size)).for_each(|(it, bytes)| *it = Segment::parse(bytes));
         let of_kind = |kind| all[..count].iter().filter(move |it| it.kind == kind);
         let (mut segments, mut end) = (pod::zeroed::<[Segment; MAX_SEGMENTS]>(), 0);
         for (index, segment) in of_kind(LOAD).filter(|it| it.size > 0).enumerate() {

@@ -71,7 +71,7 @@ pub struct Memory {
 struct Spaces {
     /// Those that are in use, but for the running process's.
     parked: Slots,
-    /// How much of `SHARED_ARENA` has been given out.
+    /// How much of `Arena::Shared` has been given out.
     shared_bytes: u64,
 }
 

@@ -15,7 +15,7 @@ impl Memory {
         let setup = &Host.setup;
         self.is_windows = setup.is_windows != 0;
         self.bounds.lowest_break = setup.lowest_break;
-        self.max_mapping = max_mapping(total);
+        self.max_mapping = max_mapping(total).min(setup.max_gap);
         // Where it is locked is not known.
         let end = if setup.locked == 0 { 0 } else { u64::MAX };
         self.usage.locked = Locked { bytes: setup.locked, start: 0, end };
@@ -29,11 +29,11 @@ impl Memory {
         if self.bounds.stack_end != 0 {
             self.limit_stack(stack_limit.max(self.bounds.stack_end - self.bounds.lowest_stack))?;
         }
-        // SAFETY: with 0 it only tells where the break is.
-        self.usage.program_break = unsafe { sys::call(nr::BRK, [0]) }?;
+        self.usage.program_break = setup.program_break;
         let start = page_up(self.usage.program_break);
         let above = self.regions.first_in(start..start + MAX_HEAP);
-        self.bounds.heap_end = above.map_or(start + MAX_HEAP, |region| region.start);
+        let arenas = Arena::ALL.iter().map(|&it| arena(it).start).filter(|&it| it >= start);
+        self.bounds.heap_end = arenas.fold(above.map_or(start + MAX_HEAP, |it| it.start), u64::min);
         Ok(())
     }
 

@@ -1,0 +1,111 @@
+//! A copy of a process's memory, which can be put into another at the same addresses.
+//!
+//! Files are mapped again by their paths, so only the pages that the process has written are copied.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+
+use inscio_address::Address;
+use inscio_agent::layout::PAGE;
+use inscio_process::{Mapping, Memory, Stopped, procfs};
+use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE};
+
+use super::inject::{Scratch, call, protection_of};
+use crate::Result;
+
+/// Bits of an entry in `pagemap`.
+const IN_MEMORY_OR_SWAP: u64 = 3 << 62;
+const OF_A_FILE: u64 = 1 << 61;
+
+pub struct MemoryImage {
+    mappings: Vec<Mapping>,
+    /// The pages that neither a file nor zeroes stand for.
+    pages: Vec<(Address, Vec<u8>)>,
+}
+
+/// Whether it shows a file that can be opened again.
+fn has_path(mapping: &Mapping) -> bool {
+    mapping.name.is_absolute() && !mapping.name.as_os_str().as_bytes().ends_with(b" (deleted)")
+}
+
+/// Whether the kernel fills it in as time passes, or answers for it without any memory.
+pub fn is_kernels(mapping: &Mapping) -> bool {
+    let name = mapping.name.as_os_str().as_bytes();
+    name == b"[vsyscall]" || name.starts_with(b"[vvar")
+}
+
+/// The pages of `range` that the process has for itself.
+fn own_pages(page_map: &File, range: Range<u64>) -> io::Result<Vec<u64>> {
+    let mut entries = vec![0; ((range.end - range.start) / PAGE * 8) as usize];
+    page_map.read_exact_at(&mut entries, range.start / PAGE * 8)?;
+    let entries = entries.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    let pages = range.step_by(PAGE as usize).zip(entries);
+    Ok(pages
+        .filter(|(_, it)| it & IN_MEMORY_OR_SWAP != 0 && it & OF_A_FILE == 0)
+        .map(|it| it.0)
+        .collect())
+}
+
+impl MemoryImage {
+    /// Copies these `mappings` of the stopped process `id`.
+    pub fn take(id: i32, mappings: &[Mapping]) -> io::Result<Self> {
+        let (memory, page_map) = (Memory::open(id)?, File::open(procfs::path(id, "pagemap"))?);
+        let mappings: Vec<_> = mappings.iter().filter(|it| !is_kernels(it)).cloned().collect();
+        let mut pages = Vec::new();
+        for mapping in &mappings {
+            let range = mapping.range.start.0..mapping.range.end.0;
+            let is_lost =
+                mapping.inode != 0 && !has_path(mapping) || mapping.name.as_os_str() == "[vdso]";
+            let wanted = if is_lost {
+                range.step_by(PAGE as usize).collect()
+            } else {
+                own_pages(&page_map, range)?
+            };
+            for address in wanted.into_iter().map(Address) {
+                let mut bytes = vec![0; PAGE as usize];
+                // Only a page behind its file's end cannot be read.
+                if memory.read(address, &mut bytes).is_ok()
+                    && (has_path(mapping) || bytes.iter().any(|&it| it != 0))
+                {
+                    pages.push((address, bytes));
+                }
+            }
+        }
+        Ok(Self { mappings, pages })
+    }
+
+    /// Maps it in `process`, which must have nothing at those addresses. Nothing is shared any more.
+    pub fn put(&self, process: &mut Stopped, scratch: &Scratch) -> Result<()> {
+        let thread = process.reader();
+        for group in self.mappings.chunk_by(|a, b| a.name == b.name) {
+            let file = match has_path(&group[0]) {
+                true => Some(scratch.open(process, &group[0].name)?),
+                false => None,
+            };
+            for mapping @ Mapping { range, offset, .. } in group {
+                let (kind, file, offset) =
+                    file.map_or((MAP_ANONYMOUS, u64::MAX, 0), |it| (0, it, *offset));
+                let flags = (kind | MAP_PRIVATE | MAP_FIXED_NOREPLACE | MAP_NORESERVE) as u64;
+                let arguments = [
+                    range.start.0,
+                    range.end - range.start,
+                    protection_of(mapping).into(),
+                    flags,
+                    file,
+                    offset,
+                ];
+                call(process, thread, libc::SYS_mmap, &arguments)?;
+            }
+            if let Some(file) = file {
+                call(process, thread, libc::SYS_close, &[file])?;
+            }
+        }
+        Ok(self
+            .pages
+            .iter()
+            .try_for_each(|(address, bytes)| process.memory().write(*address, bytes))?)
+    }
+}
