@@ -24,10 +24,19 @@ fn call_numbers(module: &str, calls: impl Iterator<Item = (&'static str, i32)>) 
 }
 
 fn calls() -> String {
+    /// These old 32-bit calls share only their name with the 64-bit ones.
+    const UNLIKE: [&str; 2] = ["getgroups", "select"];
     let usual = (0..x86_64::Sysno::table_size()).filter_map(x86_64::Sysno::new);
     let narrow = (0..x86::Sysno::table_size()).filter_map(x86::Sysno::new);
+    let namesake = |call: x86::Sysno| {
+        let other: x86_64::Sysno =
+            call.name().parse().ok().filter(|_| !UNLIKE.contains(&call.name()))?;
+        Some((call.id(), other.id()))
+    };
+    let namesakes: Vec<_> = narrow.clone().filter_map(namesake).collect();
     call_numbers("nr", usual.map(|call| (call.name(), call.id())))
         + &call_numbers("nr32", narrow.map(|call| (call.name(), call.id())))
+        + &format!("pub const NAMESAKES: &[(u64, u64)] = &{namesakes:?};\n")
 }
 
 fn errors() -> String {

@@ -2,9 +2,12 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::Path;
+use std::time::Duration;
 
+use iced_x86::{CpuidFeature, Decoder, FlowControl, Instruction, Mnemonic, Register};
 use inscio_binary::{Binary, Options};
 use inscio_engine::debugger::{Debugger, PlainRunner};
 use inscio_engine::snapshot::Snapshot;
@@ -94,16 +97,14 @@ macro_rules! alike {
     ($($name:ident: $source:literal $([$($flag:literal),*])? $blocks:ident;)*) => {$(
         #[test]
         fn $name() {
-            let program = program!(concat!("alike/", $source), "-pthread", "-w" $($(, $flag)*)?);
-            check(program.path(), &["@@"], &[b"aab", b"b", b"c\x10"], Blocks::$blocks);
+            for program in program!(for_each_width: concat!("alike/", $source), "-pthread", "-w" $($(, $flag)*)?) {
+                check(program.path(), &["@@"], &[b"aab", b"b", b"c\x10"], Blocks::$blocks);
+            }
         }
     )*};
 }
 
 alike! {
-    flags_and_red_zone_survive_branches: "flags.c" Same;
-    awkward_operands_are_translated: "operands.c" ["-mno-red-zone"] Same;
-    awkward_operands_are_translated_at_low_addresses: "operands.c" ["-mno-red-zone", "-no-pie", "-static"] Same;
     nothing_leaks_between_runs: "leaks.c" ["-lm"] Same;
     nothing_leaks_in_a_static_program: "leaks.c" ["-lm", "-static-pie"] Same;
     mappings_are_undone: "mappings.c" Same;
@@ -122,8 +123,89 @@ alike! {
 }
 
 #[test]
+fn flags_the_red_zone_and_awkward_operands_survive_translation() {
+    for program in [
+        program!("alike/flags.c", "-w"),
+        program!("alike/operands.c", "-w", "-mno-red-zone"),
+        program!("alike/operands.c", "-w", "-mno-red-zone", "-no-pie", "-static"),
+    ] {
+        check(program.path(), &["@@"], &[b"aab", b"b", b"c\x10"], Blocks::Same);
+    }
+}
+
+/// Whether it does the same whenever it runs, goes on to the next, and has a counterpart in 64-bit code.
+fn is_translated(instruction: &Instruction, bytes: &[u8]) -> bool {
+    use CpuidFeature::*;
+    use Mnemonic::{
+        Aaa, Aad, Aam, Aas, Arpl, Bound, Cpuid, Daa, Das, Enter, Lds, Les, Lfs, Lgs, Lss, Popa, Pusha, Popf,
+        Popfd, Salc,
+    };
+    let features =
+        [INTEL8086, INTEL186, INTEL386, INTEL486, CMOV, CX8, FPU, FPU387, MMX, SSE, SSE2, SSSE3];
+    let left_out = [
+        Aaa, Aad, Aam, Aas, Arpl, Bound, Cpuid, Daa, Das, Lds, Les, Lfs, Lgs, Lss, Popf, Popfd,
+        Salc,
+    ];
+    let name = format!("{:?}", instruction.code());
+    let has_high_byte = (0..2)
+        .any(|operand| (Register::AH..=Register::BH).contains(&instruction.op_register(operand)));
+    instruction.flow_control() == FlowControl::Next
+        && !instruction.is_privileged()
+        && instruction.cpuid_features().iter().all(|feature| features.contains(feature))
+        && !left_out.contains(&instruction.mnemonic())
+        && (instruction.mnemonic() != Enter
+            || bytes[0] == 0xc8 && instruction.immediate8_2nd() == 0)
+        && (!instruction.op0_register().is_segment_register()
+            || instruction.mnemonic() == Mnemonic::Push)
+        && !["env", "save", "rstor", "mxcsr", "_82"].iter().any(|part| name.contains(part))
+        && (instruction.segment_prefix() == Register::None
+            || instruction.segment_prefix() == Register::FS && !has_high_byte)
+        && !bytes.contains(&0x67)
+}
+
+#[test]
+fn random_32_bit_instructions_do_what_they_do_untranslated() {
+    const EACH: usize = 6;
+    let Some(program) = program!(for_32_bit: "alike/instructions.c", "-w", "-fno-pic", "-no-pie")
+    else {
+        return;
+    };
+    let (mut random, mut found) = (fastrand::Rng::with_seed(1), BTreeMap::<_, Vec<_>>::new());
+    for _ in 0..400_000 {
+        let prefixes: [&[u8]; 8] = [&[], &[], &[], &[0x66], &[0xf2], &[0xf3], &[0x64], &[0xf0]];
+        let mut bytes =
+            [prefixes[random.usize(..8)], [&[][..], &[0x0f]][random.usize(..2)]].concat();
+        bytes.extend([random.u8(..), random.u8(..)]);
+        bytes.extend((0..12).map(|_| if random.bool() { random.u8(..) } else { 0 }));
+        let instruction = Decoder::new(32, &bytes, 0).decode();
+        bytes.truncate(instruction.len());
+        let known = found.entry((instruction.code(), instruction.segment_prefix())).or_default();
+        if known.len() < EACH && is_translated(&instruction, &bytes) {
+            bytes.resize(16, 0x90);
+            known.push((instruction, bytes));
+        }
+    }
+    let all: Vec<_> = found.into_values().flatten().collect();
+    let input: Vec<u8> = all.iter().flat_map(|(_, bytes)| bytes.clone()).collect();
+    let limits = Limits { fuel: 1 << 40, time: Duration::from_secs(120), ..Limits::default() };
+    let target = target(program.path(), &["@@"], None);
+    let ours = Snapshot::new(&target, limits).unwrap().observe(&input, &[]).unwrap();
+    let theirs = PlainRunner::new(&target).unwrap().run(&input, limits).unwrap();
+    assert_eq!((ours.status, theirs.status), (Status::Exited(0), Status::Exited(0)));
+    let [our_text, their_text] =
+        [&ours.stdout, &theirs.stdout].map(|it| String::from_utf8_lossy(it));
+    let lines = all.iter().zip(our_text.lines().zip(their_text.lines()));
+    let wrong: Vec<_> = lines
+        .filter(|(_, (a, b))| a != b)
+        .map(|((it, _), lines)| format!("{it}: {lines:?}"))
+        .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+    assert!(their_text.lines().filter(|line| !line.contains("signal")).count() > 5000);
+}
+
+#[test]
 fn servers_and_clients_get_the_messages_one_by_one() {
-    let program = program!("alike/server.c", "-pthread", "-w");
+    let programs = program!(for_each_width: "alike/server.c", "-pthread", "-w");
     let inputs: [&[u8]; 2] = [b"one\n--next-message--\ntwo", b"one\n--next-message--\ncrash"];
     for kind in [
         "tcp block",
@@ -136,19 +218,22 @@ fn servers_and_clients_get_the_messages_one_by_one() {
         "unix epoll",
     ] {
         let arguments: Vec<_> = kind.split(' ').collect();
-        check_target(
-            target(program.path(), &arguments, Some(Source::Network)),
-            &inputs,
-            Blocks::MayDiffer,
-        );
+        for program in &programs {
+            check_target(
+                target(program.path(), &arguments, Some(Source::Network)),
+                &inputs,
+                Blocks::MayDiffer,
+            );
+        }
     }
 }
 
 #[test]
 fn an_argument_can_be_the_input() {
-    let program = program!("alike/argument.c", "-w");
-    let target = target(program.path(), &["before", "@@", "after"], Some(Source::Argv));
-    check_target(target, &[b"a longer one", b"b", b"", b"cut\0here"], Blocks::MayDiffer);
+    for program in program!(for_each_width: "alike/argument.c", "-w") {
+        let target = target(program.path(), &["before", "@@", "after"], Some(Source::Argv));
+        check_target(target, &[b"a longer one", b"b", b"", b"cut\0here"], Blocks::MayDiffer);
+    }
 }
 
 #[test]
@@ -158,8 +243,17 @@ fn a_go_program_runs_alike() {
     let program = folder.path().join("words");
     let mut build = std::process::Command::new(go);
     build.args(["build", "-o"]).arg(&program).arg("tests/programs/alike/words.go");
-    assert!(build.env("GOCACHE", env!("CARGO_TARGET_TMPDIR")).status().unwrap().success());
-    check(&program, &["@@"], &[b"one two three", b"1"], Blocks::MayDiffer);
+    for processor in ["amd64", "386"] {
+        assert!(
+            build
+                .env("GOCACHE", env!("CARGO_TARGET_TMPDIR"))
+                .env("GOARCH", processor)
+                .status()
+                .unwrap()
+                .success()
+        );
+        check(&program, &["@@"], &[b"one two three", b"1"], Blocks::MayDiffer);
+    }
 }
 
 #[test]

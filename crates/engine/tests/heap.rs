@@ -43,7 +43,13 @@ fn checker(program: &Program) -> HeapChecker {
 
 #[test]
 fn each_misuse_is_one_error_and_good_code_has_none() {
-    for program in [program!("heap.cpp", "-s"), program!("heap.cpp", "-static", "-pthread")] {
+    for program in [
+        program!(for_each_width: "heap.cpp", "-s"),
+        program!(for_each_width: "heap.cpp", "-static", "-pthread"),
+    ]
+    .into_iter()
+    .flatten()
+    {
         let mut checker = checker(&program);
         assert_eq!(checker.obstacle().unwrap(), None);
         let batch = CASES.iter().flat_map(|case| [case.0, GOOD]).collect();
@@ -51,6 +57,9 @@ fn each_misuse_is_one_error_and_good_code_has_none() {
         for (&(input, misuse, access, block), [bad, good]) in CASES.iter().zip(runs.as_chunks().0) {
             let [error] = &bad.errors[..] else { panic!("{input}: {bad:#?}") };
             let missed = error.block.as_ref().map(|block| (block.size, block.offset));
+            // No 32-bit index goes that far.
+            let block =
+                if program.is_32_bit() && input == "q" { Some((21, 1 << 19)) } else { block };
             assert_eq!((error.misuse, error.access, missed), (misuse, access, block), "{input}");
             assert_eq!((&good.status, &good.errors[..]), (&Status::Exited(0), &[][..]));
         }

@@ -125,7 +125,27 @@ fn a_mapped_input_keeps_its_protection_in_runs_from_a_site() {
 
 #[test]
 fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
-    let program = cases();
+    check_modelled(&cases(), &[]);
+}
+
+#[test]
+fn nearly_all_of_that_is_modelled_for_a_32_bit_program_too() {
+    let Some(program) = program!(for_32_bit: "kernel/cases.c", "-pthread", "-w", "-ldl") else {
+        return;
+    };
+    let left_out = [
+        "probed_kernel",
+        "short_sleeps",
+        "shared_segment",
+        "huge_reservation",
+        "old_ring",
+        "polled_ring",
+        "new_ring",
+    ];
+    check_modelled(&program, &left_out);
+}
+
+fn check_modelled(program: &Program, left_out: &[&str]) {
     for case in [
         "queued_bytes",
         "read_counter",
@@ -184,8 +204,11 @@ fn what_is_modelled_stays_on_the_snapshot_and_agrees() {
         "old_ring",
         "polled_ring",
         "new_ring",
-    ] {
-        let mut both = Both::new(&program, case);
+    ]
+    .into_iter()
+    .filter(|case| !left_out.contains(case))
+    {
+        let mut both = Both::new(program, case);
         for input in ["first", "second"] {
             let (ours, _, theirs) = both.run(input.as_bytes());
             assert!(theirs.0 == "Exited(0)" && !theirs.1.is_empty(), "{case}: {theirs:?}");
@@ -223,9 +246,14 @@ struct Family {
 
 /// Holds random sequences of the calls of one `family` to Linux. `INSCIO_SEQUENCES` asks for more.
 fn check_sequences(family: Family) {
+    for program in program!(for_each_width: "kernel/sequence.c", "-w") {
+        check_sequences_of(&program, &family);
+    }
+}
+
+fn check_sequences_of(program: &Program, family: &Family) {
     let count = std::env::var("INSCIO_SEQUENCES").map_or(200, |count| count.parse().unwrap());
-    let program = program!("kernel/sequence.c", "-w");
-    let mut both = Both::new(&program, "");
+    let mut both = Both::new(program, "");
     let (mut random, mut agreeing) = (fastrand::Rng::with_seed(family.number.into()), 0);
     let (mut wrong, mut reasons) = (Vec::new(), BTreeMap::<String, usize>::new());
     for _ in 0..count {
@@ -250,8 +278,11 @@ fn check_sequences(family: Family) {
         wrong.len()
     );
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+    // A 32-bit program's `execve` is handed over, and so are the calls whose arguments it reads otherwise.
+    let min_agreeing =
+        if program.is_32_bit() { family.min_agreeing / 5 } else { family.min_agreeing };
     assert!(
-        agreeing * 100 >= count * family.min_agreeing,
+        agreeing * 100 >= count * min_agreeing,
         "only {agreeing} of {count} stay on the snapshot"
     );
 }

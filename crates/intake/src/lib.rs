@@ -21,7 +21,7 @@ use std::path::PathBuf;
 
 pub use error::{Error, Result};
 use inscio_engine::Choice;
-use inscio_process::{Launcher, Platform, Source, Target};
+use inscio_process::{Launcher, Source, Target};
 use tempfile::TempDir;
 
 /// What the user should hear of.
@@ -102,7 +102,7 @@ impl Intake {
 
     /// Sees what the program has loaded, or unpacked, by the time that it uses its input.
     fn look_at_code(&mut self) -> Result<()> {
-        if self.target.platform != Platform::Linux {
+        if self.target.platform.wine().is_some() {
             return Ok(());
         }
         let target = trial::target_for(&self.target, self.samples.first());

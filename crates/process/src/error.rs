@@ -53,7 +53,7 @@ pub enum Error {
         "{program} can be run only in user namespaces, and those cannot be used: {because}\n  Allow user namespaces on this machine, or in this container"
     )]
     NeedsNamespaces { program: &'static str, because: String },
-    /// Only x86-64 Linux programs can take their input from a socket.
+    /// A kind of program that cannot take its input from a socket. Today every kind can.
     #[error("inscio cannot give {0} its input over a socket\n  Use a file or standard input")]
     NoNetwork(&'static str),
     /// Wine's prefix could not be made.

@@ -12,7 +12,7 @@ use crate::files::InputFile;
 use crate::input_watch::InputWatch;
 use crate::trace::repeat_answer;
 use crate::wine::WineRequests;
-use crate::{Containment, End, Error, Event, Platform, Result, Run, Source, Stopped, Target};
+use crate::{Containment, End, Error, Event, Result, Run, Source, Stopped, Target};
 
 /// The surroundings that a run gets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -234,9 +234,7 @@ impl Target {
             let mut launcher = Launcher::new(self)?;
             let mut run = launcher.spawn(sample, Style::Plain, Purpose::Detect)?;
             match run.run_to_input(|_, _| Ok(())) {
-                Ok(_) if run.socket().is_some() && self.platform == Platform::Linux => {
-                    self.source = Source::Network
-                }
+                Ok(_) if run.socket().is_some() => self.source = Source::Network,
                 Ok(_) => {}
                 Err(Error::NeverRead(run)) if run.end.is_some() || source != sources[0] => continue,
                 Err(error) => return Err(error),

@@ -25,13 +25,4 @@ impl Platform {
             _ => None,
         }
     }
-
-    /// How messages name such a program, unless it is of the usual kind.
-    pub(crate) fn noun(&self) -> Option<&'static str> {
-        match self {
-            Self::Linux => None,
-            Self::Linux32 => Some("a 32-bit program"),
-            Self::Windows(_) => Some("a Windows program"),
-        }
-    }
 }

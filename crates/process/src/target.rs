@@ -152,9 +152,6 @@ impl Target {
             Source::File | Source::Argv if !has_place => return Err(Error::NoPlaceholder),
             Source::File | Source::Argv => {}
             _ if is_in_command => return Err(Error::StrayPlaceholder),
-            Source::Network if let Some(noun) = platform.noun() => {
-                return Err(Error::NoNetwork(noun));
-            }
             Source::Pipe | Source::Terminal if is_windows => {
                 return unsuited("a pipe or a terminal");
             }

@@ -50,6 +50,17 @@ impl Program {
         Some(Self::compile(source, &[&["-m32"], flags].concat()))
     }
 
+    /// Builds it for 64-bit Linux and then, unless that has to be skipped, for 32-bit Linux.
+    pub fn for_each_width(source: impl AsRef<Path>, flags: &[&str]) -> Vec<Self> {
+        let source = source.as_ref();
+        [Self::compile(source, flags)].into_iter().chain(Self::for_32_bit(source, flags)).collect()
+    }
+
+    /// Whether it is a 32-bit ELF file.
+    pub fn is_32_bit(&self) -> bool {
+        std::fs::read(self.path()).is_ok_and(|bytes| bytes.starts_with(b"\x7fELF\x01"))
+    }
+
     fn compile_with(compilers: [&str; 2], extension: &str, source: &Path, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let path = folder.path().join(source.file_name().expect("a source file's name"));

@@ -68,7 +68,8 @@ pub const STORAGE: u64 = ZONE + (1 << 40);
 /// The heap and the stack of a program that a run starts.
 pub const PROGRAM_ARENA: Range<u64> = 0x3300_0000_0000..0x3400_0000_0000;
 
-/// Every system call's number, on x86-64 and on i386, which `build.rs` takes from the `syscalls` crate.
+/// Every system call's number, on x86-64 and on i386, and the pairs that have one name. `build.rs` takes
+/// them from the `syscalls` crate.
 #[allow(dead_code, missing_docs)]
 mod generated {
     include!(concat!(env!("OUT_DIR"), "/calls.rs"));

@@ -170,7 +170,7 @@ impl Routines {
             ["_ia32", "_sse", "_ssse", "_avx", "_evex", "_erms", "_generic"];
         for symbol in file.symbols().filter(ObjectSymbol::is_definition) {
             let name = symbol.name().unwrap_or_default();
-            self.add(module, symbol.address(), allocator_routine(name));
+            self.add(module, symbol.address(), allocator_routine(name).or(string_routine(name)));
             let variant = VARIANTS.iter().filter_map(|variant| name.find(variant)).min();
             if let Some(base) = variant.and_then(|end| name[..end].strip_prefix("__")) {
                 let start = module.to_process(FileAddress(symbol.address())).0;

@@ -34,3 +34,12 @@ pub(super) fn step_out_of_stub(
     }
     Some((caller, true))
 }
+
+/// Whether `address` lies in the `int $0x80; ret` that the C library makes its calls with where there is
+/// no vDSO. That is no more a frame than the kernel's own stub is.
+pub(super) fn is_in_call_stub(address: u64, read: &mut ReadWord) -> bool {
+    const STUB: u64 = 0xc3_80cd;
+    [address, address.wrapping_sub(2)]
+        .into_iter()
+        .any(|at| read(at).is_some_and(|it| it & 0xff_ffff == STUB))
+}

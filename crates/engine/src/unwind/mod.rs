@@ -149,6 +149,7 @@ impl Unwinder {
             frames.push(StackFrame { address, interrupted, stack: caller[RSP] });
             (registers, after_call) = (caller, !interrupted);
         }
+        frames.retain(|frame| !(is_32_bit && i386::is_in_call_stub(frame.address.0, read)));
         frames
     }
 

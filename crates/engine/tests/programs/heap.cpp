@@ -32,7 +32,7 @@ static size_t exact_strings() {
     }
     void *aligned = nullptr;
     if (posix_memalign(&aligned, 4096, 10) || (size_t)aligned % 4096) abort();
-    if (malloc_usable_size(aligned) < 10 || hide(malloc(hide(SIZE_MAX / 2)))) abort();
+    if (malloc_usable_size(aligned) < 10 || hide(malloc(hide(SIZE_MAX / 2 + (sizeof(size_t) == 4))))) abort();
     if (hide((char *)calloc(1 << 20, 8))[(8 << 20) - 1]) abort();
     std::vector<std::string> words(50, std::string(40, 'w'));
     std::thread([&] { words.insert(words.begin(), words.back() + "!"); }).join();
@@ -61,7 +61,7 @@ int main(int, char **arguments) {
     case 'n': hide(write(1, p, hide(22))); break;
     case 'o': hide(realloc(p, 22)), hide(p)[0] = 1; break;
     case 'p': block(1 << 20)[hide(1 << 20)] = 1; break;
-    case 'q': p[hide(1L << 32)] = 1; break;
+    case 'q': p[hide(sizeof(long) == 4 ? 1L << 19 : 1LL << 32)] = 1; break;
     case 'r': { size_t count = 22; asm volatile("rep stosb" : "+D"(p), "+c"(count) : "a"(0) : "memory"); break; }
     case 's': { char *large = block(1 << 20); free(large), hide(large)[500000] = 1; break; }
     default: hide(exact_strings());

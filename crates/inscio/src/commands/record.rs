@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
-use inscio_process::{CONNECTION_SEPARATOR, Launcher, Platform, Recording, Side, Source, messages};
+use inscio_process::{CONNECTION_SEPARATOR, Launcher, Recording, Side, Source, messages};
 use itertools::Itertools;
 use serde::Serialize;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -47,8 +47,8 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let mut target = options.program.target()?;
     anyhow::ensure!(
         matches!(target.source, Source::Stdin | Source::Network)
-            && target.platform == Platform::Linux,
-        "`record` takes a 64-bit Linux server, with no @@\nGive the command that starts it in the foreground."
+            && target.platform.wine().is_none(),
+        "`record` takes a Linux server, with no @@\nGive the command that starts it in the foreground."
     );
     target.source = Source::Network;
     let folder = &options.output;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use inscio_testkit::{program, tool};
+use inscio_testkit::{program, refuse_namespaces, tool};
 use serde_json::Value;
 
 use crate::{Bench, Ran, wait_until};
@@ -160,7 +160,7 @@ fn what_a_windows_program_lacks_is_said_in_a_line() {
 }
 
 #[test]
-fn a_32_bit_program_is_fuzzed_on_the_debugger_executor() {
+fn a_32_bit_crash_is_confirmed_explained_and_replayed() {
     for linking in ["-pie", "-static"] {
         let Some(program) = program!(for_32_bit: "portable.c", linking) else { return };
         let samples: [(&str, &[u8]); 4] = [
@@ -170,7 +170,7 @@ fn a_32_bit_program_is_fuzzed_on_the_debugger_executor() {
             ("reported", b"TELL\xf0\xff\xff\x3f"),
         ];
         let bench = Bench::new(program, &samples);
-        bench.fuzz("-i in -E 200").exits(0).says("it is a 32-bit program");
+        bench.fuzz("-i in -E 200").exits(0).says("on the snapshot executor");
         assert!(bench.count("edges_found") > 5);
         let poke = bench.explained("segmentation-fault");
         assert_eq!(functions(&poke)[0], "poke");
@@ -180,12 +180,26 @@ fn a_32_bit_program_is_fuzzed_on_the_debugger_executor() {
         assert!(replayed.contains("3 of 3 still fail"), "{replayed}");
         let cover = bench.json("cover --json -i in/near -- ./portable @@");
         assert!(cover["modules"][0]["blocks_hit"].as_u64().unwrap() > 5);
-        bench.inscio("taint -i in/near -- ./portable @@").exits(2).says("it is a 32-bit program");
+        let influences = poke["explanation"]["influences"].to_string();
+        assert!(influences.contains(r#""input":[[4,"#), "{influences}");
+        let taint = bench.json("taint --json -i in/near -- ./portable @@");
+        assert!(taint["functions"].as_array().unwrap().iter().any(|it| it["name"] == "parse"));
     }
 }
 
 #[test]
-fn a_search_finds_the_crash_next_to_a_32_bit_programs_sample() {
+fn both_ways_of_mutating_in_memory_find_arguments_on_the_stack() {
+    for (bug, mode) in [("-DLATER", "in-place"), ("-DLONGER", "restore")] {
+        let Some(program) = program!(for_32_bit: "two_ways.c", bug) else { return };
+        Bench::new(program, &[("sample", b"twelve bytes")]).for_each_seed(|bench| {
+            bench.finds_a_crash(&format!("--function sum --mode {mode}"), &["@@"]);
+        });
+    }
+}
+
+#[test]
+fn a_32_bit_program_needs_no_namespaces() {
+    refuse_namespaces();
     let Some(program) = program!(for_32_bit: "portable.c") else { return };
     Bench::new(program, &[("near", b"POKD\xf0\xff\xff\x3f")]).for_each_seed(|bench| {
         bench.finds_a_crash("", &["@@"]);

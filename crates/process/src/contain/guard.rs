@@ -21,6 +21,7 @@ use super::operands::{
 use super::refusals::{self, USING_THE_NETWORK};
 use super::restrict::{self, SeccompRules, WRITABLE_DEVICES};
 use crate::files::FileId;
+use crate::network::MESSAGE_WORDS;
 use crate::{Call, Thread};
 
 /// Change a file in a way that Landlock does not govern, or not in every kernel.
@@ -169,7 +170,7 @@ impl Guard {
 
     fn vet_network(&mut self, thread: Thread, call: &Call) -> Option<i32> {
         let [_, second, third, _, fifth, _] = call.arguments;
-        let names_peer = |header: u64| thread.read_word(header) != Some(0);
+        let names_peer = |header: u64| thread.read_pointers(header) != Some([0]);
         let family =
             |address: u64| thread.read_bytes(address, 2).try_into().map_or(0, u16::from_le_bytes);
         // The C library asks the kernel for the machine's addresses. Root could also change them.
@@ -181,7 +182,8 @@ impl Guard {
             SYS_sendmsg => !names_peer(second),
             SYS_sendmmsg => {
                 let headers = 0..u64::from(third as u32).min(UIO_MAXIOV as u64);
-                let address = |index| second.wrapping_add(index * size_of::<mmsghdr>() as u64);
+                let address =
+                    |index| second.wrapping_add(index * MESSAGE_WORDS * thread.width().word_size());
                 !headers.map(address).any(names_peer)
             }
             SYS_connect if i32::from(family(second)) == AF_UNIX => {

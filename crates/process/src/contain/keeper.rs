@@ -109,7 +109,7 @@ impl Keeper {
             Err(error) => MachineFacts::gather().explain_namespaces(&error.to_string()),
         };
         let needs = [
-            target.platform.noun(),
+            target.platform.wine().map(|_| "a Windows program"),
             target.root.folder().map(|_| "a program with --root"),
             target.input_path.as_ref().map(|_| "a program with -f"),
             target.display_server.as_ref().map(|_| "a program that needs a display"),

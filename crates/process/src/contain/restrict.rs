@@ -51,12 +51,12 @@ pub(super) fn case(
 }
 
 /// A filter that stops calls for the tracer. With no tracer they fail.
-/// It knows 32-bit calls too if `allows_32_bit`; otherwise one of those kills the process.
-pub(super) fn filter(rules: SeccompRules, allows_32_bit: bool) -> io::Result<BpfProgram> {
+/// It stops their 32-bit counterparts in every case.
+pub(super) fn filter(rules: SeccompRules) -> io::Result<BpfProgram> {
     if rules.is_empty() {
         return Ok(Vec::new());
     }
-    let mut program = if allows_32_bit { for_32_bit(rules.keys().copied()) } else { Vec::new() };
+    let mut program = for_32_bit(rules.keys().copied());
     let (others, matching) = (SeccompAction::Allow, SeccompAction::Trace(0));
     let filter = SeccompFilter::new(rules, others, matching, TargetArch::x86_64);
     program.extend(filter.and_then(BpfProgram::try_from).map_err(io::Error::other)?);
@@ -65,7 +65,7 @@ pub(super) fn filter(rules: SeccompRules, allows_32_bit: bool) -> io::Result<Bpf
 
 /// The start of a filter, which decides on 32-bit calls and passes the others on.
 fn for_32_bit(calls: impl Iterator<Item = i64>) -> BpfProgram {
-    use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
+    use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
     const NUMBER: u32 = 0;
     const ARCHITECTURE: u32 = 4;
     let step = |code: u32, k, jf| sock_filter { code: code as u16, jt: 0, jf, k };
@@ -76,6 +76,10 @@ fn for_32_bit(calls: impl Iterator<Item = i64>) -> BpfProgram {
         body.push(step(BPF_RET, libc::SECCOMP_RET_TRACE, 0));
     }
     body.push(step(BPF_RET, libc::SECCOMP_RET_ALLOW, 0));
-    let test = step(BPF_JMP | BPF_JEQ, i386::ARCHITECTURE, body.len() as u8);
-    [load(ARCHITECTURE), test].into_iter().chain(body).collect()
+    // Only a jump with no condition can go far.
+    let test = sock_filter { jt: 1, ..step(BPF_JMP | BPF_JEQ, i386::ARCHITECTURE, 0) };
+    [load(ARCHITECTURE), test, step(BPF_JMP | BPF_JA, body.len() as u32, 0)]
+        .into_iter()
+        .chain(body)
+        .collect()
 }

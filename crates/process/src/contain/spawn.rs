@@ -108,9 +108,9 @@ impl Spawner {
             input_path: config.input_path(),
             folder: target.folder.as_ref().map_or_else(own_folder, PathBuf::from),
             ruleset: ruleset.transpose()?.flatten(),
-            unwatched_filter: restrict::filter(vetted, has_namespaces)?,
-            instrumented_filter: restrict::filter(watched, has_namespaces)?,
-            plain_filter: restrict::filter(plain, has_namespaces)?,
+            unwatched_filter: restrict::filter(vetted)?,
+            instrumented_filter: restrict::filter(watched)?,
+            plain_filter: restrict::filter(plain)?,
             limits: *limits,
             stack: Vec::new(),
         })

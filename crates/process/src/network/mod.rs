@@ -17,6 +17,9 @@ pub(crate) use sockets::{Sockets, address_argument};
 
 use crate::Thread;
 
+/// The words of a `struct mmsghdr`: a `msghdr`, and the message's length in the last.
+pub(crate) const MESSAGE_WORDS: u64 = 8;
+
 /// What stands between two messages of a network input.
 pub const MESSAGE_SEPARATOR: &[u8] = NEXT_MESSAGE;
 

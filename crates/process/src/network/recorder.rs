@@ -9,13 +9,11 @@ use std::collections::HashMap;
 
 use libc::*;
 
-use super::{Conversation, InputSocket, Role, Side, socket_inode};
+use super::{Conversation, InputSocket, MESSAGE_WORDS, Role, Side, socket_inode};
 use crate::{Call, Thread};
 
 /// The most buffers of one call.
 const MAX_BUFFERS: u64 = 1024;
-/// Where a `msghdr` has its buffers, and their number behind that.
-const BUFFERS: u64 = std::mem::offset_of!(msghdr, msg_iov) as u64;
 
 /// What one client has said, or all the datagrams to one socket.
 #[derive(Clone, Debug)]
@@ -61,12 +59,13 @@ impl Recorder {
         let inode = || socket_inode(thread, descriptor as i32);
         let takes = |flags: u64| (flags as i32 & MSG_PEEK == 0).then_some(());
         let message = |header: u64, length| {
-            let [buffers, count] = [BUFFERS, BUFFERS + 8].map(|at| thread.read_word(header + at));
-            Some(gather(thread, buffers?, count?, length))
+            let [_name, _name_length, buffers, count] = thread.read_pointers(header)?;
+            Some(gather(thread, buffers, count, length))
         };
         let nth_message = |index| {
-            let header = to + index * size_of::<mmsghdr>() as u64;
-            message(header, (thread.read_word(header + size_of::<msghdr>() as u64)? as u32).into())
+            let header = to + index * MESSAGE_WORDS * thread.width().word_size();
+            let [.., length] = thread.read_pointers::<{ MESSAGE_WORDS as usize }>(header)?;
+            message(header, (length as u32).into())
         };
         let (from, messages) = match call.number {
             SYS_accept | SYS_accept4 => {
@@ -99,8 +98,10 @@ impl Recorder {
 
 /// The first `length` bytes in an array of `count` buffers.
 fn gather(thread: Thread, buffers: u64, count: u64, length: u64) -> Vec<u8> {
-    let array = thread.read_bytes(buffers, count.min(MAX_BUFFERS) as usize * size_of::<iovec>());
-    let words: Vec<_> = array.as_chunks().0.iter().copied().map(u64::from_le_bytes).collect();
+    let width = thread.width();
+    let array =
+        thread.read_bytes(buffers, (count.min(MAX_BUFFERS) * 2 * width.word_size()) as usize);
+    let words: Vec<_> = width.words(&array).collect();
     let mut bytes = Vec::new();
     for &[address, room] in words.as_chunks().0 {
         bytes.extend(thread.read_bytes(address, room.min(length - bytes.len() as u64) as usize));

@@ -344,7 +344,7 @@ pub(crate) fn address_argument(thread: Thread, call: &Call) -> Option<(Address, 
         }
         (SYS_sendmsg | SYS_sendmmsg, [_, header, ..]) => {
             // A `msghdr` starts with the address of the name, and then its length.
-            (thread.read_word(header)?, thread.read_word(header.wrapping_add(8))?)
+            thread.read_pointers(header)?.into()
         }
         _ => return None,
     };

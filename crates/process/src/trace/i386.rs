@@ -1,7 +1,7 @@
 //! The system calls of a 32-bit program, by the numbers that they have on x86-64.
 
 use inscio_agent::layout::i386::SystemCall;
-pub(crate) use inscio_agent::layout::i386::{is_indirect, numbers};
+pub(crate) use inscio_agent::layout::i386::{argument_array, numbers};
 
 use super::{Call, Thread};
 

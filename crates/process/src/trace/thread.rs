@@ -269,12 +269,13 @@ impl Thread {
 
     /// Changes the arguments of the call that it is in.
     pub fn set_arguments(self, arguments: [u64; 6]) -> io::Result<()> {
-        let registers @ user_regs_struct { orig_rax, rbx, rcx: array, .. } = self.registers()?;
-        if !(self.is_32_bit() && i386::is_indirect(orig_rax)) {
+        let registers @ user_regs_struct { orig_rax, rbx, rcx, .. } = self.registers()?;
+        let Some(array) = i386::argument_array(orig_rax, [rbx, rcx]).filter(|_| self.is_32_bit())
+        else {
             return self.set_registers(&with_arguments(registers, arguments));
-        }
+        };
         // The array has room only for those that the call takes.
-        let old = i386::call(self, orig_rax, [rbx, array, 0, 0, 0, 0]).arguments;
+        let old = i386::call(self, orig_rax, [rbx, rcx, 0, 0, 0, 0]).arguments;
         let mut changed = (0..old.len()).filter(|&at| old[at] != arguments[at]);
         changed.try_for_each(|at| {
             self.write_bytes(array + 4 * at as u64, &(arguments[at] as u32).to_le_bytes())

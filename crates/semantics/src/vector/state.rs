@@ -14,8 +14,8 @@ const HALVES: [u16; 2] = [160, 576];
 
 pub(super) fn lift(b: &Builder, name: &str) -> Option<()> {
     match name.trim_end_matches("64") {
-        "zeroupper" => (0..16).for_each(|register| b.clear_upper_half(register)),
-        "zeroall" => (0..16).for_each(|register| b.set_vector(register, &[])),
+        "zeroupper" => (0..register_count(b)).for_each(|register| b.clear_upper_half(register)),
+        "zeroall" => (0..register_count(b)).for_each(|register| b.set_vector(register, &[])),
         "fxsave" | "xsave" | "xsavec" | "xsaveopt" => {
             let memory = b.memory(OpAccess::Write);
             for (register, quarter, offset, is_asked) in quarters(b, name) {
@@ -51,4 +51,9 @@ fn quarters<'a>(b: &'a Builder, name: &str) -> Vec<(u8, u8, u16, Term<'a>)> {
         quarters.extend((0..32).map(quarter));
     }
     quarters
+}
+
+/// 32-bit code has only the first half of the vector registers.
+fn register_count(b: &Builder) -> u8 {
+    b.word_bits() / 4
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use iced_x86::{Code, Decoder, Instruction, InstructionInfoFactory, Mnemonic, Register};
+use iced_x86::{Code, CodeSize, Decoder, Instruction, InstructionInfoFactory, Mnemonic, Register};
 use inscio_semantics::Flag;
 
 use crate::cpu::{CODE, DATA, FLAGS, MEMORY_AT, STATE, State, VECTORS};
@@ -15,7 +15,7 @@ pub struct Encoding {
 }
 
 /// Up to `each` encodings with a memory operand and as many without, of every legacy and VEX code.
-pub fn encodings(random: &mut Rng, each: usize) -> Vec<Encoding> {
+pub fn encodings(random: &mut Rng, each: usize, bits: u32) -> Vec<Encoding> {
     let mut found = BTreeMap::<(Code, bool), Vec<Encoding>>::new();
     for _ in 0..1_500_000 {
         let mut bytes = Vec::new();
@@ -28,15 +28,17 @@ pub fn encodings(random: &mut Rng, each: usize) -> Vec<Encoding> {
                 [&[][..], &[], &[0x66], &[0x66], &[0xf2], &[0xf3], &[0x66, 0xf3], &[0x67]]
                     [random.usize(..8)],
             );
-            bytes.extend(random.bool().then(|| random.u8(0x40..0x50)));
+            bytes.extend((bits == 64 && random.bool()).then(|| random.u8(0x40..0x50)));
             bytes.extend(
                 [&[][..], &[0x0f], &[0x0f], &[0x0f, 0x38], &[0x0f, 0x3a]][random.usize(..5)],
             );
         }
         bytes.extend([random.u8(..), random.u8(..) | if random.bool() { 0xc0 } else { 0 }]);
         bytes.extend((0..10).map(|_| if random.bool() { random.u8(..) } else { random.u8(..20) }));
-        let instruction = Decoder::with_ip(64, &bytes, CODE, 0).decode();
-        if !instruction.is_invalid() && instruction.segment_prefix() == Register::None {
+        let instruction = Decoder::with_ip(bits, &bytes, CODE, 0).decode();
+        let is_flat = instruction.segment_prefix() == Register::None
+            && (bits == 64 || !bytes[..instruction.len()].contains(&0x67));
+        if !instruction.is_invalid() && is_flat {
             let has_memory = instruction.op_kinds().any(|kind| kind == iced_x86::OpKind::Memory);
             let known = found.entry((instruction.code(), has_memory)).or_default();
             if known.len() < each {
@@ -95,6 +97,9 @@ pub fn state(instruction: &Instruction, random: &mut Rng) -> State {
                 + if instruction.is_string_instruction() { random.u64(..6) * 8 } else { 0 };
             state.write(general(memory.base()), 8, target.wrapping_sub(rest));
         }
+    }
+    if instruction.code_size() == CodeSize::Code32 {
+        (4..FLAGS).step_by(8).for_each(|upper_half| state.write(upper_half, 4, 0));
     }
     state
 }

@@ -57,16 +57,17 @@ impl State {
     }
 }
 
-pub struct Cpu(Program);
+/// The helper program, and the bits of the code that it is given.
+pub struct Cpu(Program, u32);
 
 impl Cpu {
     /// `None` if the processor cannot run the helper program.
-    pub fn new() -> Option<Self> {
+    pub fn new(bits: u32) -> Option<Self> {
         if !is_x86_feature_detected!("avx2") || !is_x86_feature_detected!("bmi2") {
             inscio_testkit::skip("the processor lacks AVX2 or BMI2");
             return None;
         }
-        Some(Self(program!("execute.c")))
+        Some(Self(program!("execute.c"), bits))
     }
 
     /// The state after each job's code, or `None` where it raised a signal.
@@ -75,7 +76,8 @@ impl Cpu {
         for (code, state) in jobs {
             request.extend(&state.0);
             request.extend(code);
-            request.resize(request.len().next_multiple_of(JOB), 0x90);
+            request.resize(request.len().next_multiple_of(JOB) - 8, 0x90);
+            request.extend(u64::from(self.1).to_le_bytes());
         }
         let mut command = Command::new(self.0.path());
         let mut child =

@@ -28,13 +28,14 @@ fn needs_only(instruction: &Instruction, features: &[CpuidFeature]) -> bool {
 fn can_be_tried(instruction: &Instruction, form: &Lifted) -> bool {
     use {CpuidFeature::*, Mnemonic::*};
     let name = format!("{:?}", instruction.mnemonic());
-    let served = [Cpuid, Rdtsc, Rdtscp, Rdrand, Rdseed, Xgetbv, Popfq, Ldmxcsr, Vldmxcsr];
+    let served = [Cpuid, Rdtsc, Rdtscp, Rdrand, Rdseed, Xgetbv, Popfq, Popfd, Ldmxcsr, Vldmxcsr];
     let computes = needs_only(
         instruction,
         &[AES, AVX, AVX2, BMI2, F16C, FPU, MMX, PCLMULQDQ, SHA, SSE, SSE2, SSE4_1, SSE4_2],
     );
     instruction.flow_control() == FlowControl::Next
         && (form.exact || computes)
+        && !instruction.op0_register().is_segment_register()
         && !served.contains(&instruction.mnemonic())
         // Processors differ on these, and on `pause` with a REX prefix.
         && ![Reservednop, Pause].contains(&instruction.mnemonic())
@@ -70,8 +71,8 @@ fn difference(a: &State, b: &State, mask: impl Fn(usize) -> u8) -> Option<usize>
     (0..STATE).find(|&at| (a.0[at] ^ b.0[at]) & mask(at) != 0)
 }
 
-fn tried_encodings(random: &mut Rng, each: usize) -> Vec<(Encoding, Lifted)> {
-    let all = encodings(random, each)
+fn tried_encodings(random: &mut Rng, each: usize, bits: u32) -> Vec<(Encoding, Lifted)> {
+    let all = encodings(random, each, bits)
         .into_iter()
         .map(|encoding| (lifted(&encoding.instruction), encoding));
     all.filter(|(form, encoding)| can_be_tried(&encoding.instruction, form))
@@ -80,11 +81,20 @@ fn tried_encodings(random: &mut Rng, each: usize) -> Vec<(Encoding, Lifted)> {
 }
 
 #[test]
-fn every_instruction_does_what_the_processor_does() {
-    let Some(cpu) = Cpu::new() else { return };
+fn every_64_bit_instruction_does_what_the_processor_does() {
+    check_every_instruction(64, 1700);
+}
+
+#[test]
+fn every_32_bit_instruction_does_what_the_processor_does() {
+    check_every_instruction(32, 1400);
+}
+
+fn check_every_instruction(bits: u32, min_forms: usize) {
+    let Some(cpu) = Cpu::new(bits) else { return };
     let mut random = Rng::with_seed(1);
     let (mut checked, mut wrong) = (BTreeSet::new(), BTreeMap::new());
-    for batch in tried_encodings(&mut random, 8).chunks(1000) {
+    for batch in tried_encodings(&mut random, 8, bits).chunks(1000) {
         let jobs = batch.iter().flat_map(|case| [case; 4]);
         let jobs: Vec<_> =
             jobs.map(|case| (case, cases::state(&case.0.instruction, &mut random))).collect();
@@ -108,14 +118,18 @@ fn every_instruction_does_what_the_processor_does() {
         }
     }
     assert!(wrong.is_empty(), "{:#?}", wrong.values());
-    assert!(checked.len() > 1700, "only {} forms ran", checked.len());
+    assert!(checked.len() > min_forms, "only {} forms ran", checked.len());
 }
 
 #[test]
 fn a_recorded_result_depends_on_every_byte_that_changes_it() {
-    let Some(cpu) = Cpu::new() else { return };
+    [64, 32].into_iter().for_each(check_recorded_results);
+}
+
+fn check_recorded_results(bits: u32) {
+    let Some(cpu) = Cpu::new(bits) else { return };
     let mut random = Rng::with_seed(2);
-    let mut all = tried_encodings(&mut random, 6);
+    let mut all = tried_encodings(&mut random, 6, bits);
     all.retain(|(_, form)| !form.outputs.is_empty());
     let mut jobs = Vec::new();
     for case in all.iter().flat_map(|case| [case; 3]) {
@@ -151,7 +165,7 @@ fn a_recorded_result_depends_on_every_byte_that_changes_it() {
 
 #[test]
 fn saved_vector_registers_lie_where_the_processor_puts_them() {
-    let Some(cpu) = Cpu::new() else { return };
+    let Some(cpu) = Cpu::new(64) else { return };
     // fxsave, xsave and xsavec, at [rdi].
     for (bytes, halves) in
         [([0x0f, 0xae, 0x07], 1), ([0x0f, 0xae, 0x27], 2), ([0x0f, 0xc7, 0x27], 2)]
@@ -186,7 +200,7 @@ fn all_of_sse_to_avx2_has_a_model_but_for_a_few() {
     let uses_mmx = |instruction: &Instruction| {
         (0..instruction.op_count()).any(|at| instruction.op_register(at).is_mm())
     };
-    let lacking: BTreeSet<_> = encodings(&mut Rng::with_seed(4), 1)
+    let lacking: BTreeSet<_> = encodings(&mut Rng::with_seed(4), 1, 64)
         .into_iter()
         .map(|encoding| encoding.instruction)
         .filter(|instruction| {

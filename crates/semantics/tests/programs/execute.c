@@ -18,10 +18,11 @@ struct job {
     unsigned char vector[16][32];
     unsigned char memory[2048];
     unsigned char code[16]; /* filled up with `nop` */
-    uint64_t signal;
+    uint64_t signal;        /* on the way in, the bits of the code's addresses */
 } job;
 
-void *own_stack, *entry = CODE;
+void *own_stack;
+struct { uint32_t address; uint16_t segment; } entry = {0x20000000};
 void execute(void), finish(void);
 
 __asm__(".intel_syntax noprefix\n"
@@ -44,7 +45,7 @@ __asm__(".intel_syntax noprefix\n"
         "  push [rip + job + 128]\n"
         "  popfq\n"
         "  each_general load\n"
-        "  jmp [rip + entry]\n"
+        "  jmp fword ptr [rip + entry]\n"
         "finish:\n"
         "  each_general save\n"
         "  mov rsp, [rip + own_stack]\n"
@@ -79,12 +80,17 @@ int main(void) {
     if (mmap(CODE, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, placed, -1, 0) == MAP_FAILED ||
         mmap(DATA, 4096, PROT_READ | PROT_WRITE, placed, -1, 0) == MAP_FAILED)
         return 1;
-    /* After the code: `jmp [rip]`, then where to. */
+    /* Back in 64-bit code: `jmp [rip]`, then where to. */
     void (*target)(void) = finish;
-    memcpy(CODE + 16, "\xff\x25\0\0\0\0", 6);
-    memcpy(CODE + 22, &target, 8);
+    memcpy(CODE + 32, "\xff\x25\0\0\0\0", 6);
+    memcpy(CODE + 38, &target, 8);
+    /* Only 32-bit code needs these. */
+    __asm__ volatile("mov %0, %%ds\n mov %0, %%es" : : "r"(0x2b));
 
     while (fread(&job, sizeof job, 1, stdin) == 1) {
+        /* After the code: a far jump there, or a short one. */
+        entry.segment = job.signal == 32 ? 0x23 : 0x33;
+        memcpy(CODE + 16, job.signal == 32 ? "\xea\x20\0\0\x20\x33" : "\xeb\x0e\0\0\0\0", 7);
         memcpy(CODE, job.code, sizeof job.code);
         memcpy(DATA, job.memory, sizeof job.memory);
         int signal = sigsetjmp(faulted, 0);

@@ -40,6 +40,7 @@ pub(super) const COUNTERPARTS: &[(u64, u64, &[Change])] = counterparts! {
         MEMBARRIER, COPY_FILE_RANGE, STATX, RSEQ, PIDFD_OPEN, CLONE3, CLOSE_RANGE, ARCH_PRCTL,
         SOCKET, SOCKETPAIR, BIND, CONNECT, LISTEN, ACCEPT4, GETSOCKOPT, SETSOCKOPT, GETSOCKNAME,
         GETPEERNAME, SENDTO, SENDMSG, SENDMMSG, RECVFROM, RECVMSG, RECVMMSG, SHUTDOWN,
+        LANDLOCK_CREATE_RULESET, LANDLOCK_RESTRICT_SELF, LSETXATTR, LGETXATTR, LLISTXATTR, LREMOVEXATTR,
     ]
 
     // Ids.
@@ -106,6 +107,7 @@ pub(super) const COUNTERPARTS: &[(u64, u64, &[Change])] = counterparts! {
     TIMERFD_GETTIME => TIMERFD_GETTIME [Updates(1, TWO_TIMES)],
     TIMERFD_SETTIME64 => TIMERFD_SETTIME [Reads(2, TWO_TIMES_64)],
     TIMERFD_SETTIME => TIMERFD_SETTIME [Reads(2, TWO_TIMES), Updates(3, TWO_TIMES)],
+    RECVMMSG_TIME64 => RECVMMSG [],
     FUTEX_TIME64 => FUTEX [Timeout(TIME_64)],
     FUTEX => FUTEX [Timeout(TIME)],
     NEWSELECT => SELECT [Updates(4, TIME)],
@@ -119,6 +121,7 @@ pub(super) const COUNTERPARTS: &[(u64, u64, &[Change])] = counterparts! {
     RT_SIGACTION => RT_SIGACTION [Reads(1, ACTION), Updates(2, ACTION)],
     RT_SIGRETURN => RT_SIGRETURN [Set(0, 1)],
     SIGRETURN => RT_SIGRETURN [Set(0, 0)],
+    SIGPROCMASK => RT_SIGPROCMASK [Reads(1, OLD_SET), Updates(2, OLD_SET), Set(3, 8), KeepsLaterSignals],
     SIGALTSTACK => SIGALTSTACK [Reads(0, SIGNAL_STACK), Updates(1, SIGNAL_STACK)],
     RT_SIGTIMEDWAIT_TIME64 => RT_SIGTIMEDWAIT [Updates(1, SIGNAL_INFO), Reads(2, TIME_64)],
     RT_SIGTIMEDWAIT => RT_SIGTIMEDWAIT [Updates(1, SIGNAL_INFO), Reads(2, TIME)],
@@ -136,21 +139,13 @@ pub(super) const COUNTERPARTS: &[(u64, u64, &[Change])] = counterparts! {
     SETRLIMIT => SETRLIMIT [Reads(1, LIMITS)],
     SYSINFO => SYSINFO [Updates(0, SYSTEM_INFO)],
     MMAP2 => MMAP [Pages(5)],
+    MMAP => MMAP [],
 
-    // Only the tracer needs to know these.
-    EXECVE => EXECVE [Unmodelled],
-    EXECVEAT => EXECVEAT [Unmodelled],
-    PTRACE => PTRACE [Unmodelled],
-    GET_ROBUST_LIST => GET_ROBUST_LIST [Unmodelled],
-    STAT => STAT [Unmodelled],
-    LSTAT => LSTAT [Unmodelled],
-    FSTAT => FSTAT [Unmodelled],
-    CHOWN => CHOWN [Unmodelled],
-    LCHOWN => LCHOWN [Unmodelled],
-    FCHOWN => FCHOWN [Unmodelled],
-    LSETXATTR => LSETXATTR [Unmodelled],
-    LREMOVEXATTR => LREMOVEXATTR [Unmodelled],
-    RESTART_SYSCALL => RESTART_SYSCALL [Unmodelled],
+    // Only the tracer needs to know these, as it does those that have a namesake.
+    STIME => SETTIMEOFDAY [Unmodelled],
+    CLOCK_SETTIME64 => CLOCK_SETTIME [Unmodelled],
+    CLOCK_ADJTIME64 => CLOCK_ADJTIME [Unmodelled],
+    IPC => SHMGET [Unmodelled],
 };
 
 /// For each call that `socketcall` can make, from 1: the one that does the same, and how many of

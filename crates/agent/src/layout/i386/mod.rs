@@ -10,7 +10,7 @@ mod structures;
 use calls::{COUNTERPARTS, SOCKET_CALLS};
 pub use structures::*;
 
-use super::generated::nr32;
+use super::generated::{NAMESAKES, nr32};
 use super::{Context, MAX_CALL_NUMBER, reg};
 
 /// One step from a 32-bit call's arguments to those of its counterpart. Each number is an
@@ -40,6 +40,8 @@ pub enum Change {
     Timeout(Structure),
     /// The result goes to where it points, as 64 bits.
     StoresResult(u8),
+    /// It leaves the signals from 33 on as they are.
+    KeepsLaterSignals,
     /// The rest of the differences are not modelled.
     Unmodelled,
 }
@@ -49,7 +51,7 @@ pub enum Change {
 pub struct SystemCall {
     /// [`NO_COUNTERPART`] is added to the own number of one that has none.
     pub number: u64,
-    /// Those of `socketcall` are the ones that it points to.
+    /// Those of `socketcall` and of the old `mmap` are the ones that it points to.
     pub arguments: [u64; 6],
     /// What makes them those of x86-64.
     pub changes: &'static [Change],
@@ -83,22 +85,39 @@ impl SystemCall {
     /// The same for a 32-bit call with this `number`.
     pub fn of_32_bit(number: u64, given: [u64; 6], read: impl FnMut(u64) -> Option<u32>) -> Self {
         let (number, given) = (u64::from(number as u32), given.map(|it| (it as u32).into()));
-        let inner = (number == nr32::SOCKETCALL).then(|| inner_call(given, read)).flatten();
-        let (number, arguments) = inner.unwrap_or((number, given));
+        let (number, arguments) = inner_call(number, given, read).unwrap_or((number, given));
         let place = PLACES.get(number as usize).and_then(|place| place.checked_sub(1));
         match place.map(|place| COUNTERPARTS[usize::from(place)]) {
             Some((_, number, changes)) => Self { number, arguments, changes },
-            None => Self { number: number | NO_COUNTERPART, arguments, changes: &[] },
+            None => {
+                let namesake = NAMESAKES.iter().find(|it| it.0 == number).map(|it| it.1);
+                let number = namesake.unwrap_or(number | NO_COUNTERPART);
+                Self { number, arguments, changes: &[Change::Unmodelled] }
+            }
         }
     }
 }
 
-/// The call that `socketcall` stands for.
+/// Where the arguments of the 32-bit call `number` lie, if it takes them in an array.
+pub fn argument_array(number: u64, [first, second]: [u64; 2]) -> Option<u64> {
+    match number {
+        nr32::SOCKETCALL => Some(second),
+        nr32::MMAP => Some(first),
+        _ => None,
+    }
+}
+
+/// The call that such a one stands for.
 fn inner_call(
-    [which, array, ..]: [u64; 6],
+    number: u64,
+    [first, second, ..]: [u64; 6],
     mut read: impl FnMut(u64) -> Option<u32>,
 ) -> Option<(u64, [u64; 6])> {
-    let &(number, count) = SOCKET_CALLS.get((which as usize).checked_sub(1)?)?;
+    let array = argument_array(number, [first, second])?;
+    let (number, count) = match number {
+        nr32::SOCKETCALL => *SOCKET_CALLS.get((first as usize).checked_sub(1)?)?,
+        _ => (number, 6),
+    };
     let mut arguments = [0; 6];
     for (address, argument) in (array..).step_by(4).zip(&mut arguments[..count]) {
         *argument = read(address)?.into();
@@ -110,10 +129,6 @@ fn inner_call(
 pub fn numbers(number: u64) -> impl Iterator<Item = u64> + Clone {
     let own = COUNTERPARTS.iter().filter(move |it| it.1 == number).map(|it| it.0);
     let is_on_sockets = own.clone().any(|own| SOCKET_CALLS.iter().any(|it| it.0 == own));
-    own.chain(is_on_sockets.then_some(nr32::SOCKETCALL))
-}
-
-/// Whether the 32-bit call with this `number` has its arguments in an array.
-pub fn is_indirect(number: u64) -> bool {
-    number == nr32::SOCKETCALL
+    let namesakes = NAMESAKES.iter().filter(move |it| it.1 == number && PLACES[it.0 as usize] == 0);
+    own.chain(namesakes.map(|it| it.0)).chain(is_on_sockets.then_some(nr32::SOCKETCALL))
 }

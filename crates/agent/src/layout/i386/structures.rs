@@ -95,6 +95,8 @@ pub const USAGE: Structure = &words::<18>(Long);
 pub const LIMITS: Structure = &words::<2>(Limit);
 /// A pointer to a set of signals, and its size.
 pub const SIGNAL_SET: Structure = &words::<2>(Unsigned);
+/// A set of only the first 32 signals.
+pub const OLD_SET: Structure = &words::<1>(Unsigned);
 /// `stack_t`.
 pub const SIGNAL_STACK: Structure = &words::<3>(Unsigned);
 

@@ -126,19 +126,23 @@ impl Cache {
     /// for calls drops ours.
     pub(super) fn call(&mut self, call: &Instruction, work: &mut Work<'_>) {
         let target = call.near_branch_target();
-        // Where no block and no trace tells of the function, its result is enough.
-        let is_seen = matches!(self.level, Level::Blocks | Level::Trace);
-        if let Some(register) = self.code.gives_return_address(target).filter(|_| !is_seen) {
-            return self.asm.emit(Instruction::with2(
-                Code::Mov_r32_imm32,
-                register,
-                call.next_ip() as u32,
-            ));
-        }
         self.asm.push_constant(call.next_ip());
-        // Such a call has no return. It is another way for code to find out where it lies.
-        if target == call.next_ip() {
-            return;
+        // The ways in which 32-bit code finds out where it lies need no real call.
+        match self.code.gives_return_address(target) {
+            _ if target == call.next_ip() => return,
+            Some(_) if self.level == Level::Trace => return self.go_to(target),
+            Some(register) => {
+                if self.level == Level::Blocks {
+                    self.mark_block(target);
+                }
+                self.asm.emit(Instruction::with2(
+                    Code::Mov_r32_imm32,
+                    register,
+                    call.next_ip() as u32,
+                ));
+                return self.asm.drop_word();
+            }
+            None => {}
         }
         self.add_fault_point(call, [None; 2], work);
         self.fault_points.last_mut().into_iter().for_each(|point| point.has_pushed = true);
@@ -154,8 +158,8 @@ impl Cache {
         links.add_entry(address | CALLED, asm);
         asm.drop_own_return();
         let arrival = asm.here();
-        // A stub's jump takes fuel itself, and a call that some levels leave out takes none in any.
-        if !self.code.is_stub(address) && self.code.gives_return_address(address).is_none() {
+        // A stub's jump takes fuel itself.
+        if !self.code.is_stub(address) {
             self.take_fuel(address, USUAL_FUEL);
         }
         arrival

@@ -32,7 +32,7 @@ pub(super) struct Function {
     pub has_frame_pointer: bool,
     /// Whether it keeps values below the stack pointer, which room that it then makes would hold.
     pub uses_red_zone: bool,
-    /// Whether it searches with vectors. Such code reads past the end, and may branch on what it finds there.
+    /// Whether it searches with vectors, or a word at a time. Such code reads past the end, and may branch on what it finds there.
     pub scans: bool,
 }
 
@@ -69,8 +69,9 @@ impl Function {
                     function.has_frame_pointer |= (first, second) == (Register::RBP, Register::RSP)
                 }
                 Mnemonic::Sub | Mnemonic::Add => has_made_room |= first == Register::RSP,
-                mnemonic => function.scans |= is_search(mnemonic),
+                _ => {}
             }
+            function.scans |= is_search(it);
             let is_early_store =
                 function.has_frame_pointer && !has_made_room && it.op0_kind() == OpKind::Memory;
             function.uses_red_zone |=
@@ -121,21 +122,26 @@ fn with_whole_registers(mut instruction: Instruction) -> Instruction {
     instruction
 }
 
-fn is_search(mnemonic: Mnemonic) -> bool {
+fn is_search(instruction: &Instruction) -> bool {
     use Mnemonic::*;
-    matches!(
-        mnemonic,
-        Pmovmskb
-            | Vpmovmskb
-            | Pcmpistri
-            | Vpcmpistri
-            | Pcmpistrm
-            | Vpcmpistrm
-            | Kmovd
-            | Kmovq
-            | Kortestd
-            | Kortestq
-    )
+    /// Added to a word of four bytes, each of these shows which of them is zero.
+    const ZERO_FINDERS: [u32; 2] = [0xfefe_feff, 0x7efe_feff];
+    let number =
+        instruction.try_immediate(1).map_or(instruction.memory_displacement32(), |it| it as u32);
+    instruction.code_size() == CodeSize::Code32 && ZERO_FINDERS.contains(&number)
+        || matches!(
+            instruction.mnemonic(),
+            Pmovmskb
+                | Vpmovmskb
+                | Pcmpistri
+                | Vpcmpistri
+                | Pcmpistrm
+                | Vpcmpistrm
+                | Kmovd
+                | Kmovq
+                | Kortestd
+                | Kortestq
+        )
 }
 
 /// The functions that have been asked about, by their layer and their start.

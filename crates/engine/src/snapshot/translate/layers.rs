@@ -91,18 +91,20 @@ impl Layers {
 mod tests {
     use super::*;
 
+    const ARENA: Range<u64> = 1 << 40..2 << 40;
+
     #[test]
     fn a_fixed_program_that_overlaps_another_gets_a_layer_and_a_library_is_in_all() {
         let mut layers = Layers::new(ModuleMap::default());
         let mut place = |path: &str, own, is_fixed| {
             layers
-                .place(path.into(), own, is_fixed)
+                .place(path.into(), own, is_fixed, ARENA)
                 .map(|(module, layer)| (module.range.start.0, layer))
         };
         assert_eq!(place("/bin/a", 0x40_0000..0x50_0000, true), Some((0x40_0000, 0)));
         assert_eq!(place("/bin/b", 0x40_0000..0x90_0000, true), Some((0x40_0000, 1)));
         let library = place("/lib/c.so", 0..0x1000, false).unwrap();
-        assert!(LIBRARY_ARENA.contains(&library.0) && library.1 == 0);
+        assert!(ARENA.contains(&library.0) && library.1 == 0);
         assert_eq!(place("/lib/c.so", 0..0x1000, false), Some(library));
         assert_eq!(place("/bin/b", 0x40_0000..0x90_0000, true), Some((0x40_0000, 1)));
         let names = |map: &ModuleMap| map.iter().map(|it| it.name.clone()).collect::<Vec<_>>();

@@ -1,6 +1,7 @@
 /* What the families of `sequence.c` share: picking by the input's bytes, and making and printing calls. */
 #pragma once
 #define _GNU_SOURCE
+#define _FILE_OFFSET_BITS 64
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -39,6 +40,34 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+/* A 32-bit program has other names for the calls that take today's structures and ids. */
+#ifdef __i386__
+#define SYS_newfstatat SYS_fstatat64
+#define SYS_accept SYS_accept4
+#define __NR_fstat __NR_fstat64
+#define __NR_fcntl __NR_fcntl64
+#define __NR_select __NR__newselect
+#define __NR_sendfile __NR_sendfile64
+#define __NR_mmap __NR_mmap2
+#define __NR_fchown __NR_fchown32
+#define __NR_getgroups __NR_getgroups32
+#define __NR_setgroups __NR_setgroups32
+#define __NR_setfsgid __NR_setfsgid32
+#define __NR_setfsuid __NR_setfsuid32
+#define __NR_setgid __NR_setgid32
+#define __NR_setuid __NR_setuid32
+#define __NR_setregid __NR_setregid32
+#define __NR_setreuid __NR_setreuid32
+#define __NR_setresgid __NR_setresgid32
+#define __NR_setresuid __NR_setresuid32
+#define IS_NUMBER(word) ((word) > -8192 && (word) < 1L << 24)
+#else
+#define IS_NUMBER(word) (labs(word) < 1L << 32)
+#endif
+
+/* The C library sets this flag of an action only where it has no vDSO, or is a 64-bit one. */
+enum { HAS_RESTORER = 0x4000000 };
+
 enum { PAGE = 4096, PAGES = 4, AREAS = 5 };
 
 static unsigned char choices[1024], *next_choice = choices;
@@ -53,8 +82,8 @@ static long call(const char *name, long number, long given[6]) {
     long result = syscall(number, given[0], given[1], given[2], given[3], given[4], given[5]);
     int error = result == -1 ? errno : 0;
     printf("\n%s(", name);
-    for (int i = 0; i < 6; i++) labs(given[i]) < 1L << 32 ? printf("%lx ", given[i]) : printf("_ ");
-    printf(") = %ld %s ", labs(result) < 1L << 32 ? result : 0, error ? strerror(error) : "");
+    for (int i = 0; i < 6; i++) IS_NUMBER(given[i]) ? printf("%lx ", given[i]) : printf("_ ");
+    printf(") = %ld %s ", IS_NUMBER(result) ? result : 0, error ? strerror(error) : "");
     return result;
 }
 
@@ -71,7 +100,7 @@ static long buffer(void) { return pick(24) ? (long)data : 8; }
 static void show_stat(long result, const struct stat *about) {
     if (result) return;
     printf("mode %o user %d group %d", about->st_mode, about->st_uid, about->st_gid);
-    if (S_ISREG(about->st_mode) || S_ISLNK(about->st_mode)) printf(" size %ld", about->st_size);
+    if (S_ISREG(about->st_mode) || S_ISLNK(about->st_mode)) printf(" size %lld", (long long)about->st_size);
     if (about->st_mode & S_IFMT && !S_ISSOCK(about->st_mode)) printf(" links %ld", about->st_nlink);
     if (about->st_mtime < 1000 && about->st_mtime) printf(" time %ld", about->st_mtime);
 }

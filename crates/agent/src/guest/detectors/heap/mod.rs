@@ -39,10 +39,11 @@ impl Block {
     }
 }
 
-/// Blocks start in the arena's middle, so that a wild index of either sign stays within it.
+/// Blocks start in the arena's middle, so that a wild index of either sign stays within it. No
+/// arena can promise that to a 32-bit program, which needs the room.
 fn first_block() -> u64 {
     let arena = arena(Arena::CheckedHeap);
-    arena.start.midpoint(arena.end)
+    if cpu::is_32_bit() { arena.start + MAX_32_BIT_MISS } else { arena.start.midpoint(arena.end) }
 }
 
 static LAST_NUMBER: AtomicU32 = AtomicU32::new(0);

@@ -64,7 +64,9 @@ impl<'a> Conversion<'a> {
             Change::Timeout(members) if WAITS.contains(&(own(1) & 0x7f)) => {
                 return self.convert(memory, 3, members, false);
             }
-            Change::Timeout(_) | Change::StoresResult(_) => return Ok(()),
+            Change::Timeout(_) | Change::StoresResult(_) | Change::KeepsLaterSignals => {
+                return Ok(());
+            }
             Change::Unmodelled => return Err(Stop::Unsupported),
         };
         self.arguments[usize::from(at)] = value;
@@ -92,7 +94,11 @@ impl Kernel {
             conversion.apply(&mut self.process.memory, given, change)?;
         }
         self.convert_by_request(number, &mut conversion, &set)?;
+        let blocked = self.process.thread().blocked;
         let reply = self.dispatch(number, conversion.arguments);
+        if let Some(Change::KeepsLaterSignals) = changes.last() {
+            self.process.thread().blocked |= blocked >> 32 << 32;
+        }
         let memory = &mut self.process.memory;
         if matches!(reply, Ok(_) | Err(Stop::Error(EINTR))) {
             conversion.convert_back(memory)?;

@@ -12,6 +12,7 @@ use super::open_file::{BoundSocket, OpenFile, Ring};
 use super::proc::ProcFile;
 use super::queues::{MAX_PASSED_FILES, MAX_QUEUED_BUFFERS, Queue, QueuedBuffer};
 use super::timers::FileTimer;
+use crate::guest::cpu;
 use crate::guest::linux::RealFile;
 use crate::guest::prelude::*;
 
@@ -175,7 +176,8 @@ impl Files {
     pub fn add_new_node(&mut self, stat: Stat, real: u32) -> Result<u16, Full> {
         /// Mappings go by the lower half alone, so few real files have even that.
         const FIRST_INODE: u64 = 0x100_f000_0000;
-        let inode = FIRST_INODE + self.nodes.len() as u64;
+        // An old 32-bit program cannot take a number that is longer than its words.
+        let inode = cpu::to_word(FIRST_INODE) + self.nodes.len() as u64;
         self.add_node(Stat { inode, size: 0, blocks: 0, ..stat }, Backing::Own, real)
     }
 }

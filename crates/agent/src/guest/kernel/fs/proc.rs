@@ -115,7 +115,7 @@ impl ProcFile {
             item => (6, NAMED_ITEMS.iter().take_while(|it| it.1 != item).count() as u16),
         };
         let owner = if self.thread == 0 { 2 * self.process } else { 2 * self.thread + 1 };
-        FIRST_INODE | u64::from(owner) << 20 | item << 16 | u64::from(number)
+        cpu::to_word(FIRST_INODE | u64::from(owner) << 20 | item << 16 | u64::from(number))
     }
 }
 

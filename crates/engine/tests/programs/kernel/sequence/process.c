@@ -16,7 +16,7 @@ static void on_process(void) {
     siginfo_t about = {0};
     uint32_t words[2] = {pick(2), 5};
     switch (pick(23)) {
-    case 0: case 1: sigaction(signal, &action, NULL), sigaction(signal, NULL, &action), printf("\naction %x", action.sa_flags); break;
+    case 0: case 1: sigaction(signal, &action, NULL), sigaction(signal, NULL, &action), printf("\naction %x", action.sa_flags & ~HAS_RESTORER); break;
     case 2 ... 4: CALL(rt_sigprocmask, pick(4), (long)&set, (long)&old, pick(12) ? 8 : 4), printf("%lx", old); break;
     case 5 ... 7: printf("\nsend %ld ", signal), printf("%d", pick(2) ? kill(getpid(), signal) : raise(signal)); break;
     case 8: CALL(rt_sigpending, (long)&old, 8), printf("%lx", old); break;
