@@ -10,7 +10,7 @@ pub enum Error {
     /// The snapshot executor cannot run this program; the debugger executor may.
     #[error("the program cannot run from a snapshot: {0}")]
     NoSnapshot(String),
-    /// The heap checker cannot run this kind of program.
+    /// Never returned: the heap checker runs every kind of program.
     #[error("the checker knows only the heap of x86-64 Linux programs")]
     NoHeapChecker,
     /// The program cannot be started or followed.

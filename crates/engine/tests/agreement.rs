@@ -137,14 +137,14 @@ fn flags_the_red_zone_and_awkward_operands_survive_translation() {
 fn is_translated(instruction: &Instruction, bytes: &[u8]) -> bool {
     use CpuidFeature::*;
     use Mnemonic::{
-        Aaa, Aad, Aam, Aas, Arpl, Bound, Cpuid, Daa, Das, Enter, Lds, Les, Lfs, Lgs, Lss, Popa, Pusha, Popf,
-        Popfd, Salc,
+        Aaa, Aad, Aam, Aas, Arpl, Bound, Cpuid, Daa, Das, Enter, Lds, Les, Lfs, Lgs, Lss, Popa,
+        Popf, Popfd, Pusha, Salc,
     };
     let features =
         [INTEL8086, INTEL186, INTEL386, INTEL486, CMOV, CX8, FPU, FPU387, MMX, SSE, SSE2, SSSE3];
     let left_out = [
-        Aaa, Aad, Aam, Aas, Arpl, Bound, Cpuid, Daa, Das, Lds, Les, Lfs, Lgs, Lss, Popf, Popfd,
-        Salc,
+        Aaa, Aad, Aam, Aas, Arpl, Bound, Cpuid, Daa, Das, Lds, Les, Lfs, Lgs, Lss, Popa, Pusha,
+        Popf, Popfd, Salc,
     ];
     let name = format!("{:?}", instruction.code());
     let has_high_byte = (0..2)

@@ -47,7 +47,10 @@ fn check(program: &Program, arguments: &[&str], cases: &[(&str, End)]) {
         let native = plain.run(input.as_bytes(), limits).unwrap();
         assert_eq!(end(&native.status), *expected, "{input}: {native:?}");
         let seen = snapshot.observe(input.as_bytes(), &[]).unwrap();
-        assert_eq!(end(&seen.status), *expected, "{input}: {seen:?}");
+        assert!(
+            seen.status != Status::Finished && end(&seen.status) == *expected,
+            "{input}: {seen:?}"
+        );
         if expected.is_ok() {
             assert_eq!(
                 seen.stdout.escape_ascii().to_string(),
@@ -70,103 +73,154 @@ fn check(program: &Program, arguments: &[&str], cases: &[(&str, End)]) {
 
 #[test]
 fn the_input_arrives_by_every_way() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let cases =
-        [("a", Ok(0)), ("", Ok(0)), ("a longer one", Ok(0)), ("poke", Err(ACCESS_VIOLATION))];
-    for arguments in [&["stdio", "@@"][..], &["read", "@@"], &["map", "@@"], &[]] {
-        check(&program, arguments, &cases);
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let cases =
+            [("a", Ok(0)), ("", Ok(0)), ("a longer one", Ok(0)), ("poke", Err(ACCESS_VIOLATION))];
+        for arguments in [&["stdio", "@@"][..], &["read", "@@"], &["map", "@@"], &[]] {
+            check(&program, arguments, &cases);
+        }
     }
 }
 
 #[test]
 fn an_unhandled_exception_is_a_crash_with_its_code() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let cases = [
-        ("divide", Err(0xc000_0094)),
-        ("illegal", Err(0xc000_001d)),
-        ("break", Err(0x8000_0003)),
-        ("abort", Err(ABORTED)),
-        ("assert", Err(ABORTED)),
-        ("fastfail", Err(0xc000_0409)),
-        ("raise", Err(0xe000_1234)),
-        ("report", Err(0xe000_1234)),
-        ("smash", Err(ACCESS_VIOLATION)),
-        ("recurse", Err(0xc000_00fd)),
-    ];
-    check(&program, &["read", "@@"], &cases);
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let cases = [
+            ("divide", Err(0xc000_0094)),
+            ("illegal", Err(0xc000_001d)),
+            ("break", Err(0x8000_0003)),
+            ("abort", Err(ABORTED)),
+            ("assert", Err(ABORTED)),
+            ("fastfail", Err(0xc000_0409)),
+            ("raise", Err(0xe000_1234)),
+            ("report", Err(0xe000_1234)),
+            ("smash", Err(ACCESS_VIOLATION)),
+            ("recurse", Err(0xc000_00fd)),
+        ];
+        check(&program, &["read", "@@"], &cases);
+    }
 }
 
 #[test]
 fn a_handled_exception_is_no_crash_and_nor_is_an_exit_code() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let cases = [
-        ("vectored", Ok(1)),
-        ("filter", Ok(1)),
-        ("seh", Ok(0)),
-        ("status", Ok(5)),
-        ("three", Ok(3)),
-    ];
-    check(&program, &["read", "@@"], &cases);
-    let Some(program) = program!(for_windows: "windows/throws.cpp", "-static") else { return };
-    check(&program, &["@@"], &[("caught", Ok(0)), ("exits", Ok(3)), ("uncaught", Err(ABORTED))]);
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let cases = [
+            ("vectored", Ok(1)),
+            ("filter", Ok(1)),
+            ("seh", Ok(0)),
+            ("status", Ok(5)),
+            ("three", Ok(3)),
+        ];
+        check(&program, &["read", "@@"], &cases);
+    }
+}
+
+#[test]
+fn only_an_uncaught_exception_of_cpp_is_a_crash() {
+    for program in program!(for_each_windows: "windows/throws.cpp", "-static") {
+        check(
+            &program,
+            &["@@"],
+            &[("caught", Ok(0)), ("exits", Ok(3)), ("uncaught", Err(ABORTED))],
+        );
+    }
 }
 
 #[test]
 fn requests_to_the_server_are_answered_in_every_run() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let cases = ["write", "grow", "sleep", "event", "load"].map(|word| (word, Ok(0)));
-    check(&program, &["stdio", "@@"], &cases);
-    assert!(!std::path::Path::new("written.txt").exists());
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let cases = ["write", "grow", "sleep", "event", "load"].map(|word| (word, Ok(0)));
+        check(&program, &["stdio", "@@"], &cases);
+        assert!(!std::path::Path::new("written.txt").exists());
+    }
 }
 
 #[test]
 fn a_stack_leads_from_wines_system_calls_back_to_the_program() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let mut plain = PlainRunner::new(&target(&program, &["read", "@@"], None)).unwrap();
-    let run = plain.run(b"grow", Limits { memory: 4 << 20, ..Limits::default() }).unwrap();
-    assert_eq!(run.status, Status::OutOfMemory);
-    assert!(run.frames.iter().any(|frame| frame.module == "behaviours.exe"), "{:?}", run.frames);
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let mut plain = PlainRunner::new(&target(&program, &["read", "@@"], None)).unwrap();
+        let run = plain.run(b"grow", Limits { memory: 4 << 20, ..Limits::default() }).unwrap();
+        assert_eq!(run.status, Status::OutOfMemory);
+        assert!(
+            run.frames.iter().any(|frame| frame.module == "behaviours.exe"),
+            "{:?}",
+            run.frames
+        );
+    }
 }
 
 #[test]
-fn a_new_thread_and_an_argument_take_the_debugger() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let open =
-        |target| inscio_engine::open(&target, Limits::default(), Default::default()).unwrap();
-    let (mut executor, _) = open(target(&program, &["read", "@@"], None));
-    for (input, expected) in [("thread", Ok(0)), ("thread!", Err(ACCESS_VIOLATION)), ("a", Ok(0))] {
-        assert_eq!(end(&executor.run(input.as_bytes()).unwrap().status), expected, "{input}");
+fn an_argument_takes_the_debugger() {
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let target = target(&program, &["argument", "@@"], Some(Source::Argv));
+        let (mut executor, reason) =
+            inscio_engine::open(&target, Limits::default(), Default::default()).unwrap();
+        assert!(reason.is_some());
+        assert_eq!(end(&executor.run(b"a").unwrap().status), Ok(0));
+        assert_eq!(end(&executor.run(b"abort").unwrap().status), Err(ABORTED));
+        assert!(executor.probes_seen() > 0);
     }
-    assert_eq!(executor.detours().unwrap().count, 2);
+}
 
-    let (mut executor, reason) = open(target(&program, &["argument", "@@"], Some(Source::Argv)));
-    assert!(reason.is_some());
-    assert_eq!(end(&executor.run(b"a").unwrap().status), Ok(0));
-    assert_eq!(end(&executor.run(b"abort").unwrap().status), Err(ABORTED));
-    assert!(executor.probes_seen() > 0);
+#[test]
+fn threads_wait_for_each_other_and_leave_nothing_to_the_next_run() {
+    let words = [
+        "thread",
+        "worker",
+        "mutex",
+        "timer",
+        "registry",
+        "condition",
+        "call",
+        "pool",
+        "suspend",
+        "terminate",
+    ];
+    let crashes = ["thread!", "worker!"].map(|word| (word, Err(ACCESS_VIOLATION)));
+    let cases: Vec<_> = words.map(|word| (word, Ok(0))).into_iter().chain(crashes).collect();
+    for program in program!(for_each_windows: "windows/objects.c") {
+        check(&program, &["@@"], &cases);
+        let target = target(&program, &["@@"], None);
+        let mut snapshot = Snapshot::new(&target, Limits::default()).unwrap();
+        assert_eq!(snapshot.run(b"deadlock").unwrap().status, Status::Finished);
+    }
+}
+
+#[test]
+fn a_plain_run_finds_the_registry_as_the_first_did() {
+    for program in program!(for_each_windows: "windows/objects.c") {
+        let mut plain = PlainRunner::new(&target(&program, &["@@"], None)).unwrap();
+        for _ in 0..2 {
+            assert_eq!(plain.run(b"registry", Limits::default()).unwrap().stdout, b"1 0 1 258\r\n");
+        }
+    }
 }
 
 #[test]
 fn a_stack_comes_from_the_unwind_data_and_both_executors_hit_the_same_blocks() {
-    let Some(program) = program!(for_windows: "windows/behaviours.c") else { return };
-    let (target, binary) = (target(&program, &["read", "@@"], None), analyse(&program));
-    let map = [ModuleBlocks { path: program.path().into(), starts: binary.block_starts() }];
-    let mut snapshot = Snapshot::new(&target, Limits::default()).unwrap();
-    let mut debugger = Debugger::new(&target, Limits::default()).unwrap();
-    let [fast, slow] =
-        [snapshot.observe(b"a", &map).unwrap(), debugger.observe(b"a", &map).unwrap()];
-    assert!(!fast.blocks[0].is_empty() && fast == slow);
+    for program in program!(for_each_windows: "windows/behaviours.c") {
+        let (target, binary) = (target(&program, &["read", "@@"], None), analyse(&program));
+        let map = [ModuleBlocks { path: program.path().into(), starts: binary.block_starts() }];
+        let mut snapshot = Snapshot::new(&target, Limits::default()).unwrap();
+        let mut debugger = Debugger::new(&target, Limits::default()).unwrap();
+        let [fast, slow] =
+            [snapshot.observe(b"a", &map).unwrap(), debugger.observe(b"a", &map).unwrap()];
+        assert!(!fast.blocks[0].is_empty() && fast == slow);
 
-    let Status::Crashed(fault) = snapshot.run(b"poke").unwrap().status else { panic!("no crash") };
-    for (frame, name) in fault.frames.iter().zip(["poke", "poke_below", "main"]) {
-        let function = binary.functions().iter().rfind(|it| it.address <= frame.address).unwrap();
-        assert_eq!(
-            (&*frame.module, function.label().split('.').next()),
-            ("behaviours.exe", Some(name))
-        );
+        let Status::Crashed(fault) = snapshot.run(b"poke").unwrap().status else {
+            panic!("no crash")
+        };
+        for (frame, name) in fault.frames.iter().zip(["poke", "poke_below", "main"]) {
+            let function =
+                binary.functions().iter().rfind(|it| it.address <= frame.address).unwrap();
+            assert_eq!(
+                (&*frame.module, function.label().split('.').next()),
+                ("behaviours.exe", Some(name))
+            );
+        }
+        assert_eq!(fault.frames.last().unwrap().module, "ntdll.dll");
+        let own: Vec<_> =
+            snapshot.modules().iter().filter(|it| !it.is_runtime()).map(|it| &it.name).collect();
+        assert_eq!(own, ["behaviours.exe"]);
     }
-    assert_eq!(fault.frames.last().unwrap().module, "ntdll.dll");
-    let own: Vec<_> =
-        snapshot.modules().iter().filter(|it| !it.is_runtime()).map(|it| &it.name).collect();
-    assert_eq!(own, ["behaviours.exe"]);
 }

@@ -1,6 +1,6 @@
 //! The names that earlier releases had.
 
-use crate::{MAX_TASKS, Stopped, Thread};
+use crate::{Launcher, MAX_TASKS, Stopped, Thread};
 
 /// The threads and processes that a run may have.
 #[deprecated(note = "use `MAX_TASKS`")]
@@ -17,5 +17,15 @@ impl Stopped {
     #[deprecated(note = "use `syscall_address`")]
     pub fn gate(&self) -> u64 {
         self.syscall_address()
+    }
+}
+
+impl Launcher {
+    /// Always `None`.
+    #[deprecated(
+        note = "wineserver now runs from the snapshot, so its requests need not be told apart"
+    )]
+    pub fn closing_request(&self) -> Option<u32> {
+        None
     }
 }

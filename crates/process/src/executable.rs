@@ -60,8 +60,7 @@ fn check(path: &Path, root: &Root) -> Result<Platform, ProgramProblem> {
         [0x7f, b'E', b'L', b'F', ..] => check_elf(file, &start, metadata.len(), root),
         // Wine loads it, so it need not be executable.
         [b'M', b'Z', ..] => {
-            wine::check(file, metadata.len())?;
-            return Wine::find().map(Platform::Windows);
+            return Wine::find(wine::check(file, metadata.len())?).map(Platform::Windows);
         }
         [0xcf | 0xce, 0xfa, 0xed, 0xfe, ..] => Err(("is a macOS program".into(), ONLY_X86)),
         _ => Err((

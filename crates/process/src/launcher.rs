@@ -11,7 +11,6 @@ use crate::contain::{Keeper, SpawnOptions};
 use crate::files::InputFile;
 use crate::input_watch::InputWatch;
 use crate::trace::repeat_answer;
-use crate::wine::WineRequests;
 use crate::{Containment, End, Error, Event, Result, Run, Source, Stopped, Target};
 
 /// The surroundings that a run gets.
@@ -50,7 +49,8 @@ pub struct Launcher {
     files_free: u64,
     bind_now: bool,
     date: Option<u64>,
-    closing_request: Option<u32>,
+    /// Whether a run has had wineserver, whose objects and registry outlast a program.
+    has_used_wine: bool,
 }
 
 impl Launcher {
@@ -59,8 +59,15 @@ impl Launcher {
         let keeper = Arc::new(Keeper::start(target)?);
         let input = InputFile::create(keeper.outside(&keeper.input_path), target)?;
         let files_free = keeper.files_free();
-        let (target, date, closing_request) = (target.clone(), None, None);
-        Ok(Self { target, keeper, input, files_free, bind_now: true, date, closing_request })
+        Ok(Self {
+            target: target.clone(),
+            keeper,
+            input,
+            files_free,
+            bind_now: true,
+            date: None,
+            has_used_wine: false,
+        })
     }
 
     /// The program.
@@ -95,11 +102,6 @@ impl Launcher {
         self.date
     }
 
-    /// The number of wineserver's request to close a handle, as the way to the last stop showed it.
-    pub fn closing_request(&self) -> Option<u32> {
-        self.closing_request
-    }
-
     /// Runs the program up to the system call that first touches `input`.
     pub fn stop_at_input(&mut self, input: &[u8]) -> Result<Stopped> {
         self.stop(input, Purpose::Stop)
@@ -119,21 +121,14 @@ impl Launcher {
     fn stop(&mut self, input: &[u8], purpose: Purpose) -> Result<Stopped> {
         self.with_retry(Style::Instrumented, |launcher| {
             let mut run = launcher.spawn(input, Style::Instrumented, purpose)?;
-            let (mut random_calls, mut requests) = (0, WineRequests::default());
-            let reader = run.run_to_input(|run, event| {
-                match event {
-                    Event::Call(thread, call) if run.target().platform.wine().is_some() => {
-                        requests.note(thread, &call);
-                    }
-                    Event::Return(thread, call, result) => {
-                        random_calls += u64::from(call.number == libc::SYS_getrandom);
-                        repeat_answer(thread, &call, result, random_calls, launcher.date);
-                    }
-                    _ => {}
+            let mut random_calls = 0;
+            let reader = run.run_to_input(|_, event| {
+                if let Event::Return(thread, call, result) = event {
+                    random_calls += u64::from(call.number == libc::SYS_getrandom);
+                    repeat_answer(thread, &call, result, random_calls, launcher.date);
                 }
                 Ok(())
             })?;
-            launcher.closing_request = requests.closing();
             run.stop(reader)
         })
     }
@@ -187,9 +182,11 @@ impl Launcher {
         if style == Style::Plain || purpose != Purpose::Follow {
             self.target.watch.check()?;
         }
-        if self.keeper.sweep().is_err() || (self.files_changed() && self.reset().is_err()) {
+        let is_changed = |launcher: &Self| launcher.has_used_wine || launcher.files_changed();
+        if self.keeper.sweep().is_err() || (is_changed(self) && self.reset().is_err()) {
             *self = Self { bind_now: self.bind_now, date: self.date, ..Self::new(&self.target)? };
         }
+        self.has_used_wine = self.target.platform.wine().is_some();
         self.set_input(input)?;
         let (instrumented, watched) = (style == Style::Instrumented, purpose == Purpose::Follow);
         let options =

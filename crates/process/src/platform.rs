@@ -13,7 +13,7 @@ pub enum Platform {
     Linux,
     /// 32-bit x86 Linux.
     Linux32,
-    /// x86-64 Windows, with the Wine that runs it.
+    /// Windows on x86 or x86-64, with the Wine that runs it.
     Windows(Wine),
 }
 

@@ -32,11 +32,24 @@ impl Program {
 
     /// The same for 64-bit Windows. Without MinGW or Wine, the calling test is skipped.
     pub fn for_windows(source: impl AsRef<Path>, flags: &[&str]) -> Option<Self> {
-        const COMPILERS: [&str; 2] = ["x86_64-w64-mingw32-gcc", "x86_64-w64-mingw32-g++"];
-        let source = source.as_ref();
-        tool("wine").and_then(|_| tool(COMPILERS[usize::from(is_cpp(source))]))?;
+        Self::with_mingw("x86_64", source.as_ref(), flags)
+    }
+
+    /// Builds it for 64-bit and then for 32-bit Windows, unless that has to be skipped.
+    pub fn for_each_windows(source: impl AsRef<Path>, flags: &[&str]) -> Vec<Self> {
+        let has_wine32 = Path::new("/usr/lib/wine/wine").is_file();
+        if !has_wine32 {
+            skip("`wine32` is not installed");
+        }
+        let processors = ["x86_64"].into_iter().chain(has_wine32.then_some("i686"));
+        processors.filter_map(|it| Self::with_mingw(it, source.as_ref(), flags)).collect()
+    }
+
+    fn with_mingw(processor: &str, source: &Path, flags: &[&str]) -> Option<Self> {
+        let [c, cpp] = ["gcc", "g++"].map(|it| format!("{processor}-w64-mingw32-{it}"));
+        tool("wine").and_then(|_| tool(if is_cpp(source) { &cpp } else { &c }))?;
         let extension = if flags.contains(&"-shared") { "dll" } else { "exe" };
-        Some(Self::compile_with(COMPILERS, extension, source, flags))
+        Some(Self::compile_with([&c, &cpp], extension, source, flags))
     }
 
     /// The same for 32-bit Linux. Without its C library, the calling test is skipped.

@@ -117,6 +117,16 @@ coded! {
         Memalign,
         /// `posix_memalign`.
         PosixMemalign,
+        /// Windows' `RtlAllocateHeap`, on which `HeapAlloc` and every C runtime stand.
+        HeapAllocate,
+        /// `RtlReAllocateHeap`.
+        HeapReallocate,
+        /// `RtlFreeHeap`.
+        HeapFree,
+        /// `RtlSizeHeap`.
+        HeapSize,
+        /// `RtlValidateHeap`.
+        HeapValidate,
         /// `malloc_usable_size`.
         UsableSize,
         /// `memcpy` and its like.
@@ -158,6 +168,15 @@ impl Routine {
     /// Whether it belongs to the allocator, and is no string routine.
     pub fn is_allocators(self) -> bool {
         self as u32 <= Self::UsableSize as u32
+    }
+
+    /// How many arguments it takes off a 32-bit program's stack. Only those of Windows take any.
+    pub fn own_arguments(self) -> u64 {
+        match self {
+            Self::HeapReallocate => 4,
+            Self::HeapAllocate | Self::HeapFree | Self::HeapSize | Self::HeapValidate => 3,
+            _ => 0,
+        }
     }
 }
 

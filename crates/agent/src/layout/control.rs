@@ -207,8 +207,6 @@ coded! {
         UnsupportedCall,
         /// At an instruction that cannot be translated.
         UnsupportedInstruction,
-        /// At a request to wineserver that cannot be undone.
-        UnsupportedRequest,
         /// At the site.
         AtSite,
         /// When something may have happened that is not modelled; `detail` is an [`Unmodelled`].
@@ -239,6 +237,10 @@ coded! {
         ManyProcesses,
         /// A 32-bit program loads a segment that is neither flat nor its thread's own.
         Segment,
+        /// wineserver fails or ends, or the program ends another process through it.
+        WineServer,
+        /// A Windows program starts another.
+        WindowsProcess,
     }
 }
 

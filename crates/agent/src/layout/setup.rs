@@ -1,6 +1,6 @@
 //! What the host tells the agent about the process that it takes over.
 
-use super::{Arenas, Context, MAX_RINGS, RingSetup, ThreadAreas, VectorState, coded};
+use super::{Arenas, Context, MAX_RINGS, RingSetup, ServerSetup, ThreadAreas, VectorState, coded};
 
 /// The most mappings, at the snapshot and in a run.
 pub const MAX_REGIONS: usize = 8192;
@@ -45,8 +45,8 @@ pub struct Setup {
     pub date: u64,
     /// Whether it is a Windows program under Wine.
     pub is_windows: u32,
-    /// Then the number of wineserver's request to close a handle.
-    pub closing_request: u32,
+    /// Then its wineserver.
+    pub server: ServerSetup,
     /// Whether `wrfsbase` may be used.
     pub has_fsgsbase: u32,
     /// Whether AVX2 may.
@@ -121,7 +121,7 @@ impl Setup {
     }
 }
 
-fn without_terminator(path: &[u8]) -> &[u8] {
+pub(super) fn without_terminator(path: &[u8]) -> &[u8] {
     path.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
@@ -272,8 +272,6 @@ coded! {
         Timer,
         /// Another socket, or the like. It is of use only while it has nothing to read.
         Silent,
-        /// A pipe or socket to wineserver.
-        Server,
         /// The ring at the place `value` in [`Setup::rings`].
         Ring,
         /// A signalfd for the set `value`.

@@ -1,10 +1,36 @@
-//! The routines of Windows that both executors watch, and what they make of them.
+//! The routines of Windows that both executors watch, and Wine's server.
 
-use super::coded;
+use super::setup::without_terminator;
+use super::{MAX_DESCRIPTORS, MAX_LAYERS, MAX_PATH, ThreadSetup, coded};
+
+/// The layer of wineserver's code, which gets no probes at any level. A Windows program has no other
+/// use for layers.
+pub const SERVER_LAYER: u32 = MAX_LAYERS as u32 - 1;
+
+/// wineserver at the snapshot. Its memory and its descriptors have been put among the program's.
+#[repr(C)]
+pub struct ServerSetup {
+    /// Its only thread.
+    pub thread: ThreadSetup,
+    /// Where its heap ends.
+    pub program_break: u64,
+    /// Its working folder, with a terminator.
+    pub folder: [u8; MAX_PATH],
+    /// How many of `descriptors` are in use.
+    pub descriptor_count: u32,
+    /// For each of its descriptors, the number among the program's and its own.
+    pub descriptors: [[u32; 2]; MAX_DESCRIPTORS],
+}
+
+impl ServerSetup {
+    /// Its working folder, without the terminator.
+    pub fn folder(&self) -> &[u8] {
+        without_terminator(&self.folder)
+    }
+}
 
 coded! {
-    /// A routine of Windows whose entry matters. Each has its arguments in `rcx`, `rdx`, `r8` and
-    /// `r9`.
+    /// A routine of Windows whose entry matters.
     WindowsRoutine {
         /// `UnhandledExceptionFilter`: no handler has taken an exception.
         Filter,
@@ -16,16 +42,10 @@ coded! {
         Continue,
         /// `NtTerminateProcess`.
         Terminate,
-        /// `LdrGetDllHandleEx`. Only the agent watches this and those below.
+        /// `NtCreateUserProcess`. Only the agent watches this and the next.
+        StartProcess,
+        /// `LdrGetDllHandleEx`.
         FindLibrary,
-        /// `NtCreateFile`.
-        CreateFile,
-        /// `NtCreateSection`.
-        CreateSection,
-        /// `NtMapViewOfSection`.
-        MapView,
-        /// `NtUnmapViewOfSection`.
-        UnmapView,
     }
 }
 

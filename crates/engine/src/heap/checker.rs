@@ -6,7 +6,7 @@ use inscio_agent::layout::{CheckEvent, FURTHEST, LOCAL_OVERRUNS, THROWS};
 use super::detection::is_misuse_of_heap;
 use super::{Detection, Detectors, HeapError, Misuse, UnsetUse};
 use crate::snapshot::{Reported, RunWithReports, Snapshot, Start, Watch};
-use crate::{Batch, Error, Limits, Result, Source, Status, Target};
+use crate::{Batch, Limits, Result, Source, Status, Target};
 
 /// Start-up is run under the detectors, so that its blocks are checked too. Where no snapshot can be taken
 /// behind it, it is repeated in every run if it takes less than this.
@@ -80,7 +80,9 @@ impl HeapChecker {
         limits: Limits,
         detectors: Detectors,
     ) -> Result<Self> {
-        let mut start = Start { detectors: detectors.bits(), ..Start::default() };
+        // The others know the frames and the variables of Linux's compilers.
+        let known = if target.platform.wine().is_some() { Detectors::HEAP } else { Detectors::ALL };
+        let mut start = Start { detectors: detectors.bits() & known.bits(), ..Start::default() };
         let trial = if input.is_empty() { b"\n" } else { input };
         let at_input = |start| {
             Ok(Self {
@@ -89,9 +91,7 @@ impl HeapChecker {
                 fallback: None,
             })
         };
-        if target.platform.wine().is_some() {
-            return Err(Error::NoHeapChecker);
-        } else if target.scope.snapshot_at.is_some() || target.unpacked.is_some() {
+        if target.scope.snapshot_at.is_some() || target.unpacked.is_some() {
             return at_input(start);
         } else if target.source != Source::Network {
             let tried = Self::at_entry(target, trial, limits, start)?;

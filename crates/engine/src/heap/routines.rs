@@ -4,10 +4,12 @@ use std::fs::File;
 use std::ops::Range;
 
 use iced_x86::{Instruction, Mnemonic};
-use inscio_address::{Address, FileAddress, Module, ModuleMap, Width};
+use inscio_address::{Address, FileAddress, Format, Module, ModuleMap, Width, is_windows_runtime};
 use inscio_agent::layout::Routine;
 use inscio_process::Memory;
-use object::{Object, ObjectSection, ObjectSymbol, ReadCache, RelocationFlags, SymbolFlags, elf};
+use object::{
+    Import, Object, ObjectSection, ObjectSymbol, ReadCache, RelocationFlags, SymbolFlags, elf,
+};
 use rustc_hash::FxHashMap;
 
 use super::file::{ModuleFile, Symbol};
@@ -33,6 +35,9 @@ pub(crate) struct Routines {
     vector_code: Vec<Range<u64>>,
     /// Code whose loads all go unchecked, such as a loader, which has string routines with no names.
     unchecked: Vec<Range<u64>>,
+    /// Code that is not checked at all: Wine's Linux side, which stands for the kernel of Windows.
+    system: Vec<Range<u64>>,
+    is_windows: bool,
     /// Whether the string routines can be told only by their code.
     pub has_no_names: bool,
     /// Why the allocator is not among the entries.
@@ -41,7 +46,8 @@ pub(crate) struct Routines {
 
 impl Routines {
     pub fn find(modules: &ModuleMap, memory: &Memory) -> Self {
-        let mut routines = Self::default();
+        let is_windows = modules.iter().any(|module| module.format == Format::Pe);
+        let mut routines = Self { is_windows, ..Self::default() };
         for module in modules.iter() {
             if routines.search(module, memory).is_err() {
                 routines.missing = Some(format!("{} has an allocator of its own", module.name));
@@ -49,7 +55,11 @@ impl Routines {
         }
         if routines.missing.is_some() {
             routines.entries.retain(|_, routine| !routine.is_allocators());
-        } else if !routines.entries.values().any(|&routine| routine == Routine::Malloc) {
+        } else if !routines
+            .entries
+            .values()
+            .any(|it| matches!(it, Routine::Malloc | Routine::HeapAllocate))
+        {
             routines.missing = Some("its allocator cannot be found".into());
         }
         routines
@@ -59,6 +69,10 @@ impl Routines {
         let Ok(data) = File::open(&module.path).map(ReadCache::new) else { return Ok(()) };
         let Some(file) = ModuleFile::parse(&data) else { return Ok(()) };
         let range = module.range.start.0..module.range.end.0;
+        if self.is_windows {
+            self.add_windows(&file, module);
+            return Ok(());
+        }
         let exports = |name| defines(file.dynamic_symbols(), name);
         let mut symbols =
             file.dynamic_symbols().chain(file.symbols()).filter(ObjectSymbol::is_definition);
@@ -98,10 +112,36 @@ impl Routines {
         Ok(())
     }
 
+    fn add_windows(&mut self, file: &ModuleFile<'_>, module: &Module) {
+        const C_RUNTIMES: [&str; 3] = ["msvcr", "ucrtbase", "api-ms-win-crt"];
+        let range = module.range.start.0..module.range.end.0;
+        let is_of_c = |import: &Import<'_>| {
+            let library = import.library().to_ascii_lowercase();
+            C_RUNTIMES.iter().any(|start| library.starts_with(start.as_bytes()))
+        };
+        if module.format != Format::Pe {
+            self.system.push(range);
+        } else if is_windows_runtime(&module.name) {
+            // Wine's string routines are plain loops. Microsoft's, and far more than have a name here, read ahead.
+            self.unchecked.extend((!module.is_wines).then(|| range.clone()));
+            self.vector_code.push(range);
+            for export in file.exports().unwrap_or_default() {
+                let name = str::from_utf8(export.name()).unwrap_or_default();
+                self.add(module, export.address(), windows_routine(name).or(string_routine(name)));
+            }
+        } else if !module.is_runtime() && !file.imports().unwrap_or_default().iter().any(is_of_c) {
+            // It has a C runtime of its own.
+            self.vector_code.push(range);
+            self.has_no_names = true;
+        }
+    }
+
     /// Adds those of a module that a run has loaded, and says whether it has any. A program with an
     /// allocator of its own does not call the C library's, so its blocks just go unchecked.
     pub fn add_module(&mut self, module: &Module, memory: &Memory) -> bool {
-        let count = |routines: &Self| routines.entries.len() + routines.unchecked.len();
+        let count = |routines: &Self| {
+            routines.entries.len() + routines.unchecked.len() + routines.vector_code.len()
+        };
         let before = count(self);
         self.search(module, memory).is_ok() && count(self) > before
     }
@@ -117,6 +157,10 @@ impl Routines {
 
     pub fn at(&self, address: u64) -> Option<Routine> {
         self.entries.get(&address).copied()
+    }
+
+    pub fn is_system(&self, address: u64) -> bool {
+        self.system.iter().any(|code| code.contains(&address))
     }
 
     /// Whether a load at `address` goes unchecked.
@@ -209,6 +253,17 @@ fn allocator_routine(name: &str) -> Option<Routine> {
         "memalign" | "aligned_alloc" => Routine::Memalign,
         "posix_memalign" => Routine::PosixMemalign,
         "malloc_usable_size" => Routine::UsableSize,
+        _ => return None,
+    })
+}
+
+fn windows_routine(name: &str) -> Option<Routine> {
+    Some(match name {
+        "RtlAllocateHeap" => Routine::HeapAllocate,
+        "RtlReAllocateHeap" => Routine::HeapReallocate,
+        "RtlFreeHeap" => Routine::HeapFree,
+        "RtlSizeHeap" => Routine::HeapSize,
+        "RtlValidateHeap" => Routine::HeapValidate,
         _ => return None,
     })
 }

@@ -13,6 +13,7 @@ use inscio_process::{Role, Root, Source, Stopped, Thread};
 use itertools::Itertools;
 
 use super::rings::{self, Ring};
+use super::wine_server::ServerFiles;
 use crate::{Error, Result};
 
 /// What `/proc` calls standard output and standard error.
@@ -30,17 +31,41 @@ struct Descriptor {
     link: PathBuf,
     metadata: Metadata,
     info: String,
+    /// Whether it is wineserver's.
+    is_servers: bool,
+    /// If it is an epoll instance, what it watches, each with its file's inode number.
+    watches: Vec<(Watch, Option<u64>)>,
 }
 
 impl Descriptor {
-    fn read(thread: Thread, number: i32, root: &Root) -> io::Result<Self> {
+    fn read(
+        thread: Thread,
+        number: i32,
+        root: &Root,
+        server: Option<&ServerFiles>,
+    ) -> io::Result<Self> {
         let path = thread.descriptor_path(number);
         let info = procfs::read(thread.id(), format_args!("fdinfo/{number}"));
-        let link = path.read_link()?;
+        let (link, server) = (path.read_link()?, server.filter(|it| it.has(number as u32)));
+        let watch = |line: &str| {
+            let own = number_after(line, "tfd:", 10)? as u32;
+            let inode = line.split_whitespace().find_map(|word| word.strip_prefix("ino:"));
+            let watch = Watch {
+                epoll: number as u32,
+                descriptor: server.map_or(own, |it| it.renumber(own).unwrap_or(u32::MAX)),
+                file: 0,
+                events: number_after(line, "events:", 16)? as u32,
+                ready_order: 0,
+                data: number_after(line, "data:", 16)?,
+            };
+            Some((watch, inode.and_then(|digits| u64::from_str_radix(digits, 16).ok())))
+        };
         Ok(Self {
             number: number as u32,
             link: root.inside(&link).unwrap_or(link),
             metadata: path.metadata()?,
+            is_servers: server.is_some(),
+            watches: info.lines().filter_map(watch).collect(),
             info,
         })
     }
@@ -76,13 +101,9 @@ impl Descriptor {
     /// Whether this epoll instance watches a file that is no longer behind the descriptor that it
     /// was added by.
     fn has_stale_watch(&self, all: &[Self]) -> bool {
-        self.info.lines().any(|line| {
-            let inode = line.split_whitespace().find_map(|word| word.strip_prefix("ino:"));
-            let inode = inode.and_then(|digits| u64::from_str_radix(digits, 16).ok());
-            number_after(line, "tfd:", 10).zip(inode).is_some_and(|(number, inode)| {
-                all.iter().all(|it| (it.number.into(), it.metadata.ino()) != (number, inode))
-            })
-        })
+        let mut known =
+            self.watches.iter().filter_map(|(watch, inode)| Some((watch.descriptor, (*inode)?)));
+        known.any(|watched| all.iter().all(|it| (it.number, it.metadata.ino()) != watched))
     }
 
     /// Whether it is a file of the kernel's that would tell of the agent, or that writing controls.
@@ -92,39 +113,39 @@ impl Descriptor {
         process.is_some_and(|name| name.as_encoded_bytes().iter().all(u8::is_ascii_digit))
             || is_written && (process.is_some() || self.link.starts_with("/sys"))
     }
-
-    fn watches(&self) -> impl Iterator<Item = Watch> {
-        self.info.lines().filter_map(|line| {
-            Some(Watch {
-                epoll: self.number,
-                descriptor: number_after(line, "tfd:", 10)? as u32,
-                file: 0,
-                events: number_after(line, "events:", 16)? as u32,
-                ready_order: 0,
-                data: number_after(line, "data:", 16)?,
-            })
-        })
-    }
 }
 
-pub fn describe(process: &Stopped, rings: &[Ring], is_windows: bool) -> Result<OpenFiles> {
+/// Leaves out `shared_file`, which is ours.
+pub fn describe(
+    process: &Stopped,
+    rings: &[Ring],
+    server: Option<&ServerFiles>,
+    shared_file: i32,
+) -> Result<OpenFiles> {
     let thread = process.reader();
     let mut numbers = thread.descriptors()?;
+    numbers.retain(|&number| number != shared_file);
     numbers.sort_unstable();
     if numbers.last().is_some_and(|&number| number as usize >= MAX_DESCRIPTORS) {
         return Err(Error::NoSnapshot(format!("it uses descriptors above {MAX_DESCRIPTORS}")));
     }
     let all: Vec<_> = numbers
         .into_iter()
-        .map(|it| Descriptor::read(thread, it, &process.target().root))
+        .map(|it| Descriptor::read(thread, it, &process.target().root, server))
         .try_collect()?;
     let input = thread.resolve(libc::AT_FDCWD, process.input_path()).metadata()?;
-    let pairs = socket_pairs(thread, &all);
+    let inode_of =
+        |number| all.iter().find(|it| it.number == number).map_or(0, |it| it.metadata.ino());
+    let pairs = socket_pairs(
+        thread,
+        &all,
+        server.and_then(|it| it.connection).map(|ends| ends.map(inode_of)),
+    );
 
     let describe = |own: &Descriptor| {
         let (kind, value) = match rings.iter().position(|ring| ring.inode == own.metadata.ino()) {
             _ if own.link.as_os_str() != rings::LINK => {
-                classify(own, &all, &input, &pairs, process, is_windows)?
+                classify(own, &all, &input, &pairs, process)?
             }
             Some(index) => (DescriptorKind::Ring, index as u64),
             None => (DescriptorKind::Opaque, 0),
@@ -142,7 +163,7 @@ pub fn describe(process: &Stopped, rings: &[Ring], is_windows: bool) -> Result<O
         })
     };
     let descriptors = all.iter().map(describe).collect::<Result<_>>()?;
-    let watches = all.iter().flat_map(Descriptor::watches).collect();
+    let watches = all.iter().flat_map(|it| &it.watches).map(|it| it.0).collect();
     let locks = all.iter().flat_map(Descriptor::locks).flatten().collect();
     Ok(OpenFiles { descriptors, watches, locks })
 }
@@ -153,7 +174,6 @@ fn classify(
     input: &Metadata,
     pairs: &[[u64; 2]],
     process: &Stopped,
-    is_windows: bool,
 ) -> Result<(DescriptorKind, u64)> {
     let (kind, inode) = (own.metadata.file_type(), own.metadata.ino());
     let link = own.link.to_string_lossy();
@@ -161,9 +181,12 @@ fn classify(
     let mode = |descriptor: &Descriptor| descriptor.flags() as i32 & libc::O_ACCMODE;
     let has_both_ends = all.iter().any(|other| other.is(&own.metadata) && mode(other) != mode(own));
     let socket = process.socket().filter(|socket| {
-        all.iter().any(|other| other.number as i32 == socket.descriptor && other.is(&own.metadata))
+        let is_it = |other: &Descriptor| {
+            other.number as i32 == socket.descriptor && other.is(&own.metadata)
+        };
+        all.iter().any(is_it)
     });
-    let has_passed_descriptors = !is_windows && number_after(&own.info, "scm_fds:", 10) > Some(0);
+    let has_passed_descriptors = number_after(&own.info, "scm_fds:", 10) > Some(0);
     let has_lease = own.locks().any(|lock| lock.is_none());
     Ok(if let Some(socket) = socket {
         match (socket.is_datagram, socket.role) {
@@ -194,8 +217,9 @@ fn classify(
         pairs.iter().find(|pair| kind.is_socket() && pair.contains(&inode))
     {
         (DescriptorKind::Pipe, if inode == a { b } else { a })
-    } else if is_windows && (kind.is_socket() || kind.is_fifo() && !has_both_ends) {
-        (DescriptorKind::Server, 0)
+    } else if own.is_servers && kind.is_fifo() && !has_both_ends {
+        // Another Windows process has the other end, and takes no part in runs.
+        (DescriptorKind::Silent, 0)
     } else if kind.is_fifo() && own.link.is_absolute() {
         (DescriptorKind::Opaque, 0)
     } else if kind.is_fifo() && (has_both_ends || process.other_processes() == 0) {
@@ -224,7 +248,7 @@ fn is_same_file(id: i32, first: &Descriptor, second: &Descriptor) -> bool {
 
 /// The inodes of the socket pairs that the process has both ends of. The kernel numbers the ends
 /// one after the other; only a netlink query from within its namespace would say so outright.
-fn socket_pairs(thread: Thread, all: &[Descriptor]) -> Vec<[u64; 2]> {
+fn socket_pairs(thread: Thread, all: &[Descriptor], known: Option<[u64; 2]>) -> Vec<[u64; 2]> {
     const CONNECTED: &str = "03";
     let table = procfs::read(thread.id(), "net/unix");
     let unnamed =
@@ -235,7 +259,8 @@ fn socket_pairs(thread: Thread, all: &[Descriptor]) -> Vec<[u64; 2]> {
     let is_open = |inode: &u64| {
         all.iter().any(|own| own.metadata.file_type().is_socket() && own.metadata.ino() == *inode)
     };
-    let mut pairs: Vec<[u64; 2]> = Vec::new();
+    let mut pairs = Vec::from_iter(known);
+    let unnamed = unnamed.filter(|inode| known.is_none_or(|ends| !ends.contains(inode)));
     for (first, second) in unnamed.filter(is_open).sorted_unstable().tuple_windows() {
         if first + 1 == second && pairs.last().is_none_or(|pair| pair[1] != first) {
             pairs.push([first, second]);

@@ -56,7 +56,7 @@ impl Snapshot {
         if self.session()?.0.first_use == FirstUse::Unknown {
             self.drop_advanced()?;
             let target = self.launcher.target();
-            let may_be_late = target.source != Source::Argv && target.platform.wine().is_none();
+            let may_be_late = target.source != Source::Argv;
             let is_late = may_be_late && self.try_command(Command::FindFirstUse)?;
             self.session()?.0.first_use = if is_late { FirstUse::Late } else { FirstUse::Early };
         }

@@ -8,17 +8,14 @@ use syscalls::x86;
 use syscalls::x86_64::Sysno;
 
 /// Names a system call, and the path that it was about.
-pub fn describe_call(number: u32, handover: &Handover, is_windows: bool) -> String {
-    use Sysno::{clone, clone3, execve, execveat, fork, sendmsg, vfork, wait4, waitid};
+pub fn describe_call(number: u32, handover: &Handover) -> String {
+    use Sysno::{clone, clone3, execve, execveat, fork, vfork, wait4, waitid};
     let call = match Sysno::new(number as usize) {
         Some(fork | vfork | clone | clone3) => {
             return "this way of starting a process or a thread".into();
         }
         Some(execve | execveat) => "running another program: execve".into(),
         Some(wait4 | waitid) => return "waiting for a child from before the snapshot".into(),
-        Some(sendmsg) if is_windows => {
-            return "passing a descriptor, as Wine does to start a thread or a process".into();
-        }
         Some(call @ (Sysno::ioctl | Sysno::fcntl)) => {
             format!("the system call {call} with the request {:#x}", handover.arguments[1] as u32)
         }
@@ -70,6 +67,8 @@ pub fn describe_event(event: Unmodelled) -> &'static str {
         Unmodelled::ProcessSwitch => "a switch between processes that have written too much memory",
         Unmodelled::ManyProcesses => "more than 32 processes at once",
         Unmodelled::Segment => "the use of a segment of its own making",
+        Unmodelled::WineServer => "ending another Windows process, or wineserver",
+        Unmodelled::WindowsProcess => "starting another Windows process",
         Unmodelled::FileChange => "a change to a file while inotify is watching",
         Unmodelled::ChangedMapping => "using the mapping of a file that the run has changed",
         Unmodelled::OtherProcess => "waiting for another process to write to a pipe or a socket",

@@ -7,11 +7,12 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
 
 use inscio_address::Address;
 use inscio_agent::layout::PAGE;
-use inscio_process::{Mapping, Memory, Stopped, procfs};
-use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE};
+use inscio_process::{Mapping, Memory, Stopped, Thread, procfs};
+use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 
 use super::inject::{Scratch, call, protection_of};
 use crate::Result;
@@ -49,6 +50,20 @@ fn own_pages(page_map: &File, range: Range<u64>) -> io::Result<Vec<u64>> {
         .collect())
 }
 
+/// The names and the descriptors of the files that the process of `thread` may read and write.
+fn writable_files(thread: Thread) -> io::Result<Vec<(PathBuf, u64)>> {
+    let writable = |number: i32| {
+        let flags = procfs::number(
+            &procfs::read(thread.id(), format_args!("fdinfo/{number}")),
+            "flags:",
+            8,
+        )?;
+        let name = thread.descriptor_path(number).read_link().ok()?;
+        (flags as i32 & libc::O_ACCMODE == libc::O_RDWR).then_some((name, number as u64))
+    };
+    Ok(thread.descriptors()?.into_iter().filter_map(writable).collect())
+}
+
 impl MemoryImage {
     /// Copies these `mappings` of the stopped process `id`.
     pub fn take(id: i32, mappings: &[Mapping]) -> io::Result<Self> {
@@ -77,18 +92,25 @@ impl MemoryImage {
         Ok(Self { mappings, pages })
     }
 
-    /// Maps it in `process`, which must have nothing at those addresses. Nothing is shared any more.
+    /// Maps it in `process`, which must have nothing at those addresses. A mapping is still shared
+    /// only if the process has its file open for writing.
     pub fn put(&self, process: &mut Stopped, scratch: &Scratch) -> Result<()> {
-        let thread = process.reader();
-        for group in self.mappings.chunk_by(|a, b| a.name == b.name) {
-            let file = match has_path(&group[0]) {
-                true => Some(scratch.open(process, &group[0].name)?),
-                false => None,
-            };
+        let (thread, mut shared) = (process.reader(), Vec::new());
+        let open = writable_files(thread)?;
+        for group in self.mappings.chunk_by(|a, b| (&a.name, a.shared) == (&b.name, b.shared)) {
+            let sharing =
+                open.iter().find(|it| group[0].shared && it.0 == group[0].name).map(|it| it.1);
+            let opened = (sharing.is_none() && has_path(&group[0]))
+                .then(|| scratch.open(process, &group[0].name))
+                .transpose()?;
+            shared.extend(group.iter().filter(|_| sharing.is_some()).map(|it| it.range.clone()));
             for mapping @ Mapping { range, offset, .. } in group {
-                let (kind, file, offset) =
-                    file.map_or((MAP_ANONYMOUS, u64::MAX, 0), |it| (0, it, *offset));
-                let flags = (kind | MAP_PRIVATE | MAP_FIXED_NOREPLACE | MAP_NORESERVE) as u64;
+                let (kind, file, offset) = match (sharing, opened) {
+                    (Some(file), _) => (MAP_SHARED, file, *offset),
+                    (_, Some(file)) => (MAP_PRIVATE, file, *offset),
+                    _ => (MAP_PRIVATE | MAP_ANONYMOUS, u64::MAX, 0),
+                };
+                let flags = (kind | MAP_FIXED_NOREPLACE | MAP_NORESERVE) as u64;
                 let arguments = [
                     range.start.0,
                     range.end - range.start,
@@ -99,13 +121,15 @@ impl MemoryImage {
                 ];
                 call(process, thread, libc::SYS_mmap, &arguments)?;
             }
-            if let Some(file) = file {
+            if let Some(file) = opened {
                 call(process, thread, libc::SYS_close, &[file])?;
             }
         }
+        let is_own = |address: &Address| !shared.iter().any(|range| range.contains(address));
         Ok(self
             .pages
             .iter()
+            .filter(|it| is_own(&it.0))
             .try_for_each(|(address, bytes)| process.memory().write(*address, bytes))?)
     }
 }

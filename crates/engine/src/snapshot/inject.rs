@@ -10,7 +10,7 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use inscio_address::{Address, Format};
+use inscio_address::{Address, Format, ModuleMap};
 use inscio_agent::IMAGE;
 use inscio_agent::layout::{
     AGENT, Arenas, CACHE, INPUTS, Inheritance, PAGE, RegionSetup, SHARED, Setup, TABLES, WINDOW,
@@ -28,6 +28,7 @@ use syscalls::x86_64::Sysno;
 use super::image::is_kernels;
 use super::input_word::input_word;
 use super::remote::{Remote, field};
+use super::wine_server::WineServer;
 use super::zone::Zone;
 use super::{arenas, descriptors, rings, status, threads, widen};
 use crate::{Error, Result, Source, Target};
@@ -58,8 +59,9 @@ impl Scratch {
     }
 }
 
-/// Loads the agent and describes the process to it. It starts once the process is detached.
-pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
+/// Loads the agent and describes the process to it. It starts once the process is detached. The
+/// modules are those of a Windows program's wineserver.
+pub fn inject(process: &mut Stopped, target: &Target) -> Result<(Zone, Option<ModuleMap>)> {
     if !is_x86_feature_detected!("xsave") {
         return Err(Error::NoSnapshot("this processor lacks XSAVE".into()));
     }
@@ -69,8 +71,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     let rings = rings::take_over(process)?;
     let mappings = process.maps()?;
     let is_windows = target.platform.wine().is_some();
-    let regions = regions(process, &mappings, is_windows)?;
-    let open = descriptors::describe(process, &rings, is_windows)?;
+    let mut regions = regions(process, &mappings, is_windows)?;
     let unpacked = process.unpacked_code()?.unwrap_or_default();
     let mut scratch = Scratch::map(process)?;
     // The scratch memory starts with zeroes, which give the file no name.
@@ -79,6 +80,16 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
     let zone = Zone::map(&File::options().read(true).write(true).open(path)?)?;
 
     let setup = field!(zone.shared(), setup);
+    let server = is_windows
+        .then(|| WineServer::take(process, &scratch, field!(setup, server)))
+        .transpose()?;
+    regions.extend(server.iter().flat_map(|server| &server.regions));
+    let open = descriptors::describe(
+        process,
+        &rings,
+        server.as_ref().map(|it| &it.files),
+        shared_file as i32,
+    )?;
     status::describe_process(process, setup)?;
     describe_room(process, &mappings, setup)?;
     field!(setup, is_windows).set(is_windows.into());
@@ -121,6 +132,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         fill_path(field!(setup, program_path), &target.root.inside(&program).unwrap_or(program))?;
         scratch = widen::widen(process, scratch, &mappings, &open.descriptors)?;
     }
+    server.iter().try_for_each(|server| server.put(process, &scratch))?;
     scratch.unmap(process)?;
     let rip = load_agent(process)?;
     map_zone(process, shared_file)?;
@@ -129,7 +141,7 @@ pub fn inject(process: &mut Stopped, target: &Target) -> Result<Zone> {
         orig_rax: u64::MAX,
         ..thread.registers()?
     })?;
-    Ok(zone)
+    Ok((zone, server.map(|server| server.modules)))
 }
 
 /// Fills in where runs can get memory.
@@ -149,7 +161,11 @@ fn describe_room(
     Ok(())
 }
 
-fn regions(process: &Stopped, mappings: &[Mapping], is_windows: bool) -> Result<Vec<RegionSetup>> {
+pub fn regions(
+    process: &Stopped,
+    mappings: &[Mapping],
+    is_windows: bool,
+) -> Result<Vec<RegionSetup>> {
     let details = procfs::read(process.reader().id(), "smaps");
     let flags = details.lines().filter_map(|line| line.strip_prefix("VmFlags:"));
     let flags = flags.chain(std::iter::repeat(""));
@@ -163,11 +179,11 @@ fn regions(process: &Stopped, mappings: &[Mapping], is_windows: bool) -> Result<
     Ok(regions)
 }
 
-fn fill_path<const N: usize>(room: Remote<'_, [u8; N]>, path: &Path) -> Result<()> {
+pub fn fill_path<const N: usize>(room: Remote<'_, [u8; N]>, path: &Path) -> Result<()> {
     fill(room, path.as_os_str().as_bytes(), "bytes in a path").map(drop)
 }
 
-fn fill<T: Copy, const N: usize>(
+pub fn fill<T: Copy, const N: usize>(
     table: Remote<'_, [T; N]>,
     items: &[T],
     what: &str,

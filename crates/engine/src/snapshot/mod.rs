@@ -28,6 +28,7 @@ mod threads;
 mod translate;
 mod watchdog;
 mod widen;
+mod wine_server;
 #[cfg(debug_assertions)]
 mod wrong;
 mod zone;

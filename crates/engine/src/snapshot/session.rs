@@ -144,19 +144,24 @@ impl Session {
         effort::spend(START_EFFORT);
         let printed = [process.stdout(), process.stderr()];
         let (leader, modules) = (process.threads()[0].id(), process.modules()?);
-        let zone = inject(&mut process, launcher.target()).map_err(|error| match error {
-            // Such as a seccomp filter of the program's own that forbids the calls made for us.
-            Error::Process(inscio_process::Error::Io(cause)) | Error::Io(cause) => {
-                Error::NoSnapshot(format!("the agent cannot be put into it: {cause}"))
-            }
-            other => other,
-        })?;
+        let (zone, server) =
+            inject(&mut process, launcher.target()).map_err(|error| match error {
+                // Such as a seccomp filter of the program's own that forbids the calls made for us.
+                Error::Process(inscio_process::Error::Io(cause)) | Error::Io(cause) => {
+                    Error::NoSnapshot(format!("the agent cannot be put into it: {cause}"))
+                }
+                other => other,
+            })?;
         let shared = zone.shared();
-        let code =
-            Code::new(leader, Memory::open(leader)?, modules, field!(shared, setup.arenas).get());
+        let code = Code::new(
+            leader,
+            Memory::open(leader)?,
+            modules,
+            server,
+            field!(shared, setup.arenas).get(),
+        );
         probes.share(field!(shared, coverage));
         field!(shared, setup.date).set(launcher.date().unwrap_or(0));
-        field!(shared, setup.closing_request).set(launcher.closing_request().unwrap_or(u32::MAX));
         field!(shared, checks.enabled).set(start.detectors);
         start.server_socket.into_iter().for_each(|it| field!(shared, checks.server_socket).set(it));
         let watches_globals = start.detectors & Detector::Globals.bit() != 0;
@@ -282,7 +287,11 @@ impl Session {
             let answer = match Request::from_code(request).ok_or_else(nonsense)? {
                 Request::Idle => {
                     // Between jobs, an address is taken to be of the program that reads the input.
-                    self.cache.enter_layer(field!(self.shared(), readers_layer).get());
+                    let layer = field!(self.shared(), readers_layer).get();
+                    self.cache
+                        .enter_layer(layer)
+                        .filter(|()| !self.cache.code.is_in_server())
+                        .or_else(|| self.cache.enter_layer(0));
                     recording.as_mut().map(|recording| recording.drain(&mut self.cache));
                     self.cache.log_all_comparisons();
                     return Ok(());
@@ -462,7 +471,7 @@ impl Session {
             Some(Ending::Hung) => Status::Hung,
             Some(Ending::OutOfMemory) => Status::OutOfMemory,
             Some(Ending::UnsupportedCall) => {
-                Status::Unsupported(describe_call(detail, &handover(), modules.has(Format::Pe)))
+                Status::Unsupported(describe_call(detail, &handover()))
             }
             Some(Ending::UnsupportedInstruction) => {
                 Status::Unsupported(describe_instruction(&handover(), modules))
@@ -470,9 +479,6 @@ impl Session {
             Some(Ending::Unmodelled) => Status::Unsupported(
                 Unmodelled::from_code(detail).map_or(OVERWRITTEN, describe_event).into(),
             ),
-            Some(Ending::UnsupportedRequest) => {
-                Status::Unsupported("a request to Wine's server that cannot be undone".into())
-            }
             Some(Ending::Crashed) | None => match self.fault.take() {
                 Some(fault) => Status::Crashed(fault),
                 None => Status::Unsupported(OVERWRITTEN.into()),

@@ -9,6 +9,7 @@ use gimli::{
     UnwindSection,
 };
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
+use object::read::pe::PeFile32;
 use object::{Object, ObjectSection, ReadCache, elf};
 
 use super::{ENCODING, Extent, RIP, RSP, Rule, Term};
@@ -47,6 +48,19 @@ impl Table {
                 (address, load.data(order, &data).ok()?.get(offset as usize..)?)
             }
         };
+        Some(Self::new(address, bytes, word_size))
+    }
+
+    /// That of a 32-bit PE file, which has one if GCC has built it. A stripped file has only short names.
+    pub(super) fn load_from_pe(path: &Path) -> Option<Self> {
+        let data = ReadCache::new(File::open(path).ok()?);
+        let file = PeFile32::parse(&data).ok()?;
+        let section =
+            file.sections().find(|it| it.name().is_ok_and(|name| name.starts_with(".eh_fram")))?;
+        Some(Self::new(section.address(), section.data().ok()?, 4))
+    }
+
+    fn new(address: u64, bytes: &[u8], word_size: u8) -> Self {
         let bases = BaseAddresses::default().set_eh_frame(address);
         let section = section(bytes, word_size);
         let (mut entries, mut functions) = (section.entries(&bases), Vec::new());
@@ -58,7 +72,7 @@ impl Table {
             }
         }
         functions.sort_unstable();
-        Some(Self { bytes: bytes.into(), bases, functions, word_size })
+        Self { bytes: bytes.into(), bases, functions, word_size }
     }
 
     fn entry_at(

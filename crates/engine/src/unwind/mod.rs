@@ -56,18 +56,20 @@ struct ModuleRules {
 
 #[derive(Debug)]
 enum Table {
-    Elf(eh_frame::Table),
-    Pe(pdata::Table),
+    EhFrame(eh_frame::Table),
+    Pdata(pdata::Table),
 }
 
 impl Table {
     fn load(Module { path, format, .. }: &Module) -> Option<Self> {
         match format {
-            Format::Pe => pdata::Table::load(path).map(Self::Pe),
+            Format::Pe => pdata::Table::load(path)
+                .map(Self::Pdata)
+                .or_else(|| eh_frame::Table::load_from_pe(path).map(Self::EhFrame)),
             Format::Elf32 => {
-                eh_frame::Table::load::<elf::FileHeader32<Endianness>>(path).map(Self::Elf)
+                eh_frame::Table::load::<elf::FileHeader32<Endianness>>(path).map(Self::EhFrame)
             }
-            _ => eh_frame::Table::load::<elf::FileHeader64<Endianness>>(path).map(Self::Elf),
+            _ => eh_frame::Table::load::<elf::FileHeader64<Endianness>>(path).map(Self::EhFrame),
         }
     }
 }
@@ -167,7 +169,7 @@ impl Unwinder {
         let module = modules.at(address);
         // The tables of a PE file do not cover epilogues. Only their last instruction can fault.
         const RETURN: u8 = 0xc3;
-        let is_pe = module.is_some_and(|module| module.format == Format::Pe);
+        let is_pe = word == 8 && module.is_some_and(|module| module.format == Format::Pe);
         if is_pe && !after_call && read(address.0).is_some_and(|code| code as u8 == RETURN) {
             return pdata::leaf().apply(registers, read).map(|caller| (caller, false));
         } else if let Some(rule) = module.and_then(|module| self.rule(module, address)) {
@@ -206,10 +208,13 @@ impl Unwinder {
         self.tables.get_mut(&module.path)
     }
 
-    /// What an ELF file's table says of the code around `address`.
+    /// What a module's table says of the code around `address`.
     pub(crate) fn extent(&mut self, module: &Module, address: Address) -> Option<Extent> {
-        let Some(Table::Elf(table)) = &self.rules_of(module)?.table else { return None };
-        let extent = table.extent_at(module.to_file(address).0)?;
+        let address = module.to_file(address).0;
+        let extent = match self.rules_of(module)?.table.as_ref()? {
+            Table::EhFrame(table) => table.extent_at(address),
+            Table::Pdata(table) => table.extent_at(address),
+        }?;
         let [start, end] =
             [extent.code.start, extent.code.end].map(|it| module.to_process(FileAddress(it)).0);
         Some(Extent { code: start..end, ..extent })
@@ -219,8 +224,8 @@ impl Unwinder {
         let ModuleRules { table, rules } = self.rules_of(module)?;
         let address = module.to_file(address).0;
         let rule_at = || match table.as_ref()? {
-            Table::Elf(table) => table.rule_at(address),
-            Table::Pe(table) => table.rule_at(address),
+            Table::EhFrame(table) => table.rule_at(address),
+            Table::Pdata(table) => table.rule_at(address),
         };
         rules.entry(address).or_insert_with(rule_at).as_ref()
     }

@@ -6,7 +6,7 @@ use std::path::Path;
 use object::read::pe::PeFile64;
 use object::{Object, ReadCache, pe};
 
-use super::{ENCODING, RIP, RSP, Rule, Term};
+use super::{ENCODING, Extent, RIP, RSP, Rule, Term};
 
 /// How many functions may share their unwind data in a chain.
 const MAX_CHAIN_LENGTH: usize = 32;
@@ -72,11 +72,21 @@ impl Table {
         })
     }
 
-    pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
-        const CHAINED: u8 = 4 << 3;
+    /// The function that holds `address`, with that address from the image's base.
+    fn function_at(&self, address: u64) -> Option<(Function, u32)> {
         let address = u32::try_from(address.checked_sub(self.base)?).ok()?;
         let before = &self.functions[..self.functions.partition_point(|it| it[0] <= address)];
-        let Some(&[start, _, mut data]) = before.last().filter(|it| address < it[1]) else {
+        before.last().filter(|it| address < it[1]).map(|it| (*it, address))
+    }
+
+    pub(super) fn extent_at(&self, address: u64) -> Option<Extent> {
+        let ([start, end, _], _) = self.function_at(address)?;
+        Some(Extent { code: self.base + u64::from(start)..self.base + u64::from(end), pushes: 0 })
+    }
+
+    pub(super) fn rule_at(&self, address: u64) -> Option<Rule> {
+        const CHAINED: u8 = 4 << 3;
+        let Some(([start, _, mut data], address)) = self.function_at(address) else {
             return Some(leaf());
         };
         let (mut prologue, mut done) = (Prologue::default(), address - start);

@@ -4,11 +4,10 @@ use std::fs::File;
 
 use inscio_address::{FileAddress, Format, Module, ModuleMap};
 use inscio_agent::layout::WindowsRoutine;
-use object::read::pe::PeFile64;
 use object::{Object, ReadCache};
 
 /// Each with the start of its library's name.
-const EXPORTS: [(&str, &str, WindowsRoutine); 11] = [
+const EXPORTS: [(&str, &str, WindowsRoutine); 8] = [
     ("kernelbase.", "UnhandledExceptionFilter", WindowsRoutine::Filter),
     ("msvcr", "raise", WindowsRoutine::Raise),
     ("ucrtbase", "raise", WindowsRoutine::Raise),
@@ -16,10 +15,7 @@ const EXPORTS: [(&str, &str, WindowsRoutine); 11] = [
     ("ntdll.", "NtContinue", WindowsRoutine::Continue),
     ("ntdll.", "NtTerminateProcess", WindowsRoutine::Terminate),
     ("ntdll.", "LdrGetDllHandleEx", WindowsRoutine::FindLibrary),
-    ("ntdll.", "NtCreateFile", WindowsRoutine::CreateFile),
-    ("ntdll.", "NtCreateSection", WindowsRoutine::CreateSection),
-    ("ntdll.", "NtMapViewOfSection", WindowsRoutine::MapView),
-    ("ntdll.", "NtUnmapViewOfSection", WindowsRoutine::UnmapView),
+    ("ntdll.", "NtCreateUserProcess", WindowsRoutine::StartProcess),
 ];
 
 /// The entries of those that one process has. A Linux program has none.
@@ -42,7 +38,7 @@ fn entries_of(module: &Module) -> Option<Vec<(u64, WindowsRoutine)>> {
     let mut wanted = EXPORTS.iter().filter(|export| name.starts_with(export.0)).peekable();
     wanted.peek()?;
     let data = ReadCache::new(File::open(&module.path).ok()?);
-    let exports = PeFile64::parse(&data).ok()?.exports().ok()?;
+    let exports = object::File::parse(&data).ok()?.exports().ok()?;
     let entry = |&(_, name, routine): &(_, &str, _)| {
         let export = exports.iter().find(|export| export.name() == name.as_bytes())?;
         Some((module.to_process(FileAddress(export.address())).0, routine))

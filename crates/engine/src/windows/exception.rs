@@ -1,7 +1,7 @@
 //! Exceptions as faults: their codes, and their stacks.
 
-use inscio_address::{Location, ModuleMap, is_windows_runtime};
-use inscio_agent::layout::reg::{RCX, RDX};
+use inscio_address::{Location, ModuleMap, Width, is_windows_runtime};
+use inscio_agent::layout::reg::{R8, RAX, RBP, RBX, RCX, RDI, RDX, RSI, RSP};
 use inscio_agent::layout::{ABORTED, WindowsRoutine};
 use libc::{SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP};
 
@@ -69,6 +69,42 @@ pub(crate) fn of_signal(fault: Fault, instruction: Option<u64>) -> Fault {
     }
 }
 
+/// The first arguments of the routine that a thread with these registers is entering.
+pub(crate) fn arguments(general: &[u64; 16], width: Width, read: &mut ReadWord) -> [u64; 3] {
+    match width {
+        Width::Bits64 => [RCX, RDX, R8].map(|index| general[index]),
+        Width::Bits32 => [4, 8, 12]
+            .map(|offset| width.to_word(read(general[RSP].wrapping_add(offset)).unwrap_or(0))),
+    }
+}
+
+/// The instruction pointer and the general registers in the `CONTEXT` at `address`.
+fn saved_registers(address: u64, width: Width, read: &mut ReadWord) -> Option<(u64, [u64; 16])> {
+    /// A 64-bit one has them in the processor's order from here, with `rip` behind them.
+    const GENERAL: u64 = 0x78;
+    const GENERAL_32: [(usize, u64); 8] = [
+        (RDI, 0x9c),
+        (RSI, 0xa0),
+        (RBX, 0xa4),
+        (RDX, 0xa8),
+        (RCX, 0xac),
+        (RAX, 0xb0),
+        (RBP, 0xb4),
+        (RSP, 0xc4),
+    ];
+    const EIP: u64 = 0xb8;
+    let (places, instruction): (Vec<_>, _) = match width {
+        Width::Bits64 => ((0..16).zip((GENERAL..).step_by(8)).collect(), GENERAL + 16 * 8),
+        Width::Bits32 => (GENERAL_32.into(), EIP),
+    };
+    let (mut general, mut word) =
+        ([0; 16], |offset| read(address.wrapping_add(offset)).map(|it| width.to_word(it)));
+    for (index, offset) in places {
+        general[index] = word(offset)?;
+    }
+    Some((word(instruction)?, general))
+}
+
 /// The exception that a thread with `rip` and `general` enters `routine` with, unless it is Wine's.
 pub(crate) fn exception_at(
     routine: WindowsRoutine,
@@ -77,13 +113,14 @@ pub(crate) fn exception_at(
     modules: &ModuleMap,
     unwinder: &mut Unwinder,
 ) -> Option<Fault> {
-    /// In an `EXCEPTION_RECORD`, the address of an access violation.
-    const ADDRESS: u64 = 40;
-    /// In a `CONTEXT`, the general registers, with `rip` behind them.
-    const GENERAL: u64 = 0x78;
+    let width = modules.width();
+    let read = &mut |address| read(address).map(|word| width.to_word(word));
+    // In an `EXCEPTION_RECORD`, the address of an access violation follows two numbers and four words.
+    let (address_at, [first, second, _]) =
+        (8 + 4 * width.word_size(), arguments(&general, width, read));
     let (record, context) = match routine {
-        WindowsRoutine::Filter => (read(general[RCX])?, read(general[RCX].wrapping_add(8))?),
-        WindowsRoutine::LastChance => (general[RCX], general[RDX]),
+        WindowsRoutine::Filter => (read(first)?, read(first.wrapping_add(width.word_size()))?),
+        WindowsRoutine::LastChance => (first, second),
         _ => {
             let frames = unwinder.frames(rip, &general, read, modules);
             return Some(Fault { signal: SIGABRT, address: 0, frames, exception: Some(ABORTED) });
@@ -92,12 +129,8 @@ pub(crate) fn exception_at(
     let code =
         Some(read(record)? as u32).filter(|code| *code != 0 && !WINE_OWN_CODES.contains(code))?;
     let signal = EXCEPTIONS.iter().find(|known| known.0 == code).map_or(SIGABRT, |known| known.1);
-    let address = if signal == SIGSEGV { read(record.wrapping_add(ADDRESS))? } else { 0 };
-    let mut registers = [0; 17];
-    for (index, register) in (0..).zip(&mut registers) {
-        *register = read(context.wrapping_add(GENERAL + 8 * index))?;
-    }
-    let [general @ .., rip] = registers;
+    let address = if signal == SIGSEGV { read(record.wrapping_add(address_at))? } else { 0 };
+    let (rip, general) = saved_registers(context, width, read)?;
     let frames = unwinder.frames(rip, &general, read, modules);
     Some(Fault { signal, address, frames, exception: Some(code) })
 }

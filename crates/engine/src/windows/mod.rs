@@ -9,5 +9,5 @@ mod monitor;
 
 pub(crate) use entries::Entries;
 pub use exception::{STACK_OVERFLOW, describe};
-pub(crate) use exception::{exception_at, is_in_dispatch, of_signal};
+pub(crate) use exception::{arguments, exception_at, is_in_dispatch, of_signal};
 pub use monitor::{Monitor, Seen};

@@ -3,11 +3,11 @@
 //! Its breakpoints are in Wine's libraries, at routines that only a failing or ending program enters.
 
 use inscio_address::Address;
-use inscio_agent::layout::reg::{R8, RCX, RDX, RSP};
+use inscio_agent::layout::reg::RSP;
 use inscio_agent::layout::{ABORT_SIGNAL, Unhandled, WindowsRoutine};
 use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
 
-use super::{Entries, exception_at, is_in_dispatch, of_signal};
+use super::{Entries, arguments, exception_at, is_in_dispatch, of_signal};
 use crate::{Fault, Unwinder};
 
 /// What an event meant.
@@ -150,14 +150,15 @@ impl Monitor {
         run.discard_signal();
         let registers = libc::user_regs_struct { rip: address, ..thread.registers().ok()? };
         thread.set_registers(&registers).ok()?;
-        let mut is_fatal = false;
+        let (mut is_fatal, [first, second, third]) =
+            (false, arguments(&general, thread.width(), &mut read));
         match routine {
-            WindowsRoutine::Raise if general[RCX] as u32 != ABORT_SIGNAL => {}
-            WindowsRoutine::LastChance if general[R8] as u8 != 0 => {}
+            WindowsRoutine::Raise if first as u32 != ABORT_SIGNAL => {}
+            WindowsRoutine::LastChance if third as u8 != 0 => {}
             WindowsRoutine::Continue => self.unhandled.leave_filter(),
             WindowsRoutine::Terminate => {
                 self.is_ending = true;
-                is_fatal = self.unhandled.explains(general[RDX] as u32, general[RSP]);
+                is_fatal = self.unhandled.explains(second as u32, general[RSP]);
             }
             _ => {
                 let (place, modules) = ((address, general), thread.modules());

@@ -20,6 +20,7 @@ mod stopped;
 mod thread;
 mod usage;
 mod wait;
+mod wine_server;
 
 pub use breakpoint::{Breakpoint, INT3};
 pub(crate) use dumpable::USER_CHANGES;

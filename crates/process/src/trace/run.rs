@@ -57,6 +57,8 @@ pub struct Run {
     pub(super) entry: Option<Breakpoint>,
     /// The user's place for the snapshot. Its breakpoint is set once its module is loaded.
     pub(super) snapshot_at: Option<Location>,
+    /// Whether the same is still to be done at a Windows program's entry point.
+    pub(super) awaits_windows_entry: bool,
     pub(super) history: History,
     pub(super) sockets: Option<Sockets>,
     pub(super) delivery: Option<Delivery>,
@@ -96,6 +98,7 @@ impl Run {
             watch: None,
             entry: None,
             snapshot_at: None,
+            awaits_windows_entry: false,
             history: History::default(),
             sockets: None,
             delivery: None,

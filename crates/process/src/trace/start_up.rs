@@ -10,6 +10,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use inscio_address::{Address, FileAddress};
 use itertools::Itertools;
 use nix::sys::ptrace::{self, Options};
 use nix::sys::signal::{Signal, kill};
@@ -104,6 +105,8 @@ impl Run {
         if watch.source == Source::Argv && options.watched {
             run.queued.push_back(Event::Input(thread));
             return Ok(run);
+        } else if watch.at_entry && watch.under_wine {
+            run.awaits_windows_entry = true;
         } else if watch.source == Source::Argv || watch.at_entry {
             run.entry = Some(Breakpoint::set(thread, exec::entry_point(thread)?)?);
         } else if !options.watched {
@@ -169,6 +172,13 @@ impl Run {
 
     /// Sets the breakpoint for the user's snapshot, and sees that the input stays unread until then.
     pub(super) fn approach_snapshot(&mut self, event: Event) -> Result<()> {
+        if let Event::Call(thread, Call { number: libc::SYS_mprotect, .. }) = event
+            && self.awaits_windows_entry
+            && let Some(address) = self.windows_entry(thread)
+        {
+            (self.entry, self.awaits_windows_entry) =
+                (Some(Breakpoint::set(thread, address)?), false);
+        }
         let (Some(place), Some(watch), Event::Call(thread, call)) =
             (&self.snapshot_at, &self.watch, event)
         else {
@@ -182,6 +192,14 @@ impl Run {
             self.entry = Some(Breakpoint::set(thread, address)?);
         }
         Ok(())
+    }
+
+    /// Where a Windows program starts. Wine has mapped all of it by the time that it loads `kernel32`.
+    fn windows_entry(&self, thread: Thread) -> Option<Address> {
+        let (modules, path) = (thread.modules(), self.target().main_module());
+        modules.iter().find(|it| it.name == "kernel32.dll")?;
+        let program = modules.iter().find(|it| it.path == path)?;
+        Some(program.to_process(FileAddress(crate::wine::entry_point(&path)?)))
     }
 
     pub(super) fn input_used(&mut self, thread: Thread) -> Event {

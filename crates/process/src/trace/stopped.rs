@@ -26,10 +26,10 @@ const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
 const SYSCALL_INSTRUCTION_32: [u8; 2] = [0xcd, 0x80];
 
 /// What an interrupted call returns inside the kernel: `EINTR` and the `ERESTART` family.
-const INTERRUPTED: [i64; 5] = [-4, -512, -513, -514, -516];
+pub(super) const INTERRUPTED: [i64; 5] = [-4, -512, -513, -514, -516];
 
 /// How long a thread may take to stop. One that waits in `vfork` for a stopped child never does.
-const STOP_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The same for a thread of another process, which is stopped only to be let go.
 const DETACH_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -38,7 +38,7 @@ const DETACH_TIMEOUT: Duration = Duration::from_millis(500);
 /// The whole process tree ends when this is dropped.
 #[derive(Debug)]
 pub struct Stopped {
-    run: Run,
+    pub(super) run: Run,
     threads: Vec<Thread>,
     reader: Thread,
     memory: Memory,
@@ -347,7 +347,7 @@ impl Stopped {
         self.rewind(thread, registers)
     }
 
-    fn rewind(&self, thread: Thread, registers: user_regs_struct) -> io::Result<()> {
+    pub(super) fn rewind(&self, thread: Thread, registers: user_regs_struct) -> io::Result<()> {
         let restart = libc::SYS_restart_syscall as u64;
         let restart =
             if thread.is_32_bit() { i386::numbers(restart).next() } else { Some(restart) };

@@ -6,7 +6,6 @@
 
 mod image;
 mod prefix;
-mod requests;
 pub(crate) mod server;
 
 use std::ffi::{OsStr, OsString};
@@ -14,16 +13,16 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use inscio_address::Width;
 use serde::{Deserialize, Serialize};
 
 use crate::error::ProgramProblem;
 use crate::{Root, Source, Target, path_search};
 pub use image::image_at;
-pub(crate) use image::{check, module_at};
-pub(crate) use requests::WineRequests;
+pub(crate) use image::{check, entry_point, module_at};
 
-/// Debian and Ubuntu keep the 64-bit loader here, and put a script on `PATH`.
-const DEBIAN_LOADER: &str = "/usr/lib/wine/wine64";
+/// Debian and Ubuntu keep the loaders here, and put a script on `PATH`.
+const DEBIAN_LOADERS: &str = "/usr/lib/wine";
 
 /// What would open a window, download a runtime, or write menu entries.
 const DISABLED: &str = "winedbg.exe,winemenubuilder.exe,explorer.exe,mscoree,mshtml=d";
@@ -45,25 +44,50 @@ pub struct Wine {
     loader: OsString,
     server: OsString,
     prefix: OsString,
+    /// Whether it is for 32-bit programs, which have a loader and a prefix of their own.
+    is_32_bit: bool,
     /// Whether the prefix is still being made.
     is_draft: bool,
 }
 
 impl Wine {
-    /// The Wine that `WINELOADER` names, or else the one on `PATH`.
-    pub(crate) fn find() -> Result<Self, ProgramProblem> {
-        let missing = |what: &str| {
-            let advice =
-                "Install it, as with `apt install wine wine64`, or set WINELOADER to its wine64";
-            (format!("is a Windows program, and {what}"), advice)
+    /// The Wine that `WINELOADER` names, or else the one on `PATH`, for programs of this `width`.
+    pub(crate) fn find(width: Width) -> Result<Self, ProgramProblem> {
+        let is_32_bit = width == Width::Bits32;
+        let (name, kind, advice) = match is_32_bit {
+            false => (
+                "wine64",
+                "",
+                "Install it, as with `apt install wine wine64`, or set WINELOADER to its wine64",
+            ),
+            true => (
+                "wine",
+                "32-bit ",
+                "Install it, as with `dpkg --add-architecture i386; apt update; apt install wine wine32 wine64`",
+            ),
         };
+        let missing =
+            |what: &str| (format!("is a {kind}Windows program, and {kind}{what}"), advice);
         let on_path = |name: &str| path_search::search(name.as_ref(), &Root::default()).ok();
-        let loader = std::env::var_os("WINELOADER").map(PathBuf::from).or_else(|| {
-            let found = on_path("wine64").or_else(|| on_path("wine"))?;
-            let is_script =
-                found == Path::new("/usr/bin/wine") && Path::new(DEBIAN_LOADER).is_file();
-            Some(if is_script { DEBIAN_LOADER.into() } else { found })
+        let named = std::env::var_os("WINELOADER").map(PathBuf::from);
+        // Both loaders of one Wine lie side by side.
+        let named = named.map(|it| {
+            if is_32_bit && it.ends_with("wine64") { it.with_file_name(name) } else { it }
         });
+        let loader = named.or_else(|| {
+            let found = on_path(name).or_else(|| on_path("wine"))?;
+            let is_script = found == Path::new("/usr/bin/wine")
+                && Path::new(DEBIAN_LOADERS).join("wineserver").is_file();
+            Some(if is_script { Path::new(DEBIAN_LOADERS).join(name) } else { found })
+                .filter(|it| it.is_file())
+        });
+        if is_32_bit && loader.as_deref().is_some_and(is_64_bit) {
+            let problem = "is a 32-bit Windows program, and this Wine would run it in a 64-bit process, which inscio cannot follow";
+            return Err((
+                problem.into(),
+                "Set WINELOADER to the loader of a Wine with 32-bit Linux libraries, such as Debian's wine32",
+            ));
+        }
         let loader = loader.and_then(|loader| std::path::absolute(loader).ok());
         let loader = loader.ok_or_else(|| missing("Wine is not installed"))?;
         let beside = Some(loader.with_file_name("wineserver")).filter(|path| path.is_file());
@@ -74,12 +98,12 @@ impl Wine {
         let (Some(server), Some(version)) = (server, version) else {
             return Err(missing(&format!("Wine does not run from {}", loader.display())));
         };
-        let prefix = prefix::path_for(&version.stdout).ok_or_else(|| {
+        let prefix = prefix::path_for(&version.stdout, width).ok_or_else(|| {
             let advice = "Set HOME or XDG_CACHE_HOME to a folder that you may write to";
             ("is a Windows program, and there is no cache folder for Wine's files".into(), advice)
         })?;
         let [loader, server, prefix] = [loader, server, prefix].map(PathBuf::into_os_string);
-        Ok(Self { loader, server, prefix, is_draft: false })
+        Ok(Self { loader, server, prefix, is_32_bit, is_draft: false })
     }
 
     /// The program that loads a Windows program.
@@ -110,6 +134,7 @@ impl Wine {
             ("WINEDEBUG", "-all".into()),
         ];
         environment.extend(ours.map(|(name, value)| (name.into(), value)));
+        environment.extend(self.is_32_bit.then(|| ("WINEARCH".into(), "win32".into())));
     }
 
     /// What a Windows program calls the absolute `path`.
@@ -117,4 +142,9 @@ impl Wine {
         let turned = path.as_os_str().as_bytes().iter().map(|&b| if b == b'/' { b'\\' } else { b });
         OsString::from_vec(b"Z:".iter().copied().chain(turned).collect())
     }
+}
+
+fn is_64_bit(program: &Path) -> bool {
+    let data = std::fs::File::open(program).map(object::ReadCache::new);
+    data.is_ok_and(|data| object::FileKind::parse(&data) == Ok(object::FileKind::Elf64))
 }

@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
-use inscio_address::cache_folder;
+use inscio_address::{Width, cache_folder};
 
 use super::Wine;
 use crate::contain::Keeper;
@@ -19,11 +19,12 @@ const DRAFT: &str = "draft-";
 const MAX_VERSION_LENGTH: usize = 100;
 
 /// Where the prefix belongs for the Wine that gives `version`, such as `wine-8.0 (Debian 8.0-4)`.
-pub(super) fn path_for(version: &[u8]) -> Option<PathBuf> {
+pub(super) fn path_for(version: &[u8], width: Width) -> Option<PathBuf> {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || letter == '.';
     let version = String::from_utf8_lossy(&version[..version.len().min(MAX_VERSION_LENGTH)]);
     let words: Vec<_> = version.split(|c| !is_plain(c)).filter(|word| !word.is_empty()).collect();
-    Some(cache_folder()?.join("wine").join(format!("prefix-{}", words.join("-"))))
+    let kind = if width == Width::Bits32 { "prefix32" } else { "prefix" };
+    Some(cache_folder()?.join("wine").join(format!("{kind}-{}", words.join("-"))))
 }
 
 impl Wine {

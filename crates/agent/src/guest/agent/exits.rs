@@ -34,7 +34,7 @@ impl Agent {
                     next = self.kernel.end_process(end);
                     continue;
                 }
-                Err(end) => return self.kernel.family.end_of_run(end),
+                Err(end) => return self.kernel.family.end_of_run(self.kernel.end_under_wine(end)),
                 Ok(Next::Cached(address)) => address,
                 Ok(Next::Dispatch) => {
                     Host.cpu.target = Host.cpu.context.rip;
@@ -84,7 +84,7 @@ impl Agent {
                 let routine = Routine::from_code(detail).unwrap_or(Routine::Other);
                 let (process, fuel) = (&mut kernel.process, &mut *kernel.clock.fuel);
                 if let Some(result) = kernel.detectors.on_routine(process, fuel, routine)? {
-                    return Ok(process.memory.return_with(result, 0));
+                    return Ok(process.memory.return_with(result, routine.own_arguments()));
                 }
             }
             ExitKind::Access => kernel.detectors.on_instruction(&mut kernel.process, detail)?,

@@ -136,6 +136,13 @@ impl Detectors {
             return Ok(None);
         } else if !routine.is_allocators() {
             return self.check_arguments(process, routine, arguments).map(|()| None);
+        } else if routine.own_arguments() > 0 {
+            return self.heaps[self.space].stand_in_for_windows(
+                process,
+                &mut self.reporter,
+                fuel,
+                routine,
+            );
         }
         self.heaps[self.space].stand_in(process, &mut self.reporter, fuel, routine, arguments)
     }

@@ -34,6 +34,8 @@ pub struct SkippedTime {
     pub idle_waits: u32,
     /// How long that has been in all.
     pub idle_time: u64,
+    /// For how long only wineserver has been woken.
+    pub quiet_time: u64,
 }
 
 /// What the real kernel said of the time at the first snapshot.
@@ -102,9 +104,19 @@ impl Clock {
     /// The time for a program that asks. Asking takes longer each time, so that a loop that watches
     /// the clock does not use up a second of fuel to see a second pass.
     pub fn read(&mut self) -> u64 {
-        let cost = MICROSECOND + self.fuel.before_slice / 64;
+        // wineserver asks at every request.
+        let is_server = Host.layer == SERVER_LAYER && Host.setup.is_windows != 0;
+        let cost = if is_server { 0 } else { MICROSECOND + self.fuel.before_slice / 64 };
         self.skipped.total = self.skipped.total.saturating_add(cost);
         self.now()
+    }
+
+    /// Lets time pass until `due` while every thread waits, and returns how much.
+    pub fn skip_to(&mut self, due: u64) -> u64 {
+        let waited = due.saturating_sub(self.now());
+        self.skipped.total += waited;
+        self.skipped.waited += waited;
+        waited
     }
 
     /// The processor time of all processes since the first snapshot.

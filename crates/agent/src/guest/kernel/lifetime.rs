@@ -25,7 +25,7 @@ impl Kernel {
     /// Whether the run goes on after the running process has come to `end`.
     #[inline]
     pub fn goes_on_after(&self, end: End) -> bool {
-        self.process.has_others() && end.is_of_process()
+        self.process.has_others() && end.is_of_process() && !self.process.memory.is_windows
     }
 
     /// Ends the running process, and gives the turn to another.

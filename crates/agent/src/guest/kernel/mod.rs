@@ -34,7 +34,6 @@ use family::Family;
 use fs::{Files, ProcText, UserNamespace};
 use net::peer::Network;
 use random::Random;
-use windows::state::{ServerAnswers, WineState};
 
 pub struct Kernel {
     pub process: Process,
@@ -44,7 +43,8 @@ pub struct Kernel {
     network: Saved<Network>,
     pub clock: Clock,
     pub random: Saved<Random>,
-    wine: Saved<WineState>,
+    /// The last exception of a Windows program that no handler took.
+    unhandled: Saved<Unhandled>,
 
     // These belong to the run. The kernel serves the input, and shows its calls to the detectors.
     pub input: Saved<Input>,
@@ -53,7 +53,6 @@ pub struct Kernel {
     // The rest holds for every run, or only for one call.
     machine: Machine,
     real: RealFiles,
-    answers: ServerAnswers,
     /// For each system call that has been made, the index of the family that serves it.
     families: [u8; MAX_CALL_NUMBER],
     subject: Subject,
@@ -109,7 +108,7 @@ impl Kernel {
         self.clock.skipped.copy(copying);
         self.clock.next_check.copy(copying);
         self.random.copy(copying);
-        self.wine.copy(copying);
+        self.unhandled.copy(copying);
         self.input.copy(copying);
     }
 

@@ -25,6 +25,8 @@ const MAX_SHORT_WAITS: u32 = 256;
 const MAX_TURN: u64 = 2_000_000;
 /// What a switch between processes costs in fuel.
 const SWITCH_FUEL: i64 = 10_000;
+/// The same to or from wineserver, for which no pages are exchanged.
+const SERVER_SWITCH_FUEL: i64 = 1000;
 
 impl Kernel {
     pub fn end_time_slice(&mut self, after: u64) -> Result<Next, End> {
@@ -97,7 +99,11 @@ impl Kernel {
     }
 
     fn switch_to(&mut self, slot: usize) -> Result<(), End> {
-        self.clock.fuel.consume(SWITCH_FUEL);
+        self.clock.fuel.consume(if self.process.memory.is_windows {
+            SERVER_SWITCH_FUEL
+        } else {
+            SWITCH_FUEL
+        });
         self.swap_processes(slot).map_err(|_| End::unmodelled(Unmodelled::ProcessSwitch))?;
         if self.process.signals.timers.is_empty() { Ok(()) } else { self.expire_timers() }
     }
@@ -119,6 +125,8 @@ impl Kernel {
             self.process.memory.resume_space(new)?;
             self.detectors.on_switch(new);
             self.spread_all_shared()?;
+        } else if self.process.memory.is_windows {
+            self.note_wine_switch();
         }
         Ok(())
     }
@@ -135,17 +143,9 @@ impl Kernel {
             return Ok(());
         }
         self.check_idleness()?;
-        let threads = || self.process.all_threads();
+        let threads = || self.process.programs_threads();
         let due = threads().map(|thread| thread.deadline).fold(self.next_timer(), u64::min);
         let any_waits = |wait| threads().any(|thread| thread.wait == wait);
-        if due == u64::MAX {
-            let is_locked = |wait| matches!(wait, Wait::Futex { .. });
-            let is_deadlock = self.family.members[0].remains.is_none()
-                && threads().any(|thread| is_locked(thread.wait))
-                && threads().all(|it| is_locked(it.wait) || it.wait == Wait::Child);
-            let end = End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0);
-            return if self.insist() { Ok(()) } else { Err(end) };
-        }
         // A process that waits for a pipe from one that sleeps serves nobody.
         let is_serving = any_waits(Wait::Files)
             && (self.network.is_socket() || !self.process.has_others() || !any_waits(Wait::Time));
@@ -156,16 +156,26 @@ impl Kernel {
             _ => MAX_SLEEPS,
         };
         let is_early = !self.network.is_socket() && self.clock.skipped.idle_time < MIN_IDLE_TIME;
-        if self.clock.skipped.idle_waits
-            >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed }
-        {
+        let is_over = self.clock.skipped.idle_waits
+            >= if is_early { allowed.max(MAX_SHORT_WAITS) } else { allowed };
+        if let Some(turn) = self.next_server_turn(due).filter(|_| !is_over) {
+            self.clock.skipped.quiet_time += self.clock.skip_to(turn).max(1);
+            return self.expire_timers();
+        }
+        if due == u64::MAX {
+            let is_locked = |wait| matches!(wait, Wait::Futex { .. });
+            let is_deadlock = self.family.members[0].remains.is_none()
+                && threads().any(|thread| is_locked(thread.wait))
+                && threads().all(|it| is_locked(it.wait) || it.wait == Wait::Child);
+            let end = End(if is_deadlock { Ending::Hung } else { Ending::Finished }, 0);
+            return if self.insist() { Ok(()) } else { Err(end) };
+        }
+        if is_over {
             return if self.insist() { Ok(()) } else { Err(End::FINISHED) };
         }
         self.clock.skipped.idle_waits += 1;
-        let waited = due.saturating_sub(self.clock.now());
-        self.clock.skipped.total += waited;
-        self.clock.skipped.waited += waited;
-        self.clock.skipped.idle_time += waited;
+        self.clock.skipped.idle_time +=
+            self.clock.skip_to(due) + core::mem::take(&mut self.clock.skipped.quiet_time);
         self.expire_timers()
     }
 }

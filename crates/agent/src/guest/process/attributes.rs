@@ -34,6 +34,8 @@ pub struct Attributes {
     pub has_new_settings: bool,
     /// Whether it has asked to be traced by its parent, as programs do to keep debuggers out.
     pub is_traced: bool,
+    /// Whether it is wineserver, and no part of the program.
+    pub is_wine_server: bool,
 }
 
 impl Attributes {

@@ -44,6 +44,10 @@ impl Descriptors {
         (first..self.table.len()).filter(|&number| self.table[number].is_some())
     }
 
+    pub fn clear(&mut self) {
+        self.table.clear();
+    }
+
     pub fn set(&mut self, number: usize, descriptor: Option<Descriptor>) -> Result<(), Full> {
         while self.table.len() <= number {
             self.table.push(None)?;

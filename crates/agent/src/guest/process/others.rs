@@ -48,6 +48,12 @@ impl Process {
         self.places().flat_map(|place| self.threads.of(place).all.iter())
     }
 
+    /// The same without wineserver's.
+    pub fn programs_threads(&self) -> impl Iterator<Item = &Thread> {
+        let own = self.places().filter(|&place| !self.attributes.of(place).is_wine_server);
+        own.flat_map(|place| self.threads.of(place).all.iter())
+    }
+
     pub fn each_thread(&mut self, mut visit: impl FnMut(&mut Thread)) {
         for place in self.places() {
             self.threads.of_mut(place).all.iter_mut().for_each(&mut visit);

@@ -32,7 +32,9 @@ impl Cache {
     /// Writes what goes in front of `instruction`.
     pub(super) fn add_checks(&mut self, instruction: &Instruction, work: &Work<'_>) {
         let address = instruction.ip();
-        if let Some(routine) = self.routines().at(address) {
+        if self.routines().is_system(address) {
+            return;
+        } else if let Some(routine) = self.routines().at(address) {
             self.asm.exit(ExitKind::Routine, routine as u32, address);
         }
         if instruction.flow_control() == FlowControl::Return {

@@ -7,7 +7,7 @@ use iced_x86::{
     Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits,
 };
 use inscio_address::{Address, Module, ModuleMap, Width};
-use inscio_agent::layout::{Arenas, PAGE};
+use inscio_agent::layout::{Arenas, PAGE, SERVER_LAYER};
 use inscio_process::{Memory, procfs};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -57,6 +57,8 @@ pub struct Code {
     process: i32,
     pub memory: Memory,
     pub layers: Layers,
+    /// The modules of a Windows program's wineserver.
+    pub(super) server: Option<ModuleMap>,
     /// That of the process whose code is wanted.
     pub(super) layer: usize,
     /// The width of that.
@@ -69,14 +71,41 @@ pub struct Code {
 }
 
 impl Code {
-    pub fn new(process: i32, memory: Memory, modules: ModuleMap, arenas: Arenas) -> Self {
+    pub fn new(
+        process: i32,
+        memory: Memory,
+        modules: ModuleMap,
+        server: Option<ModuleMap>,
+        arenas: Arenas,
+    ) -> Self {
         let width = modules.width();
         let (layers, pages) = (Layers::new(modules), FxHashMap::default());
-        Self { process, memory, layers, layer: 0, width, arenas, pages, changing: Vec::new() }
+        Self {
+            process,
+            memory,
+            layers,
+            server,
+            layer: 0,
+            width,
+            arenas,
+            pages,
+            changing: Vec::new(),
+        }
     }
 
     pub fn modules(&self) -> &ModuleMap {
-        &self.layers.all()[self.layer]
+        let server = self.server.as_ref().filter(|_| self.is_in_server());
+        server.unwrap_or_else(|| &self.layers.all()[self.layer])
+    }
+
+    /// Whether the code that is wanted is wineserver's.
+    pub fn is_in_server(&self) -> bool {
+        self.server.is_some() && self.layer == SERVER_LAYER as usize
+    }
+
+    /// The layers that are in use.
+    pub(super) fn used_layers(&self) -> impl Iterator<Item = usize> + use<> {
+        (0..self.layers.all().len()).chain(self.server.is_some().then_some(SERVER_LAYER as usize))
     }
 
     /// The file behind a descriptor of the process.

@@ -78,6 +78,8 @@ pub struct Cache {
     pub code: Code,
     factory: InstructionInfoFactory,
     /// The level of the job that is running.
+    jobs_level: Level,
+    /// The level that is translated for. wineserver has the plainest in every job.
     level: Level,
     /// For each level of each layer.
     links: Vec<Links>,
@@ -117,6 +119,7 @@ impl Cache {
             asm: Assembler::new(zone, CACHE, code.width),
             code,
             factory: InstructionInfoFactory::new(),
+            jobs_level: Level::Edges,
             level: Level::Edges,
             links: (0..MAX_LAYERS * LEVELS.len()).map(Links::new).collect(),
             fault_points: Vec::new(),
@@ -145,21 +148,31 @@ impl Cache {
 
     /// Makes `level` the one that is translated for, and returns its dispatcher in each layer.
     pub fn select(&mut self, level: Level) -> [u64; MAX_LAYERS] {
-        self.level = level;
-        let mut dispatchers = [0; MAX_LAYERS];
-        for (layer, dispatcher) in
-            dispatchers[..self.code.layers.all().len()].iter_mut().enumerate()
-        {
-            *dispatcher = self.links[layer * LEVELS.len() + level as usize].prepare(&mut self.asm);
+        self.jobs_level = level;
+        let (mut dispatchers, current) = ([0; MAX_LAYERS], self.code.layer);
+        for layer in self.code.used_layers() {
+            self.switch_to(layer);
+            let (links, asm) = self.links();
+            dispatchers[layer] = links.prepare(asm);
         }
+        self.switch_to(current);
         dispatchers
     }
 
     /// Makes `layer` the one that addresses are in, if there is such a layer.
     pub fn enter_layer(&mut self, layer: u32) -> Option<()> {
-        self.code.layers.all().get(layer as usize)?;
-        self.code.layer = layer as usize;
+        let layer = self.code.used_layers().find(|&it| it == layer as usize)?;
+        if layer != self.code.layer {
+            self.switch_to(layer);
+        }
         Some(())
+    }
+
+    fn switch_to(&mut self, layer: usize) {
+        self.code.layer = layer;
+        self.level = if self.code.is_in_server() { Level::Edges } else { self.jobs_level };
+        self.code.width = self.code.modules().width();
+        self.asm.width = self.code.width;
     }
 
     /// Serves `Request::Module`.
@@ -182,7 +195,7 @@ impl Cache {
             }
             self.unsearched.push((layer, module));
         }
-        let dispatchers = self.select(self.level);
+        let dispatchers = self.select(self.jobs_level);
         field!(self.zone().shared(), job.dispatchers).set(dispatchers);
         Some(answer)
     }

@@ -34,14 +34,16 @@ impl Cache {
     ) -> Option<ProbeId> {
         let is_covered = |module: &&Module| !can_change && self.scope.covers(&module.name);
         let module = self.code.module_at(edge.1).filter(is_covered)?;
-        matches!(self.level, Level::Edges | Level::Blocks).then(|| {
-            probes.of(
-                edge,
-                self.code.layer,
-                module,
-                !module.is_runtime() || self.scope.includes(&module.name),
-            )
-        })?
+        (matches!(self.level, Level::Edges | Level::Blocks) && !self.code.is_in_server()).then(
+            || {
+                probes.of(
+                    edge,
+                    self.code.layer,
+                    module,
+                    !module.is_runtime() || self.scope.includes(&module.name),
+                )
+            },
+        )?
     }
 
     /// Counts a hit, on the way to `target`.

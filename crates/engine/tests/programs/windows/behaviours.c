@@ -34,9 +34,13 @@ __attribute__((noinline)) static void smash(void) {
 static LONG CALLBACK repair(EXCEPTION_POINTERS *exception) {
     static int somewhere;
     /* The store is made again, through whichever register held the null. */
-    DWORD64 *registers = &exception->ContextRecord->Rax;
+#ifdef _WIN64
+    DWORD_PTR *registers = &exception->ContextRecord->Rax;
+#else
+    DWORD_PTR *registers = &exception->ContextRecord->Edx;
+#endif
     for (int index = 0; index < 3; index++)
-        if (!registers[index]) registers[index] = (DWORD64)&somewhere;
+        if (!registers[index]) registers[index] = (DWORD_PTR)&somewhere;
     return EXCEPTION_CONTINUE_EXECUTION;
 }
 
@@ -47,18 +51,18 @@ static LONG CALLBACK report(EXCEPTION_POINTERS *exception) {
 
 static jmp_buf rescue;
 
-/* What `__try` compiles to: a handler in the function's unwind data. */
+/* What `__try` compiles to: a handler in the function's unwind data, or in the thread's chain of frames. */
 EXCEPTION_DISPOSITION catch_all(void) { longjmp(rescue, 1); }
 
 __attribute__((noinline)) static void guarded(void) {
+#ifdef _WIN64
     asm(".seh_handler catch_all, @except");
+#else
+    void *volatile frame[2] = {(void *)__readfsdword(0), catch_all};
+    __writefsdword(0, (DWORD)frame);
+#endif
     poke();
     zero = 0;
-}
-
-static DWORD WINAPI work(void *argument) {
-    if (argument) poke();
-    return 5;
 }
 
 static void write_and_read_back(void) {
@@ -122,7 +126,6 @@ int main(int count, char **words) {
     if (is("sleep")) Sleep(20);
     if (is("event")) printf("%lu\n", WaitForSingleObject(CreateEventA(NULL, TRUE, TRUE, NULL), 0));
     if (is("load")) printf("%d\n", LoadLibraryA("version.dll") != NULL);
-    if (is("thread")) WaitForSingleObject(CreateThread(NULL, 0, work, is("thread!") ? text : NULL, 0, NULL), INFINITE);
     printf("%s\n", text);
     return is("filter") || is("vectored") ? 1 : 0;
 }

@@ -44,14 +44,46 @@ impl Heap {
                 .and_then(|block| process.memory.write_word(first, block).ok().map(|()| 0)),
             Routine::Realloc if first == 0 => self.allocate(process, second, ALIGNMENT),
             Routine::Realloc | Routine::Free if is_c_librarys(&process.memory, first) => None,
-            Routine::Realloc => Some(self.reallocate(process, reporter, fuel, first, second)?),
-            Routine::Free => {
-                if let Some(index) = self.block_to_free(process, reporter, first) {
-                    self.free(process, index);
-                }
+            Routine::Realloc if second > 0 => {
+                Some(self.reallocate(process, reporter, fuel, first, second)?)
+            }
+            Routine::Realloc | Routine::Free => {
+                self.try_to_free(process, reporter, first);
                 Some(0)
             }
             _ => arena(Arena::CheckedHeap).contains(&first).then(|| self.room_at(first)),
+        })
+    }
+
+    /// The same for a routine of Windows' heaps, which takes a heap and flags first. All heaps share
+    /// the one arena, whose blocks start as zeroes.
+    pub fn stand_in_for_windows(
+        &mut self,
+        process: &mut Process,
+        reporter: &mut Reporter,
+        fuel: &mut Fuel,
+        routine: Routine,
+    ) -> Result<Option<u64>, End> {
+        /// `HEAP_NO_SERIALIZE`, `HEAP_GENERATE_EXCEPTIONS` and `HEAP_ZERO_MEMORY`. The others are for
+        /// blocks that carry more than their bytes, as those of `LocalAlloc` do.
+        const PLAIN_FLAGS: u32 = 0x1 | 0x4 | 0x8;
+        const IN_PLACE_ONLY: u32 = 0x10;
+        let [_, flags, third, size] = process.memory.arguments();
+        let (flags, is_ours) = (flags as u32, arena(Arena::CheckedHeap).contains(&third));
+        Ok(match routine {
+            Routine::HeapAllocate if flags & !PLAIN_FLAGS != 0 => None,
+            Routine::HeapAllocate => self.allocate(process, third, ALIGNMENT),
+            Routine::HeapSize => is_ours.then(|| self.room_at(third)),
+            Routine::HeapValidate => is_ours.then(|| {
+                let block = self.below(third).map(|index| self.blocks[index]);
+                block.is_some_and(|it| it.start == third && !it.is_freed).into()
+            }),
+            _ if is_c_librarys(&process.memory, third) => None,
+            Routine::HeapFree => Some(self.try_to_free(process, reporter, third).into()),
+            _ if flags & IN_PLACE_ONLY != 0 => {
+                Some(if size <= self.room_at(third) { third } else { 0 })
+            }
+            _ => Some(self.reallocate(process, reporter, fuel, third, size)?),
         })
     }
 
@@ -113,6 +145,17 @@ impl Heap {
         None
     }
 
+    fn try_to_free(
+        &mut self,
+        process: &mut Process,
+        reporter: &mut Reporter,
+        pointer: u64,
+    ) -> bool {
+        self.block_to_free(process, reporter, pointer)
+            .map(|index| self.free(process, index))
+            .is_some()
+    }
+
     fn free(&mut self, process: &mut Process, index: usize) {
         self.blocks[index].is_freed = true;
         if index < self.kept.1 {
@@ -132,18 +175,15 @@ impl Heap {
         size: u64,
     ) -> Result<u64, End> {
         let Some(index) = self.block_to_free(process, reporter, pointer) else { return Ok(0) };
-        let mut moved = 0;
         if size > process.memory.max_mapping {
             return Ok(0);
-        } else if size > 0 {
-            let has_room = self.footprint <= 2 * BUDGET;
-            let block = self.add_unset_block(process, size, ALIGNMENT).filter(|_| has_room);
-            moved = block.ok_or(End::OUT_OF_MEMORY)?;
-            let length = size.min(self.blocks[index].size);
-            fuel.consume((length / 8) as i64);
-            fuel.start_slice()?;
-            process.memory.copy_out(pointer, moved, length).map_err(|_| End::OUT_OF_MEMORY)?;
         }
+        let has_room = self.footprint <= 2 * BUDGET;
+        let block = self.add_unset_block(process, size, ALIGNMENT).filter(|_| has_room);
+        let (moved, length) = (block.ok_or(End::OUT_OF_MEMORY)?, size.min(self.blocks[index].size));
+        fuel.consume((length / 8) as i64);
+        fuel.start_slice()?;
+        process.memory.copy_out(pointer, moved, length).map_err(|_| End::OUT_OF_MEMORY)?;
         self.free(process, index);
         Ok(moved)
     }

@@ -1,6 +1,7 @@
 //! `fcntl`, `ioctl` and `flock`.
 
 use super::lock::{F_GETLK, F_OFD_GETLK};
+use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
 use crate::guest::kernel::fs::{FileId, Object, OpenFile};
 use crate::guest::prelude::*;
@@ -78,6 +79,8 @@ impl Kernel {
         /// A file's attribute flags, and a listing that only FAT has. Wine asks folders for both.
         const GET_ATTRIBUTES: u32 = 0x8008_6601;
         const LIST_FAT_FOLDER: u32 = 0x8230_7201;
+        const GET_ATTRIBUTES_32: u32 = 0x8004_6601;
+        const LIST_FAT_FOLDER_32: u32 = 0x8218_7201;
         /// The type of the requests that only block devices know.
         const FOR_BLOCK_DEVICES: u32 = 0x12;
         const FICLONE: u32 = 0x4004_9409;
@@ -114,6 +117,19 @@ impl Kernel {
                     file.real = self.real_descriptor_like(number, request == GET_ATTRIBUTES)?;
                 }
                 u64::from(request >> 16 & 0x3fff)
+            }
+            // The kernel writes no more than an `int` for either width.
+            GET_ATTRIBUTES_32 if cpu::is_32_bit() => {
+                return self.device_control(number, GET_ATTRIBUTES, argument);
+            }
+            // Any other file system refuses before it looks at the argument.
+            LIST_FAT_FOLDER_32 if cpu::is_32_bit() && file.object.is_file() => {
+                if file.object != Object::Real {
+                    file.real = self.real_descriptor_like(number, false)?;
+                }
+                let is_refused =
+                    matches!(self.control_real(file, LIST_FAT_FOLDER, 0), Err(Stop::Error(ENOTTY)));
+                return Err(if is_refused { ENOTTY.into() } else { Stop::Unsupported });
             }
             _ if ABOUT_INTERFACE.contains(&request) => INTERFACE_REQUEST_SIZE,
             _ => return Err(Stop::Unsupported),

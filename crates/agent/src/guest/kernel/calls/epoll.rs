@@ -88,7 +88,7 @@ impl Kernel {
                 let is_refused = sys::simple(nr::EPOLL_CTL, arguments) == Err(EPERM);
                 Err(if is_refused { EPERM.into() } else { Stop::Unsupported })
             }
-            Object::Epoll | Object::Server => Err(Stop::Unsupported),
+            Object::Epoll => Err(Stop::Unsupported),
             _ => Ok(()),
         }
     }

@@ -123,8 +123,9 @@ impl Kernel {
         const LOCKS: Range<u64> = 5..8;
         const LOCKS_64: Range<u64> = 12..15;
         const OPEN_FILE_LOCKS: Range<u64> = 36..39;
-        /// The requests of `ioctl` for terminals and for any file, which have no `long`.
-        const TERMINAL_REQUESTS: u64 = b'T' as u64;
+        /// The requests of `ioctl` for terminals and for any file have no `long`. Those for file
+        /// systems have their size in their number.
+        const KNOWN_REQUESTS: &[u8] = b"Tfr";
         const SET_SECCOMP: u64 = 22;
         let [first, second, third, ..] = conversion.arguments;
         let memory = &mut self.process.memory;
@@ -150,7 +151,7 @@ impl Kernel {
                 conversion.arguments[4] = 16;
                 conversion.convert(memory, 3, i386::TIME, false)
             }
-            nr::IOCTL => unsupported_if(second >> 8 & 0xff != TERMINAL_REQUESTS),
+            nr::IOCTL => unsupported_if(!KNOWN_REQUESTS.contains(&((second >> 8) as u8))),
             nr::PRCTL => unsupported_if(first == SET_SECCOMP),
             // See `shorten_positions`.
             nr::LSEEK if second != 0 => {

@@ -31,6 +31,10 @@ impl Kernel {
     pub fn mapping_call(&mut self, number: u64, arguments: Arguments) -> Served {
         let [address, length, third, ..] = arguments;
         Some(match number {
+            // The heap is the program's. wineserver's C library then maps what it needs.
+            nr::BRK if self.process.attributes.is_wine_server => {
+                Ok(Host.setup.server.program_break)
+            }
             nr::BRK => self.move_break(address),
             nr::MMAP => self.map(arguments),
             nr::MUNMAP if length == 0 => Err(EINVAL.into()),

@@ -214,10 +214,6 @@ impl Kernel {
             return reply;
         } else if let Some(reply) = self.frequent_call(number, arguments) {
             return reply;
-        } else if self.process.memory.is_windows
-            && let Some(reply) = self.server_call(number, arguments)
-        {
-            return reply;
         }
         self.serve(number, arguments)
     }

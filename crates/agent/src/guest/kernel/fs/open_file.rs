@@ -58,8 +58,6 @@ pub enum Object {
     Opaque,
     /// A Landlock ruleset with no rule.
     Ruleset,
-    /// A pipe or socket to wineserver.
-    Server,
     /// A socket that the run made.
     Unconnected,
     /// One for datagrams that is connected to this port. It may have queued an error.

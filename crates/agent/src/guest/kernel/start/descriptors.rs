@@ -10,7 +10,6 @@ use crate::guest::kernel::fs::{
 };
 use crate::guest::kernel::net::peer::Medium;
 use crate::guest::kernel::timers::as_countdown;
-use crate::guest::kernel::windows::server::MAX_PASSED;
 use crate::guest::linux::{InputSocket, RealFile, SocketAddress};
 use crate::guest::prelude::*;
 use crate::guest::process::Folder;
@@ -19,8 +18,7 @@ impl Kernel {
     pub fn adopt_files(&mut self) -> Result {
         let count = Host.setup.descriptor_count as usize;
         // A pipe's bytes are copied to a second descriptor.
-        let reserved = 2 * count + if Host.setup.is_windows != 0 { MAX_PASSED } else { 0 };
-        self.real.claim_descriptors(self.process.descriptors.limit, reserved);
+        self.real.claim_descriptors(self.process.descriptors.limit, 2 * count);
         self.adopt_credentials()?;
         self.adopt_folders()?;
         self.adopt_input()?;
@@ -186,7 +184,6 @@ impl Kernel {
                     _ => Object::Opaque,
                 }
             }
-            DescriptorKind::Server => Object::Server,
             DescriptorKind::Timer | DescriptorKind::Opaque => Object::Opaque,
         })
     }

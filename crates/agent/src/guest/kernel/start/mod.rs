@@ -64,6 +64,9 @@ impl Kernel {
         let [_, _, _, _, total_memory, _, _, _, total_swap, ..] = self.machine.info;
         let stack_limit = self.process.soft_limit(RLIMIT_STACK);
         self.process.memory.adopt(stack_limit, total_memory + total_swap)?;
+        if self.process.memory.is_windows {
+            self.adopt_wine_server()?;
+        }
         self.process.memory.add_agents_own(CONTENTS, PROT_NONE, true)?;
         if cpu::is_32_bit() {
             self.process.memory.add_agents_own(CONVERTED, PROT_NONE, true)?;

@@ -1,8 +1,7 @@
 //! Windows programs under Wine.
 //!
-//! Wine runs as translated code, down to its system calls. The agent only stands in for or listens
-//! to a few of its `routines`, and answers its requests to wineserver in `server`.
+//! Wine runs as translated code, down to its system calls, and so does its `server`. The agent only
+//! stands in for or listens to a few of its `routines`.
 
 mod routines;
-pub mod server;
-pub mod state;
+mod server;

@@ -1,148 +1,102 @@
-//! Requests to wineserver, answered from memory.
+//! wineserver, as one more process of every run.
 //!
-//! The real server hears each request once, and later runs get the answer that it gave. It never
-//! hears that a handle is closed, so every handle that it has given out stays good for any run.
-//! That takes no knowledge of the requests beyond their frame, which is the same in every Wine. A
-//! file that comes with an answer is served like any other.
+//! It keeps Windows' objects: handles, threads, events, timers, windows and the registry. The host has
+//! copied its memory into the program's address space, so all of that is restored like any other memory,
+//! and a switch between the two exchanges no pages. Nothing here knows its protocol, which changes with
+//! every version of Wine.
 
-use super::state::{Conversation, HEAD, MAX_MESSAGE, refuse_if, word};
+use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
-use crate::guest::kernel::fs::{Object, ResolvedPath};
+use crate::guest::kernel::family::{Member, REAPER};
 use crate::guest::prelude::*;
-use crate::guest::process::Buffers;
+use crate::guest::process::{Attributes, Folder, IGNORE, Thread};
 
-/// Fewer than the usual limit of open files leaves beside the agent's others.
-pub const MAX_PASSED: usize = 400;
-const PENDING: u32 = 0x103;
+/// Where it is parked while the program runs.
+const SLOT: usize = 1;
+
+/// It wakes many times a second just to note the time. If none of that has woken the program for so
+/// long, the program is taken to wait for ever.
+const MAX_QUIET_TIME: u64 = 5 * SECOND;
+/// To get there in few steps, it may be woken late by this part of the time that has been quiet.
+const LATENESS: u64 = 4;
 
 impl Kernel {
-    /// Serves a call on one of the server's descriptors; `None` for any other call.
-    pub fn server_call(&mut self, number: u64, [file, address, count, ..]: Arguments) -> Served {
-        if ![nr::READ, nr::WRITE, nr::WRITEV, nr::RECVMSG, nr::SENDMSG].contains(&number) {
-            return None;
+    /// Makes it a process of its own, with the descriptors that were adopted as the program's.
+    pub fn adopt_wine_server(&mut self) -> Result {
+        let (given, process) = (&Host.setup.server, &mut self.process);
+        let ThreadSetup { context, id, name, mut vectors, .. } = given.thread;
+        process.park_in(SLOT);
+        cpu::sanitise(&mut vectors);
+        process.threads.parked(SLOT).replace_all(Thread::new(context, id, name, 0), vectors);
+        *process.attributes.parked(SLOT) =
+            Attributes { id, slot: SLOT, is_wine_server: true, ..*process.attributes };
+        process.common.last_id = process.common.last_id.max(id);
+        let signals = process.signals.parked(SLOT);
+        signals.forget_handlers();
+        signals.action_mut(SIGPIPE).handler = IGNORE;
+        signals.pending = 0;
+        signals.queue.clear();
+        signals.timers.clear();
+        let folder = self.real.at_path(given.folder());
+        process.settings.parked(SLOT).working_folder = folder.map_or(Folder::Unknown, Folder::Real);
+
+        let numbers = &given.descriptors[..given.descriptor_count as usize];
+        process.descriptors.parked(SLOT).clear();
+        for &[among_programs, own] in numbers {
+            let descriptor = *process.descriptors.get(among_programs.into())?;
+            process.descriptors.set(among_programs as usize, None)?;
+            process.descriptors.parked(SLOT).set(own as usize, Some(descriptor))?;
         }
-        let real = self.open_file(file).ok().filter(|it| it.object == Object::Server)?.real;
-        Some(match number {
-            // The filter is about to report the crash, or Wine to start a debugger.
-            _ if self.wine.unhandled.is_in_filter() => Err(End(Ending::Crashed, 0).into()),
-            nr::WRITE => self.take_request(real, Buffers::One(address, count)),
-            nr::WRITEV => self.take_request(real, Buffers::Many(address, count)),
-            nr::READ => self.give_reply(real, address, count),
-            nr::RECVMSG => self.give_descriptor(real, address),
-            _ => Err(Stop::Unsupported),
-        })
-    }
-
-    fn take_request(&mut self, pipe: u32, buffers: Buffers) -> Reply {
-        let Conversation { unread, is_asking, .. } = self.wine.conversation;
-        refuse_if(unread != 0 || is_asking)?;
-        self.answers.draft.clear();
-        for index in 0.. {
-            let Some([address, length]) = buffers.get(&mut self.process.memory, index)? else {
-                break;
-            };
-            self.answers.draft.extend(self.process.memory.bytes(address, length)?)?;
+        for watch in self.files.watches.iter_mut() {
+            let own = numbers.iter().find(|it| it[0] == watch.descriptor).map(|it| it[1]);
+            watch.descriptor = own.unwrap_or(watch.descriptor);
         }
-        // A reply that is too long to keep could not be left unread either.
-        refuse_if(word(&self.answers.draft, 2) as usize > MAX_MESSAGE - HEAD)?;
-        let thread = self.process.threads.current;
-        self.wine.conversation =
-            Conversation { answer: 0, unread: 0, pipe, is_asking: true, thread };
-        Ok(self.answers.draft.len() as u64)
+        let first = self.family.members[0];
+        Ok(self.family.members.push(Member {
+            id,
+            parent: REAPER,
+            group: id,
+            session: id,
+            ..first
+        })?)
     }
 
-    fn give_reply(&mut self, pipe: u32, to: u64, length: u64) -> Reply {
-        let mut talk = self.wine.conversation;
-        refuse_if(
-            talk.thread != self.process.threads.current || !talk.is_asking && talk.unread == 0,
-        )?;
-        if talk.is_asking {
-            talk.answer = self.answers.find(&mut self.wine.answers_in_use, talk.pipe, pipe)?;
+    /// With every thread waiting, and the program's until `due`: when the server is to go first, if it is.
+    pub fn next_server_turn(&self, due: u64) -> Option<u64> {
+        let mut places = self.process.places();
+        let place = places.find(|&place| self.process.attributes.of(place).is_wine_server)?;
+        let quiet = self.clock.skipped.quiet_time;
+        let turn = self
+            .process
+            .threads
+            .of(place)
+            .all
+            .first()?
+            .deadline
+            .max(self.clock.now() + quiet / LATENESS);
+        (turn < due && (due != u64::MAX || quiet < MAX_QUIET_TIME)).then_some(turn)
+    }
+
+    /// The program, or else the server, has just got the turn from the other.
+    pub fn note_wine_switch(&mut self) {
+        let is_server = self.process.attributes.is_wine_server;
+        Host.layer = if is_server { SERVER_LAYER } else { 0 };
+        self.process.memory.bounds.layer = Host.layer;
+        // A timeout of the server's that wakes the program counts as one of the program's own.
+        let skipped = &mut self.clock.skipped;
+        if !is_server && skipped.quiet_time > 0 {
+            skipped.idle_waits += 1;
+            skipped.idle_time += core::mem::take(&mut skipped.quiet_time);
         }
-        let (start, end) = self.answers.known[talk.answer].reply;
-        // It would wait for another thread, which the real server cannot see running.
-        refuse_if(word(self.answers.text.at((start, end)), 0) == PENDING)?;
-        let start = if talk.is_asking { start } else { end - talk.unread };
-        let length = length.min((end - start).into()) as u32;
-        self.process.memory.write_bytes(to, self.answers.text.at((start, start + length)))?;
-        self.wine.conversation =
-            Conversation { unread: end - start - length, is_asking: false, ..talk };
-        Ok(length.into())
     }
 
-    /// `recvmsg` for the descriptor that goes with the last reply. Its data is the handle.
-    fn give_descriptor(&mut self, socket: u32, message: u64) -> Reply {
-        /// A `cmsghdr` for one descriptor: its length, `SOL_SOCKET` and `SCM_RIGHTS`.
-        const RIGHTS: [u32; 4] = [20, 0, 1, 1];
-        const CONTROL_SIZE: u64 = 24;
-        let index = self.wine.conversation.answer;
-        let (real, handle) = match self.answers.known.get(index).ok_or(Stop::Unsupported)?.passed {
-            Some(passed) => passed,
-            None => {
-                let (mut handle, mut control) = (0_u32, [0_u32; 6]);
-                let data = [&raw mut handle as u64, 4];
-                let mut header =
-                    [0, 0, data.as_ptr() as u64, 1, control.as_mut_ptr() as u64, CONTROL_SIZE, 0];
-                // SAFETY: it writes only the three above.
-                unsafe { sys::call(nr::RECVMSG, [socket.into(), header.as_mut_ptr() as u64, 0]) }?;
-                self.answers.descriptors += 1;
-                // A new process starts with none.
-                assert!(control[..4] == RIGHTS && self.answers.descriptors <= MAX_PASSED);
-                *self.answers.known[index].passed.insert((control[4], handle))
-            }
-        };
-        let number = self.adopt_passed(real)? as u32;
-        let [_, _, parts, _, control, _] = self.process.memory.read::<[u64; 6]>(message)?;
-        let data = self.process.memory.read::<u64>(parts)?;
-        self.process.memory.write(data, handle)?;
-        self.process.memory.write(control, RIGHTS)?;
-        self.process.memory.write(control + 16, number)?;
-        self.process.memory.write(message + 40, [CONTROL_SIZE, 0]).map(|()| 4)
-    }
-
-    /// Gives the program a descriptor for the file behind a real one.
-    fn adopt_passed(&mut self, real: u32) -> Reply {
-        let stat = sys::fstat(real.into())?;
-        let flags = sys::query(real, F_GETFL)? as u32;
-        let node = self.files.node_for(stat.identity());
-        refuse_if(node.is_none() && ![S_IFREG, S_IFDIR, S_IFCHR].contains(&stat.kind()))?;
-        let is_output =
-            |output: &Option<Stat>| output.is_some_and(|it| it.identity() == stat.identity());
-        let object = if let Some(node) = node {
-            Object::Node(node)
-        } else if flags & O_ACCMODE != O_RDONLY
-            && let Some(stream) = self.machine.outputs.iter().position(is_output)
-        {
-            Object::Output(stream as u8)
+    /// What a run comes to whose running process has come to `end`.
+    pub fn end_under_wine(&self, end: End) -> End {
+        let is_own = end.is_of_process() || end.0 == Ending::Crashed;
+        if self.process.attributes.is_wine_server && is_own {
+            End::unmodelled(Unmodelled::WineServer)
         } else {
-            self.adopt_file(real, flags, stat)?
-        };
-        let file = self.open_file_for(object, real, flags)?;
-        if let Object::Node(node) = file.object {
-            self.name_if_new(node, real)?;
+            end
         }
-        self.add_file(file)
-    }
-
-    /// Gives a file its name if the server has made it, after the name was looked up in vain.
-    fn name_if_new(&mut self, node: u16, real: u32) -> Result {
-        let path = self.real.path_behind(real)?;
-        if self.files.node(node).stat.links > 0
-            && let Ok(ResolvedPath { parent, found: None }) =
-                self.resolve_bytes(AT_FDCWD, path.text(), false)
-        {
-            self.files.node(node).stat.links -= 1;
-            self.add_name(&parent, node)?;
-        }
-        Ok(())
-    }
-
-    /// Whether this run got `handle` by a request that ends with the input's path.
-    pub(super) fn is_input_handle(&self, handle: u32) -> bool {
-        let (answers, setup) = (&self.answers, &Host.setup);
-        self.wine.answers_in_use.iter().any(|&index| {
-            let request = answers.text.at(answers.known[usize::from(index)].request);
-            answers.handle(index) == handle && request.ends_with(setup.input_path())
-        })
     }
 }

@@ -56,7 +56,7 @@ static void on_channels(void) {
     case 26: CALL(close, descriptor()), CALL(timerfd_create, ONE_OF(CLOCK_MONOTONIC, CLOCK_BOOTTIME), TFD_NONBLOCK | ONE_OF(0, 0, 0, 2)); break;
     case 27: on_timer(descriptor()); break;
     case 28: CALL(signalfd4, ONE_OF(-1, -1, descriptor()), (long)&(long){1L << (ONE_OF(SIGUSR2, SIGIO) - 1)}, 8, SFD_NONBLOCK); break;
-    case 29: CALL(rt_sigprocmask, SIG_BLOCK, (long)&(long){1L << (SIGIO - 1)}, 0, 8), raise(SIGIO); break;
+    case 29: CALL(rt_sigprocmask, SIG_BLOCK, (long)&(uint64_t){1L << (SIGIO - 1)}, 0, 8), raise(SIGIO); break;
     case 30: CALL(close, descriptor()); break;
     default: on_descriptor();
     }

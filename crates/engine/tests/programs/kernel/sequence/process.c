@@ -6,7 +6,8 @@ static void on_signal(int signal, siginfo_t *about, void *context) {
 }
 
 static void on_process(void) {
-    long signal = ONE_OF(SIGUSR1, SIGUSR1, SIGUSR2, SIGCHLD, SIGRTMIN), set = 1L << (signal - 1) | (pick(2) ? 1L << (SIGUSR2 - 1) : 0), old = 0;
+    long signal = ONE_OF(SIGUSR1, SIGUSR1, SIGUSR2, SIGCHLD, SIGRTMIN);
+    unsigned long long set = 1ULL << (signal - 1) | (pick(2) ? 1ULL << (SIGUSR2 - 1) : 0), old = 0;
     struct sigaction action = {.sa_sigaction = pick(4) ? on_signal : (void *)SIG_IGN, .sa_flags = SA_SIGINFO | ONE_OF(0, SA_NODEFER, SA_ONSTACK, 0x100)};
     struct rlimit limit = {ONE_OF(0, 14, 64, 100), ONE_OF(0, 64, 100)};
     struct itimerval timer = {{pick(2) * 500}, {pick(2) * 1000}};
@@ -17,9 +18,9 @@ static void on_process(void) {
     uint32_t words[2] = {pick(2), 5};
     switch (pick(23)) {
     case 0: case 1: sigaction(signal, &action, NULL), sigaction(signal, NULL, &action), printf("\naction %x", action.sa_flags & ~HAS_RESTORER); break;
-    case 2 ... 4: CALL(rt_sigprocmask, pick(4), (long)&set, (long)&old, pick(12) ? 8 : 4), printf("%lx", old); break;
+    case 2 ... 4: CALL(rt_sigprocmask, pick(4), (long)&set, (long)&old, pick(12) ? 8 : 4), printf("%llx", old); break;
     case 5 ... 7: printf("\nsend %ld ", signal), printf("%d", pick(2) ? kill(getpid(), signal) : raise(signal)); break;
-    case 8: CALL(rt_sigpending, (long)&old, 8), printf("%lx", old); break;
+    case 8: CALL(rt_sigpending, (long)&old, 8), printf("%llx", old); break;
     case 9: CALL(rt_sigtimedwait, (long)&set, (long)&about, (long)&time, 8), printf("%d", about.si_code); break;
     case 10: CALL(ppoll, 0, 0, (long)&time, (long)&set, 8); break;
     case 11: CALL(sigaltstack, (long)&alternate, (long)&alternate), printf("%x", alternate.ss_flags); break;
