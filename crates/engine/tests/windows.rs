@@ -6,6 +6,7 @@ use std::ffi::OsString;
 
 use inscio_binary::{Binary, Options};
 use inscio_engine::debugger::{Debugger, PlainRunner};
+use inscio_engine::heap::{HeapChecker, Misuse};
 use inscio_engine::snapshot::Snapshot;
 use inscio_engine::{Batch, Executor, Limits, ModuleBlocks, Source, Status, Target};
 use inscio_taint::Taint;
@@ -222,5 +223,33 @@ fn a_stack_comes_from_the_unwind_data_and_both_executors_hit_the_same_blocks() {
         let own: Vec<_> =
             snapshot.modules().iter().filter(|it| !it.is_runtime()).map(|it| &it.name).collect();
         assert_eq!(own, ["behaviours.exe"]);
+    }
+}
+
+#[test]
+fn the_heaps_of_windows_and_of_the_c_runtime_are_checked() {
+    use Misuse::{DoubleFree, Overflow, Underflow, UseAfterFree};
+    let cases = [
+        ('a', Overflow),
+        ('b', Underflow),
+        ('c', UseAfterFree),
+        ('d', DoubleFree),
+        ('e', Overflow),
+        ('f', Overflow),
+    ];
+    for program in program!(for_each_windows: "windows/heap.c", "-s", "-fno-builtin") {
+        let (target, limits) = (target(&program, &["@@"], None), Limits::default());
+        let mut checker = HeapChecker::new(&target, b"zh", limits).unwrap();
+        assert_eq!(checker.obstacle().unwrap(), None);
+        for (letter, misuse) in cases {
+            for input in ['c', 'h'].map(|allocator| format!("{letter}{allocator}")) {
+                let run = checker.run(input.as_bytes(), limits).unwrap();
+                let [error] = &run.errors[..] else { panic!("{input}: {run:#?}") };
+                assert_eq!((error.misuse, error.block.as_ref().unwrap().size), (misuse, 21));
+                assert!(error.frames.iter().any(|it| it.module == "heap.exe"), "{error:?}");
+            }
+        }
+        let good = checker.run(b"zh", limits).unwrap();
+        assert_eq!((good.status, good.errors), (Status::Exited(0), vec![]));
     }
 }

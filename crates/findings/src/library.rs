@@ -11,27 +11,23 @@
 
 use std::ffi::OsStr;
 
-use inscio_address::own_frames;
+use inscio_address::{Width, own_frames};
 use inscio_engine::debugger::{PlainRun, PlainRunner};
 use inscio_engine::heap::HeapAccess;
 use inscio_engine::{Fault, Limits, Status, Target};
+use inscio_process::CALLER;
 use inscio_process::calls::Calls;
+pub use inscio_process::calls::{CHANGED_AT, INPUT};
 
 use crate::Result;
 use crate::failure::Failure;
 
-/// What a trial prints if the function has changed the first half of its buffer, before the offset
-/// of the last such byte.
-pub const CHANGED_AT: &str = "inscio: the buffer has changed at ";
-
-/// As a trial's first argument, this stands for the input's buffer or path.
-pub const INPUT: u64 = 0;
-
-/// An address far from all that is mapped. Its lowest byte is zero, so as text it is empty.
+/// An address far from all that is mapped, for each width. Its lowest byte is zero, so as text it is empty.
 const MARKER: u64 = 0x2345_0000_0000;
+const MARKER_32: u64 = 0x9345_0000;
 
-/// The same with no zero in its lower half, for a structure whose integers must be set.
-const DENSE_MARKER: u64 = MARKER + 0x0101_0110;
+/// Added to that, it leaves no zero in the lowest four bytes, for a structure whose integers must be set.
+const DENSE: u64 = 0x0101_0110;
 
 /// How far from a pointer the fields of a structure may lie.
 const MAX_STRUCTURE: u64 = 64 << 10;
@@ -45,7 +41,7 @@ const MIN_FIELD: u64 = 8;
 /// One that ends an empty input in place, pads it or frees it, writes before this offset.
 const MAX_PADDING: u64 = 32;
 
-/// Two lengths that are also addresses where nothing is mapped.
+/// Two lengths that are also addresses where nothing is mapped on Linux.
 const LONG_LENGTHS: [u64; 2] = [3 * MAX_STRUCTURE, 6 * MAX_STRUCTURE];
 
 /// How many words of a finding's input are tried as pointers.
@@ -91,6 +87,8 @@ const ROOMY: Arguments = [16 << 20, 0, 0, 0, 0, 0];
 #[derive(Debug)]
 pub struct CallCheck {
     target: Target,
+    width: Width,
+    marker: u64,
     takes_path: bool,
     /// If the user has written the calls, the sizes of their buffers.
     buffers: Option<Vec<u64>>,
@@ -109,7 +107,10 @@ impl CallCheck {
     pub fn new(target: &Target) -> Option<Self> {
         let [_, word, _, function, takes, _] = &target.command[..] else { return None };
         let is_ours = std::env::current_exe().is_ok_and(|own| own == target.program);
+        let width = target.dll_call().map_or(Width::Bits64, |call| call.width);
         (is_ours && word == "call").then(|| Self {
+            width,
+            marker: if width == Width::Bits32 { MARKER_32 } else { MARKER },
             target: target.clone(),
             takes_path: takes == "path",
             buffers: (function.to_string_lossy().parse().ok().filter(|_| takes == "calls"))
@@ -182,7 +183,8 @@ impl CallCheck {
             // A function that ends by jumping to `malloc` leaves no frame, so the size must fit too.
             let (own, allocator) =
                 (self.target.program.file_name(), own_frames(&block.allocated).next());
-            let is_ours = allocator.is_some_and(|it| own == Some(OsStr::new(&*it.module)));
+            let is_ours = allocator
+                .is_some_and(|it| own == Some(OsStr::new(&*it.module)) || it.module == CALLER);
             let size = sizes.clone().find(|&size| size == block.size);
             return Ok(size.filter(|_| is_ours && !misuses_input(failure, input)));
         }
@@ -200,10 +202,10 @@ impl CallCheck {
         }
         for index in if self.takes_path { 1 } else { 2 }..size_of::<Arguments>() / 8 {
             let mut arguments = self.usual_arguments(input);
-            arguments[index] = MARKER;
+            arguments[index] = self.marker;
             // An optional pointer, which is only followed if it is not null, faults elsewhere.
             if self.crash(arguments, input)?.is_some_and(|moved| {
-                moved.address == MARKER.wrapping_add(crash.address)
+                moved.address == self.marker.wrapping_add(crash.address)
                     && moved.frames.first() == crash.frames.first()
             }) {
                 return Ok(Some(CallMismatch::Pointer(index + 1)));
@@ -215,8 +217,8 @@ impl CallCheck {
     /// Passes a large buffer with a length that is too short for any pointer to lie in it.
     fn structure(&mut self) -> Result<Option<CallMismatch>> {
         for length in [0, 1] {
-            for word in [MARKER, DENSE_MARKER, 0] {
-                let buffer = filled(word, MAX_STRUCTURE);
+            for word in [self.marker, self.marker + DENSE, 0] {
+                let buffer = self.filled(word, MAX_STRUCTURE);
                 let Some(run) = self.run([INPUT, length, 0, 0, 0, 0], &buffer)? else { continue };
                 if matches!(&run.status, Status::Crashed(fault) if word != 0 && is_near(fault, word))
                 {
@@ -231,12 +233,15 @@ impl CallCheck {
 
     /// Sees whether a fault's address follows the length. The third argument may be the real length.
     fn length_as_pointer(&mut self) -> Result<Option<CallMismatch>> {
-        for (third, word) in [(0, 0), (MAX_PADDING, 0), (MAX_PADDING, DENSE_MARKER)] {
+        let is_windows = self.target.platform.wine().is_some();
+        let lengths = LONG_LENGTHS.map(|it| if is_windows { self.marker + it } else { it });
+        for (third, word) in [(0, 0), (MAX_PADDING, 0), (MAX_PADDING, self.marker + DENSE)] {
             let mut faults_at = |length| {
-                let crash = self.crash([INPUT, length, third, 0, 0, 0], &filled(word, length))?;
+                let buffer = self.filled(word, LONG_LENGTHS[1].min(length));
+                let crash = self.crash([INPUT, length, third, 0, 0, 0], &buffer)?;
                 Result::<_>::Ok(crash.is_some_and(|fault| is_near(&fault, length)))
             };
-            if faults_at(LONG_LENGTHS[0])? && faults_at(LONG_LENGTHS[1])? {
+            if faults_at(lengths[0])? && faults_at(lengths[1])? {
                 return Ok(Some(CallMismatch::Pointer(2)));
             }
         }
@@ -245,11 +250,11 @@ impl CallCheck {
 
     /// Passes a buffer that cannot be read, to see where the function first touches it, if at all.
     fn first_access(&mut self) -> Result<Option<CallMismatch>> {
-        let Some(empty) = self.crash([MARKER, 0, 0, 0, 0, 0], &[])? else { return Ok(None) };
-        let long = self.crash([MARKER, MAX_STRUCTURE, 0, 0, 0, 0], &[])?;
+        let Some(empty) = self.crash([self.marker, 0, 0, 0, 0, 0], &[])? else { return Ok(None) };
+        let long = self.crash([self.marker, MAX_STRUCTURE, 0, 0, 0, 0], &[])?;
         let Some(long) = long.filter(|long| long.frames == empty.frames) else { return Ok(None) };
-        if is_near(&empty, MARKER) {
-            let offset = empty.address.saturating_sub(MARKER);
+        if is_near(&empty, self.marker) {
+            let offset = empty.address.saturating_sub(self.marker);
             let field = (offset >= MIN_FIELD && long.address == empty.address).then_some(offset);
             self.doubtful_field = field;
             return Ok(field.filter(|&offset| offset >= MAX_HEADER).map(CallMismatch::Field));
@@ -260,20 +265,29 @@ impl CallCheck {
     /// Whether the function follows a word of `input`, or one behind it, even if told that there is
     /// no input. Fuzzing can forge the magic number that guards a handle.
     fn is_forged_handle(&mut self, input: &[u8]) -> Result<bool> {
-        let mut buffer = filled(MARKER, input.len() as u64 + MAX_STRUCTURE);
+        let mut buffer = self.filled(self.marker, input.len() as u64 + MAX_STRUCTURE);
         buffer[..input.len()].copy_from_slice(input);
         let Some(crash) = self.crash([INPUT, 0, 0, 0, 0, 0], &buffer)? else { return Ok(false) };
-        if crash.signal != libc::SIGSEGV || is_near(&crash, MARKER) {
-            return Ok(is_near(&crash, MARKER));
+        if crash.signal != libc::SIGSEGV || is_near(&crash, self.marker) {
+            return Ok(is_near(&crash, self.marker));
         }
-        for start in (0..input.len()).step_by(8).take(MAX_WORDS) {
+        let marker = self.filled(self.marker, 1);
+        for start in (0..input.len()).step_by(marker.len()).take(MAX_WORDS) {
             let mut marked = buffer.clone();
-            marked[start..start + 8].copy_from_slice(&MARKER.to_le_bytes());
-            if self.crash([INPUT, 0, 0, 0, 0, 0], &marked)?.is_some_and(|it| is_near(&it, MARKER)) {
+            marked[start..][..marker.len()].copy_from_slice(&marker);
+            if self
+                .crash([INPUT, 0, 0, 0, 0, 0], &marked)?
+                .is_some_and(|it| is_near(&it, self.marker))
+            {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    fn filled(&self, word: u64, length: u64) -> Vec<u8> {
+        let size = self.width.word_size();
+        word.to_le_bytes()[..size as usize].repeat(length.div_ceil(size) as usize)
     }
 
     fn usual_arguments(&self, input: &[u8]) -> Arguments {
@@ -311,10 +325,6 @@ impl CallCheck {
 fn is_near(fault: &Fault, pointer: u64) -> bool {
     fault.signal == libc::SIGSEGV
         && fault.address.wrapping_sub(pointer).wrapping_add(MAX_PADDING) < MAX_STRUCTURE
-}
-
-fn filled(word: u64, length: u64) -> Vec<u8> {
-    word.to_le_bytes().repeat(length.div_ceil(8) as usize)
 }
 
 fn last_change(run: &PlainRun) -> Option<u64> {

@@ -103,6 +103,7 @@ impl Intake {
     /// Sees what the program has loaded, or unpacked, by the time that it uses its input.
     fn look_at_code(&mut self) -> Result<()> {
         if self.target.platform.wine().is_some() {
+            self.note("of a Windows program, the heap is checked, but not the stack, global variables or unset values".into());
             return Ok(());
         }
         let target = trial::target_for(&self.target, self.samples.first());

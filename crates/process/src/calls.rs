@@ -1,12 +1,22 @@
 //! The calls that give a library its input, as `--call` writes them.
 //!
 //! Each is `FUNCTION(ARGUMENTS)`, with `NAME =` before it if later ones use its result. Every value is
-//! a machine word, which is how x86-64 passes integers and pointers of any type.
+//! a machine word, which is how x86 passes integers and pointers of any type.
 
 use std::str::FromStr;
 
 /// The most arguments of one call.
 pub const MAX_ARGUMENTS: usize = 16;
+
+/// The function of a libFuzzer harness that is called once, before any input.
+pub const INITIALIZE: &str = "LLVMFuzzerInitialize";
+
+/// What a trial prints if the function has changed the first half of its buffer, before the offset
+/// of the last such byte.
+pub const CHANGED_AT: &str = "inscio: the buffer has changed at ";
+
+/// As a trial's first argument, this stands for the input's buffer or path.
+pub const INPUT: u64 = 0;
 
 /// The most bytes of a `buffer(N)`.
 const MAX_BUFFER: u64 = 1 << 30;

@@ -221,12 +221,12 @@ impl Target {
 
     /// The same with this `sample`, for a program that looks at its input's size first.
     pub fn detect_source_with(&mut self, sample: &[u8]) -> Result<()> {
-        if !matches!(self.source, Source::Stdin | Source::Network) || self.platform.wine().is_some()
-        {
+        if !matches!(self.source, Source::Stdin | Source::Network) {
             return Ok(());
         }
         let sources = [Source::Stdin, Source::Pipe, Source::Terminal];
-        for source in sources {
+        let count = if self.platform.wine().is_some() { 1 } else { sources.len() };
+        for source in sources.into_iter().take(count) {
             self.source = source;
             let mut launcher = Launcher::new(self)?;
             let mut run = launcher.spawn(sample, Style::Plain, Purpose::Detect)?;

@@ -67,4 +67,6 @@ pub use target::{Companion, Invocation, Limits, Source, Target};
 #[doc(hidden)]
 pub use trace::{Breakpoint, INT3, SYSCALL_LENGTH, auxiliary_vector};
 pub use trace::{Call, End, Event, MAX_TASKS, Run, Signal, Stopped, Thread, Usage, touched_memory};
+#[doc(hidden)]
+pub use wine::{CALLER, DllCall};
 pub use wine::{Wine, image_at};

@@ -7,6 +7,7 @@
 use std::fmt::Display;
 use std::fs;
 use std::io::{self, BufRead, BufReader};
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 /// The path of the file `name` of a process, which is an id or `self`.
@@ -44,7 +45,8 @@ pub fn numbered_entries(folder: impl AsRef<Path>) -> io::Result<Vec<i32>> {
 
 /// A row in a table of sockets.
 pub(crate) struct SocketRow {
-    pub(crate) port: u16,
+    pub(crate) address: SocketAddr,
+    pub(crate) is_listening: bool,
     pub(crate) is_connected: bool,
     pub(crate) inode: u64,
 }
@@ -52,13 +54,27 @@ pub(crate) struct SocketRow {
 /// The sockets in a `table` such as `tcp6`, in the network of `process`. The kernel takes
 /// milliseconds for a whole table, so it is read only as far as the caller goes.
 pub(crate) fn sockets(process: &str, table: &str) -> impl Iterator<Item = SocketRow> + use<> {
-    let port = |address: &str| u16::from_str_radix(address.split_once(':')?.1, 16).ok();
-    let parse = move |row: String| {
+    const LISTENING: &str = "0A";
+    let parse = |row: String| {
         let fields: Vec<_> = row.split_whitespace().collect();
-        let [_, local, remote, _, _, _, _, _, _, inode, ..] = fields[..] else { return None };
-        let is_connected = port(remote)? != 0;
-        Some(SocketRow { port: port(local)?, is_connected, inode: inode.parse().ok()? })
+        let [_, local, remote, state, _, _, _, _, _, inode, ..] = fields[..] else { return None };
+        let is_connected = socket_address(remote)?.port() != 0;
+        Some(SocketRow {
+            address: socket_address(local)?,
+            is_listening: state == LISTENING,
+            is_connected,
+            inode: inode.parse().ok()?,
+        })
     };
     let file = fs::File::open(path(process, format_args!("net/{table}"))).map(BufReader::new);
     file.into_iter().flat_map(|file| file.lines().map_while(Result::ok)).filter_map(parse)
+}
+
+/// A table has an address as hexadecimal words, each in the processor's byte order.
+fn socket_address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = u128::from_str_radix(words, 16).ok()?.to_be_bytes();
+    bytes.chunks_mut(4).for_each(<[u8]>::reverse);
+    let ip = if words.len() == 8 { IpAddr::from(*bytes.last_chunk::<4>()?) } else { bytes.into() };
+    Some((ip, u16::from_str_radix(port, 16).ok()?).into())
 }

@@ -15,7 +15,9 @@ use bstr::ByteSlice;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use strum::{AsRefStr, EnumString};
 
-use crate::{Error, FileWatch, Platform, Result, Root, Scope, executable, path_search};
+use crate::{
+    DllCall, Error, FileWatch, Platform, Result, Root, Scope, Wine, executable, path_search,
+};
 
 /// What stands for the input on a command line.
 const PLACEHOLDER: &[u8] = b"@@";
@@ -137,7 +139,15 @@ impl Target {
     pub fn of(invocation: Invocation) -> Result<Self> {
         let Invocation { command, source, environment, input_path, root } = invocation;
         let (name, arguments) = command.split_first().ok_or(Error::NoCommand)?;
-        let (program, platform) = executable::find(name, &root)?;
+        let (program, mut platform) = executable::find(name, &root)?;
+        if let Some(call) = DllCall::of(&program, &command) {
+            let bad = |(problem, advice)| Error::BadProgram {
+                path: call.library.into(),
+                problem,
+                advice,
+            };
+            platform = Platform::Windows(Wine::find(call.width).map_err(bad)?);
+        }
         let is_in_command = arguments.iter().any(has_placeholder);
         let has_place = is_in_command
             || input_path.is_some()
@@ -189,7 +199,8 @@ impl Target {
 
     /// The file of the module that holds the program's own code.
     pub fn main_module(&self) -> PathBuf {
-        let program = || self.program.canonicalize().unwrap_or_else(|_| self.program.clone());
+        let own = self.dll_call().map_or(&*self.program, |call| call.library);
+        let program = || own.canonicalize().unwrap_or_else(|_| own.into());
         self.unpacked.as_ref().map_or_else(program, PathBuf::from)
     }
 

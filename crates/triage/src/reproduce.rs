@@ -20,10 +20,14 @@ const VALGRIND: &str = "valgrind --quiet --error-exitcode=99 --redzone-size=64 -
 const VALGRIND_FOR_UNSET: &str =
     "valgrind --quiet --error-exitcode=99 --track-origins=yes --trace-children=yes";
 
+/// Only while it traces its heap does Wine check the ends of blocks, and the freed ones.
+pub(crate) const WINE_HEAP_CHECKS: &str = "env WINEDEBUG=+heap";
+
 /// What shows a `finding` that crashes nothing. valgrind sees no overrun on the stack or among globals.
-pub(crate) fn tool_for(finding: &Finding) -> Option<&'static str> {
+pub(crate) fn tool_for(finding: &Finding, is_windows: bool) -> Option<&'static str> {
     match finding.kind {
         _ if !finding.is_silent() => None,
+        _ if is_windows => Some(WINE_HEAP_CHECKS),
         Kind::UninitializedValue => Some(VALGRIND_FOR_UNSET),
         Kind::StackBufferOverflow | Kind::GlobalBufferOverflow => None,
         _ => Some(VALGRIND),
@@ -32,7 +36,7 @@ pub(crate) fn tool_for(finding: &Finding) -> Option<&'static str> {
 
 /// A line that shows `finding`, if it has an input: under valgrind if it crashes nothing.
 pub fn finding(target: &Target, finding: &Finding) -> Option<String> {
-    let tool = tool_for(finding);
+    let tool = tool_for(finding, target.platform.wine().is_some());
     finding.input.as_ref().map(|input| under(tool, target, input, input))
 }
 
@@ -41,7 +45,12 @@ pub fn portable(target: &Target, finding: &Finding) -> (PathBuf, String) {
     let name = PathBuf::from(input_name(target.extension.as_deref()));
     let mut target = target.clone();
     target.folder = None;
-    let line = under(tool_for(finding), &target, &name, finding.input.as_ref().unwrap_or(&name));
+    let line = under(
+        tool_for(finding, target.platform.wine().is_some()),
+        &target,
+        &name,
+        finding.input.as_ref().unwrap_or(&name),
+    );
     (name, line)
 }
 
@@ -66,7 +75,8 @@ fn under(tool: Option<&str>, target: &Target, input: &Path, saved: &Path) -> Str
         target.folder.as_ref().filter(is_elsewhere).filter(|_| target.root.folder().is_none());
     let absolute = folder.and_then(|_| std::path::absolute(input).ok());
     let path = operand(absolute.as_deref().unwrap_or(input).as_os_str());
-    let is_windows = target.platform.wine().is_some();
+    // `inscio call` starts Wine itself.
+    let is_windows = target.platform.wine().is_some() && target.dll_call().is_none();
     let mut words = Vec::from_iter(folder.map(|folder| format!("(cd {} &&", operand(folder))));
     let filler = match target.source {
         // `$(cat …)` drops final newlines, and goes on after a zero byte.
@@ -84,16 +94,17 @@ fn under(tool: Option<&str>, target: &Target, input: &Path, saved: &Path) -> Str
         _ => target.input_path.as_ref().map_or(path.clone(), quote),
     };
     words.extend((target.source == Source::Pipe).then(|| format!("cat {path} |")));
-    let (program, tool) = (program(target), tool.or(is_windows.then_some("wine")));
+    let (program, tool) =
+        (program(target), Vec::from_iter(tool.into_iter().chain(is_windows.then_some("wine"))));
     if let Some((first, _)) = target.environment.first() {
         words.push(if first.as_bytes().starts_with(b"-") { "env --" } else { "env" }.into());
         let variable = |(name, value): &(OsString, OsString)| [&**name, value].join("=".as_ref());
         let fill = |word: OsString| fill_variable(target.source, &word, &filler);
         words.extend(target.environment.iter().map(variable).map(fill));
         // `env` would take a path with `=` in it for one more variable.
-        words.extend((tool.is_none() && program.contains('=')).then(|| "nice -n 0".into()));
+        words.extend((tool.is_empty() && program.contains('=')).then(|| "nice -n 0".into()));
     }
-    words.extend(tool.map(String::from));
+    words.extend(tool.into_iter().map(String::from));
     words.push(program);
     words.extend(target.command.iter().skip(1).map(|word| fill(word.as_bytes(), &filler)));
     words.extend((target.source == Source::Stdin).then(|| format!("< {path}")));

@@ -31,6 +31,8 @@ const FIRST_TURN: Effort = 300 * MILLISECOND;
 /// other stages first get so many times as much.
 const USUAL_START: Effort = 200 * MILLISECOND;
 const START_FACTOR: Effort = 60;
+/// Wine boots before the program starts, and not under the detectors.
+const USUAL_WINE_START: Effort = 5000 * MILLISECOND;
 /// After a turn, the other stages get this many times its length: more if it only went back to a
 /// testcase that it has been through, or worked on a buffer.
 const REST: u64 = 7;
@@ -89,8 +91,9 @@ impl Heap {
         analyser: &mut Analyser,
     ) -> Result<Turn> {
         let started = effort::now();
-        let first_turn =
-            FIRST_TURN + evaluator.start_effort.saturating_sub(USUAL_START) * START_FACTOR;
+        let is_windows = evaluator.shared.options.target.platform.wine().is_some();
+        let usual = if is_windows { USUAL_WINE_START } else { USUAL_START };
+        let first_turn = FIRST_TURN + evaluator.start_effort.saturating_sub(usual) * START_FACTOR;
         if let Some((checking, work, started)) = self.pending.take() {
             return self.finish(evaluator, checking, work, started, Duration::ZERO);
         } else if evaluator.heap_check.works == Some(false) || started < first_turn {

@@ -142,10 +142,14 @@ pub fn describe(
         server.and_then(|it| it.connection).map(|ends| ends.map(inode_of)),
     );
 
+    let socket = process.socket().map(|it| it.descriptor as u32);
+    let socket = socket.and_then(|number| server.map_or(Some(number), |it| it.renumber(number)));
+    let socket = all.iter().find(|it| Some(it.number) == socket);
+
     let describe = |own: &Descriptor| {
         let (kind, value) = match rings.iter().position(|ring| ring.inode == own.metadata.ino()) {
             _ if own.link.as_os_str() != rings::LINK => {
-                classify(own, &all, &input, &pairs, process)?
+                classify(own, &all, &input, socket, &pairs, process)?
             }
             Some(index) => (DescriptorKind::Ring, index as u64),
             None => (DescriptorKind::Opaque, 0),
@@ -172,6 +176,7 @@ fn classify(
     own: &Descriptor,
     all: &[Descriptor],
     input: &Metadata,
+    socket: Option<&Descriptor>,
     pairs: &[[u64; 2]],
     process: &Stopped,
 ) -> Result<(DescriptorKind, u64)> {
@@ -180,12 +185,7 @@ fn classify(
     let stream = OUTPUT_LINKS.iter().position(|&name| link == name);
     let mode = |descriptor: &Descriptor| descriptor.flags() as i32 & libc::O_ACCMODE;
     let has_both_ends = all.iter().any(|other| other.is(&own.metadata) && mode(other) != mode(own));
-    let socket = process.socket().filter(|socket| {
-        let is_it = |other: &Descriptor| {
-            other.number as i32 == socket.descriptor && other.is(&own.metadata)
-        };
-        all.iter().any(is_it)
-    });
+    let socket = socket.filter(|it| it.is(&own.metadata)).and(process.socket());
     let has_passed_descriptors = number_after(&own.info, "scm_fds:", 10) > Some(0);
     let has_lease = own.locks().any(|lock| lock.is_none());
     Ok(if let Some(socket) = socket {

@@ -2,7 +2,7 @@
 //!
 //! Its breakpoints are in Wine's libraries, at routines that only a failing or ending program enters.
 
-use inscio_address::Address;
+use inscio_address::{Address, Format};
 use inscio_agent::layout::reg::RSP;
 use inscio_agent::layout::{ABORT_SIGNAL, Unhandled, WindowsRoutine};
 use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
@@ -28,10 +28,18 @@ struct RoutineBreakpoint {
     original: u8,
 }
 
-/// Watches the process that reads the input.
+/// Watches every process of a Windows program.
 #[derive(Debug)]
 pub struct Monitor {
-    process: i32,
+    /// The one of the last event comes last.
+    processes: Vec<Process>,
+}
+
+#[derive(Debug)]
+struct Process {
+    id: i32,
+    /// Whether Wine has yet to load the program.
+    is_loading: bool,
     memory: Memory,
     breakpoints: Vec<RoutineBreakpoint>,
     unhandled: Unhandled,
@@ -46,12 +54,63 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    /// For the process of `reader`, which must be stopped; `None` unless it is a Windows program.
+    /// For the processes of `run`, whose `reader` must be stopped; `None` unless it is a Windows program.
     pub fn new(run: &Run, reader: Thread) -> Option<Self> {
         run.target().platform.wine()?;
-        let mut monitor = Self {
-            process: reader.process(),
-            memory: Memory::open(reader.id()).ok()?,
+        let others =
+            run.threads().filter(|it| it.id() == it.process() && it.process() != reader.process());
+        let others = others.filter_map(|leader| Process::new(leader, true));
+        // With the input in an argument, the program is loaded only now.
+        let own = Process::new(reader, run.target().source == crate::Source::Argv)?;
+        Some(Self { processes: others.chain([own]).collect() })
+    }
+
+    /// The last exception that no handler took, though the program's filter may yet let it go on.
+    pub fn unhandled(&self) -> Option<&Fault> {
+        self.processes.last()?.exception.as_ref()
+    }
+
+    /// Puts the code back as it was, for whoever has the processes next.
+    pub(crate) fn remove_breakpoints(self) {
+        for Process { breakpoints, memory, .. } in self.processes {
+            for RoutineBreakpoint { address, original, .. } in breakpoints {
+                let _ = memory.write(Address(address), &[original]);
+            }
+        }
+    }
+
+    /// Looks at the run's last event.
+    pub fn on_event(&mut self, run: &mut Run, event: Event, unwinder: &mut Unwinder) -> Seen {
+        let thread = match event {
+            Event::Signal(thread, _) | Event::Call(thread, _) | Event::Return(thread, ..) => thread,
+            Event::Exec(thread) => {
+                self.processes.retain(|it| it.id != thread.process());
+                self.processes.extend(Process::new(thread, true));
+                return Seen::Nothing;
+            }
+            _ => return Seen::Nothing,
+        };
+        let Some(index) = self.processes.iter().position(|it| it.id == thread.process()) else {
+            return Seen::Nothing;
+        };
+        let last = self.processes.len() - 1;
+        self.processes.swap(index, last);
+        let is_programs =
+            || thread.modules().iter().any(|it| it.format == Format::Pe && !it.is_runtime());
+        match self.processes[last].on_event(run, event, unwinder) {
+            // Wine starts programs of its own, such as a console.
+            Seen::Crash(_) if !is_programs() => Seen::Exception,
+            seen => seen,
+        }
+    }
+}
+
+impl Process {
+    fn new(thread: Thread, is_loading: bool) -> Option<Self> {
+        let mut process = Self {
+            id: thread.process(),
+            is_loading,
+            memory: Memory::open(thread.id()).ok()?,
             breakpoints: Vec::new(),
             unhandled: Unhandled::default(),
             exception: None,
@@ -59,13 +118,8 @@ impl Monitor {
             fault_stack: 0,
             is_ending: false,
         };
-        monitor.find_routines(reader);
-        Some(monitor)
-    }
-
-    /// The last exception that no handler took, though the program's filter may yet let it go on.
-    pub fn unhandled(&self) -> Option<&Fault> {
-        self.exception.as_ref()
+        process.find_routines(thread);
+        Some(process)
     }
 
     fn find_routines(&mut self, thread: Thread) {
@@ -91,31 +145,18 @@ impl Monitor {
         }
     }
 
-    /// Puts the code back as it was, for whoever has the process next.
-    pub(crate) fn remove_breakpoints(self) {
-        for RoutineBreakpoint { address, original, .. } in self.breakpoints {
-            let _ = self.memory.write(Address(address), &[original]);
-        }
-    }
-
-    /// Looks at the run's last event.
-    pub fn on_event(&mut self, run: &mut Run, event: Event, unwinder: &mut Unwinder) -> Seen {
+    fn on_event(&mut self, run: &mut Run, event: Event, unwinder: &mut Unwinder) -> Seen {
         let crash = match event {
             Event::Signal(thread, signal) if signal.is_fault() => {
-                let is_ours = thread.process() == self.process;
-                is_ours.then(|| self.on_signal(run, thread, signal, unwinder)).flatten()
+                self.on_signal(run, thread, signal, unwinder)
             }
             // Wine has given up on a fault, as with no stack left to handle it on.
-            Event::Call(thread, Call { number: libc::SYS_exit_group, .. }) => {
-                self.fault.take_if(|_| thread.process() == self.process && !self.is_ending)
+            Event::Call(_, Call { number: libc::SYS_exit_group, .. }) => {
+                self.fault.take_if(|_| !self.is_ending)
             }
-            // With the input in an argument, the program is loaded only now.
             Event::Return(thread, Call { number: libc::SYS_mprotect, arguments }, 0)
-                if run.target().source == crate::Source::Argv
-                    && thread.process() == self.process
-                    && arguments[2] as i32 == libc::PROT_READ | libc::PROT_EXEC =>
+                if self.is_loading && arguments[2] as i32 == libc::PROT_READ | libc::PROT_EXEC =>
             {
-                Memory::open(thread.id()).into_iter().for_each(|memory| self.memory = memory);
                 self.find_routines(thread);
                 return Seen::Nothing;
             }

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use inscio_binary::Binary;
-use inscio_findings::library::{CHANGED_AT, CallCheck, INPUT};
-use inscio_process::calls::{Action, Calls, Step, Value};
-use inscio_process::{End, Error, Launcher, Library, LibraryFunction, Target};
+use inscio_findings::library::CallCheck;
+use inscio_process::calls::{Action, CHANGED_AT, Calls, INITIALIZE, INPUT, Step, Value};
+use inscio_process::{DllCall, End, Error, Launcher, Library, LibraryFunction, Target, Wine};
 
 use crate::output;
 
@@ -39,14 +40,13 @@ impl Takes {
     }
 }
 
-/// The functions that a libFuzzer harness has: for its input, and to be called once before that.
+/// The function of a libFuzzer harness that takes the input.
 const TEST_ONE_INPUT: &str = "LLVMFuzzerTestOneInput";
-const INITIALIZE: &str = "LLVMFuzzerInitialize";
 
 /// A library's function, and one input for it.
 #[derive(clap::Args)]
 pub struct Options {
-    /// The shared library
+    /// The shared library or DLL
     library: PathBuf,
     /// The function's name or address
     function: String,
@@ -63,6 +63,16 @@ pub struct Options {
 
 pub fn run(options: Options) -> anyhow::Result<ExitCode> {
     let Options { library: path, function, takes, file, trial } = options;
+    if let Some(call) = DllCall::new(&path, &function, takes.name()) {
+        let within = |path: &Path| {
+            path.canonicalize()
+                .map(|it| Wine::path_within(&it))
+                .with_context(|| format!("cannot read {}", path.display()))
+        };
+        let error =
+            Command::new("wine").arg(call.provide()?).args([within(&path)?, within(&file)?]).exec();
+        bail!("cannot start wine: {error}\nInstall it, as with `apt install wine`.");
+    }
     let calls = Calls::of_command(&function, takes.name())?;
     let Calls(steps) = &calls;
     let library =

@@ -24,6 +24,7 @@ mod stored;
 mod structure;
 mod ulimits;
 mod unruly;
+mod windows;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs;

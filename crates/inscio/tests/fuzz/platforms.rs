@@ -1,20 +1,20 @@
 //! Windows programs under Wine, and 32-bit ones, from the campaign to the report.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
-use inscio_testkit::{program, refuse_namespaces, tool};
+use inscio_testkit::{program, refuse_namespaces};
 use serde_json::Value;
 
 use crate::{Bench, Ran, wait_until};
 
 impl Bench {
-    fn json(&self, words: &str) -> Value {
+    pub(crate) fn json(&self, words: &str) -> Value {
         serde_json::from_str(&self.inscio(words).exits(0).stdout).expect("JSON")
     }
 
     /// The confirmed finding of `kind`, explained.
-    fn explained(&self, kind: &str) -> Value {
+    pub(crate) fn explained(&self, kind: &str) -> Value {
         let all = self.json("findings inscio-out --json")["findings"].take();
         let is_it = |it: &&Value| it["kind"] == kind && it["status"] == "confirmed";
         let found = all.as_array().expect("a list").iter().find(is_it);
@@ -37,7 +37,7 @@ fn a_windows_crash_is_confirmed_explained_and_replayed() {
         [("good", b"FINE\0\0\0\0"), ("abort", b"STOP"), ("poke", b"POKE\x10\0\0\0")];
     let bench = Bench::new(program, &samples);
     let ran = bench.fuzz("-i in -E 2000").exits(0);
-    ran.says("on the snapshot executor").says("heap is not checked");
+    ran.says("on the snapshot executor");
     let poke = bench.explained("segmentation-fault");
     assert_eq!(
         (&poke["exception"], &poke["confirmed_by"]),
@@ -144,19 +144,7 @@ fn what_a_windows_program_lacks_is_said_in_a_line() {
     Ran::of(without_wine.env("PATH", "/nowhere").env_remove("WINELOADER"))
         .exits(2)
         .says("apt install wine");
-    Ran::of(&mut bench.command("--source network", &[])).exits(2).says("over a socket");
-
-    let Some(compiler) = tool("i686-w64-mingw32-gcc") else { return };
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/portable.c");
-    assert!(
-        Command::new(compiler)
-            .args([source, "-o"])
-            .arg(bench.program.path())
-            .status()
-            .unwrap()
-            .success()
-    );
-    bench.fuzz("").exits(2).says("is a 32-bit Windows program");
+    Ran::of(&mut bench.command("--source pipe", &[])).exits(2).says("a pipe or a terminal");
 }
 
 #[test]

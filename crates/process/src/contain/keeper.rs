@@ -93,6 +93,7 @@ impl Keeper {
         {
             return Err(Error::BadInputPath(path.into()));
         }
+        target.use_caller()?;
         target.platform.wine().map_or(Ok(()), |wine| wine.provide_prefix(&target))?;
         let because = match Self::launch(&target, Containment::Namespaces, None) {
             Ok(keeper) => {

@@ -98,5 +98,5 @@ fn is_local(address: std::net::IpAddr) -> bool {
 fn is_port_served(process: &str, port: u16) -> bool {
     let tables = ["tcp", "tcp6", "udp", "udp6"];
     let mut sockets = tables.iter().flat_map(|table| procfs::sockets(process, table));
-    sockets.any(|socket| socket.port == port && !socket.is_connected)
+    sockets.any(|socket| socket.address.port() == port && !socket.is_connected)
 }

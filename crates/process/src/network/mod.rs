@@ -4,6 +4,7 @@ mod conversation;
 mod endpoint;
 mod recorder;
 mod sockets;
+mod winsock;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -72,7 +73,7 @@ fn socket_inode(thread: Thread, descriptor: i32) -> Option<u64> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InputSocket {
-    /// Its descriptor in the process that uses it.
+    /// Its descriptor in the process that uses it or, for a Windows program, in wineserver.
     pub descriptor: i32,
     /// What the program does with it.
     pub role: Role,

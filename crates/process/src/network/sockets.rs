@@ -22,7 +22,7 @@ use libc::{SYS_bind, SYS_connect, SYS_listen, SYS_sendmmsg, SYS_sendmsg, SYS_sen
 use nix::sys::socket::{Backlog, SockaddrStorage, getsockname, listen};
 
 use super::endpoint::{Endpoint, loopback};
-use super::{InputSocket, Role, socket_inode};
+use super::{InputSocket, Role, socket_inode, winsock};
 use crate::contain::Keeper;
 use crate::delivery::{Dialer, Peer};
 use crate::input_watch::descriptors_awaited;
@@ -159,18 +159,13 @@ impl Sockets {
 
     /// Whether `call` reads from, or waits for, a socket that input can arrive on.
     pub(crate) fn is_touched_by(&mut self, thread: Thread, call: &Call) -> bool {
-        if self.sockets.iter().all(|socket| socket.role.is_none()) {
-            return false;
-        }
-        let is_server = self.sockets.iter().all(|socket| socket.role != Some(Role::Client));
-        if is_server && self.short_waits < MAX_SHORT_WAITS && is_short_wait(call) {
-            self.short_waits += 1;
-            return false;
-        }
-        let awaited = descriptors_awaited(thread, call).into_iter();
-        let awaited =
-            awaited.filter_map(|descriptor| Some((self.position(thread, descriptor)?, descriptor)));
-        let usable = awaited.filter_map(|(position, descriptor)| {
+        let is_windows = self.keeper.target.platform.wine().is_some();
+        let awaited = if is_windows {
+            self.awaited_under_wine(thread, call)
+        } else {
+            self.awaited_by(thread, call)
+        };
+        let usable = awaited.into_iter().filter_map(|(position, descriptor)| {
             let ProgramSocket { role, kind, named, .. } = &self.sockets[position];
             let (role, is_datagram, address) = ((*role)?, *kind == libc::SOCK_DGRAM, named.clone());
             Some((InputSocket { descriptor, role, is_datagram, address }, position))
@@ -182,6 +177,45 @@ impl Sockets {
             |it: &InputSocket| !self.only_lists && name.is_none_or(|name| it.is_named(name));
         self.chosen = usable.into_iter().filter(|it| is_wanted(&it.0)).min_by_key(|it| it.1);
         self.chosen.is_some()
+    }
+
+    /// The position and the descriptor of each socket that `call` waits for.
+    fn awaited_by(&mut self, thread: Thread, call: &Call) -> Vec<(usize, i32)> {
+        if self.sockets.iter().all(|socket| socket.role.is_none()) {
+            return Vec::new();
+        }
+        let is_server = self.sockets.iter().all(|socket| socket.role != Some(Role::Client));
+        if is_server && self.short_waits < MAX_SHORT_WAITS && is_short_wait(call) {
+            self.short_waits += 1;
+            return Vec::new();
+        }
+        let awaited = descriptors_awaited(thread, call).into_iter();
+        awaited
+            .filter_map(|descriptor| Some((self.position(thread, descriptor)?, descriptor)))
+            .collect()
+    }
+
+    /// The same for a Windows program, any of whose waits may be for any socket.
+    fn awaited_under_wine(&mut self, thread: Thread, call: &Call) -> Vec<(usize, i32)> {
+        let served = if winsock::is_wait(call) { winsock::served(thread) } else { Vec::new() };
+        let place = |winsock::Served { descriptor, inode, role, address }| {
+            let position = self.sockets.iter().take_while(|it| it.inode != inode).count();
+            if position == self.sockets.len() {
+                let kind = if role == Role::Bound { libc::SOCK_DGRAM } else { libc::SOCK_STREAM };
+                let (named, actual) =
+                    (Endpoint::Inet(address).to_bytes(), Some(Endpoint::Inet(address)));
+                self.sockets.push(ProgramSocket {
+                    inode,
+                    kind,
+                    role: Some(role),
+                    named,
+                    actual,
+                    ours: None,
+                });
+            }
+            (position, descriptor)
+        };
+        served.into_iter().map(place).collect()
     }
 
     /// Our end of the chosen socket, with `input` to send.
@@ -201,7 +235,7 @@ impl Sockets {
                     let table = format!("{protocol}{}", if address.is_ipv6() { "6" } else { "" });
                     let mut sockets = procfs::sockets(&thread.id().to_string(), &table);
                     let bound = sockets.find(|it| it.inode == socket.inode);
-                    address.set_port(bound.ok_or(io::ErrorKind::AddrNotAvailable)?.port);
+                    address.set_port(bound.ok_or(io::ErrorKind::AddrNotAvailable)?.address.port());
                 }
                 if address.ip().is_unspecified() {
                     *address = loopback(*address, address.port());

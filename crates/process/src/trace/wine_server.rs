@@ -11,18 +11,19 @@ use super::{Run, Stopped, Thread};
 use crate::wine::server::SERVER;
 use crate::{Result, procfs};
 
-/// The server in the containment of the process `client`.
-fn find_server(client: i32) -> io::Result<i32> {
-    let namespace = |id| procfs::path(id, "ns/pid").read_link().ok();
-    let is_it = |&id: &i32| {
-        procfs::read(id, "comm").starts_with(SERVER)
-            && namespace(id) == namespace(client)
-            && Thread { id, process: id }.state() != Some(b'Z')
-    };
-    procfs::numbered_entries("/proc")?
-        .into_iter()
-        .find(is_it)
-        .ok_or_else(|| io::Error::other("its wineserver is gone"))
+impl Thread {
+    /// The server in this thread's containment.
+    pub(crate) fn wine_server(self) -> io::Result<Self> {
+        let namespace = |id| procfs::path(id, "ns/pid").read_link().ok();
+        let is_it = |it: &Self| {
+            procfs::read(it.id, "comm").starts_with(SERVER)
+                && namespace(it.id) == namespace(self.id)
+                && it.state() != Some(b'Z')
+        };
+        let mut all =
+            procfs::numbered_entries("/proc")?.into_iter().map(|id| Self { id, process: id });
+        all.find(is_it).ok_or_else(|| io::Error::other("its wineserver is gone"))
+    }
 }
 
 impl Stopped {
@@ -30,9 +31,8 @@ impl Stopped {
     /// next run gets a new one.
     #[doc(hidden)]
     pub fn stop_wine_server(&self) -> Result<Self> {
-        let id = find_server(self.pid())?;
-        let (thread, started, _ticker) =
-            (Thread { id, process: id }, Instant::now(), Ticker::start()?);
+        let thread = self.reader().wine_server()?;
+        let (id, started, _ticker) = (thread.id, Instant::now(), Ticker::start()?);
         ptrace::seize(thread.pid(), Options::PTRACE_O_EXITKILL | Options::PTRACE_O_TRACESYSGOOD)?;
         let run = Run::adopt(self.run.keeper.clone(), self.run.options, id);
         let is_late = || started.elapsed() > STOP_TIMEOUT;

@@ -12,6 +12,9 @@ use crate::error::{COPY_AGAIN, ProgramProblem};
 
 /// What Wine's own libraries have behind their DOS header.
 const WINES_MARK: &[u8] = b"Wine builtin DLL";
+/// What stands there in a file that inscio has changed or made. Wine would pass over one with its own mark.
+pub(super) const INSCIOS_MARK: &[u8] = b"Made with inscio";
+pub(super) const MARK_OFFSET: usize = size_of::<pe::ImageDosHeader>();
 
 /// What the headers of a PE file say, whatever its width.
 struct Headers<'a> {
@@ -66,7 +69,10 @@ pub(crate) fn check(file: File, size: u64) -> Result<Width, ProgramProblem> {
         }
     };
     if header.characteristics.get(LittleEndian) & pe::IMAGE_FILE_DLL != 0 {
-        Err(("is a library, not a program".into(), "Name a program that uses it"))
+        Err((
+            "is a library, not a program".into(),
+            "Name a program that uses it, or give it with --library",
+        ))
     } else if sections.iter().all(is_within) {
         Ok(width)
     } else {
@@ -90,7 +96,11 @@ pub fn image_at(path: PathBuf, start: Address) -> Option<Module> {
     let file = &ReadCache::new(File::open(&path).ok()?);
     let Headers { base, size, .. } = Headers::read(file)?;
     let range = start..start + size.next_multiple_of(4096);
-    let mark = file.read_bytes_at(size_of::<pe::ImageDosHeader>() as u64, WINES_MARK.len() as u64);
+    let mark = file.read_bytes_at(MARK_OFFSET as u64, WINES_MARK.len() as u64);
     let module = Module::new(path, start.0.wrapping_sub(base), range);
-    Some(Module { format: Format::Pe, is_wines: mark == Ok(WINES_MARK), ..module })
+    Some(Module {
+        format: Format::Pe,
+        is_wines: matches!(mark, Ok(WINES_MARK | INSCIOS_MARK)),
+        ..module
+    })
 }

@@ -4,6 +4,8 @@
 //! kept here: finding Wine, making its prefix, running its server inside the containment, and
 //! recognising the PE files that it has mapped.
 
+mod caller;
+mod desktop;
 mod image;
 mod prefix;
 pub(crate) mod server;
@@ -18,13 +20,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::ProgramProblem;
 use crate::{Root, Source, Target, path_search};
+pub use caller::{CALLER, DllCall};
 pub use image::image_at;
 pub(crate) use image::{check, entry_point, module_at};
 
 /// Debian and Ubuntu keep the loaders here, and put a script on `PATH`.
 const DEBIAN_LOADERS: &str = "/usr/lib/wine";
 
-/// What would open a window, download a runtime, or write menu entries.
+/// What would open a dialog, download a runtime, or write menu entries.
 const DISABLED: &str = "winedbg.exe,winemenubuilder.exe,explorer.exe,mscoree,mshtml=d";
 /// The services would be five more processes to start, and a console program needs none.
 const SERVICES: &str = "services.exe=d";
@@ -121,7 +124,12 @@ impl Wine {
         const OVERRIDES: &str = "WINEDLLOVERRIDES";
         let mut overrides = OsString::from(DISABLED);
         let theirs = environment.iter().find(|(name, _)| name == OVERRIDES).map(|(_, it)| &**it);
-        for more in (!self.is_draft).then_some(OsStr::new(SERVICES)).into_iter().chain(theirs) {
+        for more in [SERVICES, desktop::OWN_USER32]
+            .into_iter()
+            .filter(|_| !self.is_draft)
+            .map(OsStr::new)
+            .chain(theirs)
+        {
             overrides.extend([";".as_ref(), more]);
         }
         environment.retain(|(name, _)| {

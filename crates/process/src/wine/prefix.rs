@@ -15,6 +15,9 @@ use crate::{Error, Platform, Result, Target};
 
 const DRAFT: &str = "draft-";
 
+/// A file in a prefix that has all that inscio needs. Any other prefix is made again.
+const STAMP: &str = ".fit-for-windows";
+
 /// How many bytes of Wine's version go into the prefix's name.
 const MAX_VERSION_LENGTH: usize = 100;
 
@@ -30,7 +33,7 @@ pub(super) fn path_for(version: &[u8], width: Width) -> Option<PathBuf> {
 impl Wine {
     /// Whether the prefix is there. Making it takes some seconds.
     pub fn has_prefix(&self) -> bool {
-        self.is_draft || self.prefix().join("system.reg").is_file()
+        self.is_draft || self.prefix().join(STAMP).is_file()
     }
 
     /// Makes the prefix if it is missing. It appears whole or not at all.
@@ -63,6 +66,9 @@ impl Wine {
         }
         // Otherwise a rebuilt Wine of the same version would update it anew in every view.
         fs::write(draft.path().join(".update-timestamp"), "disable\n").map_err(failed)?;
+        super::desktop::fit(draft.path())
+            .and_then(|()| fs::write(draft.path().join(STAMP), ""))
+            .map_err(failed)?;
         fs::rename(draft.path(), self.prefix()).map_err(failed)
     }
 }

@@ -1,5 +1,5 @@
 //! wineserver, as a keeper runs it. It opens files for the program, so it lives in the same view.
-//! It is not traced, and stays from run to run until the view is reset.
+//! It is not traced, and is started anew whenever the view is reset, as that is for each run.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -22,6 +22,7 @@ impl Wine {
         run(&self.server, &["-p"], environment)?;
         run(&self.loader, &["cmd", "/c", "exit"], environment)?;
         if self.is_draft {
+            run(&self.loader, &super::desktop::NULL_DRIVER, environment)?;
             run(&self.server, &["-k"], environment)?;
             run(&self.server, &["-w"], environment)?;
         }

@@ -13,6 +13,7 @@ use bstr::ByteSlice;
 use inscio_engine::Source;
 use inscio_findings::Finding;
 use inscio_folder::{Flush, Instance, Part};
+use inscio_process::CALLER;
 
 use crate::reproduce::input_name;
 use crate::{Error, ModuleFile, Result, Setup};
@@ -59,6 +60,7 @@ impl Reproducer {
             (SCRIPT.into(), script.into()),
             ("shield.sh".into(), include_str!("shield.sh").into()),
         ];
+        let caller = setup.target().ok().and_then(|target| target.dll_call()?.program().ok());
         let tools = [
             (
                 "peer.py",
@@ -69,8 +71,9 @@ impl Reproducer {
                 (setup.source == Source::Terminal).then_some(include_str!("typist.py").into()),
             ),
             ("within.sh", setup.root.as_ref().map(|_| include_str!("within.sh").into())),
-            ("call.c", harness::text(setup)),
+            ("call.c", harness::text(setup).filter(|_| caller.is_none())),
         ];
+        contents.extend(caller.map(|bytes| (CALLER.into(), bytes)));
         contents.extend(
             tools
                 .into_iter()

@@ -7,7 +7,7 @@ use std::path::{Component, Path};
 use bstr::ByteSlice;
 use inscio_engine::Source;
 use inscio_findings::{Finding, Kind, Repeats};
-use inscio_process::Root;
+use inscio_process::{CALLER, Root};
 
 use super::COMPANIONS;
 use crate::Setup;
@@ -35,17 +35,23 @@ else
     ulimit -d "$memory" || exit 2
 fi"#;
 
+/// Wine's crash dialog would wait for a click.
+const WINE: &str = r#"env WINEDLLOVERRIDES="winedbg.exe=d;${WINEDLLOVERRIDES:-}" wine"#;
+
 /// A campaign keeps a sanitizer from naming functions, which takes it a second or more.
 const NO_SYMBOLS: &str = ":symbolize=0";
 
 pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> String {
-    let tool = tool_for(finding);
     let (noun, tested) = match setup.command.get(2).filter(|_| setup.calls_library) {
         Some(library) => ("library", quote(library)),
         None => ("program", quote(&setup.program)),
     };
     let is_windows = setup.target().is_ok_and(|target| target.platform.wine().is_some());
+    let tool = tool_for(finding, is_windows);
     let expectation = match finding.kind {
+        _ if tool.is_some() && is_windows => {
+            "The program may well not crash. Wine's checks of its heap end it if the bug writes to a block that is then freed, or frees one twice. A bad read shows only on Windows, with page heap on."
+        }
         _ if tool.is_some() => {
             "The program may well not crash: valgrind reports the bug, with status 99."
         }
@@ -127,10 +133,17 @@ fi
     }
     if let Some(tool) = tool {
         // A server would go on.
-        let end = if setup.source == Source::Network { " --exit-on-first-error=yes" } else { "" };
+        let end = if setup.source == Source::Network && !is_windows {
+            " --exit-on-first-error=yes"
+        } else {
+            ""
+        };
         lines.push(format!("[ $# -gt 0 ] || set -- {tool}{end}"));
     }
-    let mut run = Vec::from_iter(preparation(setup, &root));
+    if tool.is_some() && is_windows {
+        lines.push("exec 2> >(grep -av :trace:heap: >&2)".into());
+    }
+    let mut run = Vec::from_iter(preparation(setup, &root, is_windows));
     if finding.kind == Kind::OutOfMemory {
         let kilobytes = setup.limits.memory.saturating_add(START_UP_MEMORY) >> 10;
         run.push(format!("memory=${{MEMORY:-{kilobytes}}}\n{LIMIT_MEMORY}"));
@@ -178,9 +191,11 @@ done"#
 }
 
 /// What must happen before the program starts.
-fn preparation(setup: &Setup, root: &Root) -> Option<String> {
+fn preparation(setup: &Setup, root: &Root, is_windows: bool) -> Option<String> {
     Some(match (setup.source, &setup.socket) {
-        _ if setup.calls_library => r#"cc -g -o "$work/call" "$here/call.c" -ldl || exit 2"#.into(),
+        _ if setup.calls_library && !is_windows => {
+            r#"cc -g -o "$work/call" "$here/call.c" -ldl || exit 2"#.into()
+        }
         // Unlike `$(cat …)`, this keeps final newlines and stops at a zero byte.
         (Source::Argv, _) => r#"IFS='' LC_ALL=C read -r -d '' text < "$input""#.into(),
         (Source::Network, Some(socket)) => {
@@ -230,15 +245,14 @@ fn command(setup: &Setup, input_name: &str, is_windows: bool) -> String {
         ));
         words.extend(variables);
         words.push(format!(r#"-- "$@" /input-folder/.program/{name}"#));
+    } else if setup.calls_library && is_windows {
+        words.push(format!(r#""$@" {WINE} "$here/{CALLER}" "Z:$program" "Z:$input""#));
+        return words.join(" ");
     } else if setup.calls_library {
         words.push(r#""$@" "$work/call" "$program" "$input""#.into());
         return words.join(" ");
     } else if is_windows {
-        // Wine's crash dialog would wait for a click.
-        words.push(
-            r#""$@" env WINEDLLOVERRIDES="winedbg.exe=d;${WINEDLLOVERRIDES:-}" wine "$program""#
-                .into(),
-        );
+        words.push(format!(r#""$@" {WINE} "$program""#));
     } else {
         words.push(r#""$@" "$program""#.into());
     }

@@ -54,7 +54,7 @@ static DWORD WINAPI announce(void *unused) {
     return 0;
 }
 
-static DWORD WINAPI sleep_alertably(void *unused) { return SleepEx(INFINITE, TRUE); }
+static DWORD WINAPI sleep_alertably(void *unused) { return total ? 0 : SleepEx(INFINITE, TRUE); }
 
 static void CALLBACK on_call(ULONG_PTR value) { total = value; }
 

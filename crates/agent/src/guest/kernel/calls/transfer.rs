@@ -292,7 +292,7 @@ impl Kernel {
                     .map(|()| length)?
             }
             (Object::ProcText(_), Buffers::One(from, length)) => {
-                self.adjust_oom_score(from, length)?
+                self.write_proc_text(file, from, length)?
             }
             (Object::Datagrams, _) if !has_destination => return Err(Stop::Unsupported),
             // As when a program logs to a syslog that was not there.

@@ -9,7 +9,7 @@ use super::files::FileId;
 use super::listing::{Record, RecordWriter};
 use super::names::{Location, Place};
 use super::open_file::{Object, OpenFile};
-use super::proc_text::{OOM_ADJUSTMENT, TEXT_FILES};
+use super::proc_text::{TEXT_FILES, WRITABLE};
 use crate::guest::cpu;
 use crate::guest::kernel::Kernel;
 use crate::guest::linux::{Area, Path, RealFile};
@@ -91,10 +91,10 @@ impl ProcFile {
         }
     }
 
-    /// A process may read and search all of its own folder that is made up here, and write one file.
+    /// A process may read and search all of its own folder that is made up here, and write a few files.
     pub fn check_permission(self, wanted: u32) -> Result {
         let allowed = match self.item {
-            Item::Text(index) if TEXT_FILES[usize::from(index)].0 == OOM_ADJUSTMENT => {
+            Item::Text(index) if WRITABLE.contains(&TEXT_FILES[usize::from(index)].0) => {
                 MAY_READ | MAY_WRITE
             }
             _ if self.kind() == S_IFDIR => MAY_READ | MAY_EXECUTE,

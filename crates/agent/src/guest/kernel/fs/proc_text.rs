@@ -12,14 +12,16 @@ use crate::guest::prelude::*;
 /// Writes the text of a file to `Kernel::proc_text`.
 type Generator = fn(&mut Kernel, ProcFile) -> Result;
 
-/// The one of them that can be written.
-pub const OOM_ADJUSTMENT: &[u8] = b"oom_score_adj";
+const NAME: &[u8] = b"comm";
+const OOM_ADJUSTMENT: &[u8] = b"oom_score_adj";
+/// Those of them that can be written.
+pub const WRITABLE: [&[u8]; 2] = [NAME, OOM_ADJUSTMENT];
 
 /// The files whose text the agent writes. Each has the size 0. Its text is made
 /// whenever the program reads from its start.
 pub const TEXT_FILES: [(&[u8], Generator); 10] = [
     (b"cmdline", Kernel::describe_arguments),
-    (b"comm", Kernel::describe_name),
+    (NAME, Kernel::describe_name),
     (b"environ", |kernel, _| {
         unsupported_if(kernel.machine.input_word.pointer != 0)?;
         kernel.print_memory(
@@ -192,8 +194,24 @@ impl Kernel {
             .map_or_else(|| small_number(&self.real_text(OOM_ADJUSTMENT)?), Ok)
     }
 
-    /// Takes what the program writes to that file. Lowering the value may need a privilege.
-    pub fn adjust_oom_score(&mut self, from: u64, length: u64) -> Reply {
+    /// Takes what the program writes to one of the [`WRITABLE`] files.
+    pub fn write_proc_text(&mut self, open: OpenFile, from: u64, length: u64) -> Reply {
+        let Some(FileId::Proc(file)) = open.location.map(|it| it.file) else {
+            return Err(Stop::Unsupported);
+        };
+        self.check_own(file)?;
+        if !matches!(file.item, Item::Text(index) if TEXT_FILES[usize::from(index)].0 == NAME) {
+            return self.adjust_oom_score(from, length);
+        }
+        let (thread, mut name) = (self.thread_of(file)?, [0; 16]);
+        let given = self.process.memory.bytes(from, length.min(name.len() as u64 - 1))?;
+        name[..given.len()].copy_from_slice(given);
+        self.process.threads.all[thread].name = name;
+        Ok(length)
+    }
+
+    /// Lowering the value may need a privilege.
+    fn adjust_oom_score(&mut self, from: u64, length: u64) -> Reply {
         const MAX_ADJUSTMENT: i16 = 1000;
         const MAX_LENGTH: u64 = 12;
         unsupported_if(length > MAX_LENGTH || self.process.settings.credentials.has_changed)?;
