@@ -27,7 +27,7 @@ impl Bench {
 
     fn stays_on_the_snapshot(&self) {
         let progress = self.stats();
-        assert_eq!((&*progress["debugger_runs"], &*progress["self_check_failures"]), ("0", "0"));
+        assert_eq!((&*progress["debugger_execs"], &*progress["self_check_failures"]), ("0", "0"));
     }
 }
 

@@ -22,7 +22,6 @@ impl Wine {
         run(&self.server, &["-p"], environment)?;
         run(&self.loader, &["cmd", "/c", "exit"], environment)?;
         if self.is_draft {
-            run(&self.loader, &super::desktop::NULL_DRIVER, environment)?;
             run(&self.server, &["-k"], environment)?;
             run(&self.server, &["-w"], environment)?;
         }
