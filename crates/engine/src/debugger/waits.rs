@@ -20,8 +20,8 @@ const MAX_SLEEP: Duration = Duration::from_secs(5);
 /// How much longer a run may wait while messages of its input cannot be sent.
 const STALLED_INPUT_GRACE: Duration = Duration::from_millis(100);
 
-/// How much longer a Windows program may wait: it does so whenever wineserver works for it.
-const WINE_SERVER_GRACE: Duration = Duration::from_secs(2);
+/// How much longer a Windows program may wait, unless it is a server. Its sleeps look like any other wait.
+const WINDOWS_GRACE: Duration = Duration::from_secs(2);
 
 const TIMESPEC_SIZE: usize = size_of::<libc::timespec>();
 
@@ -82,8 +82,8 @@ impl Waits {
         if run.has_input_left() {
             allowed += STALLED_INPUT_GRACE;
         }
-        if run.target().platform.wine().is_some() {
-            allowed += WINE_SERVER_GRACE;
+        if run.target().platform.wine().is_some() && run.socket().is_none() {
+            allowed += WINDOWS_GRACE;
         }
         asleep > allowed
     }

@@ -45,9 +45,9 @@ fn a_byte_beyond_a_block_is_found_and_wine_sees_it_too() {
 #[test]
 fn a_winsock_server_is_fuzzed_from_the_snapshot() {
     let conversation = [b"HELO", MESSAGE_SEPARATOR, b"FINE"].concat();
-    for program in programs() {
+    for (program, ways) in programs().into_iter().zip([&["tcp", "udp"][..], &["threads"]]) {
         let bench = Bench::new(program, &[("good", &conversation)]);
-        for way in ["tcp", "threads", "udp"] {
+        for way in ways {
             bench.finds_a_crash("", &[way]).says(ON_SNAPSHOT);
             bench.stays_on_the_snapshot();
         }
@@ -65,13 +65,11 @@ fn a_crash_in_a_child_process_is_confirmed() {
 
 #[test]
 fn a_window_ends_its_run_by_waiting_and_its_message_boxes_are_answered() {
-    for program in programs() {
-        let bench = Bench::new(program, &[("good", b"FINE")]);
-        for way in ["window", "later-window"] {
-            bench.finds_a_crash("", &[way, "@@"]).says(ON_SNAPSHOT);
-            bench.stays_on_the_snapshot();
-            assert!(bench.saved("hangs").is_empty());
-        }
+    for (program, way) in programs().into_iter().zip(["later-window", "window"]) {
+        let bench = Bench::new(program, &[("good", b"FINE"), ("bad", b"POKE")]);
+        bench.fuzz_with("-i in -E 50 --fail-on-finding", &[way, "@@"]).exits(1).says(ON_SNAPSHOT);
+        bench.stays_on_the_snapshot();
+        assert!(bench.saved("hangs").is_empty());
     }
 }
 

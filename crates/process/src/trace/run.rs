@@ -5,6 +5,7 @@
 //! input it stops at every system call. After that, a seccomp filter stops it only at the few that
 //! matter.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
@@ -59,6 +60,8 @@ pub struct Run {
     pub(super) snapshot_at: Option<Location>,
     /// Whether the same is still to be done at a Windows program's entry point.
     pub(super) awaits_windows_entry: bool,
+    /// Found when the program first waits.
+    wine_server: OnceCell<Option<Thread>>,
     pub(super) history: History,
     pub(super) sockets: Option<Sockets>,
     pub(super) delivery: Option<Delivery>,
@@ -99,6 +102,7 @@ impl Run {
             entry: None,
             snapshot_at: None,
             awaits_windows_entry: false,
+            wine_server: OnceCell::new(),
             history: History::default(),
             sockets: None,
             delivery: None,
@@ -232,9 +236,14 @@ impl Run {
         if interrupt_flag().load(Ordering::Relaxed) {
             return Err(Error::Interrupted);
         }
-        let waiting = self
-            .meter
-            .sample(self.tasks.values().map(|task| task.thread), || self.keeper.is_display_busy());
+        let threads = self.tasks.values().map(|task| task.thread);
+        let any = threads.clone().next().filter(|_| self.keeper.target.platform.wine().is_some());
+        let server = || *self.wine_server.get_or_init(|| any?.wine_server().ok());
+        let is_helped = || {
+            self.keeper.is_display_busy()
+                || server().is_some_and(|it| matches!(it.state(), Some(b'R' | b'D')))
+        };
+        let waiting = self.meter.sample(threads, is_helped);
         if self.delivery.as_mut().is_some_and(|delivery| delivery.advance(waiting)) {
             self.meter.count_sleep_as_awake();
         }
