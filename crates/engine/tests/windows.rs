@@ -77,7 +77,9 @@ fn the_input_arrives_by_every_way() {
     for program in program!(for_each_windows: "windows/behaviours.c") {
         let cases =
             [("a", Ok(0)), ("", Ok(0)), ("a longer one", Ok(0)), ("poke", Err(ACCESS_VIOLATION))];
-        for arguments in [&["stdio", "@@"][..], &["read", "@@"], &["map", "@@"], &[]] {
+        for arguments in
+            [&["stdio", "@@"][..], &["read", "@@"], &["large", "@@"], &["map", "@@"], &[]]
+        {
             check(&program, arguments, &cases);
         }
     }

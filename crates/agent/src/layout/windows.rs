@@ -42,10 +42,12 @@ coded! {
         Continue,
         /// `NtTerminateProcess`.
         Terminate,
-        /// `NtCreateUserProcess`. Only the agent watches this and the next.
+        /// `NtCreateUserProcess`. Only the agent watches this and those below.
         StartProcess,
         /// `LdrGetDllHandleEx`.
         FindLibrary,
+        /// `NtReadFile`.
+        Read,
     }
 }
 

@@ -7,7 +7,7 @@ use inscio_agent::layout::WindowsRoutine;
 use object::{Object, ReadCache};
 
 /// Each with the start of its library's name.
-const EXPORTS: [(&str, &str, WindowsRoutine); 8] = [
+const EXPORTS: [(&str, &str, WindowsRoutine); 9] = [
     ("kernelbase.", "UnhandledExceptionFilter", WindowsRoutine::Filter),
     ("msvcr", "raise", WindowsRoutine::Raise),
     ("ucrtbase", "raise", WindowsRoutine::Raise),
@@ -15,6 +15,7 @@ const EXPORTS: [(&str, &str, WindowsRoutine); 8] = [
     ("ntdll.", "NtContinue", WindowsRoutine::Continue),
     ("ntdll.", "NtTerminateProcess", WindowsRoutine::Terminate),
     ("ntdll.", "LdrGetDllHandleEx", WindowsRoutine::FindLibrary),
+    ("ntdll.", "NtReadFile", WindowsRoutine::Read),
     ("ntdll.", "NtCreateUserProcess", WindowsRoutine::StartProcess),
 ];
 

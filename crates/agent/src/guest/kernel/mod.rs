@@ -45,6 +45,7 @@ pub struct Kernel {
     pub random: Saved<Random>,
     /// The last exception of a Windows program that no handler took.
     unhandled: Saved<Unhandled>,
+    reads: Saved<windows::Reads>,
 
     // These belong to the run. The kernel serves the input, and shows its calls to the detectors.
     pub input: Saved<Input>,
@@ -109,6 +110,7 @@ impl Kernel {
         self.clock.next_check.copy(copying);
         self.random.copy(copying);
         self.unhandled.copy(copying);
+        self.reads.copy(copying);
         self.input.copy(copying);
     }
 

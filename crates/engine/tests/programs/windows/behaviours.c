@@ -88,7 +88,15 @@ static void take_input(const char *way, const char *path) {
     } else {
         HANDLE file = CreateFileA(path, GENERIC_READ, 0, NULL, OPEN_EXISTING, 0, NULL);
         DWORD size = 0;
-        if (!strcmp(way, "read")) {
+        if (!strcmp(way, "large")) {
+            /* The last buffer is too short for its length, which Wine refuses. */
+            char *room = VirtualAlloc(NULL, 4 << 20, MEM_COMMIT, PAGE_READWRITE);
+            ReadFile(file, text, 1, &size, NULL);
+            ReadFile(file, room, 4 << 20, &size, NULL);
+            memcpy(text + 1, room, min(size, sizeof text - 2));
+            VirtualFree(room + (3 << 20), 1 << 20, MEM_DECOMMIT);
+            printf("%d\n", ReadFile(file, room, 4 << 20, &(DWORD){0}, NULL));
+        } else if (!strcmp(way, "read")) {
             ReadFile(file, text, sizeof text - 1, &size, NULL);
         } else {
             HANDLE section = CreateFileMappingA(file, NULL, PAGE_READONLY, 0, 0, NULL);

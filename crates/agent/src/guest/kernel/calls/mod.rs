@@ -208,6 +208,9 @@ impl Kernel {
     }
 
     fn dispatch(&mut self, number: u64, arguments: Arguments) -> Reply {
+        if self.process.memory.is_windows {
+            self.follow_reads(number, arguments);
+        }
         if let Some(filter) = self.process.attributes.filter
             && let Some(reply) = self.filter_call(filter, number, arguments)
         {

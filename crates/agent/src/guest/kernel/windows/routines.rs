@@ -57,6 +57,7 @@ impl Kernel {
             WindowsRoutine::StartProcess => {
                 return Err(End::unmodelled(Unmodelled::WindowsProcess).into());
             }
+            WindowsRoutine::Read => self.shorten_read()?,
             WindowsRoutine::FindLibrary => {
                 return Ok(self.names_dot_net(fourth)?.then_some((DLL_NOT_FOUND, 5)));
             }

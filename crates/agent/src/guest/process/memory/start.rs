@@ -8,6 +8,9 @@ use super::{Absence, Locked, Memory};
 use crate::guest::linux::PageMap;
 use crate::guest::prelude::*;
 
+/// Asking which pages are in use takes a millisecond for each gibibyte.
+const MAX_RESERVE: u64 = 4 << 30;
+
 impl Memory {
     /// Takes the mappings over, given the limit on the stack's size and the machine's memory and
     /// swap.
@@ -80,11 +83,20 @@ impl Memory {
             inode => Content::File { inode, file_start: region.file_start },
         };
         let backing = Backing { start, end, content, is_open, is_shared };
-        self.add_backing(backing);
-        let mut rest = if given.inode == 0 || is_shared { end..end } else { start..end };
+        // Wine maps all that a run asks for within what it has reserved. Known to be zeroes, that needs no clearing.
+        let is_reserve = self.is_windows
+            && !is_open
+            && !is_shared
+            && given.inode == 0
+            && end - start <= MAX_RESERVE;
+        let (unused, written) =
+            if is_reserve { (Content::Zeroes, content) } else { (content, Content::ChangedFile) };
+        self.add_backing(Backing { content: unused, ..backing });
+        let mut rest =
+            if is_reserve || given.inode != 0 && !is_shared { start..end } else { end..end };
         while let Some(used) = self.page_map.first_used(rest.clone()) {
             rest.start = used.end;
-            self.add_backing(Backing { content: Content::ChangedFile, ..backing.with_range(used) });
+            self.add_backing(Backing { content: written, ..backing.with_range(used) });
         }
         Ok(())
     }
