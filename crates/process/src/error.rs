@@ -48,7 +48,7 @@ pub enum Error {
         landlock = crate::machine::MachineFacts::gather().explain_landlock()
     )]
     NoContainment(String),
-    /// Only x86-64 Linux programs, in the usual surroundings, can be contained without namespaces.
+    /// Only Linux programs, in the usual surroundings, can be contained without namespaces.
     #[error(
         "{program} can be run only in user namespaces, and those cannot be used: {because}\n  Allow user namespaces on this machine, or in this container"
     )]
@@ -192,6 +192,10 @@ impl fmt::Display for NeverRead {
             Source::File => write!(
                 f,
                 "  Check that the command works with a sample's name in place of @@; if the name needs an extension, give it with -e"
+            ),
+            Source::Network if self.target.platform.wine().is_some() => write!(
+                f,
+                "  It must listen on a socket; a Windows program that calls a server cannot be fuzzed"
             ),
             Source::Network => write!(
                 f,

@@ -8,6 +8,7 @@ use std::fmt;
 
 use iced_x86::Mnemonic;
 use inscio_address::Address;
+use inscio_agent::layout::i386::SystemCall;
 use inscio_semantics::Cell;
 use inscio_trace::{Moment, SnapshotMemory};
 
@@ -72,16 +73,22 @@ impl Varying {
     pub(crate) fn of_moment(moment: &Moment<'_>, memory: &dyn SnapshotMemory) -> Option<Self> {
         const RAX: u8 = 0;
         const RDI_RSI_RDX: [u8; 3] = [7, 6, 2];
+        const EBX_ECX_EDX: [u8; 3] = [3, 1, 2];
+        let register = |index| moment.cell(Cell::general(index));
+        let byte_at = |address| {
+            let mut byte = [0];
+            memory.read(Address(address), &mut byte).then_some(byte[0])
+        };
         match moment.instruction.mnemonic() {
             Mnemonic::Rdtsc | Mnemonic::Rdtscp => Some(Self::Clock),
             Mnemonic::Rdrand | Mnemonic::Rdseed => Some(Self::Randomness),
             Mnemonic::Rdpid => Some(Self::Machine),
             Mnemonic::Syscall => {
-                let register = |index| moment.cell(Cell::general(index));
-                Self::of_call(register(RAX) as i64, RDI_RSI_RDX.map(register), |address| {
-                    let mut byte = [0];
-                    memory.read(Address(address), &mut byte).then_some(byte[0])
-                })
+                Self::of_call(register(RAX) as i64, RDI_RSI_RDX.map(register), byte_at)
+            }
+            Mnemonic::Int => {
+                let number = SystemCall::of_32_bit(register(RAX), [0; 6], |_| None).number;
+                Self::of_call(number as i64, EBX_ECX_EDX.map(register), byte_at)
             }
             _ => None,
         }

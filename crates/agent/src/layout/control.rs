@@ -229,8 +229,8 @@ coded! {
         OtherProcess,
         /// A thread loses its turn within a restartable sequence.
         RestartableSequence,
-        /// A signal's frame may not fit on the stack for handlers.
-        SmallSignalStack,
+        /// A signal's frame may not fit on the stack for handlers, or its handler would return to the vDSO.
+        SignalFrame,
         /// Processes have more memory, or a stranger state, than the agent can switch between.
         ProcessSwitch,
         /// More processes are alive at once than the agent has room for.

@@ -33,7 +33,9 @@ fn arrays_of(module: &Module) -> Option<Vec<[u64; 2]>> {
     let text = file.section_by_name(".text").filter(|text| text.size() <= MAX_CODE)?;
     let code = file.decode(text.data().ok()?, text.address());
     let is_fixed = file.kind() == ObjectKind::Executable;
-    let taken = code.filter_map(|it| address_taken(&file, &it, is_fixed));
+    let taken = code
+        .flat_map(|it| [address_taken(&file, &it), plain_address(&it).filter(|_| is_fixed)])
+        .flatten();
     let starts: BTreeSet<_> = taken.filter(|address| address.is_multiple_of(ALIGNMENT)).collect();
     let is_variable = |kind| matches!(kind, SectionKind::Data | SectionKind::UninitializedData);
     let arrays = file.sections().filter(|it| is_variable(it.kind())).flat_map(|section| {
@@ -45,17 +47,22 @@ fn arrays_of(module: &Module) -> Option<Vec<[u64; 2]>> {
     )
 }
 
-/// In a program that `is_fixed` at its addresses, those are plain numbers.
-fn address_taken(file: &ModuleFile<'_>, instruction: &Instruction, is_fixed: bool) -> Option<u64> {
+fn address_taken(file: &ModuleFile<'_>, instruction: &Instruction) -> Option<u64> {
+    let is_array =
+        instruction.mnemonic() == Mnemonic::Lea || instruction.memory_index() != Register::None;
+    file.global_of(instruction).filter(|_| is_array)
+}
+
+/// In a program that lies at fixed addresses, those may be plain numbers.
+fn plain_address(instruction: &Instruction) -> Option<u64> {
     let is_indexed =
         instruction.memory_index() != Register::None || instruction.memory_base().is_gpr();
     match instruction.mnemonic() {
-        Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => file.global_of(instruction),
-        mnemonic if !is_fixed => file
-            .global_of(instruction)
-            .filter(|_| mnemonic == Mnemonic::Lea || instruction.memory_index() != Register::None),
         Mnemonic::Mov if instruction.op1_kind() == OpKind::Immediate32 => {
             Some(instruction.immediate(1))
+        }
+        Mnemonic::Push if instruction.op0_kind() == OpKind::Immediate32 => {
+            Some(instruction.immediate(0))
         }
         _ => is_indexed.then(|| instruction.memory_displacement64()),
     }

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use inscio_address::{Address, Location};
+use inscio_address::{Address, Location, Width};
 use inscio_agent::layout::{CheckEvent, Command, Guard, Report, ServerSocket};
 
 use super::remote::field;
@@ -113,10 +113,10 @@ const MAX_GUARDED_DEPTH: usize = 1024;
 
 /// How far below its frame's top a guard may lie: behind the return address come up to six registers, and
 /// then the canary with some padding.
-fn reach_of(guard: Option<Guard>) -> u64 {
+fn reach_of(guard: Option<Guard>, width: Width) -> u64 {
     match guard {
-        Some(Guard::ReturnAddress) => 8,
-        Some(Guard::SavedRegister) => 56,
+        Some(Guard::ReturnAddress) => width.word_size(),
+        Some(Guard::SavedRegister) => 7 * width.word_size(),
         _ => 120,
     }
 }
@@ -129,7 +129,7 @@ impl Session {
         let (modules, mut owner) = (self.cache.code.modules(), None);
         if is_guard {
             let holds = |pair: &&[StackFrame]| {
-                (1..=reach_of(Guard::from_code(report.object as u32)))
+                (1..=reach_of(Guard::from_code(report.object as u32), modules.width()))
                     .contains(&pair[1].stack.wrapping_sub(report.offset as u64))
             };
             owner = modules.locate(stack.windows(2).find(holds)?[0].address);

@@ -73,6 +73,8 @@ pub fn describe_event(event: Unmodelled) -> &'static str {
         Unmodelled::ChangedMapping => "using the mapping of a file that the run has changed",
         Unmodelled::OtherProcess => "waiting for another process to write to a pipe or a socket",
         Unmodelled::RestartableSequence => "a switch of threads in a restartable sequence",
-        Unmodelled::SmallSignalStack => "a signal whose frame may not fit the stack for handlers",
+        Unmodelled::SignalFrame => {
+            "a signal whose frame may not fit the stack for handlers, or has no way back"
+        }
     }
 }

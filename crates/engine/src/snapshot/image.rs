@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 
 use inscio_address::Address;
@@ -15,7 +15,7 @@ use inscio_process::{Mapping, Memory, Stopped, Thread, procfs};
 use libc::{MAP_ANONYMOUS, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED};
 
 use super::inject::{Scratch, call, protection_of};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Bits of an entry in `pagemap`.
 const IN_MEMORY_OR_SWAP: u64 = 3 << 62;
@@ -50,8 +50,8 @@ fn own_pages(page_map: &File, range: Range<u64>) -> io::Result<Vec<u64>> {
         .collect())
 }
 
-/// The names and the descriptors of the files that the process of `thread` may read and write.
-fn writable_files(thread: Thread) -> io::Result<Vec<(PathBuf, u64)>> {
+/// The name, the inode and the descriptor of each of the files that the process of `thread` may read and write.
+fn writable_files(thread: Thread) -> io::Result<Vec<(PathBuf, u64, u64)>> {
     let writable = |number: i32| {
         let flags = procfs::number(
             &procfs::read(thread.id(), format_args!("fdinfo/{number}")),
@@ -59,7 +59,8 @@ fn writable_files(thread: Thread) -> io::Result<Vec<(PathBuf, u64)>> {
             8,
         )?;
         let name = thread.descriptor_path(number).read_link().ok()?;
-        (flags as i32 & libc::O_ACCMODE == libc::O_RDWR).then_some((name, number as u64))
+        let inode = thread.descriptor_path(number).metadata().ok()?.ino();
+        (flags as i32 & libc::O_ACCMODE == libc::O_RDWR).then_some((name, inode, number as u64))
     };
     Ok(thread.descriptors()?.into_iter().filter_map(writable).collect())
 }
@@ -92,14 +93,39 @@ impl MemoryImage {
         Ok(Self { mappings, pages })
     }
 
+    /// Whether what is written to `mapping` shows in another.
+    fn has_second_view(&self, mapping: &Mapping) -> bool {
+        let end = |it: &Mapping| it.offset + (it.range.end - it.range.start);
+        let shows_it = |other: &Mapping| {
+            (other.shared, &other.name, other.inode) == (true, &mapping.name, mapping.inode)
+                && other.range != mapping.range
+                && other.offset < end(mapping)
+                && mapping.offset < end(other)
+        };
+        mapping.shared && mapping.writable && self.mappings.iter().any(shows_it)
+    }
+
     /// Maps it in `process`, which must have nothing at those addresses. A mapping is still shared
     /// only if the process has its file open for writing.
     pub fn put(&self, process: &mut Stopped, scratch: &Scratch) -> Result<()> {
         let (thread, mut shared) = (process.reader(), Vec::new());
         let open = writable_files(thread)?;
-        for group in self.mappings.chunk_by(|a, b| (&a.name, a.shared) == (&b.name, b.shared)) {
-            let sharing =
-                open.iter().find(|it| group[0].shared && it.0 == group[0].name).map(|it| it.1);
+        for group in self
+            .mappings
+            .chunk_by(|a, b| (&a.name, a.inode, a.shared) == (&b.name, b.inode, b.shared))
+        {
+            let first = &group[0];
+            // Files in memory may share a name. On an overlay, a mapping may show another inode than its file's.
+            let is_in_memory = first.name.as_os_str().as_bytes().starts_with(b"/memfd:");
+            let is_its_file = |it: &&(PathBuf, u64, u64)| {
+                it.0 == first.name && (it.1 == first.inode || !is_in_memory)
+            };
+            let sharing = open.iter().filter(|_| first.shared).find(is_its_file).map(|it| it.2);
+            if sharing.is_none() && group.iter().any(|it| self.has_second_view(it)) {
+                return Err(Error::NoSnapshot(
+                    "it has the same memory at two addresses, and has closed its file".into(),
+                ));
+            }
             let opened = (sharing.is_none() && has_path(&group[0]))
                 .then(|| scratch.open(process, &group[0].name))
                 .transpose()?;

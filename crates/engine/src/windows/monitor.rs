@@ -2,6 +2,7 @@
 //!
 //! Its breakpoints are in Wine's libraries, at routines that only a failing or ending program enters.
 
+use iced_x86::{Decoder, DecoderOptions};
 use inscio_address::{Address, Format};
 use inscio_agent::layout::reg::RSP;
 use inscio_agent::layout::{ABORT_SIGNAL, Unhandled, WindowsRoutine};
@@ -9,6 +10,8 @@ use inscio_process::{Call, Event, INT3, Memory, Run, Signal, Thread};
 
 use super::{Entries, arguments, exception_at, is_in_dispatch, of_signal};
 use crate::{Fault, Unwinder};
+
+const MAX_INSTRUCTION: usize = 15;
 
 /// What an event meant.
 #[derive(Debug)]
@@ -24,7 +27,8 @@ pub enum Seen {
 #[derive(Debug)]
 struct RoutineBreakpoint {
     address: u64,
-    routine: WindowsRoutine,
+    /// `None` just behind the entry of one that may be called again and again.
+    routine: Option<WindowsRoutine>,
     original: u8,
 }
 
@@ -33,6 +37,8 @@ struct RoutineBreakpoint {
 pub struct Monitor {
     /// The one of the last event comes last.
     processes: Vec<Process>,
+    /// The id of the one that has first used the input.
+    reader: i32,
 }
 
 #[derive(Debug)]
@@ -51,6 +57,8 @@ struct Process {
     fault_stack: u64,
     /// Whether the process has asked to end.
     is_ending: bool,
+    /// Whether it has just asked for the end of a process by a handle, which is mostly another's.
+    kills_another: bool,
 }
 
 impl Monitor {
@@ -62,7 +70,7 @@ impl Monitor {
         let others = others.filter_map(|leader| Process::new(leader, true));
         // With the input in an argument, the program is loaded only now.
         let own = Process::new(reader, run.target().source == crate::Source::Argv)?;
-        Some(Self { processes: others.chain([own]).collect() })
+        Some(Self { processes: others.chain([own]).collect(), reader: reader.process() })
     }
 
     /// The last exception that no handler took, though the program's filter may yet let it go on.
@@ -97,9 +105,14 @@ impl Monitor {
         self.processes.swap(index, last);
         let is_programs =
             || thread.modules().iter().any(|it| it.format == Format::Pe && !it.is_runtime());
-        match self.processes[last].on_event(run, event, unwinder) {
+        let seen = self.processes[last].on_event(run, event, unwinder);
+        // A process that is killed exits as one does on whose last fault Wine has given up.
+        if std::mem::take(&mut self.processes[last].kills_another) {
+            self.processes.iter_mut().for_each(|it| it.fault = None);
+        }
+        match seen {
             // Wine starts programs of its own, such as a console.
-            Seen::Crash(_) if !is_programs() => Seen::Exception,
+            Seen::Crash(_) if thread.process() != self.reader && !is_programs() => Seen::Exception,
             seen => seen,
         }
     }
@@ -117,6 +130,7 @@ impl Process {
             fault: None,
             fault_stack: 0,
             is_ending: false,
+            kills_another: false,
         };
         process.find_routines(thread);
         Some(process)
@@ -125,11 +139,19 @@ impl Process {
     fn find_routines(&mut self, thread: Thread) {
         for (address, routine) in Entries::find(&thread.modules()).0 {
             let is_known = self.breakpoints.iter().any(|it| it.address == address);
-            if routine as u32 <= WindowsRoutine::Terminate as u32
-                && !is_known
-                && let [original] = thread.read_bytes(address, 1)[..]
-            {
-                self.breakpoints.push(RoutineBreakpoint { address, routine, original });
+            if routine as u32 > WindowsRoutine::Terminate as u32 || is_known {
+                continue;
+            }
+            let code = thread.read_bytes(address, MAX_INSTRUCTION);
+            let first = Decoder::new(thread.width().bits(), &code, DecoderOptions::NONE).decode();
+            let behind = (routine == WindowsRoutine::Terminate).then_some((first.len(), None));
+            for (offset, routine) in [(0, Some(routine))].into_iter().chain(behind) {
+                let breakpoint = |&original| RoutineBreakpoint {
+                    address: address + offset as u64,
+                    routine,
+                    original,
+                };
+                self.breakpoints.extend(code.get(offset).map(breakpoint));
             }
         }
         self.set_all_but(None);
@@ -138,7 +160,8 @@ impl Process {
     /// The one that was just hit stays out until another is, so no thread has to be stepped over it.
     fn set_all_but(&self, hit: Option<u64>) {
         for RoutineBreakpoint { address, routine, original } in &self.breakpoints {
-            let is_wanted = *routine != WindowsRoutine::Continue || self.unhandled.is_in_filter();
+            let is_wanted =
+                *routine != Some(WindowsRoutine::Continue) || self.unhandled.is_in_filter();
             let byte = if is_wanted && hit != Some(*address) { INT3 } else { *original };
             // This fails only in a process that has ended.
             let _ = self.memory.write(Address(*address), &[byte]);
@@ -191,12 +214,21 @@ impl Process {
         run.discard_signal();
         let registers = libc::user_regs_struct { rip: address, ..thread.registers().ok()? };
         thread.set_registers(&registers).ok()?;
+        let Some(routine) = routine else {
+            self.set_all_but(Some(address));
+            return None;
+        };
         let (mut is_fatal, [first, second, third]) =
             (false, arguments(&general, thread.width(), &mut read));
         match routine {
             WindowsRoutine::Raise if first as u32 != ABORT_SIGNAL => {}
             WindowsRoutine::LastChance if third as u8 != 0 => {}
             WindowsRoutine::Continue => self.unhandled.leave_filter(),
+            WindowsRoutine::Terminate
+                if ![0, thread.width().to_word(u64::MAX)].contains(&first) =>
+            {
+                self.kills_another = true
+            }
             WindowsRoutine::Terminate => {
                 self.is_ending = true;
                 is_fatal = self.unhandled.explains(second as u32, general[RSP]);

@@ -69,14 +69,19 @@ pub fn run(options: Options) -> anyhow::Result<ExitCode> {
                 .map(|it| Wine::path_within(&it))
                 .with_context(|| format!("cannot read {}", path.display()))
         };
-        let error =
-            Command::new("wine").arg(call.provide()?).args([within(&path)?, within(&file)?]).exec();
+        let error = Command::new(std::env::var_os("WINELOADER").unwrap_or("wine".into()))
+            .arg(call.provide()?)
+            .args([within(&path)?, within(&file)?])
+            .exec();
         bail!("cannot start wine: {error}\nInstall it, as with `apt install wine`.");
     }
     let calls = Calls::of_command(&function, takes.name())?;
     let Calls(steps) = &calls;
-    let library =
-        Library::load(&path).with_context(|| format!("cannot load {}", path.display()))?;
+    let library = Library::load(&path).map_err(|error| {
+        let advice = "\nA 32-bit Linux library needs a small program that calls it, as in inscio fuzz -- ./harness @@";
+        let is_32_bit = error.to_string().contains("ELFCLASS32");
+        anyhow::anyhow!("cannot load {}: {error}{}", path.display(), if is_32_bit { advice } else { "" })
+    })?;
     let mut functions = BTreeMap::new();
     for step in steps {
         if let Action::Call(name, _) = &step.action {

@@ -55,6 +55,8 @@ fn a_windows_crash_is_confirmed_explained_and_replayed() {
     let page = fs::read_to_string(bench.path("inscio-out/report.html")).unwrap();
     assert!(page.contains("0xC0000005") && page.contains("portable.exe"));
 
+    assert!(!bench.inscio("status inscio-out").exits(0).stdout.contains("ntdll"));
+
     let taint = bench.json("taint --json -i in/good -- ./portable.exe @@");
     assert!(taint["functions"].as_array().unwrap().iter().any(|it| it["name"] == "parse"));
     let cover = bench.json("cover --json -i in/good -- ./portable.exe @@")["modules"].take();
@@ -145,6 +147,12 @@ fn what_a_windows_program_lacks_is_said_in_a_line() {
         .exits(2)
         .says("apt install wine");
     Ran::of(&mut bench.command("--source pipe", &[])).exits(2).says("a pipe or a terminal");
+
+    let Some(driver) = program!(for_windows: "portable.c", "-Wl,--subsystem,native", "-emain")
+    else {
+        return;
+    };
+    Bench::new(driver, &[]).fuzz("").exits(2).says("is a Windows driver");
 }
 
 #[test]

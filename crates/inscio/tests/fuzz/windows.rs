@@ -38,6 +38,7 @@ fn a_byte_beyond_a_block_is_found_and_wine_sees_it_too() {
         bench.finds_a_crash("", &["file", "@@"]).says("but not the stack");
         let found = bench.explained("heap-overflow");
         assert_eq!(found["confirmed_by"], "heap-check");
+        assert_eq!(found["explanation"]["gaps"], serde_json::json!([]), "{found:#}");
         bench.reproduce_under_wine(&found).exits(1).says("invalid block tail");
     }
 }
@@ -60,6 +61,8 @@ fn a_crash_in_a_child_process_is_confirmed() {
         let bench = Bench::new(program, &[("good", b"FINE"), ("bad", b"POKE")]);
         bench.finds_a_crash("", &[way, "@@"]);
         assert_eq!(bench.explained("segmentation-fault")["frames"][0]["function"], "parse");
+        let killed = bench.inscio("run -i in/good -- ./windows.exe killer @@");
+        assert!(format!("{killed:?}").contains("exits with status 0"), "{killed:?}");
     }
 }
 

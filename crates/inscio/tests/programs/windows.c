@@ -64,6 +64,8 @@ static DWORD WINAPI talk(void *argument) {
 }
 
 static void serve(int has_threads) {
+    /* Another socket comes first, and is never read. */
+    bound(SOCK_DGRAM), Sleep(1);
     SOCKET listener = bound(SOCK_STREAM);
     for (listen(listener, 4);;) {
         fd_set ready = {1, {listener}};
@@ -81,12 +83,21 @@ static void serve_datagrams(void) {
     }
 }
 
-static void start_child(char **words) {
+/* It survives a fault, and tells its parent so. */
+static void linger(void) {
+    if (IsBadReadPtr(data + (1 << 30), 1)) SetEvent(OpenEventA(EVENT_ALL_ACCESS, FALSE, "ready"));
+    Sleep(INFINITE);
+}
+
+static void start_child(char **words, const char *way) {
     char line[1024];
     STARTUPINFOA start = {sizeof start};
     PROCESS_INFORMATION child;
-    snprintf(line, sizeof line, "\"%s\" file \"%s\"", words[0], words[2]);
-    if (CreateProcessA(NULL, line, NULL, NULL, FALSE, 0, NULL, NULL, &start, &child)) WaitForSingleObject(child.hProcess, INFINITE);
+    snprintf(line, sizeof line, "\"%s\" %s \"%s\"", words[0], way, words[2]);
+    HANDLE ready = CreateEventA(NULL, FALSE, FALSE, "ready");
+    if (!CreateProcessA(NULL, line, NULL, NULL, FALSE, 0, NULL, NULL, &start, &child)) exit(1);
+    if (WaitForMultipleObjects(2, (HANDLE[]){child.hProcess, ready}, FALSE, INFINITE)) TerminateProcess(child.hProcess, 1);
+    WaitForSingleObject(child.hProcess, INFINITE);
 }
 
 static LRESULT CALLBACK on_message(HWND window, UINT message, WPARAM first, LPARAM second) {
@@ -111,8 +122,10 @@ int main(int count, char **words) {
     if (!strcmp(words[1], "tcp")) serve(0);
     if (!strcmp(words[1], "threads")) serve(1);
     if (!strcmp(words[1], "udp")) serve_datagrams();
-    if (!strcmp(words[1], "child")) start_child(words);
-    if (!strcmp(words[1], "later-child")) read_input(words[2]), start_child(words);
+    if (!strcmp(words[1], "child")) start_child(words, "file");
+    if (!strcmp(words[1], "later-child")) read_input(words[2]), start_child(words, "file");
+    if (!strcmp(words[1], "killer")) read_input(words[2]), start_child(words, "linger"), start_child(words, "linger"), size = IsBadReadPtr(data + (1 << 30), 1);
+    if (!strcmp(words[1], "linger")) linger();
     if (!strcmp(words[1], "window")) show(words[2], 0);
     if (!strcmp(words[1], "later-window")) show(words[2], 1);
     return 0;

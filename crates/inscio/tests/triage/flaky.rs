@@ -43,6 +43,18 @@ fn no_proof_stands_on_what_differs_between_runs() {
 }
 
 #[test]
+fn nor_does_one_in_a_32_bit_program() {
+    let Some(program) = program!(for_32_bit: "chancy.c", "-DSOURCE='c'", "-DEARLY=0", "-pthread")
+    else {
+        return;
+    };
+    let case = Case::new(program, &[]);
+    case.fuzz(&IN_MEMORY, &["./chancy".as_ref(), "@@".as_ref()]);
+    let finding = case.findings().swap_remove(0);
+    assert!(finding["note"].to_string().contains("the clock"), "{finding:#}");
+}
+
+#[test]
 fn a_real_run_that_crashes_overrides_a_proof() {
     let finding = chancy('a', true, &[], &IN_MEMORY).1;
     assert!(finding["status"] == "confirmed" && is_flaky(&finding), "{finding:#}");

@@ -195,10 +195,17 @@ impl Sockets {
             .collect()
     }
 
-    /// The same for a Windows program, any of whose waits may be for any socket.
+    /// The same for a Windows program. One that goes on sleeping looks at its sockets in between.
     fn awaited_under_wine(&mut self, thread: Thread, call: &Call) -> Vec<(usize, i32)> {
-        let served = if winsock::is_wait(call) { winsock::served(thread) } else { Vec::new() };
-        let place = |winsock::Served { descriptor, inode, role, address }| {
+        let is_sleep = winsock::is_sleep(call);
+        let mut served = if is_sleep || winsock::is_wait_for_object(call) {
+            winsock::served(thread)
+        } else {
+            Vec::new()
+        };
+        self.short_waits += u32::from(is_sleep && !served.is_empty());
+        served.retain(|it| it.is_awaited || self.short_waits > MAX_SHORT_WAITS);
+        let place = |winsock::Served { descriptor, inode, role, address, .. }| {
             let position = self.sockets.iter().take_while(|it| it.inode != inode).count();
             if position == self.sockets.len() {
                 let kind = if role == Role::Bound { libc::SOCK_DGRAM } else { libc::SOCK_STREAM };

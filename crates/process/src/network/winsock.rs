@@ -4,6 +4,7 @@
 use std::net::SocketAddr;
 
 use super::{Role, socket_inode};
+use crate::input_watch::descriptors_awaited;
 use crate::{Call, Thread, procfs};
 
 /// The size of the message with which wineserver wakes a thread.
@@ -16,21 +17,28 @@ pub(super) struct Served {
     pub(super) inode: u64,
     pub(super) role: Role,
     pub(super) address: SocketAddr,
+    /// Whether the program has asked to be woken for it.
+    pub(super) is_awaited: bool,
 }
 
-/// Whether a thread waits for an object, or sleeps, with `call`.
-pub(super) fn is_wait(call: &Call) -> bool {
-    match call.number {
-        libc::SYS_read => call.arguments[2] == WAKE_UP_SIZE,
-        libc::SYS_select | libc::SYS_pselect6 => call.arguments[0] == 0,
-        _ => false,
-    }
+pub(super) fn is_wait_for_object(call: &Call) -> bool {
+    call.number == libc::SYS_read && call.arguments[2] == WAKE_UP_SIZE
+}
+
+pub(super) fn is_sleep(call: &Call) -> bool {
+    matches!(call.number, libc::SYS_select | libc::SYS_pselect6) && call.arguments[0] == 0
 }
 
 /// Those of the program that `thread` belongs to, the oldest first.
 pub(super) fn served(thread: Thread) -> Vec<Served> {
     let (mut found, Ok(server)) = (Vec::new(), thread.wine_server()) else { return Vec::new() };
     let descriptors = server.descriptors().unwrap_or_default();
+    let wait_on = |&epoll: &i32| Call {
+        number: libc::SYS_epoll_wait,
+        arguments: [epoll as u64, 0, 0, 0, 0, 0],
+    };
+    let awaited =
+        Vec::from_iter(descriptors.iter().flat_map(|it| descriptors_awaited(server, &wait_on(it))));
     for table in ["tcp", "tcp6", "udp", "udp6"] {
         let role = if table.starts_with("tcp") { Role::Listener } else { Role::Bound };
         let rows = procfs::sockets(&thread.id().to_string(), table);
@@ -42,6 +50,7 @@ pub(super) fn served(thread: Thread) -> Vec<Served> {
                 inode: row.inode,
                 role,
                 address: row.address,
+                is_awaited: awaited.contains(&descriptor),
             }));
         }
     }

@@ -340,7 +340,12 @@ impl Run {
                     self.undumpable.on_call(thread, &call)?;
                 }
                 let guard = self.guard.as_mut().filter(|_| !steered);
-                if let Some(errno) = guard.and_then(|guard| guard.vet(thread, &call)) {
+                // A 32-bit call from 64-bit code would be judged by the wrong sizes.
+                let is_mixed = || own_number != call.number as u64 && !thread.is_32_bit();
+                let refusal = guard.and_then(|it| {
+                    if is_mixed() { Some(libc::ENOSYS) } else { it.vet(thread, &call) }
+                });
+                if let Some(errno) = refusal {
                     thread.skip_call(-i64::from(errno))?;
                 } else if self.touches_input(thread, &call)? {
                     return Ok(Some(self.input_used(thread)));

@@ -34,17 +34,16 @@ enum Piece {
     PushAddressOf(&'static [u8]),
 }
 
+/// With a Wine that is built otherwise, only programs with no window work.
 pub(super) fn fit(prefix: &Path) -> io::Result<()> {
     let folder = prefix.join("drive_c/windows/system32");
     // Wine would start it for the first window, only to find it turned off.
-    fs::remove_file(folder.join("explorer.exe"))?;
+    let _ = fs::remove_file(folder.join("explorer.exe"));
     let path = folder.join("user32.dll");
     let mut bytes = fs::read(&path)?;
     let patches =
         patches::<pe::ImageNtHeaders64>(&bytes).or_else(|| patches::<pe::ImageNtHeaders32>(&bytes));
-    for (offset, patch) in
-        patches.ok_or_else(|| io::Error::other("Wine's user32.dll is not as inscio knows it"))?
-    {
+    for (offset, patch) in patches.into_iter().flatten() {
         bytes[offset..][..patch.len()].copy_from_slice(&patch);
     }
     fs::write(path, bytes)

@@ -22,6 +22,8 @@ struct Headers<'a> {
     base: u64,
     size: u64,
     entry: u64,
+    is_driver: bool,
+    is_dot_net: bool,
     sections: SectionTable<'a>,
 }
 
@@ -35,12 +37,22 @@ impl<'a> Headers<'a> {
 
     fn read_as<Kind: ImageNtHeaders>(data: impl ReadRef<'a>) -> Option<Self> {
         let mut offset = pe::ImageDosHeader::parse(data).ok()?.nt_headers_offset().into();
-        let (headers, _) = Kind::parse(data, &mut offset).ok()?;
+        let (headers, directories) = Kind::parse(data, &mut offset).ok()?;
         let (optional, sections) =
             (headers.optional_header(), headers.sections(data, offset).ok()?);
         let (base, size) = (optional.image_base(), optional.size_of_image().into());
         let entry = base.wrapping_add(optional.address_of_entry_point().into());
-        Some(Self { file: *headers.file_header(), base, size, entry, sections })
+        let is_driver = optional.subsystem() == pe::IMAGE_SUBSYSTEM_NATIVE;
+        let is_dot_net = directories.get(pe::IMAGE_DIRECTORY_ENTRY_COM_DESCRIPTOR).is_some();
+        Some(Self {
+            file: *headers.file_header(),
+            is_driver,
+            is_dot_net,
+            base,
+            size,
+            entry,
+            sections,
+        })
     }
 }
 
@@ -53,7 +65,8 @@ pub(crate) fn entry_point(path: &Path) -> Option<u64> {
 pub(crate) fn check(file: File, size: u64) -> Result<Width, ProgramProblem> {
     let damaged = || ("is a Windows program that is truncated or damaged".into(), COPY_AGAIN);
     let data = &ReadCache::new(file);
-    let Headers { file: header, sections, .. } = Headers::read(data).ok_or_else(damaged)?;
+    let Headers { file: header, sections, is_driver, is_dot_net, .. } =
+        Headers::read(data).ok_or_else(damaged)?;
     let is_within = |section: &pe::ImageSectionHeader| {
         let (offset, length) = section.pe_file_range();
         length == 0 || u64::from(offset) + u64::from(length) <= size
@@ -72,6 +85,13 @@ pub(crate) fn check(file: File, size: u64) -> Result<Width, ProgramProblem> {
         Err((
             "is a library, not a program".into(),
             "Name a program that uses it, or give it with --library",
+        ))
+    } else if is_driver {
+        Err(("is a Windows driver or starts before Windows does, so Wine does not run it as a program".into(), "Name a program for the desktop or the console"))
+    } else if is_dot_net {
+        Err((
+            "is a .NET program, whose runtime inscio does not run".into(),
+            "Give a native DLL that it uses with --library",
         ))
     } else if sections.iter().all(is_within) {
         Ok(width)

@@ -48,6 +48,7 @@ pub struct Wine {
     server: OsString,
     prefix: OsString,
     /// Whether it is for 32-bit programs, which have a loader and a prefix of their own.
+    #[serde(default)]
     is_32_bit: bool,
     /// Whether the prefix is still being made.
     is_draft: bool,

@@ -273,11 +273,17 @@ fn first<T, K: Ord>(count: usize, mut items: Vec<T>, order: fn(&T) -> K) -> Vec<
     items
 }
 
-/// The modules that the campaign covered, but for the C library's.
+/// The modules that the campaign covered, but for the C library's and Wine's.
 fn analyse(setup: &Setup, watcher: Watcher, notices: &mut Vec<String>) -> Vec<ModuleCode> {
     let mut code = Vec::new();
+    let is_windows = setup.target().is_ok_and(|target| target.platform.wine().is_some());
     for file in setup.tested_modules() {
-        let module = Module::new(file.path.clone(), 0, Address(0)..Address(0));
+        // All of a Windows program's ELF modules are Wine's.
+        let module = match inscio_process::image_at(file.path.clone(), Address(0)) {
+            Some(image) => image,
+            None if is_windows => continue,
+            None => Module::new(file.path.clone(), 0, Address(0)..Address(0)),
+        };
         if module.is_runtime() || !setup.scope.covers(&module.name) {
             continue;
         }

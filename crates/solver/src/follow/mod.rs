@@ -317,7 +317,8 @@ impl Domain for PathBuilder<'_> {
             self.constrain(expr, ConstraintKind::Jump);
         }
         // By the stack pointer, since `longjmp` and exceptions leave calls without a return.
-        let depth = self.stack_pointer + if transfer == Transfer::Return { 8 } else { 0 };
+        let depth = self.stack_pointer
+            + if transfer == Transfer::Return { self.modules.width().word_size() } else { 0 };
         while self.calls.pop_if(|&mut (_, before)| before <= depth).is_some() {}
         if transfer == Transfer::Call {
             self.calls.push((self.instruction, self.stack_pointer));

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 
+use inscio_address::Format;
 use inscio_address::{Address, Location};
 use inscio_engine::heap::{HeapAccess, HeapBlock, HeapError, Misuse};
 use inscio_findings::Finding;
@@ -20,7 +21,10 @@ use super::visit::visit;
 use crate::{Frame, Symbolizer};
 
 /// The arguments whose product may be the size that an allocator's routine is asked for.
-const SIZE_ARGUMENTS: [&[usize]; 3] = [&[0], &[0, 1], &[1]];
+const SIZE_ARGUMENTS: [&[usize]; 4] = [&[0], &[0, 1], &[1], &[2]];
+
+/// A routine of 32-bit Windows takes its arguments off the stack.
+const MAX_OWN_ARGUMENTS: u64 = 16;
 
 /// What the heap checker says, with its stacks named.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -118,6 +122,8 @@ impl BadExecution {
             allocator: block.and_then(|block| find(&block.allocated, 0)),
             freer: block.and_then(|block| find(&block.freed, 0)),
             arguments: first_arguments(&trace.modules),
+            freed_argument: first_arguments(&trace.modules)
+                [if trace.modules.iter().any(|it| it.format == Format::Pe) { 2 } else { 0 }],
             word_size: trace.modules.width().word_size(),
             returns_to: Address(0),
             pending: None,
@@ -142,6 +148,8 @@ struct MisuseSearch<'a> {
     freer: Option<Address>,
     /// The registers of a routine's first arguments.
     arguments: [usize; 3],
+    /// The one with the block that is freed. On Windows, a heap and flags come first.
+    freed_argument: usize,
     word_size: u64,
     /// Where the latest call returns to.
     returns_to: Address,
@@ -158,7 +166,9 @@ impl MisuseSearch<'_> {
     fn look_at(&mut self, moment: &Moment<'_>) -> bool {
         let register = |index: usize| moment.cell(Cell::general(index as u8));
         let address = moment.address();
-        if let Some((_, allocation)) = self.pending.take_if(|(stack, _)| register(RSP) == *stack) {
+        let has_returned =
+            |(stack, _): &mut (u64, _)| register(RSP).wrapping_sub(*stack) <= MAX_OWN_ARGUMENTS;
+        if let Some((_, allocation)) = self.pending.take_if(has_returned) {
             match allocation {
                 Some(allocation) => drop(self.blocks.insert(register(RAX), allocation)),
                 // The real allocator uses freed memory again, where the checker's does not.
@@ -174,7 +184,7 @@ impl MisuseSearch<'_> {
         }
         if Some(address) == self.freer {
             self.blocks
-                .entry(register(self.arguments[0]))
+                .entry(register(self.freed_argument))
                 .and_modify(|block| block.is_freed = true);
         }
         if Some(address) == self.allocator && self.pending.is_none() {
@@ -205,10 +215,12 @@ impl MisuseSearch<'_> {
             .collect();
         if self.is_entry {
             let [first, second, _] = self.arguments;
-            let order =
-                if kind == Some(AccessKind::Read) { [second, first] } else { [first, second] };
-            let arguments =
-                order.into_iter().take(if kind == Some(AccessKind::Free) { 1 } else { 2 });
+            let arguments = match kind {
+                Some(AccessKind::Free) => vec![self.freed_argument],
+                Some(AccessKind::Read) => vec![second, first],
+                _ => vec![first, second],
+            }
+            .into_iter();
             pointers.extend(
                 arguments.map(|index| (general[index], ValueSource::Registers(vec![index]))),
             );

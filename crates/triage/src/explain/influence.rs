@@ -136,7 +136,7 @@ impl TracedRun<'_> {
         let mut influences = Vec::from_iter(state.bad_access().map(|used| {
             let is_jump = used.access.kind == AccessKind::Execute;
             let on = if is_jump { Quantity::Target } else { Quantity::Address };
-            Influence::of(on, &used.source, WORD_SIZE, &taint)
+            Influence::of(on, &used.source, self.trace.modules.width().word_size() as usize, &taint)
         }));
         influences.extend(divisor(&state, &taint));
         if !is_wild_jump {

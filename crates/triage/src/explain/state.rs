@@ -86,7 +86,7 @@ pub(super) struct SourcedAccess {
 pub(super) enum ValueSource {
     /// The general registers with these indexes.
     Registers(Vec<usize>),
-    /// The eight bytes here.
+    /// The word here.
     Memory(Address),
     /// The jump that has just been made.
     LastJump,
@@ -230,6 +230,8 @@ impl CpuState {
     fn value(&self, register: iced_x86::Register) -> Option<u64> {
         match register {
             iced_x86::Register::FS => Some(self.fs_base),
+            // It points to a thread's own memory too, but its base is not kept.
+            iced_x86::Register::GS => None,
             _ if register.is_segment_register() => Some(0),
             _ => index_of(register).map(|index| self.general[index]),
         }

@@ -63,7 +63,7 @@ pub(super) fn text(setup: &Setup, finding: &Finding, input_name: &OsStr) -> Stri
             "The program asks for very much memory. It gets MEMORY kilobytes; see below."
         }
         _ if is_windows => {
-            "It runs under Wine, whose exit status is the lowest byte of the exception's code."
+            "It runs under Wine, whose exit status is the lowest byte of the exception's code. In a message box, press the first button, or Cancel if that is Retry."
         }
         _ => "The exit status is the program's: 128 and the signal's number for a crash.",
     };

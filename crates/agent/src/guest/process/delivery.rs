@@ -191,7 +191,7 @@ impl Process {
         let entered = self.enter_handler(fault);
         let Ok(handler) = entered else {
             if let Err(Stop::Unsupported) = entered {
-                return Err(End::unmodelled(Unmodelled::SmallSignalStack));
+                return Err(End::unmodelled(Unmodelled::SignalFrame));
             }
             if !is_crash && is_first {
                 Host.ask(Request::TakeStack, [SIGSEGV.into()]);

@@ -21,7 +21,7 @@ static int behave(const char *path) {
     int wrong = HeapSize(own_heap, 0, block) != size || !HeapValidate(own_heap, 0, block) || (size_t)aligned % 64;
     /* The file is short, so nothing is written beyond the block. */
     wrong |= !ReadFile(file, block, 2 * size, &got, NULL) || strlen(block) != got;
-    wrong |= HeapReAlloc(own_heap, HEAP_REALLOC_IN_PLACE_ONLY, block, size - 1) != block;
+    wrong |= HeapReAlloc(own_heap, HEAP_REALLOC_IN_PLACE_ONLY, block, size - 1) != block || HeapSize(own_heap, 0, block) != size - 1;
     block = HeapReAlloc(own_heap, HEAP_ZERO_MEMORY, block, 100);
     wrong |= block[0] != 'z' || block[99] || !(block = HeapReAlloc(own_heap, 0, block, 0));
     _aligned_free(aligned);

@@ -105,9 +105,13 @@ impl Assembler {
         cell
     }
 
-    pub fn set(&mut self, cell: Cell, value: Operand) {
+    /// Sets the word that `pointer` points to.
+    pub fn store(&mut self, pointer: Cell, value: Operand) {
+        self.load(Operand::Value(pointer));
+        // xchg rax, rcx; then mov [rcx], rax
+        self.wide(&[0x91], &[]);
         self.load(value);
-        self.wide(&[0xa3], &self.word(cell.0));
+        self.wide(&[0x89, 0x01], &[]);
     }
 
     /// Gives the cell with the result. Any further arguments are zeroes, and whether the function takes
@@ -129,8 +133,8 @@ impl Assembler {
         self.store_in_new_cell()
     }
 
-    pub fn jump_if_zero(&mut self, cell: Cell) -> Jump {
-        self.load(Operand::Value(cell));
+    pub fn jump_if_zero(&mut self, value: Operand) -> Jump {
+        self.load(value);
         // test rax, rax; jz
         self.wide(&[0x85, 0xc0, 0x0f, 0x84], &[0; 4]);
         Jump(self.code.len())

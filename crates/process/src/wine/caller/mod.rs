@@ -20,6 +20,9 @@ use crate::{Error, Result, Target, Wine};
 /// The name of the program that makes the calls.
 pub const CALLER: &str = "call.exe";
 
+/// The size of the block that holds a word, at either width.
+const WORD_ROOM: u64 = size_of::<u64>() as u64;
+
 /// The calls of a DLL that a command `inscio call LIBRARY FUNCTION TAKES FILE` stands for.
 #[derive(Debug)]
 pub struct DllCall<'a> {
@@ -130,8 +133,10 @@ fn offset_of<'a>(file: &impl Object<'a>, name: &str) -> Option<u32> {
         plain == name.as_bytes()
             || !file.is_64() && plain.strip_prefix(b"_") == Some(name.as_bytes())
     };
+    let exports = file.exports().ok()?;
+    let exact = exports.iter().find(|it| it.name() == name.as_bytes());
     let exported =
-        file.exports().ok()?.into_iter().find(|it| is_it(it.name())).map(|it| it.address());
+        exact.or_else(|| exports.iter().find(|it| is_it(it.name()))).map(|it| it.address());
     let named =
         || file.symbols().find(|it| it.name_bytes().is_ok_and(is_it)).map(|it| it.address());
     let written =
@@ -152,6 +157,7 @@ struct Caller {
     input: [Cell; 2],
     /// How much larger each buffer is than the user has said.
     extra_room: u64,
+    /// The address of each name's word.
     names: BTreeMap<String, Cell>,
 }
 
@@ -184,7 +190,7 @@ impl Caller {
         let base = self
             .asm
             .call(load, &[Element(wide_words, 1), Number(0), Number(WITH_ALTERED_SEARCH_PATH)]);
-        (base, self.asm.jump_if_zero(base))
+        (base, self.asm.jump_if_zero(Operand::Value(base)))
     }
 
     fn fail(&mut self, message: &str) {
@@ -221,7 +227,7 @@ impl Caller {
                 self.input = self.read_input();
             }
             for name in calls.needed_by(index) {
-                to_end.push(self.asm.jump_if_zero(self.names[name]));
+                to_end.push(self.asm.jump_if_zero(Element(self.names[name], 0)));
             }
             let arguments = Vec::from_iter(step.values().iter().map(|value| self.operand(value)));
             let result = match &step.action {
@@ -229,31 +235,36 @@ impl Caller {
                 Action::Keep(_) => arguments[0],
             };
             if let Some(name) = &step.name {
-                let cell = *self.names.entry(name.clone()).or_insert_with(|| self.asm.new_cell());
-                self.asm.set(cell, result);
+                let word =
+                    self.names.get(name).copied().unwrap_or_else(|| self.new_block(WORD_ROOM));
+                self.names.insert(name.clone(), word);
+                self.asm.store(word, result);
             }
         }
         to_end.into_iter().for_each(|jump| self.asm.land(jump));
         Ok(())
     }
 
+    /// All that a function may write to lies on the heap, where an overrun is seen.
+    fn new_block(&mut self, size: u64) -> Cell {
+        self.call("calloc", &[size + self.extra_room, 1].map(Number))
+    }
+
     fn operand(&mut self, value: &Value) -> Operand {
         match value {
             Value::Number(number) => Number(number.cast_unsigned()),
             Value::Text(bytes) => self.text(bytes),
-            Value::Name(name) => Operand::Value(self.names[name]),
+            Value::Name(name) => Element(self.names[name], 0),
             Value::Data => Operand::Value(self.input[0]),
             Value::Size => Operand::Value(self.input[1]),
             Value::Path => Element(self.words, 2),
-            Value::Buffer(size) => {
-                Operand::Value(self.call("calloc", &[size + self.extra_room, 1].map(Number)))
-            }
+            Value::Buffer(size) => Operand::Value(self.new_block(*size)),
             Value::AddressOf(inner) => match &**inner {
-                Value::Name(name) => Number(self.names[name].0),
+                Value::Name(name) => Operand::Value(self.names[name]),
                 other => {
-                    let (cell, value) = (self.asm.new_cell(), self.operand(other));
-                    self.asm.set(cell, value);
-                    Number(cell.0)
+                    let (word, value) = (self.new_block(WORD_ROOM), self.operand(other));
+                    self.asm.store(word, value);
+                    Operand::Value(word)
                 }
             },
         }
@@ -270,7 +281,7 @@ impl Caller {
         self.asm.call(function, &arguments);
         if let Some([[data, size], [before, _]]) = copies {
             let length = self.asm.changed_length([data, before], size);
-            let is_unchanged = self.asm.jump_if_zero(length);
+            let is_unchanged = self.asm.jump_if_zero(Operand::Value(length));
             let form = self.text(format!("{CHANGED_AT}%u\n"));
             self.call("printf", &[form, Sum(length, u32::MAX)]);
             self.asm.land(is_unchanged);

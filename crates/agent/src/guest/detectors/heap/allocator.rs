@@ -81,7 +81,7 @@ impl Heap {
             _ if is_c_librarys(&process.memory, third) => None,
             Routine::HeapFree => Some(self.try_to_free(process, reporter, third).into()),
             _ if flags & IN_PLACE_ONLY != 0 => {
-                Some(if size <= self.room_at(third) { third } else { 0 })
+                Some(self.shrink(process, reporter, third, size).unwrap_or(0))
             }
             _ => Some(self.reallocate(process, reporter, fuel, third, size)?),
         })
@@ -163,6 +163,25 @@ impl Heap {
         }
         unmark(&mut process.memory, self.blocks[index]);
         self.report_if_watched(index, CheckEvent::Freed);
+    }
+
+    /// Gives `pointer`, unless its block would have to grow.
+    fn shrink(
+        &mut self,
+        process: &mut Process,
+        reporter: &mut Reporter,
+        pointer: u64,
+        size: u64,
+    ) -> Option<u64> {
+        let index = self
+            .block_to_free(process, reporter, pointer)
+            .filter(|&it| size <= self.blocks[it].size)?;
+        // One from before the run is the same in every run.
+        if index >= self.kept.1 {
+            unmark(&mut process.memory, self.blocks[index]);
+            self.blocks[index].size = size;
+        }
+        Some(pointer)
     }
 
     /// Always moves the block, so that a pointer kept across the call shows.
