@@ -154,10 +154,14 @@ fn is_translated(instruction: &Instruction, bytes: &[u8]) -> bool {
         && instruction.cpuid_features().iter().all(|feature| features.contains(feature))
         && !left_out.contains(&instruction.mnemonic())
         && (instruction.mnemonic() != Enter
-            || bytes[0] == 0xc8 && instruction.immediate8_2nd() == 0)
+            || bytes[0] == 0xc8 && instruction.immediate8_2nd() == 0 && instruction.immediate16() < 1000)
+        // Further ones may reach the stack or a library, which lie elsewhere in a plain run.
+        && (-128..1 << 24).contains(&(instruction.memory_displacement32() as i32))
         && (!instruction.op0_register().is_segment_register()
             || instruction.mnemonic() == Mnemonic::Push)
         && !["env", "save", "rstor", "mxcsr", "_82"].iter().any(|part| name.contains(part))
+        // These tell of the processor's tables.
+        && !["Sgdt", "Sidt", "Sldt", "Smsw", "Str_", "Lar_", "Lsl_"].iter().any(|it| name.starts_with(it))
         && (instruction.segment_prefix() == Register::None
             || instruction.segment_prefix() == Register::FS && !has_high_byte)
         && !bytes.contains(&0x67)

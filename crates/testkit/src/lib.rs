@@ -145,8 +145,11 @@ pub fn tool(tool: &str) -> Option<PathBuf> {
 pub fn refuse_namespaces() {
     let (rules, refuse) = (BTreeMap::from([(libc::SYS_unshare, vec![])]), SeccompAction::Errno(1));
     let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, TargetArch::x86_64);
-    seccompiler::apply_filter(&filter.and_then(BpfProgram::try_from).expect("a filter"))
-        .expect("seccomp");
+    let mut program = filter.and_then(BpfProgram::try_from).expect("a filter");
+    // It would kill a 32-bit program at its first call.
+    let kills = program.iter_mut().filter(|step| step.k == libc::SECCOMP_RET_KILL_PROCESS);
+    kills.for_each(|step| step.k = libc::SECCOMP_RET_ALLOW);
+    seccompiler::apply_filter(&program).expect("seccomp");
 }
 
 /// Says that the calling test is skipped, or fails it where `INSCIO_SKIP_NOTHING` is set.

@@ -134,7 +134,7 @@ fn no_wine_process_outlives_a_campaign() {
     let running = marked();
     campaign.kill().unwrap();
     campaign.wait().unwrap();
-    assert!(running.contains("wineserver"), "{running}");
+    assert!(running.contains("portable.exe"), "{running}");
     wait_until("all processes are gone", || marked().is_empty());
 }
 

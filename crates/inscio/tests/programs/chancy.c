@@ -33,7 +33,7 @@ static int is_lucky(void) {
 
 __attribute__((noipa)) int pick(const unsigned char *data, size_t size) {
     int sum = 0;
-    for (size_t index = 0; index < size; index++) sum += table[(size_t)(data[index] >> 7) << 46];
+    for (size_t index = 0; index < size; index++) sum += table[(size_t)(data[index] >> 7) << (sizeof size == 8 ? 46 : 29)];
     return sum;
 }
 

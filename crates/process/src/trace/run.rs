@@ -5,11 +5,10 @@
 //! input it stops at every system call. After that, a seccomp filter stops it only at the few that
 //! matter.
 
-use std::cell::OnceCell;
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use inscio_address::Location;
@@ -61,7 +60,7 @@ pub struct Run {
     /// Whether the same is still to be done at a Windows program's entry point.
     pub(super) awaits_windows_entry: bool,
     /// Found when the program first waits.
-    wine_server: OnceCell<Option<Thread>>,
+    wine_server: OnceLock<Option<Thread>>,
     pub(super) history: History,
     pub(super) sockets: Option<Sockets>,
     pub(super) delivery: Option<Delivery>,
@@ -102,7 +101,7 @@ impl Run {
             entry: None,
             snapshot_at: None,
             awaits_windows_entry: false,
-            wine_server: OnceCell::new(),
+            wine_server: OnceLock::new(),
             history: History::default(),
             sockets: None,
             delivery: None,

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use bstr::ByteSlice;
-use inscio_address::ModuleMap;
+use inscio_address::{Address, ModuleMap};
 use inscio_agent::layout::segment;
 use libc::user_regs_struct;
 use nix::sys::ptrace;
@@ -19,7 +19,7 @@ use super::thread::{CallStop, NO_CALL, with_arguments};
 use super::wait::{self, Ticker, WaitStatus};
 use super::{Run, SYSCALL_LENGTH, Thread, i386};
 use crate::files::FileId;
-use crate::{InputSocket, Mapping, Memory, Result, Target, maps, modules, procfs};
+use crate::{INT3, InputSocket, Mapping, Memory, Result, Target, maps, modules, procfs};
 
 /// `syscall`, and `int 0x80` for 32-bit code.
 const SYSCALL_INSTRUCTION: [u8; 2] = [0x0f, 0x05];
@@ -186,7 +186,21 @@ impl Stopped {
     /// A 32-bit thread makes the call that is most like that one on x86-64.
     pub fn syscall(&mut self, thread: Thread, number: i64, arguments: &[u64]) -> Result<i64> {
         let saved = self.prepare_call(thread, number, arguments)?;
+        // A block may start with that instruction, and so have a breakpoint on it.
+        let has_breakpoint = thread.read_bytes(self.syscall_address, 1) == [INT3];
+        let address = Address(self.syscall_address);
+        let put = |byte| Memory::open(thread.id)?.write(address, &[byte]);
+        if has_breakpoint {
+            put(if thread.is_32_bit() {
+                SYSCALL_INSTRUCTION_32[0]
+            } else {
+                SYSCALL_INSTRUCTION[0]
+            })?;
+        }
         let result = self.finish_call(thread)?;
+        if has_breakpoint {
+            put(INT3)?;
+        }
         thread.set_registers(&saved)?;
         Ok(result)
     }
